@@ -1,0 +1,40 @@
+# Every target sets up .venv first, if it is missing or out of date.
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := $(patsubst %/pyproject.toml,%,$(wildcard packages/*/pyproject.toml))
+DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: install demo test lint format bench wheels
+
+install: .venv/installed
+
+# Editable siblings must be required by version, not by folder; hence NEUROLINGUA_PIN.
+.venv/installed: pyproject.toml constraints.txt $(PACKAGES:=/pyproject.toml)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	NEUROLINGUA_PIN=1 $(BIN)/python -m pip install --quiet -c constraints.txt --group dev \
+		$(addprefix -e ,$(PACKAGES))
+	touch $@
+
+demo: install
+	$(BIN)/shine demo --out $(DEMO)
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: install
+	$(BIN)/python -m experiments.benchmarks
+
+wheels: install
+	NEUROLINGUA_PIN=1 $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist \
+		$(addprefix ./,$(PACKAGES))

@@ -1,0 +1,1 @@
+"""Reference implementations and benchmarks. Nothing here is installed."""

@@ -1,0 +1,1 @@
+"""Speed, each beside its peer in the same run: ``python -m experiments.benchmarks``."""

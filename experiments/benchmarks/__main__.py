@@ -1,0 +1,16 @@
+"""Print the speed table. Run it on an idle machine."""
+
+import argparse
+import importlib
+
+NAMES = ("step", "ridge", "error_rates")
+
+parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
+parser.add_argument("--only", choices=NAMES, help="run one benchmark")
+parser.add_argument("--compile", action="store_true", help="compile the tuned training step")
+args = parser.parse_args()
+
+print("| Work | Peer | neurolingua | Ratio |\n|---|---|---|---|")
+for name in [args.only] if args.only else NAMES:
+    benchmark = importlib.import_module(f"experiments.benchmarks.{name}")  # each has its own peer
+    benchmark.run(**({"compile": args.compile} if name == "step" else {}))

@@ -1,0 +1,49 @@
+"""Ridge with a cross-validated penalty against mTRFpy, on simulated EEG."""
+
+import numpy as np
+from mtrf.model import TRF
+
+from experiments.benchmarks.timing import race
+from neurolingua.common.baseline import score
+from neurolingua.common.ridge import Moments
+from neurolingua.neurodata import ArraySignal, Listening, Preprocessing
+
+SFREQ, N_LAGS, N_FOLDS = 64, 33, 5
+PENALTIES = np.logspace(-2, 2, 5)
+
+
+def compare(n_chans: int, duration: float) -> None:
+    """Tune over five penalties by five folds, refit on all data, and compare the weights."""
+    listening = Listening(n_chans=n_chans, duration=duration / N_FOLDS)
+    recordings = [listening.recording(0, story) for story in range(N_FOLDS)]
+    scale = Preprocessing().scale
+    arrays = [(scale(r.signal).read(), scale(r.stimulus).read()[:1]) for r in recordings]
+    pairs = [(ArraySignal(signal), ArraySignal(target)) for signal, target in arrays]
+    responses, stimuli = ([a.T.astype(float) for a in side] for side in zip(*arrays, strict=True))
+    weights = {}
+
+    def peer() -> None:
+        model = TRF(direction=-1)
+        # mTRFpy sums over a trial's samples, and multiplies the penalty by the rate.
+        penalties = PENALTIES * len(stimuli[0]) / SFREQ
+        model.train(stimuli, responses, SFREQ, 0, 0.5, list(penalties), k=N_FOLDS, verbose=False)
+        weights["peer"] = model.weights.transpose(1, 0, 2)[::-1] / SFREQ
+
+    def ours() -> None:
+        folds = [Moments.measure([pair], N_LAGS) for pair in pairs]
+        scores = [
+            score(Moments.mix(folds[:k] + folds[k + 1 :]).solve(PENALTIES), pairs[k : k + 1])
+            for k in range(N_FOLDS)
+        ]
+        best = PENALTIES[np.mean(scores, axis=0).argmax()]
+        weights["ours"] = Moments.mix(folds).solve([best]).weights
+
+    race(f"Ridge with tuning, {duration:g} s x {n_chans} channels", peer, ours, rounds=1)
+    error = np.abs(weights["ours"] - weights["peer"]).max() / np.abs(weights["peer"]).max()
+    print(f"| Largest difference in weights, over the largest weight | | {error:.0e} | |")
+
+
+def run() -> None:
+    """Race on a usual problem and on a small one."""
+    compare(n_chans=64, duration=500)
+    compare(n_chans=16, duration=200)

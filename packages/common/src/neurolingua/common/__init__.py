@@ -1,0 +1,1 @@
+"""What the model packages share: metrics, controls, training, commands and the report."""

@@ -1,0 +1,53 @@
+"""The entry to a package's commands. It imports little, so that help and mistakes are quick."""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, NoReturn
+
+from neurolingua.common.console import show_notes
+from neurolingua.neurodata.errors import InputError
+
+
+class Command(NamedTuple):
+    """A line of help, and the ``module:function`` that takes the command's arguments."""
+
+    help: str
+    function: str
+
+
+class BriefErrors(argparse.ArgumentParser):
+    """A parser whose usage errors are two lines, not a page of options."""
+
+    def error(self, message: str, *_: object) -> NoReturn:
+        lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
+        cause = lines[0] if len(lines) == 1 else f"{lines[0].rstrip(':')}: {lines[-1]}"
+        raise InputError(f"{cause[:400]}\nSee '{self.prog} --help'.")
+
+
+def run(
+    name: str, description: str, commands: Mapping[str, Command], argv: Sequence[str] | None
+) -> int:
+    """Run the command that ``argv`` names, and return the exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = BriefErrors(prog=name, description=description)
+    verbs = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for verb, command in commands.items():
+        verbs.add_parser(verb, help=command.help)
+    show_notes()
+    try:
+        verb = parser.parse_args(arguments[:1] or ["--help"]).command
+        pkgutil.resolve_name(commands[verb].function)(arguments[1:])
+    except (InputError, OSError) as error:
+        print(f"{name}: {_explain(error)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)

@@ -1,0 +1,195 @@
+"""The base DataModule: from a source to a checked split, and from batches to loaders."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from neurolingua.common.console import track
+from neurolingua.common.schema import Schema
+from neurolingua.neurodata.cache import Cache
+from neurolingua.neurodata.channels import common_channels, match_channels
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.leaks import check_no_wire, find_shared_stimulus
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.recording import Listing, Recording, Segment
+from neurolingua.neurodata.sources import find_recordings
+from neurolingua.neurodata.splits import HoldOut, Split, Splitter
+
+logger = logging.getLogger(__name__)
+
+
+class BatchNumbers(DistributedSampler[tuple[int, int]]):
+    """Deals ``(epoch, batch number)`` to the processes, equally many to each.
+
+    Numbers run past ``n_batches`` rather than repeat, so evaluation counts nothing twice.
+    Being a `DistributedSampler` keeps Lightning from wrapping it in one that does repeat.
+    """
+
+    def __init__(self, n_batches: int, rank: int, world_size: int, epoch: int) -> None:
+        super().__init__(range(n_batches), world_size, rank, shuffle=False)  # type: ignore[arg-type]
+        self.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        for number in range(self.rank, self.total_size, self.num_replicas):
+            yield self.epoch, number
+
+
+class RecordingDataModule(LightningDataModule):
+    """Recordings from a source: cached, with matched channels, split and checked for leaks.
+
+    Parameters
+    ----------
+    source : str or Path or None
+        A manifest, or a published data set's folder. None downloads one that allows it.
+    reader : str
+        How to read the source: manifest or dtu.
+    subjects : list of str or None
+        Use only these subjects.
+    preprocessing : Preprocessing
+        How signals are prepared.
+    split : {"auto", "stimulus", "span", "subject", "both"}
+        What to hold out. auto follows a manifest's split column, else holds out stimuli, or
+        a span of time if there are fewer than three. both holds out subjects as well.
+    val_fraction : float
+        Share of the stimuli, time or subjects for validation.
+    test_fraction : float
+        Share of the stimuli, time or subjects for testing.
+    test_subjects : list of str or None
+        Subjects to keep out of training, and to score as new.
+    folds : int or None
+        Cross-validate over this many folds.
+    fold : int or None
+        Run only this fold, counting from 0.
+    allow_shared_stimuli : bool
+        Accept test stimuli that occur in training. Only for repeating a published split.
+    cache : str or Path or None
+        Folder for preprocessed recordings; by default $NEUROLINGUA_CACHE or the user's cache.
+    num_workers : int
+        Processes that load batches; 0 loads them in the training process.
+    """
+
+    schema: Schema
+    split: Split
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        reader: str = "manifest",
+        subjects: list[str] | None = None,
+        preprocessing: Preprocessing = Preprocessing(),
+        split: HoldOut = "auto",
+        val_fraction: float = 0.15,
+        test_fraction: float = 0.15,
+        test_subjects: list[str] | None = None,
+        folds: int | None = None,
+        fold: int | None = None,
+        allow_shared_stimuli: bool = False,
+        cache: str | Path | None = None,
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__()
+        self.source, self.reader, self.subjects = source, reader, subjects
+        self.preprocessing, self.cache = preprocessing, Cache(cache)
+        self.fold, self.num_workers = fold, num_workers
+        held_out = tuple(test_subjects or ())
+        self.splitter = Splitter(
+            split, val_fraction, test_fraction, held_out, folds, allow_shared_stimuli
+        )
+        self.splitter.check_fold(fold)
+
+    def listings(self) -> list[Listing]:
+        """List the recordings to use."""
+        return find_recordings(self.source, self.reader, self.subjects, self.cache)
+
+    def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        """Cut ``recordings`` into the pieces that a split deals out; by default, not at all."""
+        return [recording.whole() for recording in recordings]
+
+    def check_split(self) -> None:
+        """Refuse a split that the model cannot use; by default, none."""
+
+    def setup(self, stage: str = "fit") -> None:
+        """Load and split the recordings, once. Any number of processes may do so together."""
+        if hasattr(self, "split"):
+            return
+        recordings = self._load()
+        channels = common_channels(recordings)
+        n_chans = len(channels) if channels else recordings[0].signal.n_chans
+        matched = [match_channels(recording, channels, n_chans) for recording in recordings]
+        split = self.splitter.split(self._checked_segments(matched), self.fold)
+        subjects = tuple(sorted({segment.subject for segment in split.train}))
+        simulated = any(recording.simulated for recording in recordings)
+        self.schema = Schema(self.preprocessing, n_chans, channels, subjects, simulated)
+        self.split = split
+        self.check_split()
+
+    def setup_for_model(self, schema: Schema, known: list[Segment], is_own_data: bool) -> None:
+        """Set up a test part alone, for a trained model.
+
+        Parameters
+        ----------
+        schema : Schema
+            What the model expects.
+        known : list of Segment
+            The stimuli that the model was trained and selected on.
+        is_own_data : bool
+            Whether this is the run's own source. Another one is tested whole if it has
+            none of the ``known`` stimuli and no split of its own.
+        """
+        self.preprocessing = schema.preprocessing
+        segments = self._checked_segments([schema.arrange(r) for r in self._load()])
+        is_marked = any(segment.recording.split for segment in segments)
+        if is_own_data or is_marked or find_shared_stimulus({"known": known, "new": segments}):
+            present = tuple({*self.splitter.test_subjects} & {s.subject for s in segments})
+            split = replace(self.splitter, test_subjects=present).assign(segments, self.fold)
+        else:
+            split = Split([], [], segments, "all recordings, whose stimuli are new to the model")
+        if not split.test:
+            raise InputError(f"{self.source} has nothing to test on. Mark some rows as test.")
+        shared = self.splitter.check_stimuli({"training": known, "test": split.test})
+        self.schema = schema
+        self.split = replace(split, train=[], val=[], shared_stimulus=shared)
+        self.check_split()
+
+    def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
+        """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""
+        trainer = self.trainer
+        place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
+            num_workers=self.num_workers,
+            persistent_workers=self.num_workers > 0,
+            pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Identify the split, so that a resumed run can tell if it has changed."""
+        lines = [f"{part} {s.subject} {s}" for part, ss in self.split.parts.items() for s in ss]
+        return {"split": hashlib.sha256("\n".join(lines).encode()).hexdigest()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Refuse to resume on another split, whose test part may have been trained on."""
+        is_fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        if is_fitting and state_dict != self.state_dict():
+            raise InputError("The data or its split differs from the checkpoint's. Start anew.")
+
+    def _load(self) -> list[Recording]:
+        listings = track(self.listings(), "Preparing recordings")
+        recordings = [self.cache.load(listing, self.preprocessing) for listing in listings]
+        if dropped := sorted({name for r in recordings for name in r.dropped_channels}):
+            logger.info("Left out as auxiliary: %s.", name_some(dropped, limit=20))
+        return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
+
+    def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        segments = self.segments(recordings)
+        for segment in segments:
+            check_no_wire(segment)
+        return segments

@@ -1,0 +1,110 @@
+"""Layers for time-major signals, ``(batch, n_times, width)``.
+
+In this layout a pointwise convolution is one matrix product and LayerNorm needs no
+transpose, which makes a training step much cheaper than with ``nn.Conv1d``.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class DepthwiseConv(nn.Module):
+    """One centred filter over time per feature, with zero padding that keeps the length.
+
+    Parameters
+    ----------
+    width : int
+        Number of features.
+    kernel_size : int
+        Number of taps, odd.
+    dilation : int
+        Samples between taps.
+    bias : bool
+        Whether each filter adds a learned constant.
+    """
+
+    def __init__(self, width: int, kernel_size: int, dilation: int = 1, bias: bool = True) -> None:
+        super().__init__()
+        if kernel_size % 2 == 0:
+            raise ValueError(f"kernel_size must be odd, got {kernel_size}.")
+        self.dilation = dilation
+        bound = kernel_size**-0.5  # as nn.Conv1d initialises
+        self.weight = nn.Parameter(torch.empty(width, kernel_size).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(width).uniform_(-bound, bound)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Filter ``(batch, n_times, width)`` into the same shape."""
+        batch, n_times, width = x.shape
+        # Folding time into rows of `dilation` samples lines the taps up in a column.
+        # The result is an undilated channels-last convolution, which has fast kernels.
+        tail = -n_times % self.dilation
+        rows = (F.pad(x, (0, 0, 0, tail)) if tail else x).reshape(batch, -1, self.dilation, width)
+        centre = self.weight.shape[1] // 2
+        reach = min(centre, rows.shape[1] - 1)  # farther taps would meet only padding
+        taps = self.weight[:, None, centre - reach : centre + reach + 1, None]
+        y = F.conv2d(rows.permute(0, 3, 1, 2), taps, self.bias, padding=(reach, 0), groups=width)
+        y = y.permute(0, 2, 3, 1).reshape(batch, -1, width)
+        return y[:, :n_times] if tail else y
+
+
+class Dropout(nn.Dropout):
+    """``nn.Dropout`` that, on a CPU, cuts each 64-bit random number into four masks.
+
+    Drawing random numbers is serial there and dominates the cost of dropout.
+    The rate is rounded to a multiple of 2⁻¹⁶.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Zero a random share ``p`` of ``x`` and rescale the rest, in training only."""
+        if not (self.training and 0 < self.p < 1 and x.is_cpu) or torch.compiler.is_compiling():
+            return super().forward(x)
+        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()].view(x.shape)
+        keep = torch.ge(draws, round(self.p * 2**16) - 2**15, out=torch.empty_like(x))
+        return x * keep.mul_(1 / (1 - self.p))
+
+
+def pool_time(x: Tensor, size: int) -> Tensor:
+    """Average ``(batch, n_times, width)`` in bins of ``size`` samples; the last may be partial."""
+    image = x.transpose(1, 2).unsqueeze(-1)  # a channels-last view, so nothing is copied
+    return F.avg_pool2d(image, (size, 1), ceil_mode=True).squeeze(-1).transpose(1, 2)
+
+
+class PooledAttention(nn.Module):
+    """Multi-head attention from every time step to keys and values pooled over time.
+
+    Parameters
+    ----------
+    width : int
+        Number of features.
+    n_heads : int
+        Number of heads; it divides ``width``.
+    pool : int
+        Samples averaged into one key and value.
+    dropout : float
+        Dropout on the attention weights. Above zero, a CPU cannot use its fused kernel.
+    """
+
+    def __init__(self, width: int, n_heads: int, pool: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.n_heads, self.pool, self.dropout = n_heads, pool, dropout
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.output = nn.Linear(width, width)
+        # As nn.MultiheadAttention initialises: Xavier over the three stacked projections.
+        bound = (6 / (4 * width)) ** 0.5
+        for projection in (self.query, self.key_value):
+            nn.init.uniform_(projection.weight, -bound, bound)
+        for projection in (self.query, self.key_value, self.output):
+            nn.init.zeros_(projection.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Attend over ``(batch, n_times, width)``, returning the same shape."""
+        query, key, value = (
+            part.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)
+            for part in (self.query(x), *self.key_value(pool_time(x, self.pool)).chunk(2, -1))
+        )
+        dropout = self.dropout if self.training else 0.0
+        attended = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        return self.output(attended.transpose(1, 2).flatten(2))

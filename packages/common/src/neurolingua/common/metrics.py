@@ -1,0 +1,195 @@
+"""Scores as torchmetrics metrics.
+
+Each keeps float64 sums per group and divides once, so neither batching, half precision
+nor the number of processes changes it. A group is whatever the score is averaged over,
+such as a recording or a subject; with one group, the score is pooled.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+from torch import Tensor
+from torchmetrics import Metric
+
+Groups = Tensor | Sequence[int] | int
+
+
+class _GroupedSums(Metric):
+    """Sums of shape ``(n_groups, *shape)``, whose ``[..., 0]`` counts what was added."""
+
+    full_state_update = False
+    is_differentiable = False
+    sums: Tensor
+
+    def __init__(self, n_groups: int, shape: tuple[int, ...], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        zeros = torch.zeros(n_groups, *shape, dtype=torch.float64)
+        self.add_state("sums", zeros, dist_reduce_fx="sum")
+
+    def _add(self, sums: Tensor, groups: Groups) -> None:
+        index = torch.as_tensor(groups, dtype=torch.int64, device=self.sums.device)
+        self.sums.index_add_(0, index.expand(len(sums)), sums.to(self.sums))
+
+    def _filled(self) -> Tensor:
+        return self.sums[self.sums.flatten(1)[:, 0] > 0]
+
+
+class PearsonR(_GroupedSums):
+    """Pearson r over time, one value per target. A constant series scores 0.
+
+    Parameters
+    ----------
+    subjects : sequence of str
+        The subject of each recording; ``update`` refers to recordings by index.
+    n_targets : int
+        Number of rows that are correlated apart.
+    average : {"pooled", "recording", "subject"}
+        Correlate all samples at once; or each recording, and average over recordings; or
+        each recording, and average within each subject and then over subjects.
+    """
+
+    higher_is_better = True
+
+    def __init__(
+        self,
+        subjects: Sequence[str] = ("",),
+        n_targets: int = 1,
+        average: Literal["pooled", "recording", "subject"] = "subject",
+        **kwargs: Any,
+    ) -> None:
+        if average not in ("pooled", "recording", "subject"):
+            raise ValueError(f"average must be pooled, recording or subject; got {average!r}.")
+        super().__init__(len(subjects), (n_targets, 6), **kwargs)
+        self.subjects, self.average = np.array(subjects), average
+
+    def update(self, preds: Tensor, target: Tensor, recording: Groups = 0) -> None:
+        """Add ``(batch, n_targets, n_times)`` samples of the given recording or recordings."""
+        if preds.shape != target.shape or preds.shape[1:-1] != self.sums.shape[1:2]:
+            raise ValueError(
+                f"preds and target must both be (batch, {self.sums.shape[1]}, n_times), "
+                f"got {tuple(preds.shape)} and {tuple(target.shape)}."
+            )
+        x, y = (values.detach().to(self.sums.device).double() for values in (preds, target))
+        terms = torch.ones_like(x), x, y, x * x, y * y, x * y
+        self._add(torch.stack([term.sum(-1) for term in terms], -1), recording)
+
+    def compute(self) -> Tensor:
+        """Return r, ``(n_targets,)``."""
+        if self.average == "pooled":
+            return _correlation(self.sums.sum(0))
+        r = _correlation(self._filled())
+        if self.average == "recording":
+            return r.mean(0)
+        subjects = self.subjects[(self.sums[:, 0, 0] > 0).cpu().numpy()]
+        return torch.from_numpy(subject_weights(subjects)).to(r) @ r
+
+
+def subject_weights(subjects: Sequence[str] | np.ndarray) -> np.ndarray:
+    """Return a weight per item, summing to 1, such that each subject counts equally."""
+    _, subject, counts = np.unique(subjects, return_inverse=True, return_counts=True)
+    weights: np.ndarray = 1 / (counts[subject] * len(counts))
+    return weights
+
+
+def _correlation(sums: Tensor) -> Tensor:
+    n, x, y, xx, yy, xy = sums.unbind(-1)
+    spread_x, spread_y = xx - x * x / n, yy - y * y / n
+    rounding = 1e-13  # relative, so that the unit does not matter
+    is_constant = (spread_x <= rounding * xx) | (spread_y <= rounding * yy)
+    r = (xy - x * y / n) / (spread_x.sqrt() * spread_y.sqrt())
+    return r.clamp(-1, 1).masked_fill(is_constant, 0)
+
+
+class _MeanRatio(_GroupedSums):
+    """The mean over groups of a total divided by a count."""
+
+    def __init__(self, n_groups: int = 1, **kwargs: Any) -> None:
+        super().__init__(n_groups, (3,), **kwargs)
+
+    def _add_ratios(self, totals: Tensor, counts: Tensor, groups: Groups) -> None:
+        self._add(torch.stack([torch.ones_like(totals), totals, counts.to(totals)], -1), groups)
+
+    def compute(self) -> Tensor:
+        """Return the score, a scalar."""
+        _, totals, counts = self._filled().unbind(-1)
+        return (totals / counts.clamp(min=1)).mean()
+
+
+class TopK(_MeanRatio):
+    """The share of trials whose right candidate is among the ``k`` best.
+
+    Ties earn their expected share, so equal scores give chance.
+    """
+
+    higher_is_better = True
+
+    def __init__(self, k: int = 1, n_groups: int = 1, **kwargs: Any) -> None:
+        super().__init__(n_groups, **kwargs)
+        self.k = k
+
+    def update(self, scores: Tensor, target: Tensor, group: Groups = 0) -> None:
+        """Add ``(n_trials, n_candidates)`` scores, and each trial's right candidate."""
+        if scores.ndim != 2 or target.shape != scores.shape[:1]:
+            raise ValueError(
+                "scores must be (n_trials, n_candidates) and target (n_trials,), "
+                f"got {tuple(scores.shape)} and {tuple(target.shape)}."
+            )
+        right = scores.gather(1, target[:, None])
+        n_ahead = (~(scores <= right)).sum(1).double()  # a NaN counts against the trial
+        hits = ((self.k - n_ahead) / (scores == right).sum(1)).clamp(0, 1)
+        hits = hits.masked_fill(right[:, 0].isnan(), 0)
+        self._add_ratios(hits, torch.ones_like(hits), group)
+
+
+class _ErrorRate(_MeanRatio):
+    higher_is_better = False
+
+    def __init__(
+        self, average: Literal["pooled", "sentence"] = "pooled", n_groups: int = 1, **kwargs: Any
+    ) -> None:
+        if average not in ("pooled", "sentence"):
+            raise ValueError(f"average must be pooled or sentence; got {average!r}.")
+        super().__init__(n_groups, **kwargs)
+        self.average = average
+
+    def update(
+        self, preds: str | Sequence[str], target: str | Sequence[str], group: Groups = 0
+    ) -> None:
+        """Add predicted sentences and their references, as they are: nothing is normalised."""
+        guesses, references = (
+            self._tokens([texts] if isinstance(texts, str) else texts) for texts in (preds, target)
+        )
+        if len(guesses) != len(references):
+            raise ValueError(f"Got {len(guesses)} predictions for {len(references)} references.")
+        edits = process.cpdist(guesses, references, scorer=Levenshtein.distance).astype(float)
+        lengths = np.fromiter(map(len, references), float, len(references))
+        if self.average == "sentence":
+            edits, lengths = edits / np.maximum(lengths, 1), np.ones_like(lengths)
+        self._add_ratios(torch.from_numpy(edits.ravel()), torch.from_numpy(lengths), group)
+
+    def _tokens(self, texts: Sequence[str]) -> Sequence[Sequence[str]]:
+        return texts
+
+
+class CharErrorRate(_ErrorRate):
+    """Character edits over reference length, spaces included. It can exceed 1.
+
+    Parameters
+    ----------
+    average : {"pooled", "sentence"}
+        Within a group, divide all edits by all length, or average the sentences' rates.
+        A length of 0 is taken as 1.
+    n_groups : int
+        Number of groups, such as subjects, whose rates are averaged.
+    """
+
+
+class WordErrorRate(_ErrorRate):
+    """As `CharErrorRate`, over words between white space."""
+
+    def _tokens(self, texts: Sequence[str]) -> Sequence[Sequence[str]]:
+        return [text.split() for text in texts]

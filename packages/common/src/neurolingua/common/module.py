@@ -1,0 +1,97 @@
+"""The base LightningModule: a network with a running average of its weights."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+import lightning
+import torch
+from lightning import LightningModule
+from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from neurolingua.common.checkpoints import Checkpoint, stamp
+from neurolingua.common.hardware import has_compiler
+
+logger = logging.getLogger(__name__)
+
+Network = TypeVar("Network", bound=nn.Module)
+
+_FEWEST_EPOCHS = 8  # early stopping seldom ends a run sooner
+
+
+class AveragingModule(LightningModule):
+    """Trains ``learner``, and keeps its running average in ``network``, which is what decodes.
+
+    The size of a network depends on the data, so subclasses call `adopt` once they know it.
+    Their hyperparameters must include ``average_decay``.
+    """
+
+    package: ClassVar[str]
+    learner: nn.Module
+    network: nn.Module
+
+    def adopt(self, network: Network) -> Network:
+        """Start training from a copy of ``network``, and return it: it now holds the average."""
+        self.learner = copy.deepcopy(network).requires_grad_().train()
+        self.network = network.requires_grad_(False).eval()
+        return network
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if hasattr(self, "network"):
+            self.network.eval()
+        return self
+
+    @property
+    def certain_steps(self) -> float:
+        """The steps that this process takes even if training stops early."""
+        epochs = self.trainer.max_epochs
+        early = _FEWEST_EPOCHS if epochs in (None, -1) else min(epochs or 0, _FEWEST_EPOCHS)
+        steps = early * self.trainer.num_training_batches
+        return steps if self.trainer.max_steps < 0 else min(steps, self.trainer.max_steps)
+
+    def describe(self) -> Checkpoint:
+        """Return the plain values, besides the hyperparameters, from which `rebuild` works."""
+        raise NotImplementedError
+
+    def rebuild(self, checkpoint: Checkpoint) -> None:
+        """`adopt` a network of the shape that ``checkpoint`` describes."""
+        raise NotImplementedError
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        # Early on the average follows closely, so that it soon forgets the random start.
+        decay = min(self.hparams["average_decay"], self.global_step / (self.global_step + 4))
+        average, current = list(self.network.parameters()), list(self.learner.parameters())
+        get_ema_multi_avg_fn(decay)(average, current, None)
+
+    def export(self) -> Checkpoint:
+        """Return a checkpoint with all that decoding needs, and nothing for resuming."""
+        weights = self.network.state_dict(prefix="network.")
+        return {
+            **stamp(self.package),
+            **self.describe(),
+            "pytorch-lightning_version": lightning.__version__,
+            "hyper_parameters": dict(self.hparams),
+            "state_dict": {name: tensor.cpu().clone() for name, tensor in weights.items()},
+        }
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint |= stamp(self.package) | self.describe()
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if not hasattr(self, "network"):
+            self.rebuild(checkpoint)
+        weights = checkpoint["state_dict"]
+        for name in self.network.state_dict():  # an exported checkpoint has only the average
+            weights.setdefault(f"learner.{name}", weights[f"network.{name}"])
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return ``function`` under `torch.compile`, or as it is where nothing can compile it."""
+    if not has_compiler():
+        logger.warning("No C++ compiler was found, so the training step runs uncompiled.")
+        return function
+    return torch.compile(function, dynamic=False)

@@ -1,0 +1,75 @@
+"""Filling the report's template. The page is one file that loads nothing else."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from neurolingua.common.callbacks import MONITOR
+from neurolingua.common.findings import Findings, Section
+from neurolingua.common.report import figures
+from neurolingua.common.runs import RunFolder
+from neurolingua.neurodata.recording import Segment
+from neurolingua.neurodata.splits import Split
+
+_PART_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
+
+
+def render(
+    title: str,
+    run: RunFolder,
+    folds: Sequence[RunFolder],
+    splits: Sequence[Split],
+    findings: Findings,
+    sections: Sequence[Section],
+) -> str:
+    """Return the report of ``run``, whose models lie in ``folds``."""
+    headline = findings.evidence[0]
+    histories = [h for fold in folds if len(h := pd.read_csv(fold.history))]
+    with figures.style():
+        pictures = {
+            "evidence": figures.embed(figures.plot_evidence(headline, title)),
+            "subjects": figures.embed(figures.plot_subjects(headline, title)),
+            "history": histories and figures.embed(figures.plot_history(histories, MONITOR)),
+        }
+        drawn = [(section, figures.embed(section.figure)) for section in sections]
+    recordings = [s.recording for segments in splits[0].parts.values() for s in segments]
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["score"] = lambda value: f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
+    environment.filters["duration"] = _duration
+    return environment.get_template("report.html").render(
+        title=title,
+        name=run.path.resolve().name,
+        findings=findings,
+        headline=headline,
+        pictures=pictures,
+        sections=drawn,
+        splits=splits,
+        shared_stimulus=next(filter(None, (split.shared_stimulus for split in splits)), None),
+        parts=[
+            _describe(_PART_NAMES[part], segments) for part, segments in splits[0].parts.items()
+        ],
+        example=recordings[0],
+        dropped=sorted({name for recording in recordings for name in recording.dropped_channels}),
+        histories=histories,
+        config=run.config.read_text(encoding="utf-8"),
+        version=version("neurolingua-common"),
+    )
+
+
+def _describe(name: str, segments: Sequence[Segment]) -> dict[str, object]:
+    return {
+        "name": name,
+        "subjects": len({segment.subject for segment in segments}),
+        "recordings": len({(s.subject, s.recording.name) for s in segments}),
+        "seconds": sum(segment.duration for segment in segments),
+    }
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

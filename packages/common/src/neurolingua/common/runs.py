@@ -1,0 +1,83 @@
+"""The run folder, where a fit keeps all that it makes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.files import atomic
+
+
+class RunFolder:
+    """The paths of a run. ``metrics.json`` is written last, and marks it finished."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.model = self.path / "model.ckpt"
+        self.last = self.path / "last.ckpt"
+        self.stimuli = self.path / "stimuli.npz"
+        self.history = self.path / "history.csv"
+        self.report = self.path / "report.html"
+        self.metrics = self.path / "metrics.json"
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether training, testing and the report are all done."""
+        return self.metrics.exists()
+
+    def fold(self, index: int) -> "RunFolder":
+        """Return the folder of one fold of a cross-validation."""
+        return RunFolder(self.path / f"fold-{index}")
+
+    def find_model(self) -> Path:
+        """Return the path of ``model.ckpt``, or say why there is none."""
+        if self.model.exists():
+            return self.model
+        if (fold := self.fold(0)).model.exists():
+            raise InputError(f"{self.path} holds a model per fold. Name one, such as {fold.path}.")
+        if self.config.exists():
+            raise InputError(f"{self.path} has no model yet. Continue it with fit --resume.")
+        raise InputError(f"{self.path} is not a run folder. Name the --out of a fit.")
+
+    def check_finished(self) -> None:
+        """Refuse a folder that is not a finished run."""
+        if not self.config.exists():
+            raise InputError(f"{self.path} is not a run folder. Name the --out of a fit.")
+        if not self.is_finished:
+            raise InputError(f"{self.path} is unfinished. Continue it with fit --resume.")
+
+    def check_free(self, resume: bool) -> None:
+        """Refuse to write over a finished run, or over anything that is not a run."""
+        if self.is_finished:
+            raise InputError(f"{self.path} holds a finished run. Choose another --out.")
+        if self.config.exists():
+            if not resume:
+                raise InputError(
+                    f"{self.path} holds an unfinished run. Add --resume, or choose another --out."
+                )
+        elif self.path.is_file() or any(self.path.glob("[!.]*")):
+            raise InputError(f"{self.path} exists and is not a run. Choose a new or empty --out.")
+
+    @contextmanager
+    def claim(self, resume: bool) -> Iterator[None]:
+        """Create the folder and keep other fits out of it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another fit is writing to {self.path}. Let it finish.") from None
+        try:
+            self.check_free(resume)
+            yield
+        finally:
+            lock.release()
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write ``text`` in UTF-8, all at once or not at all."""
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

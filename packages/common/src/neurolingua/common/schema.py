@@ -1,0 +1,44 @@
+"""What a trained model expects of its input."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from neurolingua.neurodata.channels import match_channels
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.recording import Recording
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The preprocessing, channels and subjects that a model was trained with.
+
+    Attributes
+    ----------
+    preprocessing : Preprocessing
+    n_chans : int
+    channels : tuple of str or None
+        The channels' names, in the model's order, if they had any.
+    subjects : tuple of str
+        The subjects in training.
+    simulated : bool
+        Whether the training data was simulated.
+    """
+
+    preprocessing: Preprocessing
+    n_chans: int
+    channels: tuple[str, ...] | None
+    subjects: tuple[str, ...]
+    simulated: bool
+
+    def arrange(self, recording: Recording) -> Recording:
+        """Return ``recording`` with the model's channels, in the model's order."""
+        return match_channels(recording, self.channels, self.n_chans)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values, for a checkpoint."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Schema":
+        """Undo `to_dict`."""
+        return replace(cls(**values), preprocessing=Preprocessing(**values["preprocessing"]))

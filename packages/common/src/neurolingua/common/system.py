@@ -1,0 +1,54 @@
+"""What a model package gives the shared commands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from neurolingua.common.data import RecordingDataModule
+from neurolingua.common.findings import Findings, Section
+from neurolingua.common.module import AveragingModule
+from neurolingua.common.runs import RunFolder
+
+Data = TypeVar("Data", bound=RecordingDataModule)
+Predictions = TypeVar("Predictions")
+
+
+class System(ABC, Generic[Data, Predictions]):
+    """One decoding system, as ``demo``, ``fit`` and ``test`` see it.
+
+    Attributes
+    ----------
+    title : str
+        Its name in reports.
+    module_class, data_class : type
+        Their arguments are the ``--model`` and ``--data`` options. Packaged configs lie in
+        ``configs/`` of the module's package, where ``defaults.yaml`` is always applied.
+    """
+
+    title: ClassVar[str]
+    module_class: ClassVar[type[AveragingModule]]
+    data_class: type[Data]
+
+    @abstractmethod
+    def fit_baseline(self, data: Data, run: RunFolder) -> None:
+        """Train the linear baseline on the training part, and store it in ``run``."""
+
+    @abstractmethod
+    def collect(self, outputs: Sequence[Any], data: Data, run: RunFolder) -> Predictions:
+        """Join the outputs of ``predict_step``, in no set order, with targets and baseline."""
+
+    @abstractmethod
+    def save(self, predictions: Predictions, data: Data, run: RunFolder) -> None:
+        """Write ``predictions.*``."""
+
+    @abstractmethod
+    def load(self, run: RunFolder) -> Predictions:
+        """Read what `save` wrote."""
+
+    @abstractmethod
+    def assess(self, folds: Sequence[Predictions]) -> Findings:
+        """Score the predictions of one run, or of all folds together."""
+
+    @abstractmethod
+    def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
+        """Draw the predictions for the report."""

@@ -1,0 +1,195 @@
+"""The commands ``demo``, ``fit`` and ``test``, for any system."""
+
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch.distributed
+import yaml
+from jsonargparse import Namespace
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.callbacks import RichProgressBar
+from lightning.pytorch.loggers import Logger
+
+from neurolingua.common.callbacks import RunKeeper, SeedEachEpoch
+from neurolingua.common.checkpoints import read_checkpoint
+from neurolingua.common.console import show_notes, stdout_to_stderr
+from neurolingua.common.data import RecordingDataModule
+from neurolingua.common.findings import Findings
+from neurolingua.common.hardware import is_first_process
+from neurolingua.common.known_stimuli import load_stimuli, save_stimuli
+from neurolingua.common.options import Options
+from neurolingua.common.runs import RunFolder, write_text
+from neurolingua.common.schema import Schema
+from neurolingua.common.system import System
+from neurolingua.common.tracking import wandb_loggers
+from neurolingua.neurodata.splits import Split
+
+logger = logging.getLogger(__name__)
+
+AnySystem = System[Any, Any]
+
+
+def fit(system: AnySystem, arguments: Sequence[str], verb: str = "fit") -> None:
+    """Train, test the best checkpoint and write the run folder; with folds, for each."""
+    _quieten_lightning()
+    options = Options(system, verb, arguments)
+    config, run = options.config, RunFolder(options.config.out)
+    is_writer, folds = is_first_process(), _folds(run, config.data)
+    if is_writer:
+        run.check_free(config.resume)
+    with stdout_to_stderr():
+        # Every fold is checked before anything is written or trained.
+        data = {index: _prepare(options, index) for index in folds}
+        with run.claim(config.resume) if is_writer else nullcontext():
+            if is_writer:
+                write_text(run.config, options.dump(config.data.fold))
+            findings = None
+            for index in [index for index, fold in folds.items() if not fold.is_finished]:
+                findings = _fit_fold(system, options, index, data[index], folds[index])
+            if is_writer and len(folds) > 1:
+                splits = [module.split for module in data.values()]
+                findings = _finish(system, run, list(folds.values()), splits)
+    if findings:
+        _print(findings, config.json)
+        logger.info("Report: %s", run.report)
+
+
+def test(system: AnySystem, arguments: Sequence[str]) -> None:
+    """Score a finished run, writing nothing."""
+    _quieten_lightning()
+    options = Options(system, "test", arguments)
+    predictions = []
+    with stdout_to_stderr():
+        for index, run in _folds(RunFolder(options.config.run), options.stored.data).items():
+            schema = Schema.from_dict(read_checkpoint(run.path, options.package)["schema"])
+            _, data = options.build(index)
+            known = load_stimuli(run.stimuli, schema.preprocessing.sfreq)
+            data.setup_for_model(schema, known, is_own_data=not options.has_changed("data.source"))
+            logger.info("Testing on %s.", data.split.held_out)
+            if shared := data.split.shared_stimulus:
+                logger.warning("Warning: %s, which inflates the scores.", shared)
+            trainer = _build_trainer(options)
+            outputs = _predict(system, trainer, data, run)
+            if trainer.is_global_zero:
+                predictions.append(system.collect(outputs, data, run))
+    if predictions:
+        _print(system.assess(predictions), options.config.json)
+
+
+def _folds(run: RunFolder, data: Namespace) -> dict[int | None, RunFolder]:
+    """Return the folder of each fold to run, by its index."""
+    if data.folds and data.fold is None:
+        return {index: run.fold(index) for index in range(data.folds)}
+    return {data.fold: run}
+
+
+def _prepare(options: Options, index: int | None) -> RecordingDataModule:
+    data: RecordingDataModule = options.build(index)[1]
+    _build_trainer(options)  # to refuse wrong settings before any download
+    data.setup("fit")
+    return data
+
+
+def _fit_fold(
+    system: AnySystem,
+    options: Options,
+    index: int | None,
+    data: RecordingDataModule,
+    run: RunFolder,
+) -> Findings | None:
+    """Train and test one model. Only the first process gets the findings."""
+    config, split, settings = options.config, data.split, options.dump(index)
+    module, _ = options.build(index)
+    if is_first_process():
+        run.path.mkdir(exist_ok=True)
+        write_text(run.config, settings)
+    minutes = sum(segment.duration for segment in split.train) / 60
+    kind = "simulated data" if data.schema.simulated else "data"
+    logger.info("Training on %.1f min of %s, holding out %s.", minutes, kind, split.held_out)
+
+    name = run.path.resolve().relative_to(RunFolder(config.out).path.resolve().parent).as_posix()
+    tracking = wandb_loggers(
+        config.wandb, run, name, yaml.safe_load(settings), data.schema.simulated
+    )
+    with tracking as loggers:
+        callbacks = [SeedEachEpoch(), RunKeeper(run, config.patience)]
+        trainer = _build_trainer(options, callbacks, loggers)
+        last = run.last if run.last.exists() else None
+        if last:
+            read_checkpoint(last, options.package)  # for its clear errors
+        trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
+        trainer.strategy.barrier()  # model.ckpt is written
+        outputs = _predict(system, trainer, data, run)
+        if not trainer.is_global_zero:
+            return None
+        logger.info("Fitting the ridge baseline and writing the report.")
+        system.fit_baseline(data, run)
+        system.save(system.collect(outputs, data, run), data, run)
+        save_stimuli(run.stimuli, split.train + split.val)
+        findings = _finish(system, run, [run], [split])
+        for tracker in trainer.loggers:
+            tracker.log_metrics(findings.metrics(), trainer.global_step)
+            tracker.save()
+    return findings
+
+
+def _build_trainer(
+    options: Options, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+) -> Trainer:
+    """Return a Trainer that draws a bar on a terminal, and none in a log file."""
+    has_bar = sys.stderr.isatty() and options.config.trainer.enable_progress_bar is not False
+    bars = [RichProgressBar()] if has_bar else []
+    return options.build_trainer(
+        [*callbacks, *bars],
+        loggers,
+        enable_progress_bar=has_bar,
+        enable_checkpointing=any(isinstance(callback, RunKeeper) for callback in callbacks),
+    )
+
+
+def _predict(
+    system: AnySystem, trainer: Trainer, data: RecordingDataModule, run: RunFolder
+) -> list[Any]:
+    """Run the stored model over the test part, and gather the outputs of all processes."""
+    module = system.module_class.load_from_checkpoint(run.model, "cpu", weights_only=True)
+    outputs = list(trainer.predict(module, datamodule=data, return_predictions=True) or [])
+    if trainer.world_size == 1:
+        return outputs
+    gathered: list[Any] = [None] * trainer.world_size
+    torch.distributed.all_gather_object(gathered, outputs)
+    return [output for of_one_process in gathered for output in of_one_process]
+
+
+def _finish(
+    system: AnySystem, run: RunFolder, folds: Sequence[RunFolder], splits: Sequence[Split]
+) -> Findings:
+    """Write the report and then the scores, which mark the run as finished."""
+    from neurolingua.common.report.page import render  # matplotlib is slow to import
+
+    predictions = [system.load(fold) for fold in folds]
+    findings = system.assess(predictions)
+    sections = system.illustrate(predictions)
+    write_text(run.report, render(system.title, run, folds, splits, findings, sections))
+    write_text(run.metrics, json.dumps(findings.metrics(), indent=2) + "\n")
+    return findings
+
+
+def _print(findings: Findings, as_json: bool) -> None:
+    print(json.dumps(findings.metrics(), indent=2) if as_json else findings.summary())
+
+
+def _quieten_lightning() -> None:
+    """Drop Lightning's banners and tips, and the notes of all processes but the first."""
+    show_notes(quiet=not is_first_process())
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", ".*LeafSpec.*deprecated")  # between Lightning and torch
+    # Scores are already summed over processes when they are logged.
+    warnings.filterwarnings("ignore", "It is recommended to use .*sync_dist")

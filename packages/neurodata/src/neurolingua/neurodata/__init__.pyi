@@ -1,0 +1,16 @@
+from .cache import Cache as Cache
+from .errors import InputError as InputError
+from .events import make_events as make_events
+from .events import read_events as read_events
+from .formats import open_recordings as open_recordings
+from .preprocessing import Preprocessing as Preprocessing
+from .recording import Listing as Listing
+from .recording import Recording as Recording
+from .recording import Segment as Segment
+from .signals import ArraySignal as ArraySignal
+from .signals import Signal as Signal
+from .simulation import Listening as Listening
+from .sources import find_recordings as find_recordings
+from .sources import load_recordings as load_recordings
+from .splits import Split as Split
+from .splits import Splitter as Splitter

@@ -1,0 +1,33 @@
+"""The error that a user's mistake raises."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """A file or setting is wrong. The message names it, the cause and the mend.
+
+    Commands print the message alone and exit with status 2.
+    """
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn a library's failure to read ``path`` as ``kind`` into an `InputError`."""
+    if not path.exists():
+        cause = "is a link to a missing file" if path.is_symlink() else "does not exist"
+        raise InputError(f"{path} {cause}. Check the path, or fetch the file.")
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # parsers raise almost any type on a damaged file
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"{path} cannot be read as {kind}: {cause}") from error
+
+
+def name_some(names: Sequence[str], limit: int = 6) -> str:
+    """List ``names`` for a message, counting those past ``limit``."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,56 @@
+"""The events table: what happened when, in seconds from the first stored sample."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.tables import read_table
+
+logger = logging.getLogger(__name__)
+
+KINDS = ("word", "sentence", "key")
+_COLUMNS = {"onset": float, "duration": float, "text": object, "kind": object}
+
+
+def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFrame:
+    """Build an events table, sorted by onset.
+
+    Parameters
+    ----------
+    rows : iterable of (onset, duration, text, kind)
+        Times are in seconds, and ``kind`` is ``"word"``, ``"sentence"`` or ``"key"``.
+    """
+    events = pd.DataFrame(list(rows), columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+    return events.sort_values("onset", kind="stable", ignore_index=True)
+
+
+def read_events(path: Path) -> pd.DataFrame:
+    """Read a table with ``onset``, ``duration``, ``text`` and, optionally, ``kind``.
+
+    Texts are kept exactly, even those that look like gaps. Rows without an onset are
+    dropped and counted in a warning. A missing duration is 0 and a missing kind is ``word``.
+    """
+    table = read_table(path, required=("onset", "duration", "text"))
+    rows = []
+    for row in table:
+        if (onset := row.number("onset")) is None:
+            continue
+        if (duration := row.number("duration") or 0.0) < 0:
+            raise row.error(f"duration must not be negative, got {duration:g}.")
+        if (kind := (row.optional("kind") or "word").lower()) not in KINDS:
+            raise row.error(f"kind must be one of {', '.join(KINDS)}; got '{kind}'.")
+        rows.append((onset, duration, row.cells.get("text", ""), kind))
+    if not rows:
+        raise InputError(f"{path} has no row with an onset. Give onsets in seconds.")
+    if n_dropped := len(table) - len(rows):
+        logger.warning("%s: dropped %d of %d rows that have no onset.", path, n_dropped, len(table))
+    return make_events(rows)
+
+
+def crop_events(events: pd.DataFrame, tmin: float, tmax: float) -> pd.DataFrame:
+    """Keep the events that begin from ``tmin`` to ``tmax`` seconds, and count from ``tmin``."""
+    kept = events[events["onset"].between(tmin, tmax, "left")]
+    return kept.assign(onset=kept["onset"] - tmin).reset_index(drop=True)

@@ -1,0 +1,71 @@
+"""Checks that a score cannot come from anything but the brain."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing import Scaled
+from neurolingua.neurodata.recording import Segment
+from neurolingua.neurodata.stimuli import shared_content
+
+WIRE_CORRELATION = 0.9
+_WIRE_DELAY = 0.035  # s; cables and sound cards are quicker than cortex
+_WIRE_SECONDS = 60.0
+
+
+def find_shared_stimulus(parts: Mapping[str, Sequence[Segment]]) -> str | None:
+    """Describe a stimulus that occurs in two of the named parts, if there is one."""
+    placed = [(part, segment) for part, segments in parts.items() for segment in segments]
+    for first, second in shared_content([segment for _, segment in placed]):
+        (part, segment), (other_part, other) = placed[first], placed[second]
+        if part != other_part:
+            return f"{segment} in {part} and {other} in {other_part} share a stimulus"
+    return None
+
+
+def check_signals_apart(parts: Mapping[str, Sequence[Segment]]) -> None:
+    """Refuse samples of one file that lie in two parts. Overlap within a part is fine."""
+    spans = defaultdict(list)
+    for part, segments in parts.items():
+        for segment in segments:
+            recording = segment.recording
+            # A sample is taken off, as resampling rounds lengths up.
+            start = recording.offset + segment.start / recording.sfreq
+            stop = recording.offset + (segment.stop - 1) / recording.sfreq
+            spans[recording.origin or id(recording)].append((start, stop, part, str(segment)))
+    for of_one_file in spans.values():
+        latest: dict[str, tuple[float, str]] = {}
+        for start, stop, part, name in sorted(of_one_file):
+            for other_part, (other_stop, other) in latest.items():
+                if other_part != part and start < other_stop:
+                    raise InputError(
+                        f"{other} in {other_part} and {name} in {part} overlap in the same "
+                        "file. Check their onsets, or put them in the same split."
+                    )
+            latest[part] = max(latest.get(part, (stop, name)), (stop, name))
+
+
+def check_no_wire(segment: Segment) -> None:
+    """Refuse a channel that nearly equals the stimulus, judged on the middle minute."""
+    recording = segment.recording
+    if segment.stimulus is None:
+        return
+    n_times = min(segment.n_times, round(_WIRE_SECONDS * recording.sfreq))
+    start = (segment.n_times - n_times) // 2
+    signal, stimulus = (
+        Scaled(source.crop(start, start + n_times)).read()
+        for source in (segment.signal, segment.stimulus)
+    )
+    reach = round(_WIRE_DELAY * recording.sfreq)
+    delayed = np.concatenate([np.roll(stimulus, lag, axis=1) for lag in range(-reach, reach + 1)])
+    correlation = np.abs(signal @ delayed.T).max(axis=1) / n_times
+    row = int(correlation.argmax())
+    # A second or two of real signal can follow the stimulus that closely by chance.
+    if correlation[row] > WIRE_CORRELATION and n_times >= 2 * recording.sfreq:
+        channel = f"channel {recording.channels[row]}" if recording.channels else f"row {row}"
+        raise InputError(
+            f"{recording.name}: {channel} nearly equals the stimulus (r = {correlation[row]:.2f}), "
+            "so it is not brain activity. Remove it, or name it AUX."
+        )

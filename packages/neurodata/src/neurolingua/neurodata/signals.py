@@ -1,0 +1,168 @@
+"""Multichannel signals that are read on demand, so that their length costs no memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.errors import InputError, reading
+
+if TYPE_CHECKING:
+    import mne
+
+Floats = NDArray[np.float32]
+
+BLOCK_VALUES = 2**22  # 16 MiB of float32
+
+
+class Signal(ABC):
+    """A ``(n_chans, n_times)`` array whose samples stay at their source until read."""
+
+    n_chans: int
+    n_times: int
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        """Return a copy of samples ``start`` to ``stop``, ``(n_chans, stop - start)``."""
+        return self._read(*self._bounds(start, stop))
+
+    def blocks(self) -> Iterator[tuple[int, Floats]]:
+        """Yield the whole signal in blocks of bounded size, each with its first sample."""
+        step = self.block_length
+        for start in range(0, self.n_times, step):
+            yield start, self.read(start, min(start + step, self.n_times))
+
+    @property
+    def block_length(self) -> int:
+        """The number of samples to read at once."""
+        return max(1, BLOCK_VALUES // self.n_chans)
+
+    def crop(self, start: int, stop: int) -> "Signal":
+        """Keep samples ``start`` to ``stop``."""
+        return _Cropped(self, *self._bounds(start, stop))
+
+    def pick(self, rows: Sequence[int]) -> "Signal":
+        """Keep the channels at ``rows``, in that order."""
+        return self if list(rows) == list(range(self.n_chans)) else _Picked(self, rows)
+
+    def _bounds(self, start: int, stop: int | None) -> tuple[int, int]:
+        stop = self.n_times if stop is None else stop
+        if not 0 <= start <= stop <= self.n_times:
+            raise IndexError(f"Samples {start} to {stop} are outside 0 to {self.n_times}.")
+        return start, stop
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> Floats: ...
+
+
+class ArraySignal(Signal):
+    """A signal in memory, ``(n_chans, n_times)``."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array
+        self.n_chans, self.n_times = array.shape
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return np.array(self.array[:, start:stop], dtype=np.float32)
+
+
+class NpySignal(Signal):
+    """A signal in a ``.npy`` file, ``(n_chans, n_times)`` or ``(n_times,)``.
+
+    The file is mapped for each read and no handle is kept, so thousands of these fit
+    under the limit on open files, and they can be sent to worker processes.
+    """
+
+    def __init__(self, path: Path) -> None:
+        with reading(path, "a NumPy array of numbers"):
+            array = np.lib.format.open_memmap(path, mode="r")
+        if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or array.size == 0:
+            raise InputError(
+                f"{path} holds {array.dtype} values of shape {array.shape}. "
+                "Save real numbers of shape (rows, times)."
+            )
+        # A single column lies on disk exactly as a single row does.
+        is_series = array.ndim == 1 or array.shape[1] == 1
+        self.n_chans, self.n_times = (1, array.size) if is_series else array.shape
+        self.path = path.absolute()
+        self._layout: dict[str, Any] = {
+            "dtype": array.dtype,
+            "offset": array.offset,
+            "shape": (self.n_chans, self.n_times),
+            "order": "C" if array.flags.c_contiguous else "F",
+        }
+
+    def _read(self, start: int, stop: int) -> Floats:
+        with self.path.open("rb") as file:
+            mapped = np.memmap(file, mode="r", **self._layout)
+            return np.array(mapped[:, start:stop], dtype=np.float32)
+
+
+class RawSignal(Signal):
+    """The signal of an ``mne.io.Raw``. Channels marked bad read as zeros."""
+
+    def __init__(self, raw: "mne.io.BaseRaw") -> None:
+        self.raw = raw
+        self.n_chans, self.n_times = len(raw.ch_names), int(raw.n_times)
+        self._is_bad = np.isin(raw.ch_names, raw.info["bads"])
+
+    def _read(self, start: int, stop: int) -> Floats:
+        if self.raw.preload:
+            data = self.raw.get_data(start=start, stop=stop)
+        else:
+            with reading(Path(self.raw.filenames[0]), "a recording"):
+                data = self.raw.get_data(start=start, stop=stop, verbose="error")
+        block: Floats = data.astype(np.float32)
+        block[self._is_bad] = 0
+        return block
+
+
+class Derived(Signal):
+    """A signal computed from another; by default, of the same shape."""
+
+    def __init__(self, source: Signal) -> None:
+        self.source = source
+        self.n_chans, self.n_times = source.n_chans, source.n_times
+
+    @property
+    def block_length(self) -> int:
+        return self.source.block_length
+
+
+class Finite(Derived):
+    """``source``, refusing NaN and infinite samples as it is read."""
+
+    def __init__(self, source: Signal, name: str, sfreq: float) -> None:
+        super().__init__(source)
+        self.name, self.sfreq = name, sfreq
+
+    def _read(self, start: int, stop: int) -> Floats:
+        block = self.source.read(start, stop)
+        is_finite = np.isfinite(block).all(axis=0)
+        if not is_finite.all():
+            seconds = (start + is_finite.argmin()) / self.sfreq
+            raise InputError(
+                f"{self.name} has NaN or infinite values at {seconds:.2f} s. "
+                "Interpolate them or cut them out."
+            )
+        return block
+
+
+class _Cropped(Derived):
+    def __init__(self, source: Signal, start: int, stop: int) -> None:
+        super().__init__(source)
+        self.start, self.n_times = start, stop - start
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return self.source.read(self.start + start, self.start + stop)
+
+
+class _Picked(Derived):
+    def __init__(self, source: Signal, rows: Sequence[int]) -> None:
+        super().__init__(source)
+        self.rows, self.n_chans = list(rows), len(rows)
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return self.source.read(start, stop)[self.rows]

@@ -1,0 +1,233 @@
+"""Dividing recordings into training, validation and test parts that share no stimulus."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.leaks import check_signals_apart, find_shared_stimulus
+from neurolingua.neurodata.recording import PARTS, Part, Segment
+from neurolingua.neurodata.stimuli import group_by_stimulus
+
+HoldOut = Literal["auto", "stimulus", "span", "subject", "both"]
+Parts = dict[Part, list[Segment]]
+Unit = TypeVar("Unit")
+
+
+@dataclass(frozen=True)
+class Split:
+    """Three parts of a data set.
+
+    Attributes
+    ----------
+    train, val, test : list of Segment
+        The parts.
+    held_out : str
+        What the test part holds, in words.
+    holds_out_subjects : bool
+        Whether the split's purpose is to score subjects who are absent from training.
+    shared_stimulus : str or None
+        An example of a stimulus in two parts, if that was allowed and occurs.
+    """
+
+    train: list[Segment]
+    val: list[Segment]
+    test: list[Segment]
+    held_out: str
+    holds_out_subjects: bool = False
+    shared_stimulus: str | None = None
+
+    @property
+    def parts(self) -> dict[str, list[Segment]]:
+        """The parts by name."""
+        return {part: getattr(self, part) for part in PARTS}
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """A rule for splitting. It depends on neither the training seed nor the order of the data.
+
+    Attributes
+    ----------
+    by : {"auto", "stimulus", "span", "subject", "both"}
+        What to hold out. ``"auto"`` follows the recordings' own ``split`` if they have one,
+        else holds out stimuli, or a span of time if there are fewer than three stimuli.
+        ``"both"`` is ``"auto"`` with subjects held out as well.
+    val_fraction, test_fraction : float
+        Shares of the stimuli, subjects or time. With folds, the test share is ``1 / folds``.
+    test_subjects : tuple of str
+        Subjects to keep out of training and validation, whatever else is held out.
+    folds : int or None
+        Number of cross-validation folds, whose test parts tile the data.
+    allow_shared_stimuli : bool
+        Accept a stimulus in two parts, as some published splits have.
+    """
+
+    by: HoldOut = "auto"
+    val_fraction: float = 0.15
+    test_fraction: float = 0.15
+    test_subjects: tuple[str, ...] = ()
+    folds: int | None = None
+    allow_shared_stimuli: bool = False
+
+    def __post_init__(self) -> None:
+        if self.folds is not None and self.folds < 2:
+            raise InputError(f"folds must be at least 2, got {self.folds}.")
+        test = 1 / self.folds if self.folds else self.test_fraction
+        if not (self.val_fraction > 0 and test > 0 and self.val_fraction + test < 1):
+            raise InputError(
+                "val_fraction and the test share must be above 0 and sum to less than 1, "
+                f"got {self.val_fraction:g} and {test:g}."
+            )
+        if self.folds and self.by == "subject" and self.test_subjects:
+            raise InputError("Folds of subjects choose their own test subjects. Drop either.")
+
+    def split(self, segments: Iterable[Segment], fold: int | None = None) -> Split:
+        """Split ``segments``, and refuse a result that leaks. ``fold`` counts from 0."""
+        split = self.assign(segments, fold)
+        for part, members in split.parts.items():
+            if not members:
+                raise InputError(
+                    f"Holding out {split.held_out} leaves nothing for {part}. "
+                    "Add recordings, or change --data.split."
+                )
+        check_signals_apart(split.parts)
+        return replace(split, shared_stimulus=self.check_stimuli(split.parts))
+
+    def check_fold(self, fold: int | None) -> None:
+        """Refuse a fold that does not exist."""
+        if fold not in (range(self.folds) if self.folds else [None]):
+            expected = f"from 0 to {self.folds - 1}" if self.folds else "given only with folds"
+            raise InputError(f"fold must be {expected}, got {fold}.")
+
+    def check_stimuli(self, parts: dict[str, list[Segment]]) -> str | None:
+        """Refuse a stimulus in two parts or, where that is allowed, describe it."""
+        shared = find_shared_stimulus(parts)
+        if shared and not self.allow_shared_stimuli:
+            raise InputError(
+                f"{shared}, which would inflate the score.\nHold out stimuli or a span of time; "
+                "only to repeat a published split, pass --data.allow_shared_stimuli."
+            )
+        return shared
+
+    def assign(self, segments: Iterable[Segment], fold: int | None = None) -> Split:
+        """Apply the rule alone: parts may be empty, and nothing is checked for leaks."""
+        self.check_fold(fold)
+        ordered = sorted(segments, key=lambda s: (s.subject, s.recording.name, s.start))
+        subjects = sorted({segment.subject for segment in ordered})
+        if unknown := sorted({*self.test_subjects} - {*subjects}):
+            raise InputError(
+                f"test_subjects names {name_some(unknown)}, but the data has {name_some(subjects)}."
+            )
+        new = {*self.test_subjects}
+        if self.by == "subject":
+            part_of = self._deal([s for s in subjects if s not in new], "subjects", fold, not new)
+            new |= {subject for subject, part in part_of.items() if part == "test"}
+            parts, held_out = _collect(ordered, lambda s: part_of.get(s.subject, "test")), []
+        else:
+            parts, content = self._hold_out_content(ordered, fold)
+            held_out = [content]
+            if self.by == "both" and not new:
+                new = {*_shuffled(subjects)[self._test_slice(len(subjects), "subjects", fold)]}
+            for part in ("train", "val"):
+                parts[part] = [segment for segment in parts[part] if segment.subject not in new]
+        if new:
+            held_out.append(f"subject{'s' * (len(new) > 1)} {name_some(sorted(new))}")
+        return Split(
+            parts["train"], parts["val"], parts["test"], ", and ".join(held_out), bool(new)
+        )
+
+    def _hold_out_content(self, segments: list[Segment], fold: int | None) -> tuple[Parts, str]:
+        if self.by in ("auto", "both") and any(s.recording.split for s in segments):
+            return self._as_marked(segments), "the recordings marked as test"
+        stimuli = group_by_stimulus(segments)
+        n_stimuli = max(stimuli) + 1
+        if self.by == "span" or (self.by != "stimulus" and n_stimuli < max(3, self.folds or 0)):
+            return self._by_span(segments, stimuli, fold)
+        part_of = self._deal(range(n_stimuli), "stimuli", fold)
+        stimulus_of = dict(zip(segments, stimuli, strict=True))
+        n_test = sum(part == "test" for part in part_of.values())
+        parts = _collect(segments, lambda segment: part_of[stimulus_of[segment]])
+        return parts, f"{n_test} of {n_stimuli} stimuli"
+
+    def _as_marked(self, segments: list[Segment]) -> Parts:
+        if self.folds:
+            raise InputError("The data sets its own split. For folds, add --data.split stimulus.")
+        if unmarked := [str(segment) for segment in segments if not segment.recording.split]:
+            raise InputError(f"No split is given for {name_some(unmarked)}. Mark all or none.")
+        parts = _collect(segments, lambda segment: segment.recording.split or "train")
+        if parts["train"] and not parts["val"]:
+            # Split the training data again, and validate on what that would test on.
+            rule = Splitter("auto", min(0.1, (1 - self.val_fraction) / 2), self.val_fraction)
+            unmarked_train = [
+                replace(s, recording=replace(s.recording, split=None)) for s in parts["train"]
+            ]
+            inner = rule.assign(unmarked_train)
+            parts |= {"train": inner.train + inner.val, "val": inner.test}
+        return parts
+
+    def _by_span(
+        self, segments: list[Segment], stimuli: list[int], fold: int | None
+    ) -> tuple[Parts, str]:
+        """Cut every stimulus at the same shares; validation precedes the test span, circularly."""
+        if self.folds and fold is not None:
+            test = (fold / self.folds, (fold + 1) / self.folds)
+        else:
+            test = (1 - self.test_fraction, 1.0)
+        val_start = (test[0] - self.val_fraction) % 1
+
+        def part_at(share: float) -> Part:
+            if test[0] <= share < test[1]:
+                return "test"
+            return "val" if (share - val_start) % 1 < self.val_fraction else "train"
+
+        lengths: dict[int, int] = {}
+        for segment, stimulus in zip(segments, stimuli, strict=True):
+            lengths[stimulus] = max(lengths.get(stimulus, 0), segment.n_times)
+        parts: Parts = {part: [] for part in PARTS}
+        for segment, stimulus in zip(segments, stimuli, strict=True):
+            recording, length = segment.recording, lengths[stimulus]
+            cuts = sorted({round(share * length) for share in (0, val_start, *test, 1)})
+            for start, stop in itertools.pairwise(cuts):
+                part = part_at((start + stop) / 2 / length)
+                # Filters have mixed some test signal into its neighbours; leave that out.
+                gap = round(recording.blur * recording.sfreq) * (part != "test")
+                start += gap * (start == round(test[1] * length))
+                stop = min(stop - gap * (stop == round(test[0] * length)), segment.n_times)
+                if stop > start:
+                    parts[part].append(
+                        Segment(recording, segment.start + start, segment.start + stop)
+                    )
+        if len(lengths) > 1:
+            return parts, f"the span from {test[0]:.0%} to {test[1]:.0%} of each stimulus"
+        seconds = lengths[0] / segments[0].recording.sfreq
+        return parts, f"seconds {test[0] * seconds:.4g} to {test[1] * seconds:.4g} of the stimulus"
+
+    def _deal(
+        self, units: Iterable[Unit], noun: str, fold: int | None, with_test: bool = True
+    ) -> dict[Unit, Part]:
+        """Give each unit a part; validation units precede the test units, circularly."""
+        deck = _shuffled(units)
+        test = self._test_slice(len(deck), noun, fold) if with_test else slice(0, 0)
+        rest = deck[test.stop :] + deck[: test.start]
+        n_train = max(1, len(rest) - max(1, round(self.val_fraction * len(deck))))
+        dealt = zip(PARTS, (rest[:n_train], rest[n_train:], deck[test]), strict=True)
+        return {unit: part for part, members in dealt for unit in members}
+
+    def _test_slice(self, n_units: int, noun: str, fold: int | None) -> slice:
+        if not self.folds or fold is None:
+            return slice(n_units - max(1, round(self.test_fraction * n_units)), n_units)
+        if n_units < self.folds:
+            raise InputError(f"{self.folds} folds need as many {noun}; the data has {n_units}.")
+        return slice(fold * n_units // self.folds, (fold + 1) * n_units // self.folds)
+
+
+def _shuffled(units: Iterable[Unit]) -> list[Unit]:
+    draws = random.Random(0)  # only random() is promised to repeat in every Python version
+    return sorted(units, key=lambda _: draws.random())
+
+
+def _collect(segments: Sequence[Segment], part_of: Callable[[Segment], Part]) -> Parts:
+    return {part: [segment for segment in segments if part_of(segment) == part] for part in PARTS}

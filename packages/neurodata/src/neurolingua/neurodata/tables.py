@@ -1,0 +1,147 @@
+"""Text tables, as spreadsheets and scripts save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+
+from neurolingua.neurodata.errors import InputError, name_some, reading
+
+MAX_BYTES = 64 * 2**20
+MAX_TITLE_LINES = 20
+GAPS = frozenset({"", "n/a", "na", "nan", "null", "none", "#n/a"})
+
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of a table: its cells by lower-case column name, exactly as typed."""
+
+    path: Path
+    line: int
+    cells: dict[str, str]
+
+    def error(self, message: str) -> InputError:
+        """Return an error that names this row."""
+        return InputError(f"{self.path}, line {self.line}: {message}")
+
+    def text(self, column: str) -> str:
+        """Return a cell that must be filled, without surrounding space."""
+        if not (text := self.cells.get(column, "").strip()):
+            raise self.error(f"'{column}' is empty. Fill it in.")
+        return text
+
+    def optional(self, column: str) -> str | None:
+        """Return a cell without surrounding space, or None if it is absent or a gap like n/a."""
+        text = self.cells.get(column, "").strip()
+        return None if text.lower() in GAPS else text
+
+    def number(self, column: str) -> float | None:
+        """Return a cell as a number with a decimal point or comma, or None if it is a gap."""
+        if (text := self.optional(column)) is None:
+            return None
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text) and not self._has_decimal_commas:
+            raise self.error(
+                f"{column} '{text}' may hold a decimal comma or a thousands separator. "
+                f"Write {text.replace(',', '.')} or {text.replace(',', '')}."
+            )
+        try:
+            number = float(text.replace(",", "."))
+        except ValueError:
+            number = math.inf
+        if not math.isfinite(number):
+            raise self.error(f"{column} must be a number, got '{text}'.")
+        return number
+
+    @property
+    def _has_decimal_commas(self) -> bool:
+        """Whether some cell's comma cannot be a thousands separator."""
+        pattern = r"[+-]?(0,\d+|\d+,(\d{1,2}|\d{4,}))"
+        return any(re.fullmatch(pattern, cell.strip()) for cell in self.cells.values())
+
+
+def read_text(path: Path) -> str:
+    """Return a text file saved as UTF-8, UTF-16 or Windows-1252."""
+    with reading(path, "text"):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the {MAX_BYTES >> 20} MiB allowed for text.")
+        decoded = charset_normalizer.from_path(
+            path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0
+        ).best()
+    if decoded is None:
+        raise InputError(f"{path} is not text. Save it as CSV, in UTF-8.")
+    return str(decoded)
+
+
+def read_table(path: Path, required: Collection[str]) -> list[Row]:
+    """Read a comma-, semicolon- or tab-separated table that has the ``required`` columns.
+
+    Lines above the header, empty rows and the letter case of the header make no difference.
+    """
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    first, separator, header = _find_header(path, lines, required)
+    rows = []
+    for line, cells in _split(path, lines, first + 1, separator):
+        if not any(cell.strip() for cell in cells) or _column_names(cells) == header:
+            continue
+        row = Row(path, line, dict(zip(header, cells, strict=False)))
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise row.error(
+                f"{len(cells)} cells under {len(header)} columns. "
+                f"Put quotes around cells that contain {separator!r}."
+            )
+        rows.append(row)
+    if not rows:
+        raise InputError(f"{path} has a header but no rows. Add at least one.")
+    return rows
+
+
+def _find_header(
+    path: Path, lines: list[str], required: Collection[str]
+) -> tuple[int, str, list[str]]:
+    """Return the header's index in ``lines``, its separator and its column names."""
+    candidates = [
+        (index, separator, _column_names(line.split(separator)))
+        for index, line in enumerate(lines[:MAX_TITLE_LINES])
+        for separator in "\t,;|"
+    ]
+    if not candidates:
+        raise InputError(f"{path} is empty. It needs the columns {', '.join(required)}.")
+    index, separator, header = max(candidates, key=lambda found: len({*required} & {*found[2]}))
+    if missing := [name for name in required if name not in header]:
+        found = name_some([repr(name[:40]) for name in header], limit=12)
+        raise InputError(f"{path} has no column {' or '.join(map(repr, missing))}; found {found}.")
+    header = _column_names(next(_split(path, lines, index, separator))[1])
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{path} has two columns named '{repeated[0]}'. Keep one.")
+    return index, separator, header
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    return [cell.strip().strip("\"'").strip().lower() for cell in cells]
+
+
+def _split(
+    path: Path, lines: list[str], first: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and cells of each row from index ``first``."""
+    if separator == "\t":
+        # BIDS does not quote, so a lone quotation mark is text; spreadsheets quote whole cells.
+        for number, line in enumerate(lines[first:], first + 1):
+            cells = line.removesuffix("\n").split("\t")
+            yield number, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
+        return
+    reader = csv.reader(lines[first:], delimiter=separator, strict=True)
+    try:
+        for cells in reader:
+            yield first + reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {first + reader.line_num}: {error}. Check the quotation marks."
+        ) from error

@@ -1,0 +1,35 @@
+"""Where to cut windows from signals. All positions and lengths are in samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+def fixed_windows(lengths: Sequence[int], window: int, hop: int) -> Indices:
+    """Return ``(n_windows, 2)`` rows of (signal, start), in order; incomplete tails are dropped."""
+    rows = [
+        (index, start)
+        for index, length in enumerate(lengths)
+        for start in range(0, length - window + 1, hop)
+    ]
+    return np.array(rows, dtype=np.int64).reshape(-1, 2)
+
+
+def random_crops(
+    lengths: Sequence[int], window: int, n_crops: int, rng: np.random.Generator
+) -> Indices:
+    """Return ``(n_crops, 2)`` rows of (signal, start), uniform over all windows that fit."""
+    n_starts = np.maximum(np.asarray(lengths) - window + 1, 0)
+    ends = n_starts.cumsum()
+    draws = rng.integers(ends[-1], size=n_crops)
+    index = np.searchsorted(ends, draws, side="right")
+    return np.stack([index, draws - (ends - n_starts)[index]], axis=1)
+
+
+def covering_windows(n_times: int, window: int, hop: int) -> Indices:
+    """Return starts, at most ``hop`` apart, of windows that cover ``n_times`` exactly."""
+    last = max(0, n_times - window)
+    return np.append(np.arange(0, last, hop), last)

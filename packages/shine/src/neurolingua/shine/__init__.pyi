@@ -1,0 +1,5 @@
+from .data import ShineDataModule as ShineDataModule
+from .decoder import Decoder as Decoder
+from .decoder import load as load
+from .module import ShineModule as ShineModule
+from .network import Shine as Shine

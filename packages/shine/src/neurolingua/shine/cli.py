@@ -1,0 +1,64 @@
+"""The ``shine`` command."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from neurolingua.common.commands import BriefErrors, Command, run
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.files import atomic
+
+logger = logging.getLogger(__name__)
+
+_DESCRIPTION = "Reconstruct the envelope and Mel bands of heard speech from EEG or MEG."
+_COMMANDS = {
+    "demo": Command("train on simulated listeners, offline", "neurolingua.shine.system:demo"),
+    "fit": Command("train, test and write a report", "neurolingua.shine.system:fit"),
+    "test": Command("print the scores of a run", "neurolingua.shine.system:test"),
+    "decode": Command("reconstruct speech from a new recording", "neurolingua.shine.cli:decode"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``shine`` with ``argv``, or with the process's arguments, and return the exit status."""
+    return run("shine", _DESCRIPTION, _COMMANDS, argv)
+
+
+def decode(arguments: Sequence[str]) -> None:
+    """Run ``shine decode``."""
+    parser = BriefErrors(
+        prog="shine decode",
+        description="Write (targets, times), envelope first, at the run's rate.",
+    )
+    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
+    parser.add_argument("file", type=Path, help=".npy (channels by times), DTU .npz, or MNE file")
+    parser.add_argument("--out", type=Path, required=True, help="the .npy file to write")
+    parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
+    parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
+    parser.add_argument("--subject", help="who was recorded; the network treats everyone alike")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    parser.add_argument("--json", action="store_true", help="describe the output as JSON")
+    args = parser.parse_args(arguments)
+    if args.out.suffix != ".npy":
+        parser.error(f"--out must end in .npy, got {args.out}.")
+    if args.out.exists() and args.file.exists() and args.out.samefile(args.file):
+        raise InputError(f"{args.out} is the recording itself. Choose another --out.")
+    if args.out.exists() and not args.overwrite:
+        raise InputError(f"{args.out} exists. Choose another --out, or add --overwrite.")
+
+    import numpy as np
+
+    from neurolingua.neurodata.channels import read_channel_names
+    from neurolingua.shine.decoder import load
+
+    decoder = load(args.run)
+    channels = args.channels and read_channel_names(args.channels)
+    output = decoder(args.file, args.sfreq, channels, args.subject)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(args.out) as scratch:
+        np.save(scratch, output)
+    note = " The model was trained on simulated data." if decoder.schema.simulated else ""
+    logger.info("Wrote %s: shape %s at %g Hz.%s", args.out, output.shape, decoder.sfreq, note)
+    if args.json:
+        print(json.dumps({"out": str(args.out), "shape": output.shape, "sfreq": decoder.sfreq}))

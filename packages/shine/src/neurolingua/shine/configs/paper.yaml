@@ -1,0 +1,16 @@
+# The recipe of Xu et al. (2026). The paper's precision, 16-mixed, needs a GPU.
+patience: null
+model:
+  attention_dropout: 0.1
+  mixing: 0.0
+  lr: 0.0003
+  schedule: plateau
+  average_decay: 0.0
+  overlap: 0.0
+  scoring: pooled
+data:
+  window: 30.0
+  sampling: fixed
+  batch_size: 8
+trainer:
+  max_epochs: 60

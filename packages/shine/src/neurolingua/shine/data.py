@@ -1,0 +1,135 @@
+"""SHINE's DataModule: recordings of listeners, with the features of what they heard."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from neurolingua.common.data import RecordingDataModule
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.preprocessing import Scaled
+from neurolingua.neurodata.recording import Listing, Part, Recording, Segment
+from neurolingua.neurodata.simulation import Listening
+from neurolingua.neurodata.sources import select_subjects
+from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
+
+logger = logging.getLogger(__name__)
+
+N_OUTPUTS = {"envelope": 1, "mel": 11}
+MIN_WINDOW = 8  # samples
+MIN_SCORED = 0.5  # s; a correlation over less says nothing
+
+
+class ShineDataModule(RecordingDataModule):
+    """Windows of EEG or MEG with the speech envelope and, optionally, 10 Mel bands.
+
+    Parameters
+    ----------
+    targets : {"auto", "envelope", "mel"}
+        The envelope alone, or with 10 Mel bands. auto takes the bands if all stimuli have them.
+    window : float
+        Length of a training window, in seconds.
+    sampling : {"random", "fixed"}
+        Shuffled random crops, or the paper's fixed windows in order.
+    batch_size : int
+        Windows per step, in each process.
+    simulation : Listening
+        The listeners that the reader "simulated" generates.
+    """
+
+    n_outputs: int
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        targets: Literal["auto", "envelope", "mel"] = "auto",
+        window: float = 2.0,
+        sampling: Literal["random", "fixed"] = "random",
+        batch_size: int = 32,
+        simulation: Listening = Listening(),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(source, **kwargs)
+        self.targets, self.sampling, self.simulation = targets, sampling, simulation
+        self.batch_size = batch_size
+        self.window = round(window * self.preprocessing.sfreq)
+        if self.window < MIN_WINDOW:
+            raise InputError(f"window must span at least {MIN_WINDOW} samples, got {window:g} s.")
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, got {batch_size}.")
+        self._examples: dict[Part, list[Example]] = {}
+
+    def listings(self) -> list[Listing]:
+        if self.reader != "simulated":
+            return super().listings()
+        if self.source is not None:
+            raise InputError("Simulated data takes no source. To train on your own, use fit.")
+        return select_subjects(list(self.simulation.listings()), self.subjects)
+
+    def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        """Check that each recording has the targets, and settle how many there are."""
+        if silent := [recording.name for recording in recordings if recording.stimulus is None]:
+            raise InputError(f"No stimulus is given for {name_some(silent)}. Add its features.")
+        rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus is not None}
+        if not hasattr(self, "n_outputs"):
+            has_bands = min(rows) > 1 if self.targets == "auto" else self.targets == "mel"
+            self.n_outputs = N_OUTPUTS["mel" if has_bands else "envelope"]
+        for n_rows, name in rows.items():
+            if self.n_outputs > 1 and n_rows != self.n_outputs:
+                raise InputError(
+                    f"The stimulus of {name} has {n_rows} rows, not the envelope and 10 Mel "
+                    "bands. To train on the first row alone, pass --data.targets envelope."
+                )
+        return super().segments(recordings)
+
+    def check_split(self) -> None:
+        """Refuse parts that cannot be trained on or scored."""
+        for segment in self.split.val + self.split.test:
+            if segment.duration < MIN_SCORED:
+                raise InputError(
+                    f"{segment} is too short to score. Leave it out, or hold out more."
+                )
+            if segment.stimulus and np.ptp(segment.stimulus.pick([0]).read()) == 0:
+                raise InputError(f"The envelope of {segment} is constant, so it has no score.")
+        lengths = [segment.n_times for segment in self.split.train]
+        if unused := sum(length for length in lengths if length < self.window):
+            share, seconds = unused / sum(lengths), self.window / self.preprocessing.sfreq
+            message = f"{share:.0%} of the training data is in pieces shorter than {seconds:g} s"
+            if share > 0.5:
+                raise InputError(f"{message}, the window. Lower --data.window.")
+            logger.warning("%s, the window, and is not used.", message)
+
+    def examples(self, part: Part) -> list[Example]:
+        """Return the segments of one part, each scaled by its own statistics."""
+        if part not in self._examples:
+            self._examples[part] = [
+                Example(
+                    position,
+                    self.preprocessing.scale(segment.signal),
+                    Scaled(segment.stimulus.pick(range(self.n_outputs))),
+                )
+                for position, segment in enumerate(self.split.parts[part])
+                if segment.stimulus is not None
+            ]
+        return self._examples[part]
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        shape = self.examples("train"), self.window, self.batch_size
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        batches = RandomCrops(*shape, seed) if self.sampling == "random" else FixedWindows(*shape)
+        return self.loader(batches, batches.n_batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self.loader(WholeExamples(self.examples("val")), len(self.split.val))
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self.loader(WholeExamples(self.examples("test")), len(self.split.test))
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
