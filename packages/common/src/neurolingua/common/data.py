@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
@@ -165,6 +166,7 @@ class RecordingDataModule(LightningDataModule):
             batches,
             batch_size=None,
             sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
+            generator=torch.Generator(),  # else each new iterator draws from the global stream
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
             pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",

@@ -5,7 +5,7 @@ nor the number of processes changes it. A group is whatever the score is average
 such as a recording or a subject; with one group, the score is pooled.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
+from torch.nn import Module
 from torchmetrics import Metric
 
 Groups = Tensor | Sequence[int] | int
@@ -29,6 +30,11 @@ class _GroupedSums(Metric):
         super().__init__(**kwargs)
         zeros = torch.zeros(n_groups, *shape, dtype=torch.float64)
         self.add_state("sums", zeros, dist_reduce_fx="sum")
+
+    def _apply(self, fn: Callable[..., Tensor], exclude_state: Sequence[str] = "") -> Module:
+        # Follow a parent module to another device, but not into half precision.
+        device = fn(torch.zeros(1, device=self.device)).device
+        return super()._apply(lambda tensor: tensor.to(device), exclude_state)
 
     def _add(self, sums: Tensor, groups: Groups) -> None:
         index = torch.as_tensor(groups, dtype=torch.int64, device=self.sums.device)
@@ -78,7 +84,7 @@ class PearsonR(_GroupedSums):
         self._add(torch.stack([term.sum(-1) for term in terms], -1), recording)
 
     def compute(self) -> Tensor:
-        """Return r, ``(n_targets,)``."""
+        """Return r, ``(n_targets,)``; torchmetrics makes a single value a scalar."""
         if self.average == "pooled":
             return _correlation(self.sums.sum(0))
         r = _correlation(self._filled())

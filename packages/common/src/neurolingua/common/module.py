@@ -8,7 +8,10 @@ from typing import Any, ClassVar, Self, TypeVar
 import lightning
 import torch
 from lightning import LightningModule
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import nn
+from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from neurolingua.common.checkpoints import Checkpoint, stamp
@@ -66,6 +69,23 @@ class AveragingModule(LightningModule):
         decay = min(self.hparams["average_decay"], self.global_step / (self.global_step + 4))
         average, current = list(self.network.parameters()), list(self.learner.parameters())
         get_ema_multi_avg_fn(decay)(average, current, None)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        # In mixed precision Lightning refuses to clip for a fused optimiser, whose gradients
+        # may still be scaled. Only float16 scales them, and `make_optimizer` does not fuse then.
+        algorithm = GradClipAlgorithmType(gradient_clip_algorithm or "norm")
+        plugin = self.trainer.precision_plugin
+        Precision.clip_gradients(plugin, optimizer, gradient_clip_val or 0, algorithm)
+
+    def make_optimizer(self, lr: float, weight_decay: float) -> Optimizer:
+        """Return AdamW over the learner."""
+        fused = self.trainer.precision != "16-mixed"
+        return AdamW(self.learner.parameters(), lr, weight_decay=weight_decay, fused=fused)
 
     def export(self) -> Checkpoint:
         """Return a checkpoint with all that decoding needs, and nothing for resuming."""

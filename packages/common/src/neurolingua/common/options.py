@@ -13,7 +13,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from neurolingua.common.commands import BriefErrors
 from neurolingua.common.configs import find_config, parse_names, read_config
 from neurolingua.common.hardware import trainer_settings
-from neurolingua.common.runs import RunFolder
+from neurolingua.common.runs import HEADER, RunFolder
 from neurolingua.common.system import System
 from neurolingua.neurodata.errors import InputError
 
@@ -48,6 +48,7 @@ class Options(LightningCLI):
             parser_kwargs={
                 "prog": f"{self.package} {verb}",
                 "usage": "%(prog)s " + ("RUN" if verb == "test" else "--out RUN") + " [options]",
+                "dump_header": [f"{HEADER.lstrip('# ')}, for {self.package} fit --config."],
                 "description": _DESCRIPTIONS[verb],
             },
             save_config_callback=None,
@@ -102,7 +103,7 @@ class Options(LightningCLI):
         self._set_seed()
         config = self.config.clone()
         config.data.fold = fold
-        self.config_init = self.parser.instantiate_classes(config)
+        self.config_init = self.parser.instantiate(config)
         return self.config_init.model, self.config_init.data
 
     def build_trainer(
@@ -124,7 +125,7 @@ class Options(LightningCLI):
         config.data.fold = fold
         for key in ("out", "resume", "json"):
             config.pop(key)
-        return str(self.parser.dump(config, skip_none=False))
+        return str(self.parser.dump(config, skip_unset=False))
 
     def _stored_settings(self) -> Settings:
         if self.verb == "test":
@@ -132,7 +133,7 @@ class Options(LightningCLI):
             # Nothing else is taken: a trainer section can name classes to import.
             return {"data": read_config(run.config).get("data", {})}
         run = RunFolder(self.config.out)
-        return read_config(run.config) if self.config.resume and run.config.exists() else {}
+        return read_config(run.config) if self.config.resume and run.is_started else {}
 
     def _check_resumable(self) -> None:
         if not any(RunFolder(self.config.out).path.rglob("last.ckpt")):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from neurolingua.common.statistics import Doubles
@@ -126,8 +127,10 @@ class Moments:
 def _solve(covariance: Doubles, cross: Doubles, penalty: float) -> Doubles:
     """Solve the penalised equations, factorising in single precision where that is safe."""
     is_safe = np.trace(covariance) < _SINGLE_PRECISION_CONDITION * penalty
-    matrix = covariance.astype(np.float32 if is_safe else np.float64).T  # LAPACK's order
-    np.fill_diagonal(matrix, matrix.diagonal() + penalty)
+    matrix: NDArray[Any] = covariance.astype(
+        np.float32 if is_safe else np.float64
+    ).T  # LAPACK's order
+    matrix[np.diag_indices_from(matrix)] += penalty
     factor = linalg.cho_factor(matrix, lower=True, overwrite_a=True, check_finite=False)
 
     def divide(values: Doubles) -> Doubles:
@@ -135,10 +138,11 @@ def _solve(covariance: Doubles, cross: Doubles, penalty: float) -> Doubles:
         return np.asarray(solution, dtype=np.float64)
 
     weights = divide(cross)
-    # One step of refinement wins back the digits that single precision lost. It stays in
-    # SciPy's BLAS, because NumPy's has threads of its own that would compete for the cores.
-    product = linalg.blas.dgemm(1.0, covariance.T, weights)
-    return weights + divide(cross - product - penalty * weights)
+    for _ in range(2 * is_safe):  # refinement wins back the digits that single precision lost
+        # In SciPy's BLAS, as NumPy's has threads of its own that would compete for the cores.
+        product = linalg.blas.dgemm(1.0, covariance.T, weights)
+        weights += divide(cross - product - penalty * weights)
+    return weights
 
 
 def _read_padded(signal: Signal, start: int, stop: int) -> Doubles:

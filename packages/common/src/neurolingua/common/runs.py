@@ -9,6 +9,8 @@ from filelock import FileLock, Timeout
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 
+HEADER = "# The settings of a neurolingua run"
+
 
 class RunFolder:
     """The paths of a run. ``metrics.json`` is written last, and marks it finished."""
@@ -28,6 +30,11 @@ class RunFolder:
         """Whether training, testing and the report are all done."""
         return self.metrics.exists()
 
+    @property
+    def is_started(self) -> bool:
+        """Whether a fit wrote here. Its header tells ``config.yaml`` from a user's own."""
+        return self.config.is_file() and self.config.read_bytes().startswith(HEADER.encode())
+
     def fold(self, index: int) -> "RunFolder":
         """Return the folder of one fold of a cross-validation."""
         return RunFolder(self.path / f"fold-{index}")
@@ -38,7 +45,7 @@ class RunFolder:
             return self.model
         if (fold := self.fold(0)).model.exists():
             raise InputError(f"{self.path} holds a model per fold. Name one, such as {fold.path}.")
-        if self.config.exists():
+        if self.is_started:
             raise InputError(f"{self.path} has no model yet. Continue it with fit --resume.")
         raise InputError(f"{self.path} is not a run folder. Name the --out of a fit.")
 
@@ -53,7 +60,7 @@ class RunFolder:
         """Refuse to write over a finished run, or over anything that is not a run."""
         if self.is_finished:
             raise InputError(f"{self.path} holds a finished run. Choose another --out.")
-        if self.config.exists():
+        if self.is_started:
             if not resume:
                 raise InputError(
                     f"{self.path} holds an unfinished run. Add --resume, or choose another --out."

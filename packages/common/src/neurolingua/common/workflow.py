@@ -72,8 +72,7 @@ def test(system: AnySystem, arguments: Sequence[str]) -> None:
             known = load_stimuli(run.stimuli, schema.preprocessing.sfreq)
             data.setup_for_model(schema, known, is_own_data=not options.has_changed("data.source"))
             logger.info("Testing on %s.", data.split.held_out)
-            if shared := data.split.shared_stimulus:
-                logger.warning("Warning: %s, which inflates the scores.", shared)
+            _warn_of_shared_stimulus(data.split)
             trainer = _build_trainer(options)
             outputs = _predict(system, trainer, data, run)
             if trainer.is_global_zero:
@@ -112,6 +111,7 @@ def _fit_fold(
     minutes = sum(segment.duration for segment in split.train) / 60
     kind = "simulated data" if data.schema.simulated else "data"
     logger.info("Training on %.1f min of %s, holding out %s.", minutes, kind, split.held_out)
+    _warn_of_shared_stimulus(split)
 
     name = run.path.resolve().relative_to(RunFolder(config.out).path.resolve().parent).as_posix()
     tracking = wandb_loggers(
@@ -178,6 +178,11 @@ def _finish(
     write_text(run.report, render(system.title, run, folds, splits, findings, sections))
     write_text(run.metrics, json.dumps(findings.metrics(), indent=2) + "\n")
     return findings
+
+
+def _warn_of_shared_stimulus(split: Split) -> None:
+    if split.shared_stimulus:
+        logger.warning("Warning: %s, which inflates the scores.", split.shared_stimulus)
 
 
 def _print(findings: Findings, as_json: bool) -> None:

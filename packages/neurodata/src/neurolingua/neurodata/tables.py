@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+import webencodings
 
 from neurolingua.neurodata.errors import InputError, name_some, reading
 
@@ -67,16 +67,11 @@ class Row:
 
 
 def read_text(path: Path) -> str:
-    """Return a text file saved as UTF-8, UTF-16 or Windows-1252."""
-    with reading(path, "text"):
+    """Return a text file in UTF-8, or in the encoding that its byte-order mark names."""
+    with reading(path, "text (save it as UTF-8)"):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the {MAX_BYTES >> 20} MiB allowed for text.")
-        decoded = charset_normalizer.from_path(
-            path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0
-        ).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text. Save it as CSV, in UTF-8.")
-    return str(decoded)
+        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
 
 
 def read_table(path: Path, required: Collection[str]) -> list[Row]:

@@ -144,12 +144,7 @@ class ShineModule(AveragingModule):
         return {position: self.decoder.reconstruct(signal) for position, signal, _ in batch}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        rate, decay = self.hparams["lr"], self.hparams["weight_decay"]
-        # Lightning cannot clip the scaled gradients of float16 for a fused optimiser.
-        fused = self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW(
-            self.learner.parameters(), rate, weight_decay=decay, fused=fused
-        )
+        optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
         schedulers = torch.optim.lr_scheduler
         if self.hparams["schedule"] == "plateau":
             plateau = schedulers.ReduceLROnPlateau(optimizer, "max", factor=0.5, patience=2)
@@ -175,7 +170,7 @@ class ShineModule(AveragingModule):
 
     def _log_scores(self, part: Part) -> float:
         """Log the envelope's r and the bands' mean r, and return their sum."""
-        r = self._r.compute()
+        r = self._r.compute().reshape(-1)
         scores = {"envelope_r": r[0]} | ({"mel_r": r[1:].mean()} if len(r) > 1 else {})
         self.log_dict(
             {f"{part}/{name}": float(value) for name, value in scores.items()}, prog_bar=True

@@ -56,7 +56,7 @@ def _pearson(
     )
     for index, trial in enumerate(trials):
         metric.update(torch.tensor(output(trial))[None], torch.tensor(trial.target)[None], index)
-    return metric.compute()
+    return metric.compute().reshape(-1)
 
 
 def _independent_units(trials: Sequence[Trial], sfreq: float) -> tuple[np.ndarray, str]:

@@ -1,0 +1,66 @@
+import csv
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from neurolingua.neurodata import ArraySignal, Listening, Recording
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parents[1]
+
+
+def envelope(story, duration=20):
+    return Listening(duration=duration).stimulus(story)[:1]
+
+
+def listener(subject, stimulus, name=None, **fields):
+    """A recording of noise, during which ``stimulus`` played."""
+    signal = np.random.default_rng(0).standard_normal((3, stimulus.shape[1]))
+    recording = Recording(
+        name or subject, ArraySignal(signal), 64.0, subject, stimulus=ArraySignal(stimulus)
+    )
+    return replace(recording, **fields)
+
+
+def write_manifest(folder, rows):
+    """Write rows whose arrays become .npy files, and return the manifest's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    for number, row in enumerate(rows):
+        written.append(dict(row))
+        for column, value in row.items():
+            if isinstance(value, np.ndarray):
+                written[-1][column] = f"{column}{number:02}.npy"
+                np.save(folder / written[-1][column], value)
+    with (path := folder / "manifest.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, dict.fromkeys(key for row in written for key in row))
+        writer.writeheader()
+        writer.writerows(written)
+    return path
+
+
+def simulated_rows(subjects=("01", "10"), n_stories=4, n_features=1, **settings):
+    listening = Listening(**{"duration": 12, "n_chans": 4, "snr": 0.3} | settings)
+    return [
+        {
+            "recording": (recording := listening.recording(number, story)).signal.read(),
+            "subject": subject,
+            "sfreq": 64,
+            "stimulus": recording.stimulus.read()[:n_features],
+        }
+        for number, subject in enumerate(subjects)
+        for story in range(n_stories)
+    ]
+
+
+def run_process(*command, **options):
+    """Run an installed script, and return its output; fail with its errors."""
+    program, *arguments = map(str, command)
+    done = subprocess.run(
+        [BIN / program, *arguments], capture_output=True, text=True, timeout=400, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,149 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import mne
+import numpy as np
+import pytest
+
+from neurolingua.neurodata import (
+    Cache,
+    InputError,
+    Preprocessing,
+    find_recordings,
+    load_recordings,
+    open_recordings,
+)
+from neurolingua.neurodata.channels import common_channels, match_channels
+from neurolingua.neurodata.readers import dtu
+from tests.helpers import envelope, listener, write_manifest
+
+SIGNAL = np.random.default_rng(0).standard_normal((3, 640))
+ROW = {"recording": SIGNAL, "subject": "01", "sfreq": 64, "stimulus": envelope(0, 10)}
+
+
+def read_one(folder, **changes):
+    (listing,) = find_recordings(write_manifest(folder, [ROW | changes]))
+    return listing.read()
+
+
+def test_a_trial_is_cut_at_its_onset_and_its_events_move_with_it(tmp_path):
+    (tmp_path / "events.csv").write_text("onset,duration,text\n1,0,before\n2.5,0,during\n")
+    trial = read_one(tmp_path, onset=2, stimulus=envelope(0, 5)[0], events="events.csv")
+    assert trial.subject == "01"
+    np.testing.assert_array_equal(trial.signal.read(), SIGNAL[:, 128:448].astype("f4"))
+    assert trial.events[["onset", "text"]].to_numpy().tolist() == [[0.5, "during"]]
+
+
+def test_times_count_from_the_first_stored_sample(tmp_path):
+    impulse = np.zeros((1, 1000))
+    impulse[0, 200] = 1
+    info = mne.create_info(["Cz"], 100, "eeg")
+    mne.io.RawArray(impulse, info, first_samp=500).save(tmp_path / "a_raw.fif")
+    trial = read_one(tmp_path, recording="a_raw.fif", sfreq="", onset=2, stimulus=np.arange(100.0))
+    assert trial.signal.read()[0, 0] == 1
+
+
+@pytest.mark.parametrize("name", ["Erg1", "AUDIO", "TRIG", "Ergo-Left", "ECG", "HEOG", "STI 014"])
+def test_auxiliary_channels_are_left_out_and_listed(tmp_path, name):
+    (tmp_path / "names.txt").write_text(f"Fp1\n{name}\nTP7\n")
+    recording = read_one(tmp_path, channels="names.txt")
+    assert (recording.channels, recording.dropped_channels) == (("Fp1", "TP7"), (name,))
+    np.testing.assert_array_equal(recording.signal.read(), SIGNAL[[0, 2]].astype("f4"))
+
+
+def test_no_electrode_of_a_standard_cap_is_taken_for_auxiliary():
+    for cap in ("biosemi64", "biosemi256", "GSN-HydroCel-128", "easycap-M1"):
+        names = mne.channels.make_standard_montage(cap).ch_names
+        (recording,), _ = open_recordings(np.ones((len(names), 300)), 64, names)
+        assert recording.dropped_channels == ()
+
+
+def test_channels_match_by_name_in_any_order_and_spelling():
+    first = listener("a", envelope(0), channels=("Fp1", "MEG 0111", "Cz"))
+    second = listener("b", envelope(0), channels=("MEG0111", "Oz", "FP1"))
+    assert (shared := common_channels([first, second])) == ("Fp1", "MEG 0111")
+    matched = match_channels(second, shared, 2)
+    np.testing.assert_array_equal(matched.signal.read(), second.signal.read()[[2, 0]])
+    with pytest.raises(InputError, match="b lacks the channels Cz"):
+        match_channels(second, first.channels, 3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"recording": "lost.npy"}, "lost.npy does not exist"),
+        ({"subject": " "}, "'subject' is empty"),
+        ({"sfreq": ""}, "does not say its sampling rate"),
+        ({"sfreq": 0}, "sfreq must be above 0"),
+        ({"split": "holdout"}, "split must be train, val or test"),
+        ({"onset": 5}, "lasts from 5 to 15 s, but the recording from 0 to 10 s"),
+        ({"onset": -1}, "lasts from -1"),
+        ({"recording": np.ones((2000, 3))}, "Transpose it"),
+        ({"recording": SIGNAL.T}, "channels by times"),
+        ({"stimulus": np.ones((640, 11))}, "Transpose it"),
+        ({"trigger": 3}, "triggers are not read"),
+    ],
+)
+def test_manifest_mistakes_name_the_line(tmp_path, changes, message):
+    with pytest.raises(InputError, match=rf"manifest\.csv, line 2: .*{message}"):
+        read_one(tmp_path, **changes)
+
+
+def test_a_repeated_row_is_refused(tmp_path):
+    path = write_manifest(tmp_path, [ROW, ROW | {"recording": "recording00.npy"}])
+    with pytest.raises(InputError, match=r"line 3: .*repeat line 2"):
+        find_recordings(path)
+
+
+def test_signal_and_stimulus_are_resampled_together(tmp_path):
+    wave = np.sin(np.arange(2500) / 20)
+    row = ROW | {"recording": np.stack([wave, -wave]), "stimulus": wave, "sfreq": 250}
+    (recording,) = load_recordings(write_manifest(tmp_path, [row]).parent)
+    assert (recording.sfreq, recording.duration) == (64, 10)
+    np.testing.assert_allclose(recording.signal.read()[:1], recording.stimulus.read(), atol=1e-6)
+
+
+def test_real_dtu_files(real_data):
+    listings = find_recordings(real_data / "dtu", "dtu", subjects=["1", "10"])
+    assert [listing.subject for listing in listings] == ["10"] * 10 + ["1"] * 10
+    recording = Cache().load(listings[-1], Preprocessing())
+    path = real_data / "dtu" / "DTU_S1_009.npz"
+    with np.load(path) as arrays:
+        np.testing.assert_array_equal(recording.signal.read(), arrays["eeg"].T)
+        np.testing.assert_allclose(recording.stimulus.read(), arrays["envelope"].T)
+    assert (recording.duration, recording.channels[:2]) == (50, ("Fp1", "AF7"))
+    assert len(dtu.checksums()) == 180
+    assert dtu.checksums()[path.name] == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@pytest.fixture
+def dtu_server(tmp_path, monkeypatch):
+    """Serve two generated trials on loopback, in place of the published ones."""
+    (folder := tmp_path / "served").mkdir()
+    for name in ("DTU_S1_000.npz", "DTU_S2_000.npz"):
+        np.savez(folder / name, eeg=np.ones((640, 64)), envelope=envelope(0, 10).T)
+    digests = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in folder.iterdir()}
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(dtu, "URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(dtu, "checksums", lambda: digests)
+        yield folder
+        server.shutdown()
+
+
+def test_dtu_downloads_what_is_asked_for_once(dtu_server, tmp_path):
+    cache = Cache(tmp_path / "cache")
+    (listing,) = find_recordings(None, "dtu", ["2"], cache)
+    assert listing.read().duration == 10
+    (dtu_server / "DTU_S2_000.npz").unlink()
+    assert len(find_recordings(None, "dtu", cache=cache)) == 2
+
+
+def test_a_damaged_download_is_refused_and_not_kept(dtu_server, tmp_path):
+    (dtu_server / "DTU_S1_000.npz").write_bytes(b"not the data")
+    with pytest.raises(InputError, match=r"DTU_S1_000\.npz .*checksum is wrong"):
+        find_recordings(None, "dtu", ["1"], Cache(tmp_path / "cache"))
+    assert not list((tmp_path / "cache").rglob("*.npz"))
