@@ -4,6 +4,7 @@ In this layout a pointwise convolution is one matrix product and LayerNorm needs
 transpose, which makes a training step much cheaper than with ``nn.Conv1d``.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -49,18 +50,18 @@ class DepthwiseConv(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """``nn.Dropout`` that, on a CPU, cuts each 64-bit random number into four masks.
+    """``nn.Dropout`` with cheaper random numbers on a CPU, where they dominate its cost.
 
-    Drawing random numbers is serial there and dominates the cost of dropout.
-    The rate is rounded to a multiple of 2⁻¹⁶.
+    torch's generator seeds a faster one, each of whose draws decides four values.
+    The rate is thereby rounded to a multiple of 2⁻¹⁶.
     """
 
     def forward(self, x: Tensor) -> Tensor:
         """Zero a random share ``p`` of ``x`` and rescale the rest, in training only."""
         if not (self.training and 0 < self.p < 1 and x.is_cpu) or torch.compiler.is_compiling():
             return super().forward(x)
-        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: x.numel()].view(x.shape)
+        words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
+        draws = torch.from_numpy(words.view(np.int16))[: x.numel()].view(x.shape)
         keep = torch.ge(draws, round(self.p * 2**16) - 2**15, out=torch.empty_like(x))
         return x * keep.mul_(1 / (1 - self.p))
 

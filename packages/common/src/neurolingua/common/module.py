@@ -21,8 +21,6 @@ logger = logging.getLogger(__name__)
 
 Network = TypeVar("Network", bound=nn.Module)
 
-_FEWEST_EPOCHS = 8  # early stopping seldom ends a run sooner
-
 
 class AveragingModule(LightningModule):
     """Trains ``learner``, and keeps its running average in ``network``, which is what decodes.
@@ -46,14 +44,6 @@ class AveragingModule(LightningModule):
         if hasattr(self, "network"):
             self.network.eval()
         return self
-
-    @property
-    def certain_steps(self) -> float:
-        """The steps that this process takes even if training stops early."""
-        epochs = self.trainer.max_epochs
-        early = _FEWEST_EPOCHS if epochs in (None, -1) else min(epochs or 0, _FEWEST_EPOCHS)
-        steps = early * self.trainer.num_training_batches
-        return steps if self.trainer.max_steps < 0 else min(steps, self.trainer.max_steps)
 
     def describe(self) -> Checkpoint:
         """Return the plain values, besides the hyperparameters, from which `rebuild` works."""

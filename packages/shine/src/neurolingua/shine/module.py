@@ -19,7 +19,6 @@ from neurolingua.shine.loss import shine_loss
 from neurolingua.shine.network import Shine
 
 _WARMUP_STEPS = 20
-_COMPILE_PAYS_FROM = 5_000_000  # training samples per process; see docs/benchmarks.md
 
 
 class ShineModule(AveragingModule):
@@ -49,8 +48,8 @@ class ShineModule(AveragingModule):
         Share by which windows overlap in decoding.
     scoring : {"subject", "pooled"}
         Validate by r per recording, averaged over subjects; or by r over all samples.
-    compile : bool or None
-        Whether to compile the training step. By default, only a run long enough to gain is.
+    compile : bool
+        Compile the training step. It takes over a minute, and is slower on an AVX2 CPU.
     """
 
     package = "shine"
@@ -63,13 +62,13 @@ class ShineModule(AveragingModule):
         attention_dropout: float = 0.0,
         auxiliary_weight: float = 0.2,
         mixing: float = 0.5,
-        lr: float = 1e-3,
+        lr: float = 2e-3,
         weight_decay: float = 0.01,
         schedule: Literal["warmup", "plateau"] = "warmup",
-        average_decay: float = 0.99,
+        average_decay: float = 0.98,
         overlap: float = 0.5,
         scoring: Literal["subject", "pooled"] = "subject",
-        compile: bool | None = None,
+        compile: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
@@ -107,12 +106,7 @@ class ShineModule(AveragingModule):
         return shine_loss(self.learner(signal), target, self.hparams["auxiliary_weight"])
 
     def on_train_start(self) -> None:
-        wanted = self.hparams["compile"]
-        if wanted is None:
-            wanted = (
-                self.certain_steps * self._data.batch_size * self._data.window >= _COMPILE_PAYS_FROM
-            )
-        self._loss = compiled(self.loss) if wanted else self.loss
+        self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         signal, target = mix_windows(*batch, self.hparams["mixing"])

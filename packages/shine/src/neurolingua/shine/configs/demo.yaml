@@ -2,7 +2,5 @@
 data:
   reader: simulated
   batch_size: 16
-model:
-  lr: 0.003
 trainer:
   max_epochs: 4
