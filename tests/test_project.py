@@ -1,0 +1,52 @@
+import re
+import shlex
+import tomllib
+
+import numpy as np
+import pytest
+
+from tests.helpers import ROOT, run_process, simulated_rows, write_manifest
+
+PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_packages_share_one_version_licence_and_build_hook():
+    settings = [tomllib.loads((path / "pyproject.toml").read_text()) for path in PACKAGES]
+    assert len({setting["project"]["version"] for setting in settings}) == 1
+    assert {(path / "LICENSE").read_text() for path in PACKAGES} == {(ROOT / "LICENSE").read_text()}
+    assert len({path.read_text() for path in ROOT.glob("packages/*/hatch_build.py")}) == 1
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([\w/.]+\.md)#?([\w-]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            anchors = {re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings}
+            assert anchor in {"", *anchors}, f"{page.name}: {target}#{anchor}"
+
+
+def test_the_quick_start(tmp_path):
+    (commands,) = (block for block in blocks(PAGES[0], "sh") if "shine demo" in block)
+    printed = [
+        run_process(*shlex.split(line, comments=True), cwd=tmp_path)
+        for line in commands.splitlines()
+    ]
+    assert "Above chance" in printed[0]
+    assert printed[1] == printed[0]
+    assert np.load(tmp_path / "envelope.npy").shape[0] == 11
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.parent.name
+)
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    write_manifest(tmp_path, rows := simulated_rows())
+    np.save(tmp_path / "new.npy", rows[0]["recording"])
+    monkeypatch.chdir(tmp_path)
+    for block in blocks(page, "python"):
+        exec(block.replace("max_epochs=8", "max_steps=2"), {})
