@@ -1,0 +1,131 @@
+"""Reading sound files as one channel."""
+
+import gzip
+import io
+import logging
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.errors import InputError, name_some, reading
+
+if TYPE_CHECKING:
+    import soundfile
+
+logger = logging.getLogger(__name__)
+
+MAX_SAMPLES = 2**31  # over all channels: six hours of stereo at 48 kHz
+_ARCHIVES = (".npz", ".npz.gz")
+_SUFFIXES = (
+    *(".wav", ".wave", ".w64", ".rf64", ".flac", ".mp3", ".ogg", ".oga", ".opus"),
+    *(".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph", ".nist", *_ARCHIVES),
+)
+# libsndfile opens a file that was cut short as a shorter sound, and says so only in its log.
+_SHORTFALL = re.compile(r"^ *(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_UNKNOWN_SIZE = 0x7F000000  # programs that write to a pipe declare this size or more
+
+
+def is_audio(path: Path) -> bool:
+    """Tell whether ``path`` is named like a file that `read_audio` reads."""
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def read_audio(path: Path) -> tuple[NDArray[np.float32], float]:
+    """Read a sound file, or an ``.npz`` or ``.npz.gz`` with the arrays ``audio`` and ``fs``.
+
+    Returns
+    -------
+    audio : ndarray, (n_samples,)
+        The mean of the channels, with full scale at 1. A channel in opposite phase to the
+        loudest is inverted first, with a warning.
+    rate : float
+        Samples per second.
+    """
+    if path.name.lower().endswith(_ARCHIVES):
+        samples, rate = _read_archive(path)
+    else:
+        with _open(path) as file:
+            samples, rate = file.read(dtype="float32", always_2d=True), float(file.samplerate)
+            if len(samples) < 0.99 * file.frames:  # an MP3's length can be an estimate
+                raise _truncated(path)
+    if not np.isfinite([samples.min(), samples.max()]).all():
+        seconds = np.isfinite(samples).all(axis=1).argmin() / rate
+        raise InputError(f"{path} has NaN or infinite samples at {seconds:.2f} s. Export it again.")
+    return _mix(samples, path), rate
+
+
+def audio_duration(path: Path) -> float:
+    """Return a sound's length in seconds, from the header where the format has one."""
+    if path.name.lower().endswith(_ARCHIVES):
+        samples, rate = _read_archive(path)
+        return len(samples) / rate
+    with _open(path) as file:
+        return float(file.frames / file.samplerate)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator["soundfile.SoundFile"]:
+    import soundfile
+
+    with reading(path, "audio (convert it to WAV)"), soundfile.SoundFile(path) as file:
+        sizes = _SHORTFALL.findall(file.extra_info)
+        if any(int(found) < int(declared) < _UNKNOWN_SIZE for declared, found in sizes):
+            raise _truncated(path)
+        _check_size(path, file.frames * file.channels)
+        yield file
+
+
+def _read_archive(path: Path) -> tuple[NDArray[np.float32], float]:
+    """Return the samples, ``(n_samples, n_channels)``, and the rate."""
+    with reading(path, "a NumPy archive of audio"):
+        # A zip is read from its end, and every step back in a gzip stream starts it again.
+        is_gzipped = path.suffix.lower() == ".gz"
+        source = io.BytesIO(gzip.decompress(path.read_bytes())) if is_gzipped else path
+        with np.lib.npyio.NpzFile(source, allow_pickle=False) as arrays:
+            if not {"audio", "fs"} <= set(arrays):
+                found = name_some(list(arrays)) or "none"
+                raise InputError(f"{path} needs the arrays 'audio' and 'fs'; found {found}.")
+            audio, rate = arrays["audio"], float(arrays["fs"].item())
+    if audio.dtype.kind not in "if" or audio.ndim not in (1, 2):
+        raise InputError(
+            f"{path} holds audio of type {audio.dtype} and shape {audio.shape}. "
+            "Save floats or signed integers of shape (samples,) or (samples, channels)."
+        )
+    if not 0 < rate < math.inf:
+        raise InputError(f"{path} has fs = {rate:g}. Save the sampling rate in Hz.")
+    _check_size(path, audio.size)
+    samples = np.atleast_2d(audio).astype(np.float32, copy=False)
+    if audio.dtype.kind == "i":
+        samples /= -np.iinfo(audio.dtype).min
+    return (samples.T if samples.shape[0] < samples.shape[1] else samples), rate
+
+
+def _check_size(path: Path, n_samples: int) -> None:
+    if n_samples == 0:
+        raise InputError(f"{path} holds no sound. Fetch or export it again.")
+    if n_samples > MAX_SAMPLES:
+        raise InputError(f"{path} has more than {MAX_SAMPLES:,} samples. Cut it into parts.")
+
+
+def _truncated(path: Path) -> InputError:
+    return InputError(f"{path} is truncated: its end is missing. Fetch or export it again.")
+
+
+def _mix(samples: NDArray[np.float32], path: Path) -> NDArray[np.float32]:
+    """Average the columns of ``samples``, without letting one cancel another."""
+    n_samples, n_channels = samples.shape
+    if n_channels == 1:
+        return samples[:, 0]
+    covariance = np.atleast_2d(np.cov(samples[:: 1 + n_samples // 2**20].T, bias=True))
+    power = covariance.diagonal()
+    loudest = power.argmax()
+    is_inverted = covariance[loudest] < -0.5 * np.sqrt(power * power[loudest])
+    if is_inverted.any():
+        logger.warning("%s: channels in opposite phase were inverted before mixing.", path)
+    return samples @ (np.where(is_inverted, -1, 1) / n_channels).astype(np.float32)
