@@ -11,10 +11,10 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from neurolingua.common.console import track
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.channels import common_channels, match_channels
+from neurolingua.neurodata.console import track
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.leaks import check_no_wire, find_shared_stimulus
 from neurolingua.neurodata.preprocessing import Preprocessing

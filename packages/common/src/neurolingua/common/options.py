@@ -10,11 +10,11 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from neurolingua.common.commands import BriefErrors
 from neurolingua.common.configs import find_config, parse_names, read_config
 from neurolingua.common.hardware import trainer_settings
 from neurolingua.common.runs import HEADER, RunFolder
 from neurolingua.common.system import System
+from neurolingua.neurodata.commands import BriefErrors
 from neurolingua.neurodata.errors import InputError
 
 Settings = dict[str, Any]

@@ -18,7 +18,6 @@ from lightning.pytorch.loggers import Logger
 
 from neurolingua.common.callbacks import RunKeeper, SeedEachEpoch
 from neurolingua.common.checkpoints import read_checkpoint
-from neurolingua.common.console import show_notes, stdout_to_stderr
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.findings import Findings
 from neurolingua.common.hardware import is_first_process
@@ -28,6 +27,7 @@ from neurolingua.common.runs import RunFolder, write_text
 from neurolingua.common.schema import Schema
 from neurolingua.common.system import System
 from neurolingua.common.tracking import wandb_loggers
+from neurolingua.neurodata.console import show_notes, stdout_to_stderr
 from neurolingua.neurodata.splits import Split
 
 logger = logging.getLogger(__name__)

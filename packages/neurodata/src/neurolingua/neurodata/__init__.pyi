@@ -2,11 +2,14 @@ from .cache import Cache as Cache
 from .errors import InputError as InputError
 from .events import make_events as make_events
 from .events import read_events as read_events
-from .formats import open_recordings as open_recordings
+from .formats import open_recording as open_recording
+from .listing import Listing as Listing
+from .listing import Skipped as Skipped
+from .preprocessing import PRESETS as PRESETS
 from .preprocessing import Preprocessing as Preprocessing
-from .recording import Listing as Listing
 from .recording import Recording as Recording
 from .recording import Segment as Segment
+from .recording import Sound as Sound
 from .signals import ArraySignal as ArraySignal
 from .signals import Signal as Signal
 from .simulation import Listening as Listening

@@ -1,31 +1,36 @@
-"""The cache of preprocessed recordings.
+"""The cache of preprocessed recordings and of the features of sounds.
 
-An entry is a folder named by a hash of all that went into it. It appears by one rename,
-under a lock, so processes can fill a cache together and a killed one leaves no half entry.
+An entry is named by a hash of all that went into it. It appears by one rename, under a
+lock, so processes can fill a cache together and a killed one leaves no half entry.
 """
 
 import hashlib
 import json
 import os
 import shutil
-from dataclasses import asdict, fields
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.recording import Listing, Recording
-from neurolingua.neurodata.signals import NpySignal, Signal
+from neurolingua.neurodata.preprocessing.trials import compute_features
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.storage import read_recordings, write_recordings
 
-VERSION = 1  # raise it when the layout, or what preprocessing computes, changes
+VERSION = 1  # raise it when the layout, a format's reading, preprocessing or features change
+KINDS = ("recordings", "features", "vectors", "simulated")  # all that can be computed again
 _HASHED_BYTES = 2**16
-_SIGNALS = ("signal", "stimulus")
+
+Value = TypeVar("Value")
 
 
 def cache_root() -> Path:
@@ -34,42 +39,76 @@ def cache_root() -> Path:
 
 
 class Cache:
-    """Preprocessed recordings on disk, under ``root`` (by default, `cache_root`)."""
+    """Computed data on disk, under ``root`` (by default, `cache_root`)."""
 
     def __init__(self, root: str | Path | None = None) -> None:
         self.root = Path(root or cache_root()).expanduser()
 
-    def load(self, listing: Listing, preprocessing: Preprocessing) -> Recording:
-        """Return the preprocessed recording, memory-mapped, computing it first if need be."""
-        entry = self.root / "recordings" / _key(listing, preprocessing)
-        if (recording := _open(entry)) is not None:
-            return recording
+    def load(self, listing: Listing, preprocessing: Preprocessing) -> list[Recording]:
+        """Return the preprocessed recording or its trials, computing them first if need be."""
+        settings = asdict(replace(preprocessing, scaling="standard", clip=None))  # applied later
+        files = [describe_file(path) for path in listing.files]
+
+        def write(folder: Path) -> None:
+            write_recordings(folder, preprocessing.prepare(listing.read(), self.features))
+
+        key = [listing.name, listing.subject, listing.details, files, settings]
+        return self.fetch("recordings", key, write, read_recordings)
+
+    def features(self, path: Path, sfreq: float) -> Floats:
+        """Return an audio file's envelope and Mel bands, computed once for all who heard it."""
+
+        def write(folder: Path) -> None:
+            folder.mkdir()
+            np.save(folder / "features.npy", compute_features(path, sfreq))
+
+        key = [describe_file(path), sfreq]
+        return self.fetch("features", key, write, lambda folder: np.load(folder / "features.npy"))
+
+    def fetch(
+        self, kind: str, key: Any, write: Callable[[Path], object], read: Callable[[Path], Value]
+    ) -> Value:
+        """Read the entry for ``key``, first creating its folder with ``write`` if need be."""
+        digest = hashlib.sha256(json.dumps([VERSION, key], sort_keys=True).encode()).hexdigest()
+        entry = self.root / kind / digest[:32]
+        if (value := _try(read, entry)) is not None:
+            return value
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(entry.with_suffix(".lock")):
-                if _open(entry) is None:  # unless another process filled it meanwhile
+                if _try(read, entry) is None:  # unless another process filled it meanwhile
                     shutil.rmtree(entry, ignore_errors=True)
                     with atomic(entry) as scratch:
-                        _write(scratch, preprocessing.prepare(listing.read()))
+                        write(scratch)
         except OSError as error:
             raise InputError(
                 f"The cache in {self.root} cannot be written: {error.strerror or error}. "
-                "Free some space, or choose another folder with --data.cache."
+                "Free some space, or name another folder as the cache."
             ) from error
-        return _read(entry)
+        return read(entry)
+
+    def entries(self) -> Iterator[Path]:
+        """Yield the folder of each entry, and of each that a killed process left unfinished."""
+        for kind in KINDS:
+            for path in sorted(self.root.glob(f"{kind}/*")):
+                name = path.name.removeprefix(".").removesuffix(".partial")
+                # The root may be a folder of the user's, so only hashes are taken for ours.
+                if path.is_dir() and len(name) >= 32 and {*name} <= {*"0123456789abcdef"}:
+                    yield path
+
+    def clear(self) -> None:
+        """Remove all entries, waiting for any that is being written. Downloads stay."""
+        for entry in list(self.entries()):
+            name = entry.name.removeprefix(".").removesuffix(".partial")
+            with FileLock(entry.with_name(f"{name}.lock")):
+                shutil.rmtree(entry, ignore_errors=True)
 
 
-def _key(listing: Listing, preprocessing: Preprocessing) -> str:
-    files = [_describe(path) for path in listing.files]
-    text = json.dumps([VERSION, asdict(preprocessing), listing.details, files], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def _describe(path: Path) -> list[Any]:
+def describe_file(path: Path) -> list[Any]:
     """Identify a file's contents without reading all of a large one."""
     with reading(path, "a file"):
         if path.is_dir():
-            return [_describe(child) for child in sorted(path.iterdir())]
+            return [describe_file(child) for child in sorted(path.iterdir())]
         # ctime catches copies that keep mtime; the hash catches quick edits to small files.
         status = path.stat()
         with path.open("rb") as file:
@@ -77,38 +116,9 @@ def _describe(path: Path) -> list[Any]:
     return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, head]
 
 
-def _write(folder: Path, recording: Recording) -> None:
-    folder.mkdir()
-    info = {field.name: getattr(recording, field.name) for field in fields(recording)}
-    for name in _SIGNALS:
-        if info[name] is not None:
-            _write_signal(folder / f"{name}.npy", info[name])
-            info[name] = f"{name}.npy"
-    info["events"] = recording.events.to_numpy().tolist()
-    (folder / "recording.json").write_text(json.dumps(info))
-
-
-def _write_signal(path: Path, signal: Signal) -> None:
-    # Time-major on disk, so that a crop is one contiguous read.
-    header = {"descr": "<f4", "fortran_order": True, "shape": (signal.n_chans, signal.n_times)}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for _, block in signal.blocks():
-            file.write(block.astype("<f4", copy=False).tobytes(order="F"))
-
-
-def _read(entry: Path) -> Recording:
-    info = json.loads((entry / "recording.json").read_text())
-    for name in _SIGNALS:
-        info[name] = info[name] and NpySignal(entry / info[name])
-    info["events"] = make_events(info["events"])
-    info |= {name: tuple(value) for name, value in info.items() if isinstance(value, list)}
-    return Recording(**info)
-
-
-def _open(entry: Path) -> Recording | None:
+def _try(read: Callable[[Path], Value], entry: Path) -> Value | None:
     """Read an entry; None if it is missing, or damaged, as by a purge of old files."""
     try:
-        return _read(entry)
-    except (OSError, ValueError):
+        return read(entry)
+    except (OSError, ValueError, EOFError):
         return None

@@ -2,15 +2,19 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import read_text
 
 logger = logging.getLogger(__name__)
+
+MODALITIES = {"eeg": "eeg", "mag": "meg", "grad": "meg", "ecog": "ieeg", "seeg": "ieeg"}
 
 # By name, because EDF, BrainVision and bare arrays present these as EEG.
 _AUXILIARY = re.compile(
@@ -33,15 +37,62 @@ def read_channel_names(path: Path) -> tuple[str, ...]:
     return tuple(name for cell in names if (name := cell.strip().strip('"')))
 
 
-def drop_auxiliary(recording: Recording, also: Collection[str] = ()) -> Recording:
-    """Leave out the channels with auxiliary names, and those in ``also``."""
-    if (names := recording.channels) is None:
+def drop_auxiliary(recording: Recording) -> Recording:
+    """Leave out the channels whose type or name says that they are not the signal."""
+    if (names := recording.channels) is None or recording.modality == "emg":
         return recording
-    dropped = tuple(n for n in names if n in also or _AUXILIARY.fullmatch(channel_key(n)))
-    rows = [row for row, name in enumerate(names) if name not in dropped]
+    types = recording.channel_types or ("eeg",) * len(names)
+    is_kept = [
+        kind in MODALITIES and not _AUXILIARY.fullmatch(channel_key(name))
+        for name, kind in zip(names, types, strict=True)
+    ]
+    if not any(is_kept):
+        raise InputError(
+            f"{recording.name} has no EEG or MEG channels, only {name_some(names)}. "
+            "If they are muscle signals, give the modality as emg."
+        )
+    dropped = tuple(name for name, kept in zip(names, is_kept, strict=True) if not kept)
+    kept = pick_channels(recording, [row for row, kept in enumerate(is_kept) if kept])
+    return replace(kept, dropped_channels=dropped)
+
+
+def choose_channels(recording: Recording, choice: str) -> Recording:
+    """Keep one type of channel (``eeg``, ``meg``, ``mag``, ``grad``), or names between commas."""
+    if choice not in {*MODALITIES, *MODALITIES.values()}:
+        return pick_channels(recording, find_channels(recording, choice.split(",")))
+    types = recording.channel_types or (recording.modality,) * recording.signal.n_chans
+    rows = [row for row, kind in enumerate(types) if choice in (kind, MODALITIES.get(kind))]
     if not rows:
-        raise InputError(f"{recording.name} has only auxiliary channels: {name_some(names)}.")
-    return replace(_pick(recording, rows), dropped_channels=dropped)
+        raise InputError(
+            f"{recording.name} has no channels known to be {choice}. Choose other channels, "
+            "or give its modality."
+        )
+    return pick_channels(recording, rows)
+
+
+def with_montage(recording: Recording, montage: str) -> Recording:
+    """Take positions from one of MNE's montages, and names too if the channels have none."""
+    import mne
+
+    known = {name.lower(): name for name in mne.channels.get_builtin_montages()}
+    try:
+        standard = mne.channels.make_standard_montage(known.get(montage.lower(), montage))
+    except ValueError as error:
+        raise InputError(f"montage must be one of {', '.join(known.values())}.") from error
+    places = mne.channels.transform_to_head(standard).get_positions()["ch_pos"]
+    names = recording.channels or tuple(places)
+    if len(names) != recording.signal.n_chans:
+        raise InputError(
+            f"{recording.name} has {recording.signal.n_chans} unnamed channels, and {montage} "
+            f"has {len(names)}. Give the channels' names."
+        )
+    by_key = {channel_key(name): place for name, place in places.items()}
+    positions = np.array([by_key.get(channel_key(name), [np.nan] * 3) for name in names])
+    if np.isnan(positions).all():
+        raise InputError(f"{montage} has none of the channels {name_some(names)}.")
+    if recording.positions is not None:
+        positions = np.where(np.isnan(positions), recording.positions, positions)
+    return replace(recording, channels=names, positions=positions)
 
 
 def common_channels(recordings: Sequence[Recording]) -> tuple[str, ...] | None:
@@ -76,13 +127,33 @@ def match_channels(recording: Recording, names: Sequence[str] | None, n_chans: i
                 "Channels without names must agree in number and order."
             )
         return recording
+    return pick_channels(recording, find_channels(recording, names))
+
+
+def find_channels(recording: Recording, names: Sequence[str]) -> list[int]:
+    """Return the row of each of ``names``."""
     rows = _rows(recording)
     if missing := [name for name in names if channel_key(name) not in rows]:
         raise InputError(
             f"{recording.name} lacks the channels {name_some(missing)}. "
-            "Rename or interpolate them to match the training data."
+            "Check their names, or interpolate them."
         )
-    return _pick(recording, [rows[channel_key(name)] for name in names])
+    return [rows[channel_key(name)] for name in names]
+
+
+def pick_channels(recording: Recording, rows: Sequence[int]) -> Recording:
+    """Keep the channels at ``rows``, with all that is known of them."""
+    names, types, positions = recording.channels, recording.channel_types, recording.positions
+    types = types and tuple(types[row] for row in rows)
+    modality = "+".join(sorted({MODALITIES[kind] for kind in types or () if kind in MODALITIES}))
+    return replace(
+        recording,
+        signal=recording.signal.pick(rows),
+        modality=modality or recording.modality,
+        channels=names and tuple(names[row] for row in rows),
+        channel_types=types,
+        positions=None if positions is None else positions[list(rows)],
+    )
 
 
 def _rows(recording: Recording) -> dict[str, int]:
@@ -91,10 +162,3 @@ def _rows(recording: Recording) -> dict[str, int]:
         if rows.setdefault(channel_key(name), row) != row:
             raise InputError(f"{recording.name} has two channels named like '{name}'. Rename one.")
     return rows
-
-
-def _pick(recording: Recording, rows: Sequence[int]) -> Recording:
-    names = recording.channels or ()
-    return replace(
-        recording, signal=recording.signal.pick(rows), channels=tuple(names[row] for row in rows)
-    )

@@ -1,6 +1,5 @@
 """The events table: what happened when, in seconds from the first stored sample."""
 
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,9 +8,8 @@ import pandas as pd
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.tables import read_table
 
-logger = logging.getLogger(__name__)
-
 KINDS = ("word", "sentence", "key")
+_TEXT_COLUMNS = ("text", "word", "trial_type")
 _COLUMNS = {"onset": float, "duration": float, "text": object, "kind": object}
 
 
@@ -28,12 +26,20 @@ def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFr
 
 
 def read_events(path: Path) -> pd.DataFrame:
-    """Read a table with ``onset``, ``duration``, ``text`` and, optionally, ``kind``.
+    """Read a TextGrid, or a table with ``onset``, ``duration``, ``text`` and optionally ``kind``.
 
-    Texts are kept exactly, even those that look like gaps. Rows without an onset are
-    dropped and counted in a warning. A missing duration is 0 and a missing kind is ``word``.
+    Texts are kept exactly, even those that look like gaps; their column may also be called
+    ``word`` or ``trial_type``. A missing duration is 0 and a missing kind is ``word``.
+    Rows without an onset are dropped, and counted in the table's ``attrs["note"]``.
     """
-    table = read_table(path, required=("onset", "duration", "text"))
+    if path.suffix.lower() == ".textgrid":
+        from neurolingua.neurodata.textgrid import read_textgrid  # it imports this module
+
+        return read_textgrid(path)
+    table = read_table(path, required=("onset", "duration"))
+    columns = {column for row in table for column in row.cells}
+    if (text := next((name for name in _TEXT_COLUMNS if name in columns), None)) is None:
+        raise InputError(f"{path} has no column 'text'. Add one with each word or sentence.")
     rows = []
     for row in table:
         if (onset := row.number("onset")) is None:
@@ -42,12 +48,15 @@ def read_events(path: Path) -> pd.DataFrame:
             raise row.error(f"duration must not be negative, got {duration:g}.")
         if (kind := (row.optional("kind") or "word").lower()) not in KINDS:
             raise row.error(f"kind must be one of {', '.join(KINDS)}; got '{kind}'.")
-        rows.append((onset, duration, row.cells.get("text", ""), kind))
+        rows.append((onset, duration, row.cells.get(text, ""), kind))
     if not rows:
         raise InputError(f"{path} has no row with an onset. Give onsets in seconds.")
+    events = make_events(rows)
     if n_dropped := len(table) - len(rows):
-        logger.warning("%s: dropped %d of %d rows that have no onset.", path, n_dropped, len(table))
-    return make_events(rows)
+        events.attrs["note"] = (
+            f"{path.name}: dropped {n_dropped} of {len(table)} rows without onset."
+        )
+    return events
 
 
 def crop_events(events: pd.DataFrame, tmin: float, tmax: float) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.preprocessing import Scaled
+from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Segment
 from neurolingua.neurodata.stimuli import shared_content
 

@@ -1,14 +1,15 @@
 """The recording, which every reader yields, and the segments that splits cut from it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.events import crop_events, make_events
 from neurolingua.neurodata.signals import Signal
 
 Part = Literal["train", "val", "test"]
@@ -17,28 +18,72 @@ PARTS: tuple[Part, ...] = ("train", "val", "test")
 MAX_SFREQ = 200_000.0  # Hz
 
 
+@dataclass(frozen=True)
+class Sound:
+    """An audio file that was played during a recording.
+
+    Attributes
+    ----------
+    path : Path
+        The file.
+    onset : float
+        The second of the recording at which it starts.
+    stretch : float
+        Seconds on the recording's clock per second on the audio's.
+    pauses : tuple of (float, float)
+        Silences that playback inserted: the second of the audio, and the length in seconds.
+    """
+
+    path: Path
+    onset: float
+    stretch: float = 1.0
+    pauses: tuple[tuple[float, float], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Where voxels lie: the true cells of a 3-D ``mask``, in C order, and a NIfTI ``affine``."""
+
+    mask: NDArray[np.bool_]
+    affine: NDArray[np.float64]
+
+
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """One continuous signal of one subject, with what was presented during it.
+    """One signal of one subject, with what was presented during it.
+
+    All times are seconds from the first sample of ``signal``.
 
     Attributes
     ----------
     name : str
         What messages and reports call it.
     signal : Signal
-        ``(n_chans, n_times)``, in any unit.
+        ``(n_chans, n_times)``, in any unit. The channels of fMRI are voxels.
     sfreq : float
         Samples per second.
     subject, session : str
         Who was recorded, and in which sitting.
     modality : str
-        Such as ``"eeg"`` or ``"meg"``; empty if unknown.
-    channels : tuple of str or None
-        One name per channel, if they have names.
+        ``"eeg"``, ``"meg"``, ``"eeg+meg"``, ``"ieeg"``, ``"emg"`` or ``"fmri"``; empty if unknown.
+    channels, channel_types : tuple of str or None
+        A name per channel, and MNE's type (``"eeg"``, ``"mag"``, ``"grad"``), if known.
+    positions : array, shape (n_chans, 3), or None
+        Where the sensors are, in metres; NaN where unknown.
+    grid : Grid or None
+        Where the voxels are.
+    bad_channels : tuple of str
+        Channels that are marked bad. They read as zeros.
+    bad_spans : tuple of (float, float)
+        The start and end of each stretch that is marked bad.
+    epoch_length : int or None
+        If the signal is a row of separate epochs, the samples in each.
+    events : DataFrame
+        See `make_events`. It may have further columns.
+    sounds : tuple of Sound
+        The audio that was played. Preprocessing for speech turns each into a recording.
     stimulus : Signal or None
         ``(n_features, n_times)``, sample for sample with the signal, envelope first.
-    events : DataFrame
-        See `make_events`. Onsets count from the first sample of ``signal``.
     split : {"train", "val", "test"} or None
         The part that the data's owner put it in.
     origin : str
@@ -49,6 +94,8 @@ class Recording:
         Seconds, to either side, over which preprocessing has mixed samples.
     dropped_channels : tuple of str
         Channels of the source that were left out as auxiliary.
+    notes : tuple of str
+        What its owner should know, such as events that were dropped.
     simulated : bool
         Whether the signal was generated rather than measured.
     """
@@ -60,13 +107,21 @@ class Recording:
     session: str = ""
     modality: str = ""
     channels: tuple[str, ...] | None = None
-    stimulus: Signal | None = None
+    channel_types: tuple[str, ...] | None = None
+    positions: NDArray[np.float64] | None = None
+    grid: Grid | None = None
+    bad_channels: tuple[str, ...] = ()
+    bad_spans: tuple[tuple[float, float], ...] = ()
+    epoch_length: int | None = None
     events: pd.DataFrame = field(default_factory=make_events)
+    sounds: tuple[Sound, ...] = ()
+    stimulus: Signal | None = None
     split: Part | None = None
     origin: str = ""
     offset: float = 0.0
     blur: float = 0.0
     dropped_channels: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     simulated: bool = False
 
     def __post_init__(self) -> None:
@@ -90,6 +145,32 @@ class Recording:
     def duration(self) -> float:
         """Length in seconds."""
         return self.signal.n_times / self.sfreq
+
+    def crop(self, tmin: float, tmax: float) -> "Recording":
+        """Keep ``tmin`` to ``tmax`` seconds, as far as it reaches, and count from ``tmin``."""
+        start = round(tmin * self.sfreq)
+        stop = min(self.signal.n_times, start + round(min(tmax - tmin, self.duration) * self.sfreq))
+        if not 0 <= start < stop:
+            raise InputError(
+                f"{self.name} lasts {self.duration:g} s, so no trial can start at {tmin:g} s. "
+                "Onsets are seconds from the first stored sample."
+            )
+        tmin, tmax = start / self.sfreq, stop / self.sfreq
+        spans = [(a - tmin, b - tmin) for a, b in self.bad_spans if a < tmax and b > tmin]
+        sounds = [replace(s, onset=s.onset - tmin) for s in self.sounds if tmin <= s.onset < tmax]
+        return replace(
+            self,
+            signal=self.signal.crop(start, stop),
+            stimulus=self.stimulus and self.stimulus.crop(start, stop),
+            events=crop_events(self.events, tmin, tmax),
+            bad_spans=tuple(spans),
+            sounds=tuple(sounds),
+            offset=self.offset + tmin,
+        )
+
+    def with_note(self, note: str) -> "Recording":
+        """Return the recording with one more note."""
+        return replace(self, notes=(*self.notes, note))
 
     def whole(self) -> "Segment":
         """Return the segment that covers all of the recording."""
@@ -142,24 +223,12 @@ class Segment:
         events, sfreq = self.recording.events, self.recording.sfreq
         return events[events["onset"].between(self.start / sfreq, self.stop / sfreq, "left")]
 
-
-@dataclass(frozen=True)
-class Listing:
-    """A recording that a reader has found but not opened, which a warm cache never does.
-
-    Attributes
-    ----------
-    subject : str
-        Who was recorded.
-    read : callable
-        Returns the `Recording`.
-    files : tuple of Path
-        Every file that ``read`` opens.
-    details : mapping
-        Everything else that ``read`` depends on, the reader's version included, as JSON values.
-    """
-
-    subject: str
-    read: Callable[[], Recording]
-    files: tuple[Path, ...]
-    details: Mapping[str, Any]
+    def without_bad_spans(self) -> list["Segment"]:
+        """Return the pieces of the segment that are not marked bad."""
+        pieces, start = [], self.start
+        for span in [*sorted(self.recording.bad_spans), (np.inf, np.inf)]:
+            first, last = np.clip(np.multiply(span, self.recording.sfreq), self.start, self.stop)
+            if (stop := int(np.floor(first))) > start:
+                pieces.append(Segment(self.recording, start, stop))
+            start = max(start, int(np.ceil(last)))
+        return pieces

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ class Signal(ABC):
         return _Cropped(self, *self._bounds(start, stop))
 
     def pick(self, rows: Sequence[int]) -> "Signal":
-        """Keep the channels at ``rows``, in that order."""
+        """Keep the channels at ``rows``, in that order. Sources that can, read only those."""
         return self if list(rows) == list(range(self.n_chans)) else _Picked(self, rows)
 
     def _bounds(self, start: int, stop: int | None) -> tuple[int, int]:
@@ -103,17 +104,18 @@ class NpySignal(Signal):
 class RawSignal(Signal):
     """The signal of an ``mne.io.Raw``. Channels marked bad read as zeros."""
 
-    def __init__(self, raw: "mne.io.BaseRaw") -> None:
+    def __init__(self, raw: "mne.io.BaseRaw", rows: Sequence[int] | None = None) -> None:
         self.raw = raw
-        self.n_chans, self.n_times = len(raw.ch_names), int(raw.n_times)
-        self._is_bad = np.isin(raw.ch_names, raw.info["bads"])
+        self.rows = np.arange(len(raw.ch_names)) if rows is None else np.asarray(rows)
+        self.n_chans, self.n_times = len(self.rows), int(raw.n_times)
+        self._is_bad = np.isin(raw.ch_names, raw.info["bads"])[self.rows]
+
+    def pick(self, rows: Sequence[int]) -> Signal:
+        return RawSignal(self.raw, self.rows[list(rows)].tolist())
 
     def _read(self, start: int, stop: int) -> Floats:
-        if self.raw.preload:
-            data = self.raw.get_data(start=start, stop=stop)
-        else:
-            with reading(Path(self.raw.filenames[0]), "a recording"):
-                data = self.raw.get_data(start=start, stop=stop, verbose="error")
+        with nullcontext() if self.raw.preload else reading(self.raw.filenames[0], "a recording"):
+            data = self.raw.get_data(self.rows, start, stop)
         block: Floats = data.astype(np.float32)
         block[self._is_bad] = 0
         return block
@@ -138,11 +140,13 @@ class Finite(Derived):
         super().__init__(source)
         self.name, self.sfreq = name, sfreq
 
+    def pick(self, rows: Sequence[int]) -> Signal:
+        return Finite(self.source.pick(rows), self.name, self.sfreq)
+
     def _read(self, start: int, stop: int) -> Floats:
         block = self.source.read(start, stop)
-        is_finite = np.isfinite(block).all(axis=0)
-        if not is_finite.all():
-            seconds = (start + is_finite.argmin()) / self.sfreq
+        if not np.isfinite(block).all():
+            seconds = (start + np.isfinite(block).all(axis=0).argmin()) / self.sfreq
             raise InputError(
                 f"{self.name} has NaN or infinite values at {seconds:.2f} s. "
                 "Interpolate them or cut them out."
@@ -154,6 +158,9 @@ class _Cropped(Derived):
     def __init__(self, source: Signal, start: int, stop: int) -> None:
         super().__init__(source)
         self.start, self.n_times = start, stop - start
+
+    def pick(self, rows: Sequence[int]) -> Signal:
+        return self.source.pick(rows).crop(self.start, self.start + self.n_times)
 
     def _read(self, start: int, stop: int) -> Floats:
         return self.source.read(self.start + start, self.start + stop)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recording import Listing, Recording
+from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal
 
 VERSION = 1
@@ -62,7 +63,13 @@ class Listening:
         for subject in range(self.n_subjects):
             for story in range(self.n_stories):
                 details = {"simulation": VERSION, "of": [subject, story], **asdict(self)}
-                yield Listing(_name(subject), partial(self.recording, subject, story), (), details)
+                yield Listing(
+                    f"{subject} {story}",
+                    _name(subject),
+                    partial(self.recording, subject, story),
+                    (),
+                    details,
+                )
 
     def stimulus(self, story: int) -> Doubles:
         """Return a story's envelope and ten bands, ``(11, n_times)``."""

@@ -1,39 +1,111 @@
-"""From a source and a reader's name to preprocessed recordings."""
+"""From a source and a reader's name to recordings."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import hashlib
+import inspect
+import logging
+import pkgutil
+import runpy
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from importlib.metadata import entry_points
 from pathlib import Path
 
-from neurolingua.neurodata.cache import Cache
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.cache import Cache, describe_file
+from neurolingua.neurodata.console import track
+from neurolingua.neurodata.errors import InputError, name_some, reading
+from neurolingua.neurodata.listing import Listing, Reader, Skipped
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.readers import dtu, manifest
-from neurolingua.neurodata.recording import Listing, Recording
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.storage import describe
 
-READERS: dict[str, Callable[[Path], Iterable[Listing]]] = {
-    "manifest": manifest.find,
-    "dtu": dtu.find,
+logger = logging.getLogger(__name__)
+
+PLUGIN_GROUP = "neurolingua.readers"
+READERS = {
+    "manifest": "manifest:find",
+    "bids": "bids:find",
+    "file": "single:find",
+    "dtu": "dtu:find",
+    "sparrkulee": "sparrkulee:find",
+    "sparrkulee-raw": "sparrkulee:find_raw",
+    "pkueeg": "pkueeg:find",
+    "libribrain": "libribrain:find",
+    "smn4lang": "smn4lang:find",
+    "n400": "n400:find",
+    "huth": "huth:find",
+    "spanishbcbl-meg": "spanishbcbl:find_meg",
+    "spanishbcbl-eeg": "spanishbcbl:find_eeg",
+    "emg-uka": "emg_uka:find",
 }
-DOWNLOADS: dict[str, Callable[[Path, Collection[str] | None], None]] = {"dtu": dtu.download}
+
+
+def get_reader(name: str) -> Reader:
+    """Return a built-in reader, an installed one, or the function ``find`` of a ``.py`` file."""
+    if name in READERS:
+        return pkgutil.resolve_name(f"neurolingua.neurodata.readers.{READERS[name]}")
+    if name.endswith(".py"):
+        with reading(Path(name), "a reader with a function 'find'"):
+            return runpy.run_path(name)["find"]
+    plugins = {point.name: point for point in entry_points(group=PLUGIN_GROUP)}
+    if name not in plugins:
+        names = ", ".join([*READERS, *plugins])
+        raise InputError(f"reader must be one of {names}, or a .py file; got '{name}'.")
+    return plugins[name].load()
+
+
+def guess_reader(source: Path) -> str:
+    """Tell a BIDS root, a manifest and a lone recording apart."""
+    if source.is_dir() and source.suffix.lower() not in (".ds", ".mff"):  # these are recordings
+        if any(source.glob("manifest.[ct]sv")):
+            return "manifest"
+        return "bids" if (source / "dataset_description.json").exists() else "manifest"
+    return "manifest" if source.suffix.lower() in (".csv", ".tsv", ".txt", "") else "file"
+
+
+def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], list[Skipped]]:
+    """Return all that a reader finds in ``source``, and all that it skips."""
+    path = Path(source).expanduser()
+    find = get_reader(guess_reader(path) if reader == "auto" else reader)
+    with reading(path, "a source of recordings"):
+        found = list(find(path))
+    # A reader's version is its code, so an edit to it leaves no stale entry in the cache.
+    code = Path(inspect.getfile(find))
+    version = [find.__name__, hashlib.sha256(code.read_bytes()).hexdigest()]
+    listings = [
+        replace(item, details={**item.details, "reader": version})
+        for item in found
+        if isinstance(item, Listing)
+    ]
+    return listings, [item for item in found if isinstance(item, Skipped)]
 
 
 def find_recordings(
     source: str | Path | None,
-    reader: str = "manifest",
+    reader: str = "auto",
     subjects: Collection[str] | None = None,
     cache: Cache | None = None,
 ) -> list[Listing]:
-    """List the recordings of ``subjects`` (by default, all) in ``source``.
+    """List the recordings of ``subjects`` (by default, all), and log what is skipped.
 
-    Without a source, a data set that can be downloaded is fetched into the cache's folder.
+    Without a source, DTU is downloaded into the cache's folder.
     """
-    if reader not in READERS:
-        raise InputError(f"reader must be one of {', '.join(READERS)}; got '{reader}'.")
     if source is None:
-        if reader not in DOWNLOADS:
+        if reader != "dtu":
             raise InputError("No data is named. Pass --data.source, with a manifest or a folder.")
+        from neurolingua.neurodata.readers import dtu
+
         source = (cache or Cache()).root / "downloads" / reader
-        DOWNLOADS[reader](source, subjects)
-    return select_subjects(list(READERS[reader](Path(source).expanduser())), subjects)
+        dtu.download(source, subjects)
+    listings, skipped = survey(source, reader)
+    if not listings:
+        cause = f": {skipped[0].name} is skipped ({skipped[0].reason})" if skipped else ""
+        raise InputError(
+            f"{source} has no usable recordings{cause}. Check the path and the reader."
+        )
+    for reason in dict.fromkeys(item.reason for item in skipped):
+        names = [item.name for item in skipped if item.reason == reason]
+        logger.warning("Skipped %s: %s.", name_some(names, limit=3), reason)
+    return select_subjects(listings, subjects)
 
 
 def select_subjects(listings: Sequence[Listing], subjects: Collection[str] | None) -> list[Listing]:
@@ -49,13 +121,49 @@ def select_subjects(listings: Sequence[Listing], subjects: Collection[str] | Non
     return [listing for listing in listings if listing.subject in subjects]
 
 
+def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
+    """List recordings that are already open. The cache knows them by all of their content."""
+    listings = []
+    for number, given in enumerate(recordings, start=1):
+        is_unnamed = given.name in ("The array", "The recording")
+        recording = replace(given, name=f"recording {number}") if is_unnamed else given
+        if not recording.subject:
+            raise InputError(f"{recording.name} has no subject. Pass one to open_recording.")
+        digest = hashlib.sha256()
+        for signal in filter(None, (recording.signal, recording.stimulus)):
+            for _, block in signal.blocks():
+                digest.update(block.tobytes())
+        sounds = [describe_file(sound.path) for sound in recording.sounds]
+        details = {"samples": digest.hexdigest(), "sounds": sounds, "about": describe(recording)}
+        listings.append(
+            Listing(recording.name, recording.subject, lambda r=recording: r, (), details)
+        )  # type: ignore[misc]
+    return listings
+
+
+def load_listings(
+    listings: Sequence[Listing], preprocessing: Preprocessing, cache: Cache
+) -> list[Recording]:
+    """Load recordings through the cache, and log what their owner should know."""
+    loaded = (cache.load(listing, preprocessing) for listing in track(listings, "Preparing"))
+    recordings = [recording for trials in loaded for recording in trials]
+    if dropped := sorted({name for r in recordings for name in r.dropped_channels}):
+        logger.info("Left out as auxiliary: %s.", name_some(dropped, limit=20))
+    notes = [f"{recording.name}: {note}" for recording in recordings for note in recording.notes]
+    for note in notes[:5]:
+        logger.warning("%s", note)
+    if len(notes) > 5:
+        logger.warning("There are %d more notes; neurodata inspect lists all.", len(notes) - 5)
+    return recordings
+
+
 def load_recordings(
     source: str | Path | None,
-    reader: str = "manifest",
+    reader: str = "auto",
     preprocessing: Preprocessing | None = None,
     cache: Cache | None = None,
 ) -> list[Recording]:
     """Return all recordings of ``source``, preprocessed and memory-mapped from the cache."""
     cache = cache or Cache()
     listings = find_recordings(source, reader, cache=cache)
-    return [cache.load(listing, preprocessing or Preprocessing()) for listing in listings]
+    return load_listings(listings, preprocessing or Preprocessing(), cache)

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path, required: Collection[str]) -> list[Row]:
-    """Read a comma-, semicolon- or tab-separated table that has the ``required`` columns.
+    """Read a table, separated by tabs, commas, semicolons or spaces, that has the ``required`` columns.
 
     Lines above the header, empty rows and the letter case of the header make no difference.
     """
@@ -104,7 +105,7 @@ def _find_header(
     candidates = [
         (index, separator, _column_names(line.split(separator)))
         for index, line in enumerate(lines[:MAX_TITLE_LINES])
-        for separator in "\t,;|"
+        for separator in "\t,;| "
     ]
     if not candidates:
         raise InputError(f"{path} is empty. It needs the columns {', '.join(required)}.")
@@ -113,7 +114,7 @@ def _find_header(
         found = name_some([repr(name[:40]) for name in header], limit=12)
         raise InputError(f"{path} has no column {' or '.join(map(repr, missing))}; found {found}.")
     header = _column_names(next(_split(path, lines, index, separator))[1])
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has two columns named '{repeated[0]}'. Keep one.")
     return index, separator, header
 
@@ -132,7 +133,9 @@ def _split(
             cells = line.removesuffix("\n").split("\t")
             yield number, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
         return
-    reader = csv.reader(lines[first:], delimiter=separator, strict=True)
+    reader = csv.reader(
+        lines[first:], delimiter=separator, strict=True, skipinitialspace=separator == " "
+    )
     try:
         for cells in reader:
             yield first + reader.line_num, cells

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurolingua.common.commands import BriefErrors, Command, run
+from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 

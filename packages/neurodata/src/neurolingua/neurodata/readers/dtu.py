@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.recording import Listing, Recording
+from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal
 
-VERSION = 1
 SFREQ = 64.0
 URL = (
     "https://raw.githubusercontent.com/exporl/vlaai/"
@@ -31,8 +31,7 @@ def find(folder: Path) -> Iterator[Listing]:
     if not paths:
         raise InputError(f"{folder} holds no files named like DTU_S1_000.npz. Check the path.")
     for path in paths:
-        details = {"dtu": VERSION, "name": path.name}
-        yield Listing(_subject(path.name), partial(read_file, path), (path,), details)
+        yield Listing(path.name, _subject(path.name), partial(read_file, path), (path,))
 
 
 def read_file(path: Path) -> Recording:

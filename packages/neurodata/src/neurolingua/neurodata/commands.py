@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from neurolingua.common.console import show_notes
+from neurolingua.neurodata.console import show_notes
 from neurolingua.neurodata.errors import InputError
 
 

@@ -1,0 +1,42 @@
+"""Bare arrays, in memory or in ``.npy`` files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import ArraySignal, NpySignal, Signal
+
+MAX_CHANNELS = 1024
+
+
+def from_array(
+    source: Path | NDArray[Any], sfreq: float | None, channels: Sequence[str] | None, modality: str
+) -> Recording:
+    """Wrap ``(n_chans, n_times)`` or, in memory, ``(n_epochs, n_chans, n_times)``."""
+    signal: Signal
+    if isinstance(source, Path):
+        name, signal, epoch_length = str(source), NpySignal(source), None
+    elif source.dtype.kind in "iuf" and source.ndim in (2, 3) and source.size:
+        epoch_length = source.shape[2] if source.ndim == 3 else None
+        name, signal = "The array", ArraySignal(np.hstack(list(source)) if epoch_length else source)
+    else:
+        raise InputError(
+            f"The array holds {source.dtype} values of shape {source.shape}. Pass real numbers "
+            "of shape (channels, times) or (epochs, channels, times)."
+        )
+    if sfreq is None:
+        raise InputError(f"{name} does not say its sampling rate. Give sfreq, in Hz.")
+    if signal.n_chans > MAX_CHANNELS and modality != "fmri":
+        raise InputError(
+            f"{name} has {signal.n_chans} rows and {signal.n_times} columns, but rows are "
+            f"channels, of which {MAX_CHANNELS} are allowed. Transpose it to channels by times."
+        )
+    names = None if channels is None else tuple(channels)
+    return Recording(
+        name, signal, sfreq, modality=modality, channels=names, epoch_length=epoch_length
+    )

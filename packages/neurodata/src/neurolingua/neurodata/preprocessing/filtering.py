@@ -1,0 +1,210 @@
+"""Notch, band-pass and resampling in one pass.
+
+The filters are MNE's default zero-phase FIR filters, joined into one kernel. Each block
+is transformed once; only the bins below the new Nyquist frequency are then weighted and
+transformed back, so all work but that first transform is at the new rate.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache, reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import ArraySignal, Derived, Finite, Floats, Signal
+
+MAX_UPSAMPLING = 16
+MAX_TAPS = 2**22
+_MAX_VALUES = 20_000_000  # per transform; longer blocks go a few channels at a time
+_REACHES_PER_BLOCK = 16
+_BLOCKS_IN_FLIGHT = 2  # one is read while the other is transformed
+
+
+def filter_recording(
+    recording: Recording,
+    notch: float | None = None,
+    highpass: float | None = None,
+    lowpass: float | None = None,
+    sfreq: float | None = None,
+) -> Recording:
+    """Filter and resample the signal, refusing NaN, and resample the stimulus with it."""
+    old, new = recording.sfreq, sfreq or recording.sfreq
+    if new > MAX_UPSAMPLING * old or (highpass or 0) >= old / 2:
+        raise InputError(
+            f"{recording.name} is sampled at {old:g} Hz, too slowly for these settings. "
+            "Check that sfreq is in samples per second."
+        )
+    if highpass and 4 * old / min(highpass, 2) > MAX_TAPS:
+        raise InputError(f"A highpass of {highpass:g} Hz is too low for {old:g} Hz. Raise it.")
+    signal: Signal = Finite(recording.signal, recording.name, old)
+    if recording.epoch_length:
+        return _filter_epochs(replace(recording, signal=signal), lowpass, new)
+    stimulus = recording.stimulus
+    if stimulus is not None:
+        stimulus = resample(Finite(stimulus, f"The stimulus of {recording.name}", old), old, new)
+    if len(kernel := _design(old, new, notch, highpass, lowpass)) > 1:
+        signal = Filtered(signal, old, new, kernel, keeps_mean=not highpass)
+    blur = recording.blur + len(kernel) // 2 / old
+    return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
+
+
+def resample(signal: Signal, sfreq: float, new_sfreq: float) -> Signal:
+    """Return ``signal`` at another rate. The first samples coincide, and any ratio is exact."""
+    if sfreq == new_sfreq:
+        return signal
+    return Filtered(signal, sfreq, new_sfreq, _design(sfreq, new_sfreq), keeps_mean=True)
+
+
+def _filter_epochs(recording: Recording, lowpass: float | None, new: float) -> Recording:
+    """Low-pass and resample each epoch alone. A high-pass or notch would outlast an epoch."""
+    old, n_chans, length = recording.sfreq, recording.signal.n_chans, recording.epoch_length or 1
+    if len(kernel := _design(old, new, lowpass=lowpass)) == 1:
+        return recording
+    rows = ArraySignal(recording.signal.read().reshape(-1, length))
+    epochs = Filtered(rows, old, new, kernel, keeps_mean=True).read()
+    # Each epoch's length is rounded up, which moves the later ones.
+    events, gain = recording.events, epochs.shape[1] / new - length / old
+    onsets = events["onset"] + (events["onset"] * old + 0.5) // length * gain
+    return replace(
+        recording,
+        signal=ArraySignal(epochs.reshape(n_chans, -1)),
+        sfreq=new,
+        epoch_length=epochs.shape[1],
+        events=events.assign(onset=onsets),
+    )
+
+
+@lru_cache(maxsize=16)
+def _design(
+    sfreq: float,
+    new_sfreq: float,
+    notch: float | None = None,
+    highpass: float | None = None,
+    lowpass: float | None = None,
+) -> NDArray[np.float64]:
+    """Return the symmetric kernel, at ``sfreq``, of all filters that have an effect."""
+    nyquist = min(sfreq, new_sfreq) / 2
+    lowpass = lowpass if lowpass and lowpass < nyquist else None
+    bands: list[tuple[object, object, object]] = []  # lower edge, upper edge, transition width
+    if highpass or lowpass:
+        bands.append((highpass, lowpass, "auto"))
+    if notch and len(lines := np.arange(notch, min(nyquist + 1, sfreq / 2 * 0.997 - 1), notch)):
+        half_width = lines / 400 + 0.5
+        bands.append((lines + half_width, lines - half_width, 0.5))
+    if new_sfreq != sfreq:
+        # Against aliasing. Beside a low-pass it is steep, so as not to change that one's shape.
+        width = nyquist * (0.02 if lowpass and lowpass > 0.7 * nyquist else 0.2)
+        bands.append((None, 0.999 * nyquist - width, width))
+    if not bands:
+        return np.ones(1)
+
+    from mne.filter import create_filter  # these are slow to import, and often not needed
+    from scipy.signal import fftconvolve
+
+    kernels = [
+        create_filter(None, sfreq, low, high, "auto", width, width, verbose="error")
+        for low, high, width in bands
+    ]
+    joined = reduce(fftconvolve, kernels)
+    excess = (len(joined) - max(map(len, kernels))) // 2  # the tails are products of tails
+    return joined[excess : len(joined) - excess]
+
+
+class Filtered(Derived):
+    """``source`` through a symmetric ``kernel``, at ``new_sfreq``, mirrored at its ends.
+
+    Reading it in pieces gives the same samples as reading it whole, to within the
+    kernel's stop band.
+    """
+
+    def __init__(
+        self,
+        source: Signal,
+        sfreq: float,
+        new_sfreq: float,
+        kernel: NDArray[np.float64],
+        keeps_mean: bool,
+    ) -> None:
+        super().__init__(source)
+        self.kernel, self.keeps_mean = kernel, keeps_mean
+        self.reach, self.step = len(kernel) // 2, sfreq / new_sfreq  # in source samples
+        self.n_times = math.ceil(round(source.n_times / self.step, 6))
+        # With a simple ratio the grids coincide often, and a plain inverse FFT resamples.
+        ratio = Fraction(1 / self.step).limit_denominator(1000)
+        self.ratio = ratio if math.isclose(ratio, 1 / self.step, rel_tol=1e-12) else None
+
+    @property
+    def block_length(self) -> int:
+        n_source = max(self.source.block_length, _REACHES_PER_BLOCK * self.reach)
+        return math.ceil(n_source / max(self.step, 1))
+
+    def blocks(self) -> Iterator[tuple[int, Floats]]:
+        pending: deque[tuple[int, Future[Floats]]] = deque()
+        with ThreadPoolExecutor(_BLOCKS_IN_FLIGHT) as pool:
+            for start in range(0, self.n_times, self.block_length):
+                stop = min(start + self.block_length, self.n_times)
+                pending.append((start, pool.submit(self.read, start, stop)))
+                while len(pending) > _BLOCKS_IN_FLIGHT * (stop < self.n_times):
+                    first, block = pending.popleft()
+                    yield first, block.result()
+
+    def _read(self, start: int, stop: int) -> Floats:
+        from scipy import fft
+
+        period = self.ratio.denominator if self.ratio else 1
+        first = (math.floor(start * self.step) - self.reach) // period * period
+        last = math.ceil(stop * self.step) + self.reach + 1
+        n_fft = period * fft.next_fast_len(math.ceil((last - first) / period), real=True)
+        centred = np.roll(np.pad(self.kernel, (0, n_fft - len(self.kernel))), -self.reach)
+        response = fft.rfft(centred).real[: int(n_fft / max(self.step, 1) / 2) + 1]
+
+        output = np.empty((self.n_chans, stop - start), np.float32)
+        n_rows = max(1, _MAX_VALUES // n_fft)
+        for row in range(0, self.n_chans, n_rows):
+            rows = range(row, min(row + n_rows, self.n_chans))
+            block, level = self._read_around_level(rows, first, last, n_fft)
+            spectrum = fft.rfft(block, workers=-1)[:, : len(response)] * response.astype("f4")
+            del block
+            samples = self._sample(spectrum, n_fft, start * self.step - first, stop - start)
+            output[row : rows.stop] = samples + level * self.keeps_mean
+        return output
+
+    def _read_around_level(
+        self, rows: range, first: int, last: int, n_fft: int
+    ) -> tuple[Floats, Floats]:
+        """Return samples less each channel's level, which float32 would otherwise round to."""
+        inside = max(first, 0), min(last, self.source.n_times)
+        samples = self.source.pick(rows).read(*inside)
+        level = (
+            samples[:, :: max(1, samples.shape[1] // 64)]
+            .astype(np.float64)
+            .mean(1, keepdims=True)
+            .astype(np.float32)
+        )
+        if inside != (first, last):
+            samples = np.pad(samples, ((0, 0), (inside[0] - first, last - inside[1])), "reflect")
+        block = np.zeros((len(rows), n_fft), np.float32)
+        np.subtract(samples, level, out=block[:, : last - first])
+        return block, level
+
+    def _sample(self, spectrum: NDArray[np.complex64], n_fft: int, begin: float, n: int) -> Floats:
+        """Evaluate a block's Fourier series at ``n`` steps from ``begin``, in source samples."""
+        from scipy import fft, signal
+
+        if self.ratio:
+            index = round(begin / self.step)
+            whole = fft.irfft(spectrum, int(n_fft * self.ratio), workers=-1)
+            return whole[:, index : index + n] / np.float32(self.step)
+        spectrum[:, 1:] *= 2  # for the negative frequencies
+        turn = 2j * np.pi / n_fft
+        transform = signal.CZT(
+            spectrum.shape[1], n, np.exp(turn * self.step), np.exp(-turn * begin)
+        )
+        return np.array([transform(row).real / n_fft for row in spectrum], dtype=np.float32)

@@ -1,0 +1,142 @@
+"""The settings of preprocessing, and the order of its steps."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from neurolingua.neurodata.channels import choose_channels
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing.emg import emg_features
+from neurolingua.neurodata.preprocessing.filtering import filter_recording
+from neurolingua.neurodata.preprocessing.reference import rereference
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.preprocessing.trials import (
+    Features,
+    attach_features,
+    compute_features,
+    cut_trials,
+)
+from neurolingua.neurodata.preprocessing.voxels import clean_voxels
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Signal
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a signal is prepared, in training and in decoding alike.
+
+    Attributes
+    ----------
+    channels : str or None
+        Keep one type (eeg, meg, mag or grad), or the names given between commas.
+    reference : str or None
+        For EEG: average, or the names of the reference channels between commas.
+    notch : float or None
+        Mains frequency to remove, with its harmonics, in Hz.
+    highpass : float or None
+        Lower edge of the pass band, in Hz.
+    lowpass : float or None
+        Upper edge of the pass band, in Hz.
+    sfreq : float or None
+        Rate to resample to, in Hz. fMRI keeps its own.
+    emg_features : bool
+        Replace each channel with four features of muscle activity, at sfreq.
+    speech : bool
+        Cut a trial per sound that was played, with its envelope and Mel bands.
+    detrend : int
+        For fMRI: order of the polynomial to remove from each voxel; 0 removes the mean.
+    lag : float
+        For fMRI: seconds by which events are delayed, to meet the haemodynamic response.
+    scaling : {"standard", "robust"}
+        Scale each channel by mean and deviation, or by median and interquartile range.
+    clip : float or None
+        Limit on the scaled samples.
+    """
+
+    channels: str | None = None
+    reference: str | None = None
+    notch: float | None = None
+    highpass: float | None = None
+    lowpass: float | None = None
+    sfreq: float | None = None
+    emg_features: bool = False
+    speech: bool = False
+    detrend: int = 1
+    lag: float = 0.0
+    scaling: Literal["standard", "robust"] = "standard"
+    clip: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("notch", "highpass", "lowpass", "sfreq", "clip"):
+            if (value := getattr(self, name)) is not None:
+                if not 0 < value < math.inf:
+                    raise InputError(f"preprocessing.{name} must be above 0, got {value}.")
+                object.__setattr__(self, name, float(value))  # 64 and 64.0 are one cache key
+        object.__setattr__(self, "lag", float(self.lag))
+        if (self.highpass or 0) >= min(self.lowpass or math.inf, (self.sfreq or math.inf) / 2):
+            raise InputError("preprocessing.highpass must be below lowpass, and below sfreq / 2.")
+        if not 0 <= self.detrend <= 10 or self.scaling not in ("standard", "robust"):
+            raise InputError(
+                "preprocessing.detrend must be 0 to 10, and scaling standard or robust."
+            )
+        if self.emg_features and self.sfreq is None:
+            raise InputError("preprocessing.emg_features needs sfreq, the rate of the features.")
+
+    def prepare(
+        self, recording: Recording, features: Features = compute_features
+    ) -> list[Recording]:
+        """Return the recording after all steps but scaling; with ``speech``, its trials."""
+        recording = drop_stray_events(recording, self.lag * (recording.modality == "fmri"))
+        if not (self.speech and recording.sounds):
+            return [self.prepare_signal(recording)]
+        trials = [(self.prepare_signal(trial), sound) for trial, sound in cut_trials(recording)]
+        return [attach_features(trial, sound, features) for trial, sound in trials]
+
+    def prepare_signal(self, recording: Recording) -> Recording:
+        """Apply the steps that change the signal. Event times, being seconds, stay."""
+        if recording.modality == "fmri":
+            return clean_voxels(recording, self.detrend, self.lag)
+        if self.channels:
+            recording = choose_channels(recording, self.channels)
+        sfreq = None if self.emg_features else self.sfreq
+        recording = filter_recording(recording, self.notch, self.highpass, self.lowpass, sfreq)
+        if self.reference:  # linear, so it can wait until there are fewer samples
+            recording = rereference(recording, self.reference)
+        if self.emg_features and self.sfreq:
+            recording = emg_features(recording, self.sfreq)
+        return recording
+
+    def scale(self, signal: Signal) -> Scaled:
+        """Scale and clip ``signal`` by its own statistics.
+
+        Call this on each segment after splitting, so that no part's scaling knows another's.
+        """
+        return Scaled(signal, self.clip, robust=self.scaling == "robust")
+
+
+def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:
+    """Drop and count the events that, ``lag`` seconds later, lie outside the recording."""
+    events, duration = recording.events, recording.duration
+    if note := events.attrs.get("note"):
+        recording = recording.with_note(note)
+    is_inside = (events["onset"] + lag).between(0, duration, "left")
+    if is_inside.all():
+        return recording
+    if is_inside.mean() < 0.5 and (last := events["onset"].max()) > 10 * duration:
+        raise InputError(
+            f"{recording.name} lasts {duration:g} s, but its events reach {last:g}. "
+            "Give onsets in seconds, not milliseconds or samples."
+        )
+    kept = replace(recording, events=events[is_inside].reset_index(drop=True))
+    n_outside = len(events) - len(kept.events)
+    return kept.with_note(f"Dropped {n_outside} of {len(events)} events outside the recording.")
+
+
+PRESETS = {
+    "shine": Preprocessing(highpass=0.5, sfreq=64, speech=True),
+    "benji": Preprocessing(notch=50, highpass=0.1, lowpass=40, sfreq=256, lag=5),
+    "brain2qwerty": Preprocessing(
+        notch=50, highpass=0.5, lowpass=45, sfreq=100, scaling="robust", clip=5
+    ),
+    "emg": Preprocessing(sfreq=100, emg_features=True),
+}

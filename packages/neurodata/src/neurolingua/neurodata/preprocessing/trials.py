@@ -1,0 +1,64 @@
+"""Cutting a trial per sound, and giving it the sound's features.
+
+The signal is cut to the sound, and never the sound shifted to the signal. Everyone who
+heard a sound therefore gets the very same features, by which splits know it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from neurolingua.neurodata.recording import Recording, Sound
+from neurolingua.neurodata.signals import ArraySignal, Floats
+
+Features = Callable[[Path, float], Floats]
+
+_UNREMARKABLE_OVERRUN = 1.0  # s
+
+
+def compute_features(path: Path, sfreq: float) -> Floats:
+    """Return the envelope and Mel bands of an audio file, ``(11, n_times)``."""
+    from neurolingua.neurodata.audio import read_audio
+    from neurolingua.neurodata.speech import speech_features
+
+    return speech_features(*read_audio(path), sfreq)
+
+
+def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
+    """Yield the stretch during which each sound played, on the sound's clock."""
+    from neurolingua.neurodata.audio import audio_duration
+
+    for sound in recording.sounds:
+        duration = audio_duration(sound.path) + sum(length for _, length in sound.pauses)
+        trial = recording.crop(sound.onset, sound.onset + duration * sound.stretch)
+        events = trial.events.copy()
+        events[["onset", "duration"]] /= sound.stretch
+        trial = replace(
+            trial,
+            name=recording.name + (f" at {sound.onset:g} s" if len(recording.sounds) > 1 else ""),
+            sfreq=trial.sfreq * sound.stretch,
+            events=events,
+            bad_spans=tuple((a / sound.stretch, b / sound.stretch) for a, b in trial.bad_spans),
+            sounds=(replace(sound, onset=0.0, stretch=1.0),),
+            origin=recording.origin or recording.name,
+        )
+        if (overrun := duration - trial.duration) > _UNREMARKABLE_OVERRUN:
+            trial = trial.with_note(
+                f"{sound.path.name} outlasts it by {overrun:.1f} s, and is cut."
+            )
+        yield trial, sound
+
+
+def attach_features(trial: Recording, sound: Sound, features: Features) -> Recording:
+    """Give a prepared trial its stimulus, with silence where playback paused."""
+    values = features(sound.path, trial.sfreq)
+    if sound.pauses:
+        times, lengths = np.array(sorted(sound.pauses)).T * trial.sfreq
+        n_silent = np.diff(np.rint(lengths.cumsum()), prepend=0).astype(int)  # errors do not add up
+        places = np.rint(times).astype(int).clip(0, values.shape[1])
+        values = np.insert(values, places.repeat(n_silent), 0, axis=1)
+    n_times = min(trial.signal.n_times, values.shape[1])
+    signal = trial.signal if n_times == trial.signal.n_times else trial.signal.crop(0, n_times)
+    return replace(trial, signal=signal, stimulus=ArraySignal(values[:, :n_times]))

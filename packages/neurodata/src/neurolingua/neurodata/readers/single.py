@@ -1,0 +1,15 @@
+"""One file on its own, for a first look."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from neurolingua.neurodata.formats import companions, open_recording
+from neurolingua.neurodata.listing import Listing
+
+
+def find(path: Path) -> Iterator[Listing]:
+    """List the recording at ``path``, whose subject is named after the file."""
+    subject = path.name.partition(".")[0]
+    read = partial(open_recording, path, name=path.name, subject=subject)
+    yield Listing(path.name, subject, read, companions(path))
