@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,10 @@ _SUFFIXES = (
     *(".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph", ".nist", *_ARCHIVES),
 )
 # libsndfile opens a file that was cut short as a shorter sound, and says so only in its log.
-_SHORTFALL = re.compile(r"^ *(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_UNKNOWN_SIZE = 0x7F000000  # programs that write to a pipe declare this size or more
+_SHORTFALL = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)")
+_OGG_SHORTFALL = "Last page lacks an end-of-stream bit"
+_MP3_TAG_BYTES = 4096  # allowed after the last frame
+_UNKNOWN_SIZES = range(0x7F000000, 2**32)  # what programs that write to a pipe declare
 
 
 def is_audio(path: Path) -> bool:
@@ -50,10 +52,7 @@ def read_audio(path: Path) -> tuple[NDArray[np.float32], float]:
     if path.name.lower().endswith(_ARCHIVES):
         samples, rate = _read_archive(path)
     else:
-        with _open(path) as file:
-            samples, rate = file.read(dtype="float32", always_2d=True), float(file.samplerate)
-            if len(samples) < 0.99 * file.frames:  # an MP3's length can be an estimate
-                raise _truncated(path)
+        samples, rate = _read_sound(path)
     if not np.isfinite([samples.min(), samples.max()]).all():
         seconds = np.isfinite(samples).all(axis=1).argmin() / rate
         raise InputError(f"{path} has NaN or infinite samples at {seconds:.2f} s. Export it again.")
@@ -65,28 +64,52 @@ def audio_duration(path: Path) -> float:
     if path.name.lower().endswith(_ARCHIVES):
         samples, rate = _read_archive(path)
         return len(samples) / rate
-    with _open(path) as file:
+    with _open(path) as (file, _):
         return float(file.frames / file.samplerate)
 
 
 @contextmanager
-def _open(path: Path) -> Iterator["soundfile.SoundFile"]:
+def _open(path: Path) -> Iterator[tuple["soundfile.SoundFile", BinaryIO]]:
     import soundfile
 
-    with reading(path, "audio (convert it to WAV)"), soundfile.SoundFile(path) as file:
-        sizes = _SHORTFALL.findall(file.extra_info)
-        if any(int(found) < int(declared) < _UNKNOWN_SIZE for declared, found in sizes):
-            raise _truncated(path)
-        _check_size(path, file.frames * file.channels)
-        yield file
+    with reading(path, "audio"), path.open("rb") as stream:
+        try:
+            with soundfile.SoundFile(stream) as file:
+                if _is_truncated(file.extra_info):
+                    raise InputError(f"{path} is truncated. Fetch or export it again.")
+                _check_size(path, file.frames * file.channels)
+                yield file, stream
+        except soundfile.LibsndfileError as error:
+            raise ValueError(f"{error.error_string} Fetch it again, or make it a WAV.") from error
+
+
+def _is_truncated(log: str) -> bool:
+    sizes = [(int(declared), int(found)) for declared, found in _SHORTFALL.findall(log)]
+    return _OGG_SHORTFALL in log or any(
+        found < declared and declared not in _UNKNOWN_SIZES for declared, found in sizes
+    )
+
+
+def _read_sound(path: Path) -> tuple[NDArray[np.float32], float]:
+    """Return the samples, ``(n_samples, n_channels)``, and the rate."""
+    with _open(path) as (file, stream):
+        samples = file.read(dtype="float32", always_2d=True)
+        # If an MP3 states no length, libsndfile guesses one and stops there, right or wrong.
+        is_unread = file.format == "MP3" and path.stat().st_size - stream.tell() > _MP3_TAG_BYTES
+        if is_unread or len(samples) < 0.99 * file.frames:
+            raise InputError(
+                f"{path} is truncated, or does not state its true length. "
+                "Fetch it again, or make it a WAV."
+            )
+        return samples, float(file.samplerate)
 
 
 def _read_archive(path: Path) -> tuple[NDArray[np.float32], float]:
     """Return the samples, ``(n_samples, n_channels)``, and the rate."""
-    with reading(path, "a NumPy archive of audio"):
+    with reading(path, "a NumPy archive of audio"), path.open("rb") as file:
         # A zip is read from its end, and every step back in a gzip stream starts it again.
         is_gzipped = path.suffix.lower() == ".gz"
-        source = io.BytesIO(gzip.decompress(path.read_bytes())) if is_gzipped else path
+        source = io.BytesIO(gzip.decompress(file.read())) if is_gzipped else file
         with np.lib.npyio.NpzFile(source, allow_pickle=False) as arrays:
             if not {"audio", "fs"} <= set(arrays):
                 found = name_some(list(arrays)) or "none"
@@ -113,16 +136,12 @@ def _check_size(path: Path, n_samples: int) -> None:
         raise InputError(f"{path} has more than {MAX_SAMPLES:,} samples. Cut it into parts.")
 
 
-def _truncated(path: Path) -> InputError:
-    return InputError(f"{path} is truncated: its end is missing. Fetch or export it again.")
-
-
 def _mix(samples: NDArray[np.float32], path: Path) -> NDArray[np.float32]:
     """Average the columns of ``samples``, without letting one cancel another."""
     n_samples, n_channels = samples.shape
     if n_channels == 1:
         return samples[:, 0]
-    covariance = np.atleast_2d(np.cov(samples[:: 1 + n_samples // 2**20].T, bias=True))
+    covariance = np.cov(samples[:: 1 + n_samples // 2**20].T, bias=True)
     power = covariance.diagonal()
     loudest = power.argmax()
     is_inverted = covariance[loudest] < -0.5 * np.sqrt(power * power[loudest])

@@ -28,7 +28,9 @@ WINDOW = 0.025  # seconds
 
 _EAR_Q, _MIN_ERB = 9.26449, 24.7  # Glasberg and Moore (1990): ERB = f / Q + 24.7 Hz
 _BAND_RATE = 2000  # Hz, roughly: the rate at which the bands are computed
-_BLOCK, _MARGIN = 4096, 192  # samples at that rate; the lowest filter rings for under 0.1 s
+_BLOCK = 4096  # samples at that rate
+_BEFORE, _AFTER = 192, 64  # those dropped at the ends of a block, where the filters ring
+_FADE = 100  # Hz
 _FRAME_RATE = 100.0  # Hz, for telling speech from silence
 _MEAN_OF_CARRIER = math.gamma((EXPONENT + 1) / 2) / math.gamma(EXPONENT / 2 + 1) / math.pi**0.5
 
@@ -51,18 +53,24 @@ def envelope(audio: NDArray[Any], rate: float, sfreq: float) -> Floats:
     -------
     ndarray, (n_times,)
     """
+    # One FFT of a block serves all bands. Each takes the 2 kHz around its centre, whose inverse
+    # FFT is the band at that low rate, as an amplitude times a carrier. Only the mean of
+    # abs(carrier) ** 0.6 would survive resampling, so a constant stands for it.
     n_times = _count_times(audio, rate, sfreq)
     step = fft.next_fast_len(math.ceil(rate / _BAND_RATE))
-    first_bins, gains = _gammatones(rate, step)
-    hop = _BLOCK - _MARGIN
+    bins, gains = _gammatones(rate, step)
+    hop = _BLOCK - _BEFORE - _AFTER
 
     def compute(start: int) -> Floats:
-        spectrum = fft.fft(_excerpt(audio, (start - _MARGIN) * step, (start + hop) * step))
-        spectrum = np.concatenate([spectrum[-_BLOCK // 2 :], spectrum])
-        bands = sliding_window_view(spectrum, _BLOCK)[first_bins + _BLOCK // 2]
+        block = _excerpt(audio, (start - _BEFORE) * step, (start + hop + _AFTER) * step)
+        bands = fft.fft(block).take(bins)
         bands *= gains
-        levels = np.abs(fft.ifft(bands, overwrite_x=True)[:, _MARGIN:])
-        return (levels**EXPONENT).sum(axis=0)
+        bands = fft.ifft(bands, overwrite_x=True)
+        levels = bands.real**2 + bands.imag**2
+        with np.errstate(divide="ignore"):  # log and exp are vectorised on more CPUs than power
+            np.log(levels, out=levels)
+        levels *= EXPONENT / 2
+        return np.exp(levels, out=levels).sum(axis=0)[_BEFORE:-_AFTER]
 
     n_levels = math.ceil(len(audio) / step)
     levels = _in_parallel(compute, range(0, n_levels, hop))[:n_levels]
@@ -98,7 +106,8 @@ def mel_bands(audio: NDArray[Any], rate: float, sfreq: float) -> Floats:
         centres = np.rint(times * rate).astype(int)
         excerpt = _excerpt(audio, centres[0] - half, centres[-1] + half + 1, offset) - offset
         frames = sliding_window_view(excerpt, len(window))[centres - centres[0]] * window
-        return weights @ np.square(np.abs(fft.rfft(frames, n_fft)[:, : weights.shape[1]])).T
+        power = np.abs(fft.rfft(frames, n_fft)[:, : weights.shape[1]]) ** 2
+        return np.einsum("mf,tf->mt", weights, power)  # with @, BLAS's threads would fight ours
 
     return _in_parallel(compute, range(0, n_times, n_frames))
 
@@ -160,14 +169,19 @@ def _count_times(audio: NDArray[Any], rate: float, sfreq: float) -> int:
 
 @lru_cache(maxsize=8)
 def _gammatones(rate: float, step: int) -> tuple[NDArray[np.int_], NDArray[np.complex64]]:
+    """Return each fourth-order filter's FFT bins and its gains there, ``(28, _BLOCK)``."""
     corner = _EAR_Q * _MIN_ERB
+    # As in Slaney's toolbox, the centres stop one step short of FMAX.
     centres = np.geomspace(FMIN + corner, FMAX + corner, N_GAMMATONES + 1)[:-1, None] - corner
     widths = 1.019 * (centres / _EAR_Q + _MIN_ERB)
     spacing = rate / step / _BLOCK
-    first_bins = np.rint(np.minimum(centres, rate / 2) / spacing).astype(int) - _BLOCK // 2
-    freqs = (first_bins + np.arange(_BLOCK)) * spacing
-    gains = 2 / step * (freqs < rate / 2) / (1 + 1j * (freqs - centres) / widths) ** 4
-    return first_bins[:, 0], gains.astype(np.complex64)
+    bins = (centres / spacing).astype(int) + np.arange(-_BLOCK // 2, _BLOCK // 2)
+    freqs = bins * spacing
+    # A sharp edge to a band's bins would ring for longer than a block's margins.
+    inside = np.minimum(freqs - freqs[:, :1], np.minimum(freqs[:, -1:], rate / 2) - freqs)
+    fade = np.sin(np.pi / 2 * np.clip(inside / _FADE, 0, 1)) ** 2
+    gains = 2 / step * fade / (1 + 1j * (freqs - centres) / widths) ** 4
+    return bins % (step * _BLOCK), gains.astype(np.complex64)
 
 
 def _mel_weights(freqs: NDArray[Any]) -> Floats:
