@@ -1,0 +1,106 @@
+"""The Huth lab's fMRI of people listening to stories (OpenNeuro ds003020), as preprocessed.
+
+Recorded by LeBel et al. (2023).
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.readers._presence import lacking
+from neurolingua.neurodata.recording import Grid, Recording
+from neurolingua.neurodata.signals import Floats, Signal
+from neurolingua.neurodata.tables import read_text
+from neurolingua.neurodata.textgrid import read_textgrid
+
+TR = 2.0  # s
+_TRIMMED = 10  # volumes that the files lack at each end of the scan
+_AUDIO_START = 10.0  # s into the scan
+
+
+def find(root: Path) -> Iterator[Listing | Skipped]:
+    """List the ``derivative[s]/preprocessed_data/<subject>/<story>.hf5`` files in ``root``.
+
+    Events are lower-case words, whose ``group`` is the story. The volume that holds
+    time ``t`` is ``floor(t / TR)``.
+    """
+    for path in sorted(root.glob("derivative*/preprocessed_data/*/*.hf5")):
+        folder, subject = path.parents[2], path.parent.name
+        name, textgrid = f"{subject}/{path.stem}", folder / "TextGrids" / f"{path.stem}.TextGrid"
+        lengths = folder / "respdict.json"
+        mask = folder / f"pycortex-db/{subject}/transforms/{subject}_auto/mask_thick.nii.gz"
+        if reason := lacking({"signal": path, "TextGrid": textgrid}):
+            yield Skipped(name, reason)
+        else:
+            files = (path, textgrid, *filter(Path.exists, (lengths, mask)))
+            yield Listing(name, subject, partial(_read, name, path, textgrid, lengths, mask), files)
+
+
+class _Responses(Signal):
+    """The array ``data`` of an HDF5 file, which is volumes by voxels."""
+
+    def __init__(self, path: Path) -> None:
+        import h5py
+
+        self.path = path.absolute()
+        with reading(path, "fMRI responses"), h5py.File(path) as file:
+            self.n_times, self.n_chans = file["data"].shape
+            self.is_repeated = "individual_repeats" in file
+
+    def _read(self, start: int, stop: int) -> Floats:
+        import h5py
+
+        with reading(self.path, "fMRI responses"), h5py.File(self.path) as file:
+            return file["data"][start:stop].T.astype(np.float32)
+
+
+def _read(name: str, path: Path, textgrid: Path, lengths: Path, mask: Path) -> Recording:
+    signal, words = _Responses(path), read_textgrid(textgrid)
+    if lengths.exists():
+        _check_trimming(path, signal.n_times, lengths)
+    events = words.assign(
+        onset=words["onset"] + _AUDIO_START - _TRIMMED * TR,
+        text=words["text"].str.lower(),
+        group=path.stem,
+    )
+    recording = Recording(name, signal, 1 / TR, path.parent.name, modality="fmri", events=events)
+    if signal.is_repeated:
+        recording = recording.with_note(
+            "The story was heard several times. This is taken to be their average, "
+            "which is cleaner than one hearing."
+        )
+    return _with_grid(recording, mask) if mask.exists() else recording
+
+
+def _check_trimming(path: Path, n_volumes: int, lengths: Path) -> None:
+    """Refuse a file that was trimmed otherwise, since its words would miss their volumes."""
+    with reading(lengths, "the lengths of the scans"):
+        n_scanned = json.loads(read_text(lengths)).get(path.stem)
+    if n_scanned is not None and n_volumes != n_scanned - 2 * _TRIMMED:
+        raise InputError(
+            f"{path} has {n_volumes} volumes, but {lengths.name} implies "
+            f"{n_scanned - 2 * _TRIMMED}, so its words cannot be timed. "
+            "Download it again, or remove it."
+        )
+
+
+def _with_grid(recording: Recording, mask: Path) -> Recording:
+    import nibabel
+
+    with reading(mask, "a NIfTI mask"):
+        image: Any = nibabel.load(mask)
+        # pycortex orders voxels by z, y and x, so the axes of mask and affine are reversed.
+        grid = Grid(np.asarray(image.dataobj).T != 0, image.affine[:, [2, 1, 0, 3]])
+    if (n_inside := grid.mask.sum()) != recording.signal.n_chans:
+        return recording.with_note(
+            f"{mask.name} has {n_inside} voxels, not {recording.signal.n_chans}, "
+            "so their places are unknown."
+        )
+    return replace(recording, grid=grid)
