@@ -1,19 +1,23 @@
 import csv
+import logging
+import os
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
-from neurolingua.neurodata import ArraySignal, Listening, Recording
+from neurolingua.neurodata import ArraySignal, Recording
+from tests.toy import Toy
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[1]
 
 
 def envelope(story, duration=20):
-    return Listening(duration=duration).stimulus(story)[:1]
+    return Toy(duration=duration).stimulus(story)[:1]
 
 
 def listener(subject, stimulus, name=None, **fields):
@@ -43,7 +47,7 @@ def write_manifest(folder, rows):
 
 
 def simulated_rows(subjects=("01", "10"), n_stories=4, n_features=1, **settings):
-    listening = Listening(**{"duration": 12, "n_chans": 4, "snr": 0.3} | settings)
+    listening = Toy(**{"duration": 12, "n_chans": 4, "snr": 0.3} | settings)
     return [
         {
             "recording": (recording := listening.recording(number, story)).signal.read(),
@@ -64,3 +68,10 @@ def run_process(*command, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def call(main, *arguments):
+    """Run a command in this process, which it leaves as it found it."""
+    logger = logging.getLogger("neurolingua")
+    with mock.patch.dict(os.environ), mock.patch.multiple(logger, handlers=[], propagate=True):
+        return main(list(map(str, arguments)))

@@ -1,12 +1,13 @@
-"""Ridge with a cross-validated penalty against mTRFpy, on simulated EEG."""
+"""Ridge with a cross-validated penalty against mTRFpy, on mixed autoregressive noise."""
 
 import numpy as np
 from mtrf.model import TRF
+from scipy.signal import lfilter
 
 from experiments.benchmarks.timing import race
 from neurolingua.common.baseline import score
 from neurolingua.common.ridge import Moments
-from neurolingua.neurodata import ArraySignal, Listening, Preprocessing
+from neurolingua.neurodata import ArraySignal
 
 SFREQ, N_LAGS, N_FOLDS = 64, 33, 5
 PENALTIES = np.logspace(-2, 2, 5)
@@ -14,10 +15,10 @@ PENALTIES = np.logspace(-2, 2, 5)
 
 def compare(n_chans: int, duration: float) -> None:
     """Tune over five penalties by five folds, refit on all data, and compare the weights."""
-    listening = Listening(n_chans=n_chans, duration=duration / N_FOLDS)
-    recordings = [listening.recording(0, story) for story in range(N_FOLDS)]
-    scale = Preprocessing().scale
-    arrays = [(scale(r.signal).read(), scale(r.stimulus).read()[:1]) for r in recordings]
+    rng, n_times = np.random.default_rng(0), round(duration * SFREQ / N_FOLDS)
+    mixing = rng.standard_normal((n_chans, n_chans + 1)) / n_chans**0.5
+    sources = lfilter([0.45], [1, -0.9], rng.standard_normal((N_FOLDS, n_chans + 1, n_times)))
+    arrays = [((mixing @ np.roll(s, 6, axis=1)).astype("f4"), s[:1].astype("f4")) for s in sources]
     pairs = [(ArraySignal(signal), ArraySignal(target)) for signal, target in arrays]
     responses, stimuli = ([a.T.astype(float) for a in side] for side in zip(*arrays, strict=True))
     weights = {}

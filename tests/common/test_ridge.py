@@ -7,7 +7,8 @@ from sklearn.linear_model import Ridge as SklearnRidge
 
 from neurolingua.common.baseline import RidgeBaseline
 from neurolingua.common.ridge import Moments
-from neurolingua.neurodata import ArraySignal, Listening, Preprocessing, signals
+from neurolingua.neurodata import ArraySignal, Preprocessing, signals
+from tests.toy import Toy
 
 
 def as_pairs(arrays):
@@ -40,7 +41,7 @@ def test_equals_sklearn_on_the_lagged_matrix(monkeypatch, lengths, n_lags, penal
 
 
 def test_has_the_weights_of_mtrfpy():
-    recordings = [Listening(n_chans=8).recording(0, story) for story in range(3)]
+    recordings = [Toy(n_chans=8).recording(0, story) for story in range(3)]
     scale = Preprocessing().scale
     arrays = [(scale(r.signal).read(), scale(r.stimulus).read()[:2]) for r in recordings]
     responses, stimuli = ([a.T.astype(float) for a in side] for side in zip(*arrays, strict=True))

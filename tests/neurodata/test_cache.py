@@ -19,7 +19,6 @@ from neurolingua.neurodata import (
     find_recordings,
     load_recordings,
 )
-from neurolingua.neurodata.readers import manifest
 from tests.helpers import simulated_rows, write_manifest
 
 DATA = np.arange(600.0).reshape(2, 300)
@@ -44,7 +43,8 @@ def entries(cache):
 def test_a_warm_cache_gives_the_same_recording_without_reading_it(cache, source):
     (listing,) = find_recordings(source)
     cache.load(listing, Preprocessing())
-    warm, direct = cache.load(replace(listing, read=pytest.fail), Preprocessing()), listing.read()
+    (warm,) = cache.load(replace(listing, read=pytest.fail), Preprocessing(clip=5))
+    direct = listing.read()
     np.testing.assert_array_equal(warm.signal.read(), direct.signal.read())
     np.testing.assert_array_equal(warm.stimulus.read(), direct.stimulus.read())
     assert warm.events.equals(direct.events)
@@ -59,20 +59,32 @@ def test_an_edited_label_shows_even_with_the_same_size_and_time(cache, source):
     assert load_recordings(source, cache=cache)[0].events["text"].tolist() == ["dog"]
 
 
-def test_an_edited_row_setting_or_reader_version_is_not_stale(cache, source, monkeypatch):
+def test_an_edited_row_or_setting_is_not_stale(cache, source):
     load_recordings(source, cache=cache)
     source.write_text(source.read_text().replace(",01,", ",02,"))
     assert load_recordings(source, cache=cache)[0].subject == "02"
     assert load_recordings(source, "manifest", Preprocessing(sfreq=32), cache)[0].sfreq == 32
-    read = manifest._read
-    monkeypatch.setattr(manifest, "_read", lambda row: replace(read(row), session="fixed"))
-    monkeypatch.setattr(manifest, "VERSION", manifest.VERSION + 1)
-    assert load_recordings(source, cache=cache)[0].session == "fixed"
+
+
+READER = """
+import numpy as np
+from neurolingua.neurodata import Listing, open_recording
+
+def find(folder):
+    for path in folder.glob("recording*.npy"):
+        yield Listing(path.name, "me", lambda: open_recording(path, 64, session="old"), (path,))
+"""
+
+
+def test_a_users_reader_works_and_an_edit_to_it_is_not_stale(cache, source):
+    for session in ("old", "new"):
+        (reader := source.with_name("my_reader.py")).write_text(READER.replace("old", session))
+        assert load_recordings(source.parent, str(reader), cache=cache)[0].session == session
 
 
 def test_a_damaged_entry_is_rebuilt(cache, source):
     expected = load_recordings(source, cache=cache)[0].signal.read()
-    os.truncate(entries(cache)[0] / "signal.npy", 500)
+    os.truncate(entries(cache)[0] / "signal-0.npy", 500)
     np.testing.assert_array_equal(load_recordings(source, cache=cache)[0].signal.read(), expected)
 
 
@@ -83,7 +95,7 @@ class Failing(ArraySignal):
 
 
 def listing_of(signal):
-    return Listing("s", lambda: Recording("r", signal, 64), (), {})
+    return Listing("r", "s", lambda: Recording("r", signal, 64), (), {})
 
 
 def test_a_full_disk_leaves_no_entry(cache):
@@ -103,7 +115,7 @@ def test_a_killed_writer_is_cleaned_up_after(cache):
     (process := fork.Process(target=cache.load, args=(dying, Preprocessing()))).start()
     process.join()
     assert [path.suffix for path in entries(cache)] == [".partial"]
-    recording = cache.load(listing_of(ArraySignal(DATA)), Preprocessing())
+    (recording,) = cache.load(listing_of(ArraySignal(DATA)), Preprocessing())
     np.testing.assert_array_equal(recording.signal.read(), DATA)
     assert [path.suffix for path in entries(cache)] == [""]
 
@@ -115,7 +127,7 @@ def test_processes_that_fill_together_compute_an_entry_once(cache, tmp_path):
         return Recording("r", ArraySignal(DATA), 64)
 
     def load():
-        recording = cache.load(Listing("s", read, (), {}), Preprocessing())
+        (recording,) = cache.load(Listing("r", "s", read, (), {}), Preprocessing())
         np.testing.assert_array_equal(recording.signal.read(), DATA)
 
     processes = [fork.Process(target=load) for _ in range(4)]

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from neurolingua.neurodata import (
     ArraySignal,
     InputError,
-    Listening,
     Preprocessing,
     Segment,
     Splitter,
@@ -19,6 +18,7 @@ from neurolingua.neurodata import (
 from neurolingua.neurodata.leaks import check_no_wire, check_signals_apart
 from neurolingua.neurodata.stimuli import group_by_stimulus
 from tests.helpers import envelope, listener
+from tests.toy import Toy
 
 STORIES = [envelope(story) for story in range(10)]
 
@@ -152,20 +152,30 @@ def test_resampling_carries_no_test_signal_into_other_spans():
         signal[:, 2048:3072] *= loudness  # the third of five spans
         stimulus = STORIES[0].repeat(4, axis=1)
         recording = listener("s", stimulus, sfreq=256, signal=ArraySignal(signal))
-        split = Splitter(folds=5).split([Preprocessing().prepare(recording).whole()], fold=2)
+        split = Splitter(folds=5).split(
+            [Preprocessing(sfreq=64).prepare_signal(recording).whole()], fold=2
+        )
         return np.hstack([segment.signal.read() for segment in split.train + split.val])
 
-    np.testing.assert_array_equal(parts(1), parts(1000))
+    np.testing.assert_allclose(parts(1), parts(1000), atol=0.1)  # without a gap, 100 or so
 
 
 @pytest.mark.parametrize(("gain", "delay"), [(1, 0), (-1e-6, 2)])
 def test_a_copy_of_the_stimulus_in_an_electrode_is_refused(gain, delay):
-    recording = Listening(snr=1).recording(0, 0)
+    recording = Toy(snr=1).recording(0, 0)
     check_no_wire(recording.whole())
     signal = recording.signal.read()
     signal[4] = gain * np.roll(recording.stimulus.read()[0], delay)
-    with pytest.raises(InputError, match="channel EEG 005 nearly equals the stimulus"):
-        check_no_wire(replace(recording, signal=ArraySignal(signal)).whole())
+    wired = replace(recording, signal=ArraySignal(signal))
+    for version in (wired, Preprocessing(highpass=1).prepare_signal(wired)):
+        with pytest.raises(InputError, match="channel EEG 005 nearly equals the stimulus"):
+            check_no_wire(version.whole())
+
+
+def test_spans_marked_bad_are_in_no_part():
+    recording = listener("s", STORIES[0], bad_spans=((2, 3), (2.5, 4), (18, 99)))
+    split = Splitter().split([recording.whole()])
+    assert list(map(seconds, split.parts.values())) == [[(0, 2), (4, 14)], [(14, 17)], [(17, 18)]]
 
 
 @pytest.mark.parametrize(

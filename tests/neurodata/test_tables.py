@@ -50,10 +50,10 @@ def test_an_encoding_that_would_have_to_be_guessed_is_refused(read):
         read(CLEAN, "cp1252")
 
 
-def test_rows_without_onsets_are_dropped_and_counted(read, caplog):
+def test_rows_without_onsets_are_dropped_and_counted(read):
     events = read("onset,duration,text\nnan,1,a\nn/a,1,b\n,1,c\n0.5,1,d\n")
     assert events["text"].tolist() == ["d"]
-    assert "dropped 3 of 4 rows" in caplog.text
+    assert "dropped 3 of 4 rows" in events.attrs["note"]
 
 
 def test_words_that_look_like_gaps_are_kept(read):

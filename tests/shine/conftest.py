@@ -1,13 +1,10 @@
 import json
-import logging
-import os
 from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
 from neurolingua.shine.cli import main
-from tests.helpers import simulated_rows, write_manifest
+from tests.helpers import call, simulated_rows, write_manifest
 
 TINY = [
     *("--model.width", "8", "--model.lr", "0.01", "--data.batch_size", "8"),
@@ -16,18 +13,11 @@ TINY = [
 CHANNELS = ["Fp1", "Cz", "MEG 0111", "Oz"]
 
 
-def call(*arguments):
-    """Run a command in this process, which it leaves as it found it."""
-    logger = logging.getLogger("neurolingua")
-    with mock.patch.dict(os.environ), mock.patch.multiple(logger, handlers=[], propagate=True):
-        return main(list(map(str, arguments)))
-
-
 @pytest.fixture
 def shine(capfd):
     def run(*arguments, status=0):
         capfd.readouterr()
-        returned = call(*arguments)
+        returned = call(main, *arguments)
         out, err = capfd.readouterr()
         assert returned == status, err
         return SimpleNamespace(out=out, err=err)
@@ -59,5 +49,5 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(source, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "run"
-    assert call("fit", "--data.source", source, "--out", out, *TINY) == 0
+    assert call(main, "fit", "--data.source", source, "--out", out, *TINY) == 0
     return out

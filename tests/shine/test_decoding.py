@@ -11,12 +11,13 @@ import torch
 from scipy.signal import resample_poly
 
 from neurolingua import shine as package
-from neurolingua.neurodata import ArraySignal, InputError, Listening, signals
+from neurolingua.neurodata import ArraySignal, InputError, signals
 from neurolingua.shine.network import Reconstruction
 from neurolingua.shine.predictions import Predictions
 from tests.shine.conftest import CHANNELS
+from tests.toy import Toy
 
-RECORDING = Listening(duration=20, n_chans=4, snr=0.3).recording(0, story=99)
+RECORDING = Toy(duration=20, n_chans=4, snr=0.3).recording(0, story=99)
 SIGNAL = RECORDING.signal.read()
 
 

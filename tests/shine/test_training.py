@@ -1,5 +1,6 @@
 import os
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +9,12 @@ from lightning import Trainer, seed_everything
 from torch.utils.data import DataLoader
 
 from neurolingua.common.callbacks import RunKeeper
+from neurolingua.neurodata import ArraySignal, open_recording
 from neurolingua.shine import Shine, ShineDataModule, ShineModule, load
 from tests.helpers import run_process, simulated_rows
 from tests.shine.conftest import TINY
+
+UNFILTERED = "--data.preprocessing.highpass", "null"  # a filter lets rounding errors through
 
 
 def weights(run):
@@ -45,11 +49,11 @@ def test_noise_in_gives_chance_out_on_one_shared_stimulus(fit):
 
 def test_changing_only_the_test_span_changes_no_weight(fit):
     rows = simulated_rows(n_stories=1, duration=40)
-    first, before = fit(rows, name="first")
+    first, before = fit(rows, *UNFILTERED, name="first")
     for row in rows:
         row["recording"][:, -380:] = 50 * row["recording"][::-1, -380:] + 1
         row["stimulus"][:, -380:] = row["stimulus"][:, :-381:-1]
-    second, after = fit(rows, name="second")
+    second, after = fit(rows, *UNFILTERED, name="second")
     assert after["test/envelope_r"] < before["test/envelope_r"] - 0.2
     torch.testing.assert_close(weights(first), weights(second), atol=0, rtol=0)
     ridges = [np.load(run / "ridge.npz")["weights"] for run in (first, second)]
@@ -143,3 +147,17 @@ def test_the_training_step_compiles_as_one_graph():
     torch.testing.assert_close(traced(*batch), module.loss(*batch))
     module.train()
     assert traced(*batch) != traced(*batch)  # dropout is on
+
+
+def test_mne_objects_and_arrays_train_without_files():
+    seed_everything(0)
+    recordings = []
+    for number, row in enumerate(simulated_rows()):
+        raw = mne.io.RawArray(row["recording"], mne.create_info(4, 64, "eeg"), verbose="error")
+        signal = raw if number % 2 else row["recording"]
+        stimulus = ArraySignal(row["stimulus"])
+        recordings.append(open_recording(signal, 64, subject=row["subject"], stimulus=stimulus))
+    data, module = ShineDataModule.from_recordings(recordings), ShineModule(width=8, lr=0.01)
+    trainer = Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu")
+    trainer.fit(module, data)
+    assert trainer.test(module, data)[0]["test/envelope_r"] > 0.4

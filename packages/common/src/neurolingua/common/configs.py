@@ -1,6 +1,5 @@
 """Configs: YAML files, named by path or, if they come with a package, by name."""
 
-import re
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -44,11 +43,3 @@ def find_config(name: str, package: str) -> Path:
     if name not in packaged:
         raise InputError(f"--config '{name}' is neither a file nor one of {', '.join(packaged)}.")
     return packaged[name]
-
-
-def parse_names(text: str) -> list[str] | None:
-    """Read ``[01,10]``, ``01,10`` or ``01`` as names, and ``null`` as None."""
-    if text == "null":
-        return None
-    cells = re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]+)""", text.strip().strip("[]"))
-    return [cell.strip().strip("\"'") for cell in cells]

@@ -1,11 +1,10 @@
 """The base DataModule: from a source to a checked split, and from batches to loaders."""
 
 import hashlib
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from lightning import LightningDataModule
@@ -14,15 +13,18 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.channels import common_channels, match_channels
-from neurolingua.neurodata.console import track
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.leaks import check_no_wire, find_shared_stimulus
+from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.recording import Listing, Recording, Segment
-from neurolingua.neurodata.sources import find_recordings
+from neurolingua.neurodata.recording import Recording, Segment
+from neurolingua.neurodata.sources import (
+    find_recordings,
+    list_recordings,
+    load_listings,
+    select_subjects,
+)
 from neurolingua.neurodata.splits import HoldOut, Split, Splitter
-
-logger = logging.getLogger(__name__)
 
 
 class BatchNumbers(DistributedSampler[tuple[int, int]]):
@@ -47,9 +49,9 @@ class RecordingDataModule(LightningDataModule):
     Parameters
     ----------
     source : str or Path or None
-        A manifest, or a published data set's folder. None downloads one that allows it.
+        A BIDS root, a manifest, or a published data set's folder.
     reader : str
-        How to read the source: manifest or dtu.
+        bids, manifest, a published data set's name, or a .py file with a function find.
     subjects : list of str or None
         Use only these subjects.
     preprocessing : Preprocessing
@@ -81,7 +83,7 @@ class RecordingDataModule(LightningDataModule):
     def __init__(
         self,
         source: str | Path | None = None,
-        reader: str = "manifest",
+        reader: str = "auto",
         subjects: list[str] | None = None,
         preprocessing: Preprocessing = Preprocessing(),
         split: HoldOut = "auto",
@@ -103,9 +105,19 @@ class RecordingDataModule(LightningDataModule):
             split, val_fraction, test_fraction, held_out, folds, allow_shared_stimuli
         )
         self.splitter.check_fold(fold)
+        self._given: list[Listing] = []
+
+    @classmethod
+    def from_recordings(cls, recordings: Iterable[Recording], **options: Any) -> Self:
+        """Use recordings that `neurodata.open_recording` made of MNE objects or arrays."""
+        data = cls(**options)
+        data._given = list_recordings(recordings)
+        return data
 
     def listings(self) -> list[Listing]:
         """List the recordings to use."""
+        if self._given:
+            return select_subjects(self._given, self.subjects)
         return find_recordings(self.source, self.reader, self.subjects, self.cache)
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
@@ -113,7 +125,7 @@ class RecordingDataModule(LightningDataModule):
         return [recording.whole() for recording in recordings]
 
     def check_split(self) -> None:
-        """Refuse a split that the model cannot use; by default, none."""
+        """Trim or refuse a split that the model cannot use as it is; by default, none."""
 
     def setup(self, stage: str = "fit") -> None:
         """Load and split the recordings, once. Any number of processes may do so together."""
@@ -184,10 +196,7 @@ class RecordingDataModule(LightningDataModule):
             raise InputError("The data or its split differs from the checkpoint's. Start anew.")
 
     def _load(self) -> list[Recording]:
-        listings = track(self.listings(), "Preparing recordings")
-        recordings = [self.cache.load(listing, self.preprocessing) for listing in listings]
-        if dropped := sorted({name for r in recordings for name in r.dropped_channels}):
-            logger.info("Left out as auxiliary: %s.", name_some(dropped, limit=20))
+        recordings = load_listings(self.listings(), self.preprocessing, self.cache)
         return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
 
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:

@@ -19,15 +19,17 @@ def save_stimuli(path: Path, segments: Sequence[Segment]) -> None:
             distinct.setdefault(envelope.tobytes(), str(segment))
     np.savez_compressed(
         path,
+        sfreq=segments[0].recording.sfreq,
         names=np.array(list(distinct.values()), dtype=str),
         lengths=[len(envelope) // np.float32().itemsize for envelope in distinct],
         envelopes=np.frombuffer(b"".join(distinct), np.float32),
     )
 
 
-def load_stimuli(path: Path, sfreq: float) -> list[Segment]:
+def load_stimuli(path: Path) -> list[Segment]:
     """Read them back as segments, whose signal is the envelope too."""
     with reading(path, "a run's stimuli"), np.load(path) as saved:
         envelopes = np.split(saved["envelopes"][None], saved["lengths"].cumsum(dtype=int), axis=1)
+        sfreq = float(saved["sfreq"])
         named = zip(saved["names"].tolist(), map(ArraySignal, envelopes[:-1]), strict=True)
         return [Recording(name, row, sfreq, stimulus=row).whole() for name, row in named]

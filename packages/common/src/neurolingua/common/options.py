@@ -10,11 +10,11 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from neurolingua.common.configs import find_config, parse_names, read_config
+from neurolingua.common.configs import find_config, read_config
 from neurolingua.common.hardware import trainer_settings
 from neurolingua.common.runs import HEADER, RunFolder
 from neurolingua.common.system import System
-from neurolingua.neurodata.commands import BriefErrors
+from neurolingua.neurodata.commands import BriefErrors, parse_names
 from neurolingua.neurodata.errors import InputError
 
 Settings = dict[str, Any]
@@ -86,8 +86,7 @@ class Options(LightningCLI):
         for key in ("source", "cache"):  # so that stored settings work from any folder
             data[key] = data[key] and str(Path(data[key]).expanduser().absolute())
         if self.verb == "test":
-            if self.has_changed("data.source") and not self.has_changed("data.reader"):
-                data.reader = "manifest" if Path(data.source or "").is_file() else data.reader
+            self._choose_reader(is_named=any(a.startswith("--data.reader") for a in arguments))
         elif stored:
             self._check_resumable()
 
@@ -134,6 +133,17 @@ class Options(LightningCLI):
             return {"data": read_config(run.config).get("data", {})}
         run = RunFolder(self.config.out)
         return read_config(run.config) if self.config.resume and run.is_started else {}
+
+    def _choose_reader(self, is_named: bool) -> None:
+        """Keep the run's reader for another folder of its data set, but not for other sources."""
+        data = self.config.data
+        if is_named:
+            return
+        is_generic = data.reader in ("simulated", "manifest", "bids", "file")
+        if self.has_changed("data.source") and (is_generic or Path(data.source or "").is_file()):
+            data.reader = "auto"
+        if data.reader.endswith(".py"):  # a run folder, which may be a stranger's, runs no code
+            raise InputError(f"The run was read by {data.reader}. Name it with --data.reader.")
 
     def _check_resumable(self) -> None:
         if not any(RunFolder(self.config.out).path.rglob("last.ckpt")):

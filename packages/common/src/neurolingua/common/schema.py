@@ -34,6 +34,15 @@ class Schema:
         """Return ``recording`` with the model's channels, in the model's order."""
         return match_channels(recording, self.channels, self.n_chans)
 
+    def prepare(self, recording: Recording) -> Recording:
+        """Preprocess a new recording as in training, but for scaling, and arrange it."""
+        if recording.channels is None:
+            recording = replace(self.arrange(recording), channels=self.channels)
+        settings = self.preprocessing
+        if recording.channel_types is None:  # names will choose the channels just as well
+            settings = replace(settings, channels=None)
+        return self.arrange(settings.prepare_signal(recording))
+
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""
         return asdict(self)

@@ -69,7 +69,7 @@ def test(system: AnySystem, arguments: Sequence[str]) -> None:
         for index, run in _folds(RunFolder(options.config.run), options.stored.data).items():
             schema = Schema.from_dict(read_checkpoint(run.path, options.package)["schema"])
             _, data = options.build(index)
-            known = load_stimuli(run.stimuli, schema.preprocessing.sfreq)
+            known = load_stimuli(run.stimuli)
             data.setup_for_model(schema, known, is_own_data=not options.has_changed("data.source"))
             logger.info("Testing on %s.", data.split.held_out)
             _warn_of_shared_stimulus(data.split)

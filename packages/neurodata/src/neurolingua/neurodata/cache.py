@@ -33,6 +33,10 @@ _HASHED_BYTES = 2**16
 Value = TypeVar("Value")
 
 
+class CacheError(InputError):
+    """The cache cannot be written, whichever recording is asked for."""
+
+
 def cache_root() -> Path:
     """Return ``$NEUROLINGUA_CACHE``, or else the platform's cache folder for neurolingua."""
     return Path(os.environ.get("NEUROLINGUA_CACHE") or user_cache_path("neurolingua"))
@@ -81,7 +85,7 @@ class Cache:
                     with atomic(entry) as scratch:
                         write(scratch)
         except OSError as error:
-            raise InputError(
+            raise CacheError(
                 f"The cache in {self.root} cannot be written: {error.strerror or error}. "
                 "Free some space, or name another folder as the cache."
             ) from error
@@ -95,6 +99,18 @@ class Cache:
                 # The root may be a folder of the user's, so only hashes are taken for ours.
                 if path.is_dir() and len(name) >= 32 and {*name} <= {*"0123456789abcdef"}:
                     yield path
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Return the ``kind``, ``name``, ``path`` and size in ``bytes`` of each entry."""
+        described = []
+        for entry in self.entries():
+            size = sum(path.stat().st_size for path in entry.rglob("*") if path.is_file())
+            first = (_try(read_recordings, entry) or [None])[0]
+            name = f"{first.name} ({first.subject}, {first.sfreq:g} Hz)" if first else entry.name
+            described.append(
+                {"kind": entry.parent.name, "name": name, "path": str(entry), "bytes": size}
+            )
+        return described
 
     def clear(self) -> None:
         """Remove all entries, waiting for any that is being written. Downloads stay."""

@@ -2,6 +2,7 @@
 
 import argparse
 import pkgutil
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
@@ -51,3 +52,11 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     return str(error)
+
+
+def parse_names(text: str) -> list[str] | None:
+    """Read ``[01,10]``, ``01,10`` or ``01`` as names, and ``null`` as None."""
+    if text == "null":
+        return None
+    cells = re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]+)""", text.strip().strip("[]"))
+    return [cell.strip().strip("\"'") for cell in cells]

@@ -8,11 +8,13 @@ import numpy as np
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Segment
+from neurolingua.neurodata.signals import ArraySignal, Floats
 from neurolingua.neurodata.stimuli import shared_content
 
 WIRE_CORRELATION = 0.9
 _WIRE_DELAY = 0.035  # s; cables and sound cards are quicker than cortex
 _WIRE_SECONDS = 60.0
+_WIRE_HIGHPASS = 1.0  # Hz
 
 
 def find_shared_stimulus(parts: Mapping[str, Sequence[Segment]]) -> str | None:
@@ -59,8 +61,9 @@ def check_no_wire(segment: Segment) -> None:
         for source in (segment.signal, segment.stimulus)
     )
     reach = round(_WIRE_DELAY * recording.sfreq)
-    delayed = np.concatenate([np.roll(stimulus, lag, axis=1) for lag in range(-reach, reach + 1)])
-    correlation = np.abs(signal @ delayed.T).max(axis=1) / n_times
+    # A high-pass takes the slow part out of a copy, so the fast parts are compared too.
+    fast = _fast_part(signal, recording.sfreq), _fast_part(stimulus, recording.sfreq)
+    correlation = np.maximum(_closest(signal, stimulus, reach), _closest(*fast, reach))
     row = int(correlation.argmax())
     # A second or two of real signal can follow the stimulus that closely by chance.
     if correlation[row] > WIRE_CORRELATION and n_times >= 2 * recording.sfreq:
@@ -69,3 +72,15 @@ def check_no_wire(segment: Segment) -> None:
             f"{recording.name}: {channel} nearly equals the stimulus (r = {correlation[row]:.2f}), "
             "so it is not brain activity. Remove it, or name it AUX."
         )
+
+
+def _fast_part(series: Floats, sfreq: float) -> Floats:
+    n_times = series.shape[1]
+    spectrum = np.fft.rfft(series) * (np.fft.rfftfreq(n_times, 1 / sfreq) >= _WIRE_HIGHPASS)
+    return Scaled(ArraySignal(np.fft.irfft(spectrum, n_times))).read()
+
+
+def _closest(signal: Floats, stimulus: Floats, reach: int) -> Floats:
+    """Return each channel's largest |r| with any feature, at lags up to ``reach`` samples."""
+    delayed = np.concatenate([np.roll(stimulus, lag, axis=1) for lag in range(-reach, reach + 1)])
+    return np.abs(signal @ delayed.T).max(axis=1) / signal.shape[1]

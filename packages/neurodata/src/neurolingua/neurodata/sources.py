@@ -147,6 +147,12 @@ def load_listings(
     """Load recordings through the cache, and log what their owner should know."""
     loaded = (cache.load(listing, preprocessing) for listing in track(listings, "Preparing"))
     recordings = [recording for trials in loaded for recording in trials]
+    log_notes(recordings)
+    return recordings
+
+
+def log_notes(recordings: Sequence[Recording]) -> None:
+    """Log the channels that were left out, and the first few notes."""
     if dropped := sorted({name for r in recordings for name in r.dropped_channels}):
         logger.info("Left out as auxiliary: %s.", name_some(dropped, limit=20))
     notes = [f"{recording.name}: {note}" for recording in recordings for note in recording.notes]
@@ -154,7 +160,6 @@ def load_listings(
         logger.warning("%s", note)
     if len(notes) > 5:
         logger.warning("There are %d more notes; neurodata inspect lists all.", len(notes) - 5)
-    return recordings
 
 
 def load_recordings(

@@ -135,6 +135,8 @@ class Splitter:
                 parts[part] = [segment for segment in parts[part] if segment.subject not in new]
         if new:
             held_out.append(f"subject{'s' * (len(new) > 1)} {name_some(sorted(new))}")
+        for part, members in parts.items():
+            parts[part] = [piece for segment in members for piece in segment.without_bad_spans()]
         return Split(
             parts["train"], parts["val"], parts["test"], ", and ".join(held_out), bool(new)
         )
@@ -193,7 +195,9 @@ class Splitter:
             for start, stop in itertools.pairwise(cuts):
                 part = part_at((start + stop) / 2 / length)
                 # Filters have mixed some test signal into its neighbours; leave that out.
-                gap = round(recording.blur * recording.sfreq) * (part != "test")
+                # Validation, which only chooses among models, keeps at least half of itself.
+                most = {"train": length, "val": (stop - start) // 2, "test": 0}[part]
+                gap = min(round(recording.blur * recording.sfreq), most)
                 start += gap * (start == round(test[1] * length))
                 stop = min(stop - gap * (stop == round(test[0] * length)), segment.n_times)
                 if stop > start:

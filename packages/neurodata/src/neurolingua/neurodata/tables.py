@@ -76,7 +76,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path, required: Collection[str]) -> list[Row]:
-    """Read a table, separated by tabs, commas, semicolons or spaces, that has the ``required`` columns.
+    """Read a table with the ``required`` columns, between tabs, commas, semicolons or spaces.
 
     Lines above the header, empty rows and the letter case of the header make no difference.
     """

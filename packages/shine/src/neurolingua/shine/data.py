@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,10 +13,13 @@ from torch.utils.data import DataLoader
 
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.preprocessing import Scaled
-from neurolingua.neurodata.recording import Listing, Part, Recording, Segment
+from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recording import Part, Recording, Segment
 from neurolingua.neurodata.simulation import Listening
 from neurolingua.neurodata.sources import select_subjects
+from neurolingua.neurodata.stimuli import read_envelope
 from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
 
 logger = logging.getLogger(__name__)
@@ -38,6 +42,8 @@ class ShineDataModule(RecordingDataModule):
         Shuffled random crops, or the paper's fixed windows in order.
     batch_size : int
         Windows per step, in each process.
+    preprocessing : Preprocessing
+        How signals are prepared.
     simulation : Listening
         The listeners that the reader "simulated" generates.
     """
@@ -52,13 +58,17 @@ class ShineDataModule(RecordingDataModule):
         window: float = 2.0,
         sampling: Literal["random", "fixed"] = "random",
         batch_size: int = 32,
+        preprocessing: Preprocessing = PRESETS["shine"],
         simulation: Listening = Listening(),
         **kwargs: Any,
     ) -> None:
-        super().__init__(source, **kwargs)
+        super().__init__(source, preprocessing=preprocessing, **kwargs)
+        if preprocessing.sfreq is None:
+            raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
+        self.sfreq = preprocessing.sfreq
         self.targets, self.sampling, self.simulation = targets, sampling, simulation
         self.batch_size = batch_size
-        self.window = round(window * self.preprocessing.sfreq)
+        self.window = round(window * self.sfreq)
         if self.window < MIN_WINDOW:
             raise InputError(f"window must span at least {MIN_WINDOW} samples, got {window:g} s.")
         if batch_size < 1:
@@ -75,7 +85,9 @@ class ShineDataModule(RecordingDataModule):
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         """Check that each recording has the targets, and settle how many there are."""
         if silent := [recording.name for recording in recordings if recording.stimulus is None]:
-            raise InputError(f"No stimulus is given for {name_some(silent)}. Add its features.")
+            raise InputError(
+                f"No stimulus is given for {name_some(silent)}. Name its audio or features."
+            )
         rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus is not None}
         if not hasattr(self, "n_outputs"):
             has_bands = min(rows) > 1 if self.targets == "auto" else self.targets == "mel"
@@ -89,17 +101,21 @@ class ShineDataModule(RecordingDataModule):
         return super().segments(recordings)
 
     def check_split(self) -> None:
-        """Refuse parts that cannot be trained on or scored."""
-        for segment in self.split.val + self.split.test:
-            if segment.duration < MIN_SCORED:
-                raise InputError(
-                    f"{segment} is too short to score. Leave it out, or hold out more."
-                )
-            if segment.stimulus and np.ptp(segment.stimulus.pick([0]).read()) == 0:
-                raise InputError(f"The envelope of {segment} is constant, so it has no score.")
+        """Leave out what cannot be scored, and refuse a split with too little to train on."""
+        scored = {
+            part: [segment for segment in self.split.parts[part] if _can_be_scored(segment)]
+            for part in ("val", "test")
+        }
+        for part, kept in scored.items():
+            if lost := [str(s) for s in self.split.parts[part] if s not in kept]:
+                cause = f"under {MIN_SCORED:g} s long, or silent: {name_some(lost, limit=3)}"
+                if not kept:
+                    raise InputError(f"All {part} data is {cause}. Hold out more.")
+                logger.warning("Not scored, being %s.", cause)
+        self.split = replace(self.split, val=scored["val"], test=scored["test"])
         lengths = [segment.n_times for segment in self.split.train]
         if unused := sum(length for length in lengths if length < self.window):
-            share, seconds = unused / sum(lengths), self.window / self.preprocessing.sfreq
+            share, seconds = unused / sum(lengths), self.window / self.sfreq
             message = f"{share:.0%} of the training data is in pieces shorter than {seconds:g} s"
             if share > 0.5:
                 raise InputError(f"{message}, the window. Lower --data.window.")
@@ -133,3 +149,8 @@ class ShineDataModule(RecordingDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
+
+
+def _can_be_scored(segment: Segment) -> bool:
+    envelope = read_envelope(segment)
+    return segment.duration >= MIN_SCORED and envelope is not None and bool(np.ptp(envelope))

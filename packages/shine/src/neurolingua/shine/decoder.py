@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,9 +12,9 @@ import torch
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import Source, open_recordings
-from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.formats import Source, open_recording
 from neurolingua.neurodata.signals import Floats, Signal
+from neurolingua.neurodata.storage import write_signal
 from neurolingua.neurodata.windows import covering_windows
 from neurolingua.shine.network import Shine
 
@@ -41,7 +43,7 @@ class Decoder:
     @property
     def sfreq(self) -> float:
         """The rate of the output, in Hz."""
-        return self.schema.preprocessing.sfreq
+        return cast(float, self.schema.preprocessing.sfreq)  # training requires one
 
     def __call__(
         self,
@@ -68,9 +70,19 @@ class Decoder:
         array, shape (n_outputs, n_times) or (n_epochs, n_outputs, n_times)
             The envelope and then any Mel bands, at `sfreq` Hz, in arbitrary units.
         """
-        recordings, are_epochs = open_recordings(source, sfreq, channels)
-        outputs = [self.reconstruct(self._preprocess(recording)) for recording in recordings]
-        return np.stack(outputs) if are_epochs else outputs[0]
+        recording = self.schema.prepare(open_recording(source, sfreq, channels))
+        length = recording.epoch_length or recording.signal.n_times
+        # Scaling and decoding each read the signal; a scratch file lets it be filtered once.
+        with TemporaryDirectory() as folder:
+            signal = write_signal(Path(folder, "signal.npy"), recording.signal)
+            pieces = [signal.crop(at, at + length) for at in range(0, signal.n_times, length)]
+            scaled = [self.schema.preprocessing.scale(piece) for piece in pieces]
+            if not any(piece.gain.any() for piece in scaled):
+                raise InputError(
+                    f"{recording.name} is flat on every channel: there is nothing to decode."
+                )
+            outputs = [self.reconstruct(piece) for piece in scaled]
+        return np.stack(outputs) if recording.epoch_length else outputs[0]
 
     decode = __call__
 
@@ -116,15 +128,6 @@ class Decoder:
         )
         schema = Schema.from_dict(checkpoint["schema"])
         return cls(network, schema, settings["window"], settings["hop"])
-
-    def _preprocess(self, recording: Recording) -> Signal:
-        preprocessing = self.schema.preprocessing
-        signal = preprocessing.scale(preprocessing.prepare(self.schema.arrange(recording)).signal)
-        if not signal.gain.any():
-            raise InputError(
-                f"{recording.name} is flat on every channel: there is nothing to decode."
-            )
-        return signal
 
 
 def load(run: str | Path) -> Decoder:

@@ -29,7 +29,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
 
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
         train, val = (_by_subject(data, part) for part in ("train", "val"))
-        RidgeBaseline.fit(train, val, data.preprocessing.sfreq).save(run.path / _RIDGE)
+        RidgeBaseline.fit(train, val, data.sfreq).save(run.path / _RIDGE)
 
     def collect(
         self, outputs: Sequence[dict[int, Floats]], data: ShineDataModule, run: RunFolder
@@ -56,7 +56,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
                 )
             )
         simulated = data.schema.simulated or any(s.recording.simulated for s in segments)
-        return Predictions(trials, data.preprocessing.sfreq, baseline.best, simulated)
+        return Predictions(trials, data.sfreq, baseline.best, simulated)
 
     def save(self, predictions: Predictions, data: ShineDataModule, run: RunFolder) -> None:
         predictions.save(run.path / _PREDICTIONS)

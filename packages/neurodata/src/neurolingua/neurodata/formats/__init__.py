@@ -29,6 +29,7 @@ def open_recording(
     modality: str | None = None,
     montage: str | None = None,
     mask: Path | None = None,
+    word_column: str | None = None,
     **fields: Any,
 ) -> Recording:
     """Open a signal, without its auxiliary channels.
@@ -48,6 +49,8 @@ def open_recording(
         One of MNE's montages, for the sensors' positions.
     mask : Path or None
         For NIfTI, an image that is non-zero at the voxels to keep.
+    word_column : str or None
+        For epochs, the metadata column with the words; by default ``word`` or ``text``.
     **fields
         Further attributes of the `Recording`, such as ``subject``, ``events`` or ``sounds``.
     """
@@ -70,7 +73,11 @@ def open_recording(
     else:
         from neurolingua.neurodata.formats import meeg  # MNE is slow to import
 
-        opened = meeg.read_file(path, modality) if path else meeg.from_mne(source, modality)
+        opened = (
+            meeg.read_file(path, modality, word_column)
+            if path
+            else meeg.from_mne(source, modality, words=word_column)
+        )
         recording = _check_rate(opened, sfreq)
     recording = drop_auxiliary(replace(recording, **fields))
     return with_montage(recording, montage) if montage else recording

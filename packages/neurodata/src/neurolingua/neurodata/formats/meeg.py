@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.channels import choose_channels, pick_channels
-from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, RawSignal, Signal
 
-_WORD_COLUMNS = ("word", "text", "target", "label")
+_WORD_COLUMNS = ("word", "text")
 # Annotations that are triggers or bookkeeping, and so not words.
 _NOT_A_WORD = re.compile(
     r"\W*|[\d.]+|[srt]\s*\d+|boundary|(bad|edge)[_ ].*|(stimulus|response|comment|new segment"
@@ -27,8 +27,10 @@ _TRUNCATED = re.compile("does not match the file size|Invalid tag|truncated")
 
 
 def load(path: Path) -> tuple[mne.io.BaseRaw | mne.BaseEpochs, bool]:
-    """Open a file with MNE, and say whether MNE found it cut short."""
+    """Open a file with MNE, and say whether it is cut short."""
     name = path.name.lower().removesuffix(".gz")
+    if name.endswith((".eeg", ".vmrk")) and (header := path.with_suffix(".vhdr")).exists():
+        raise InputError(f"{path} is part of a BrainVision recording. Name {header.name} instead.")
     with reading(path, "a recording"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with mne.use_log_level("warning"):
@@ -38,7 +40,16 @@ def load(path: Path) -> tuple[mne.io.BaseRaw | mne.BaseEpochs, bool]:
                 opened = mne.io.read_raw_fif(path, allow_maxshield="yes")
             else:
                 opened = _load_other(path)
-    return opened, any(_TRUNCATED.search(str(warning.message)) for warning in caught)
+    is_truncated = any(_TRUNCATED.search(str(warning.message)) for warning in caught)
+    return opened, is_truncated or (name.endswith(".vhdr") and _ends_in_mid_sample(opened))
+
+
+def _ends_in_mid_sample(raw: mne.io.BaseRaw) -> bool:
+    """BrainVision headers give no length, but a whole binary file has whole samples."""
+    size = raw.filenames[0].stat().st_size
+    n_bytes = {"short": 2, "int": 4, "single": 4}.get(raw.orig_format, 1)
+    per_sample = n_bytes * len(raw.ch_names)
+    return 0 < size - per_sample * raw.n_times < per_sample
 
 
 def _load_other(path: Path) -> mne.io.BaseRaw | mne.BaseEpochs:
@@ -50,16 +61,18 @@ def _load_other(path: Path) -> mne.io.BaseRaw | mne.BaseEpochs:
         return mne.read_epochs_eeglab(path)
 
 
-def read_file(path: Path, modality: str | None = None) -> Recording:
+def read_file(path: Path, modality: str | None = None, words: str | None = None) -> Recording:
     """Read any file that MNE does, with all of its channels unless ``modality`` is given."""
     opened, is_truncated = load(path)
-    recording = replace(from_mne(opened, modality, str(path)), origin=str(path.resolve()))
+    recording = replace(from_mne(opened, modality, str(path), words), origin=str(path.resolve()))
     if is_truncated:
         return recording.with_note(f"The file is cut short; it has {recording.duration:g} s.")
     return recording
 
 
-def from_mne(source: Any, modality: str | None = None, name: str = "The recording") -> Recording:
+def from_mne(
+    source: Any, modality: str | None = None, name: str = "The recording", words: str | None = None
+) -> Recording:
     """Wrap an ``mne.io.Raw`` or ``mne.Epochs``. A Raw's samples are not read yet."""
     signal: Signal
     if isinstance(source, mne.io.BaseRaw):
@@ -68,7 +81,7 @@ def from_mne(source: Any, modality: str | None = None, name: str = "The recordin
         data = source.get_data(copy=True, verbose="error").astype(np.float32)
         data[:, np.isin(source.ch_names, source.info["bads"])] = 0
         signal = ArraySignal(np.hstack(list(data)))
-        fields = {"events": _epoch_words(source), "epoch_length": len(source.times)}
+        fields = {"events": _epoch_words(source, words), "epoch_length": len(source.times)}
     else:
         raise InputError(
             f"Expected a path, an array, mne.io.Raw or mne.Epochs, got {type(source).__name__}."
@@ -111,17 +124,25 @@ def _annotations(raw: mne.io.BaseRaw) -> dict[str, Any]:
     return {"events": make_events(words), "bad_spans": tuple(bad_spans)}
 
 
-def _epoch_words(epochs: mne.BaseEpochs) -> pd.DataFrame:
+def _epoch_words(epochs: mne.BaseEpochs, column: str | None) -> pd.DataFrame:
     """Return an event at time zero of each epoch, named by its metadata or else its condition."""
     columns = {} if epochs.metadata is None else {c.lower(): c for c in epochs.metadata}
-    if column := next((columns[name] for name in _WORD_COLUMNS if name in columns), None):
-        texts = epochs.metadata[column].tolist()
-    else:
-        names = {code: name for name, code in epochs.event_id.items()}
-        texts = [names[code] for code in epochs.events[:, 2]]
+    found = [
+        columns[name] for name in ([column.lower()] if column else _WORD_COLUMNS) if name in columns
+    ]
+    if column and not found:
+        raise InputError(f"The epochs have no metadata '{column}', only: {', '.join(columns)}.")
+    conditions = {code: name for name, code in epochs.event_id.items()}
+    texts = epochs.metadata[found[0]] if found else [conditions[c] for c in epochs.events[:, 2]]
     period = len(epochs.times) / epochs.info["sfreq"]
-    return make_events(
+    events = make_events(
         (index * period - epochs.tmin, 0.0, str(text), "word")
         for index, text in enumerate(texts)
         if not pd.isna(text)
     )
+    if columns and not found:
+        events.attrs["note"] = (
+            f"Epochs are named by condition. For words, give one of {name_some(list(columns))} "
+            "as the manifest's word_column."
+        )
+    return events

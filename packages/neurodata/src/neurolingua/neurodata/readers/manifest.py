@@ -21,7 +21,16 @@ MAX_OVERRUN = 1.0  # s by which features may outlast their recording
 MAX_FEATURES = 256
 
 _FILE_COLUMNS = ("recording", "channels", "mask", "stimulus", "events")
-_LABEL_COLUMNS = ("subject", "session", "sfreq", "tr", "modality", "montage", "split")
+_LABEL_COLUMNS = (
+    "subject",
+    "session",
+    "sfreq",
+    "tr",
+    "modality",
+    "montage",
+    "word_column",
+    "split",
+)
 _SPLITS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -107,6 +116,7 @@ class _Trial:
                 modality=(row.optional("modality") or "").lower() or None,
                 montage=row.optional("montage"),
                 mask=self.files.get("mask"),
+                word_column=row.optional("word_column"),
                 name=self.name,
                 subject=row.text("subject"),
                 session=row.optional("session") or "",

@@ -5,5 +5,7 @@ data:
   val_fraction: 0.16
   test_fraction: 0.2
   window: 2.0
+  preprocessing:
+    highpass: null  # the files are cleaned already
 trainer:
   max_epochs: 8

@@ -6,14 +6,16 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import mne
 import numpy as np
 import pytest
+import soundfile
 
 from neurolingua.neurodata import (
+    PRESETS,
     Cache,
     InputError,
     Preprocessing,
     find_recordings,
     load_recordings,
-    open_recordings,
+    open_recording,
 )
 from neurolingua.neurodata.channels import common_channels, match_channels
 from neurolingua.neurodata.readers import dtu
@@ -28,8 +30,8 @@ def read_one(folder, **changes):
     return listing.read()
 
 
-def test_a_trial_is_cut_at_its_onset_and_its_events_move_with_it(tmp_path):
-    (tmp_path / "events.csv").write_text("onset,duration,text\n1,0,before\n2.5,0,during\n")
+def test_a_trial_is_cut_at_its_onset_and_its_events_count_from_there(tmp_path):
+    (tmp_path / "events.csv").write_text("onset,duration,text\n0.5,0,during\n")
     trial = read_one(tmp_path, onset=2, stimulus=envelope(0, 5)[0], events="events.csv")
     assert trial.subject == "01"
     np.testing.assert_array_equal(trial.signal.read(), SIGNAL[:, 128:448].astype("f4"))
@@ -56,7 +58,7 @@ def test_auxiliary_channels_are_left_out_and_listed(tmp_path, name):
 def test_no_electrode_of_a_standard_cap_is_taken_for_auxiliary():
     for cap in ("biosemi64", "biosemi256", "GSN-HydroCel-128", "easycap-M1"):
         names = mne.channels.make_standard_montage(cap).ch_names
-        (recording,), _ = open_recordings(np.ones((len(names), 300)), 64, names)
+        recording = open_recording(np.ones((len(names), 300)), 64, names)
         assert recording.dropped_channels == ()
 
 
@@ -83,7 +85,8 @@ def test_channels_match_by_name_in_any_order_and_spelling():
         ({"recording": np.ones((2000, 3))}, "Transpose it"),
         ({"recording": SIGNAL.T}, "channels by times"),
         ({"stimulus": np.ones((640, 11))}, "Transpose it"),
-        ({"trigger": 3}, "triggers are not read"),
+        ({"modality": "pet"}, "modality must be one of"),
+        ({"montage": "swimming cap"}, "montage must be one of"),
     ],
 )
 def test_manifest_mistakes_name_the_line(tmp_path, changes, message):
@@ -100,15 +103,15 @@ def test_a_repeated_row_is_refused(tmp_path):
 def test_signal_and_stimulus_are_resampled_together(tmp_path):
     wave = np.sin(np.arange(2500) / 20)
     row = ROW | {"recording": np.stack([wave, -wave]), "stimulus": wave, "sfreq": 250}
-    (recording,) = load_recordings(write_manifest(tmp_path, [row]).parent)
+    (recording,) = load_recordings(write_manifest(tmp_path, [row]).parent, "auto", PRESETS["shine"])
     assert (recording.sfreq, recording.duration) == (64, 10)
-    np.testing.assert_allclose(recording.signal.read()[:1], recording.stimulus.read(), atol=1e-6)
+    assert np.corrcoef(recording.signal.read()[0], recording.stimulus.read()[0])[0, 1] > 0.99
 
 
 def test_real_dtu_files(real_data):
     listings = find_recordings(real_data / "dtu", "dtu", subjects=["1", "10"])
     assert [listing.subject for listing in listings] == ["10"] * 10 + ["1"] * 10
-    recording = Cache().load(listings[-1], Preprocessing())
+    (recording,) = Cache().load(listings[-1], Preprocessing())
     path = real_data / "dtu" / "DTU_S1_009.npz"
     with np.load(path) as arrays:
         np.testing.assert_array_equal(recording.signal.read(), arrays["eeg"].T)
@@ -147,3 +150,73 @@ def test_a_damaged_download_is_refused_and_not_kept(dtu_server, tmp_path):
     with pytest.raises(InputError, match=r"DTU_S1_000\.npz .*checksum is wrong"):
         find_recordings(None, "dtu", ["1"], Cache(tmp_path / "cache"))
     assert not list((tmp_path / "cache").rglob("*.npz"))
+
+
+@pytest.fixture
+def session(tmp_path):
+    """A recording with an impulse 100 ms after each trigger, and a sound with a click then."""
+    data = np.zeros((2, 20_000))
+    for sample, code in ((2000, 7), (2003, 9), (8000, 7), (14_000, 7)):
+        data[0, sample + 100], data[1, sample] = sample * (code == 7), code
+    info = mne.create_info(["Cz", "STI 014"], 1000, ["eeg", "stim"])
+    raw = mne.io.RawArray(data, info, first_samp=500)
+    raw.set_annotations(mne.Annotations([8, 9], [0, 0.5], ["Stimulus/S 12", "BAD_blink"]))
+    raw.save(tmp_path / "s_raw.fif")
+    click = np.zeros((3 * 44_100, 2))
+    click[4390:4430] = 0.5
+    soundfile.write(tmp_path / "click.wav", click, 44_100)
+    return {"recording": "s_raw.fif", "subject": "01", "stimulus": "click.wav"}
+
+
+def test_repeated_rows_take_a_triggers_occurrences_in_order(tmp_path, session):
+    rows = [session | {"trigger": code} for code in (7, "7.0", "S 12", 9)]
+    settings = Preprocessing(sfreq=100, speech=True)
+    trials = load_recordings(write_manifest(tmp_path, rows), "auto", settings)
+    assert [trial.offset for trial in trials] == [2, 8, 8, 2.003]
+    assert trials[0].notes == ("Trigger 7 occurs 3 times; the first 2 are used.",)
+    assert trials[1].bad_spans == ((1, 1.5),)
+    for trial in trials[:3]:
+        assert (trial.duration, trial.stimulus.n_chans) == (3, 11)
+        assert trial.signal.read()[0].argmax() == trial.stimulus.read()[1].argmax() == 10
+
+
+def test_a_missing_trigger_is_refused_with_those_present(tmp_path, session):
+    with pytest.raises(InputError, match=r"line 2: .*trigger 8.* It has: 7 \(3x\), 9 \(1x\)"):
+        load_recordings(write_manifest(tmp_path, [session | {"trigger": 8}]))
+
+
+def test_trials_without_a_stimulus_last_until_the_next(tmp_path, session):
+    rows = [session | {"trigger": 7, "stimulus": "", "onset": -0.5}] * 3
+    trials = load_recordings(write_manifest(tmp_path, rows))
+    assert [(trial.offset, trial.duration) for trial in trials] == [(1.5, 6), (7.5, 6), (13.5, 6.5)]
+
+
+def test_audio_that_outlasts_its_recording_is_cut_with_a_note(tmp_path, session):
+    path = write_manifest(tmp_path, [session | {"onset": 19}])
+    (trial,) = load_recordings(path, "auto", PRESETS["shine"])
+    assert trial.stimulus.n_times == 64
+    assert trial.notes == ("click.wav outlasts it by 2.0 s, and is cut.",)
+
+
+def test_events_past_the_end_are_counted_and_milliseconds_refused(tmp_path):
+    path = write_manifest(tmp_path, [ROW | {"events": "events.csv"}])
+    (tmp_path / "events.csv").write_text("onset,duration,word\n1,0,a\n9,0,b\n11,0,c\nn/a,0,d\n")
+    (recording,) = load_recordings(path)
+    assert recording.events["text"].tolist() == ["a", "b"]
+    assert "1 of 4 rows without onset" in recording.notes[0]
+    assert "1 of 3 events outside" in recording.notes[1]
+    (tmp_path / "events.csv").write_text("onset,duration,word\n1000,0,a\n9000,0,b\n")
+    with pytest.raises(InputError, match="not milliseconds"):
+        load_recordings(path)
+
+
+def test_a_dangling_link_is_named(tmp_path):
+    (tmp_path / "annexed.edf").symlink_to(".git/annex/objects/gone")
+    with pytest.raises(InputError, match=r"annexed\.edf is a link to a missing file"):
+        read_one(tmp_path, recording="annexed.edf")
+
+
+def test_a_montage_gives_positions_and_names(tmp_path):
+    recording = read_one(tmp_path, recording=np.ones((32, 640)), montage="BioSemi32")
+    heights = dict(zip(recording.channels, recording.positions[:, 2], strict=True))
+    assert max(heights, key=heights.get) == "Cz"

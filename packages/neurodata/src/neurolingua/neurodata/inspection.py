@@ -1,0 +1,156 @@
+"""Looking through a source: what is there, and what is wrong with it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from neurolingua.neurodata.channels import channel_key
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.leaks import check_no_wire
+from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.preprocessing.settings import drop_stray_events
+from neurolingua.neurodata.preprocessing.trials import cut_trials
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Finite
+from neurolingua.neurodata.stimuli import group_by_stimulus
+
+_SHOWN = 20  # lines of each kind; the JSON has all
+
+
+@dataclass
+class Inspection:
+    """What was found of one recording. ``error`` says why it cannot be used, if it cannot."""
+
+    name: str
+    subject: str
+    recording: Recording | None = None
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, object]:
+        """Return JSON values; those that an error left unknown are None."""
+        found = self.recording
+        return {
+            "name": self.name,
+            "subject": self.subject,
+            "session": found and found.session,
+            "modality": found and found.modality,
+            "n_channels": found and found.signal.n_chans,
+            "sfreq": found and float(found.sfreq),
+            "duration": found and float(found.duration),
+            "n_events": found and len(found.events),
+            "n_sounds": found and len(found.sounds),
+            "auxiliary_channels": found and found.dropped_channels,
+            "simulated": found and found.simulated,
+            "notes": self.notes,
+            "error": self.error,
+        }
+
+
+def inspect(listing: Listing, scan: bool = True) -> Inspection:
+    """Open one recording and, if ``scan``, read all of its samples."""
+    result = Inspection(listing.name, listing.subject)
+    try:
+        result.recording = listing.read()
+        result.recording = recording = drop_stray_events(result.recording)
+        trial_notes = [note for trial, _ in cut_trials(recording) for note in trial.notes]
+        result.notes += dict.fromkeys([*recording.notes, *trial_notes])
+        if recording.bad_channels:
+            result.notes.append(f"Marked bad: {name_some(recording.bad_channels)}.")
+        good = sum(piece.duration for piece in recording.whole().without_bad_spans())
+        if recording.bad_spans:
+            result.notes.append(f"{recording.duration - good:.1f} s are marked bad.")
+        if scan:
+            result.notes += _scan(recording)
+            check_no_wire(recording.whole())
+    except InputError as error:
+        result.error = str(error)
+    return result
+
+
+def _scan(recording: Recording) -> list[str]:
+    signal, is_fmri = recording.signal, recording.modality == "fmri"
+    if recording.stimulus is not None:
+        Finite(recording.stimulus, f"The stimulus of {recording.name}", recording.sfreq).read()
+    low, high = np.full((2, signal.n_chans), [[np.inf], [-np.inf]])
+    for _, block in (
+        signal if is_fmri else Finite(signal, recording.name, recording.sfreq)
+    ).blocks():
+        low, high = np.minimum(low, block.min(axis=1)), np.maximum(high, block.max(axis=1))
+    if is_fmri:
+        counts = {"have NaN": np.isnan(low).sum(), "are constant": (low == high).sum()}
+        return [f"{n} of {signal.n_chans} voxels {what}." for what, n in counts.items() if n]
+    names = recording.channels or [f"row {row}" for row in range(signal.n_chans)]
+    flat = [names[row] for row in np.flatnonzero(low == high)]
+    flat = [name for name in flat if name not in recording.bad_channels]
+    return [f"Flat: {name_some(flat)}."] if flat else []
+
+
+def summarise(inspections: Sequence[Inspection], skipped: Sequence[Skipped]) -> str:
+    """Describe a whole source to a person."""
+    usable = [item.recording for item in inspections if item.recording and not item.error]
+    lines = [f"{label:11} {text}" for label, text in _overview(usable).items() if text]
+    sections = {
+        "Skipped": [f"{item.name}: {item.reason}" for item in skipped],
+        "Notes": _mismatches(usable)
+        + [f"{i.name}: {note}" for i in inspections for note in i.notes],
+        "Errors": [item.error for item in inspections if item.error],
+    }
+    for title, items in sections.items():
+        if items:
+            shown = items if title == "Skipped" else items[:_SHOWN]
+            more = [f"and {len(items) - len(shown)} more; --json lists all"] * (shown != items)
+            lines += ["", f"{title} ({len(items)})", *(f"  {item}" for item in shown + more)]
+    return "\n".join(lines).strip()
+
+
+def _overview(recordings: Sequence[Recording]) -> dict[str, str]:
+    if not recordings:
+        return {"Recordings": "none that can be used"}
+    seconds = sum(recording.duration for recording in recordings)
+    length = f"{seconds / 3600:.2f} h" if seconds >= 360 else f"{seconds:.4g} s"
+    subjects = sorted({recording.subject for recording in recordings})
+    layouts = Counter((r.signal.n_chans, r.modality or "signal", r.sfreq) for r in recordings)
+    texts: dict[str, Counter[str]] = {}
+    for recording in recordings:
+        for kind, events in recording.events.groupby("kind"):
+            texts.setdefault(str(kind), Counter()).update(events["text"])
+    featured = [recording.whole() for recording in recordings if recording.stimulus is not None]
+    digest = cache(_digest)
+    n_stimuli = len({digest(sound.path) for r in recordings for sound in r.sounds})
+    n_stimuli += len({*group_by_stimulus(featured)})
+    return {
+        "Recordings": f"{len(recordings)}, {length} in all"
+        + " (simulated)" * any(recording.simulated for recording in recordings),
+        "Subjects": f"{len(subjects)}: {name_some(subjects, limit=12)}",
+        "Channels": name_some([f"{n} {kind} at {rate:g} Hz" for n, kind, rate in layouts]),
+        "Auxiliary": name_some(
+            sorted({name for r in recordings for name in r.dropped_channels}), 12
+        ),
+        "Events": ", ".join(f"{c.total()} {k}s ({len(c)} distinct)" for k, c in texts.items())
+        or "none",
+        "Stimuli": f"{n_stimuli} distinct" if n_stimuli else "no audio or features",
+    }
+
+
+def _mismatches(recordings: Sequence[Recording]) -> list[str]:
+    """Note channels that only some recordings of a modality have."""
+    notes = []
+    for modality in sorted({recording.modality for recording in recordings}):
+        named = [r.channels for r in recordings if r.modality == modality and r.channels]
+        counts = Counter(channel_key(name) for names in named for name in names)
+        if rare := sorted(
+            {n for names in named for n in names if counts[channel_key(n)] < len(named)}
+        ):
+            notes.append(f"Some recordings lack {name_some(rare)}; training leaves these out.")
+    return notes
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

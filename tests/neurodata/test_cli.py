@@ -1,0 +1,112 @@
+import json
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from neurolingua.neurodata import PRESETS, Cache, load_recordings, sources
+from neurolingua.neurodata.cli import main
+from tests.helpers import BIN, call, simulated_rows, write_manifest
+
+
+@pytest.fixture
+def neurodata(capfd):
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        returned, printed = call(main, *arguments), capfd.readouterr()
+        assert returned == status, printed.err
+        return printed
+
+    return run
+
+
+def test_inspect_describes_a_source(neurodata, tmp_path):
+    source = write_manifest(tmp_path, simulated_rows())
+    text = neurodata("inspect", source).out
+    for fact in ("8, 96 s", "2: 01, 10", "4 signal at 64 Hz", "4 distinct"):
+        assert fact in text
+    first, *others = json.loads(neurodata("inspect", tmp_path, "--json", "--subjects", "01").out)
+    expected = {"subject": "01", "n_channels": 4, "sfreq": 64, "duration": 12, "n_events": 0}
+    assert first.items() >= expected.items()
+    assert len(others) == 3
+
+
+@pytest.fixture
+def damaged(tmp_path):
+    rows = simulated_rows(["01"], n_stories=5)
+    rows[0]["recording"][1, 64] = np.nan
+    rows[1]["recording"][2] = 3
+    rows[2]["recording"][0] = rows[2]["stimulus"][0]
+    rows[3]["sfreq"] = "fast"
+    return write_manifest(tmp_path / "data", rows)
+
+
+def test_inspect_lists_every_problem_at_once(neurodata, damaged):
+    printed = neurodata("inspect", damaged, status=2)
+    for problem in ("NaN or infinite values at 1.00 s", "Flat: row 2", "nearly equals", "line 5"):
+        assert problem in printed.out
+    assert "3 of 5 recordings cannot be used" in printed.err
+    found = json.loads(neurodata("inspect", damaged, "--json", "--quick", status=2).out)
+    assert [bool(item["error"]) for item in found] == [False, False, False, True, False]
+
+
+def test_prepare_goes_on_past_bad_files_and_leaves_no_half_entry(neurodata, damaged, tmp_path):
+    command = "prepare", damaged, "--preset", "shine", "--cache", (cache := tmp_path / "cache")
+    assert "2 of 5 recordings" in neurodata(*command, status=2).err
+    assert len(list(Cache(cache).entries())) == 3
+
+
+def test_a_killed_prepare_goes_on_and_training_finds_the_entries(neurodata, tmp_path):
+    source = write_manifest(tmp_path / "data", simulated_rows(n_stories=100, duration=3))
+    cache = Cache(tmp_path / "cache")
+    command = ["prepare", source, "--preset", "shine", "--cache", cache.root]
+    with subprocess.Popen([BIN / "neurodata", *command]) as process:
+        while len(list(cache.entries())) < 3 and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+    done = {path: path.stat().st_mtime_ns for path in cache.entries() if path.name[0] != "."}
+    assert 0 < len(done) < 200
+
+    assert json.loads(neurodata(*command, "--json").out)["n_recordings"] == 200
+    assert {path: path.stat().st_mtime_ns for path in done} == done
+    load_recordings(source, "auto", PRESETS["shine"], cache)
+    assert len(list(cache.entries())) == 200
+
+
+def test_the_cache_is_listed_and_cleared_but_not_a_users_files(neurodata, tmp_path):
+    source = write_manifest(tmp_path / "recordings" / "mine", simulated_rows(n_stories=1))
+    neurodata("prepare", source, "--preset=benji", "--preprocessing.sfreq=32", "--cache", tmp_path)
+    assert "recording00.npy (01, 32 Hz)" in neurodata("cache", "list", "--cache", tmp_path).out
+    assert "Removed 2 entries" in neurodata("cache", "clear", "--cache", tmp_path).out
+    assert json.loads(neurodata("cache", "--cache", tmp_path, "--json").out) == []
+    assert source.exists()
+
+
+def test_an_installed_reader_is_found_by_name(neurodata, tmp_path, monkeypatch):
+    (info := tmp_path / "lab-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: lab\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[{sources.PLUGIN_GROUP}]\nlab = lab_reader:find\n")
+    (tmp_path / "lab_reader.py").write_text(
+        "from neurolingua.neurodata import Skipped\n"
+        "def find(root): yield Skipped('pilot', 'fell asleep')\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "pilot: fell asleep" in neurodata("inspect", tmp_path, "--reader", "lab", status=2).out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inspect", "nowhere"], "nowhere does not exist"),
+        (["inspect", ".", "--reader", "mine"], "reader must be one of"),
+        (["prepare", ".", "--preset", "best"], "best"),
+        (["simulate", "listening", "--out", "."], "is not empty"),
+        (["simulate", "typing", "--out", "x", "--snr", "-1"], "snr"),
+        (["frobnicate"], "frobnicate"),
+    ],
+)
+def test_mistakes_are_two_lines(neurodata, arguments, message):
+    printed = neurodata(*arguments, status=2)
+    assert message in printed.err
+    assert len(printed.err.splitlines()) <= 2

@@ -1,0 +1,120 @@
+import os
+
+import mne
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+
+from neurolingua.neurodata import InputError, load_recordings, open_recording
+from tests.helpers import write_manifest
+
+SIGNAL = np.random.default_rng(0).standard_normal((3, 2000)) * 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "n_chans", "modality"),
+    [
+        ("bdf/test_bdf_stim_channel.bdf", 3, "eeg"),
+        ("brainvision/test.vhdr", 26, "eeg"),
+        ("edf/test.edf", 136, "eeg"),
+        ("edf/test_utf8_annotations.edf", 10, "eeg"),
+        ("eeglab/test_epochs_onefile.set", 2, "eeg"),
+        ("fif/141027_cropped_90Hz_raw.fif", 306, "meg"),
+        ("fif/test_ctf_comp_raw.fif", 274, "meg"),
+        ("fif/test_move_anon_erm_raw.fif", 366, "eeg+meg"),
+        ("kit/MQKIT_125_2sec.con", 125, "meg"),
+    ],
+)
+def test_real_files_open(real_data, name, n_chans, modality):
+    (recording,) = load_recordings(real_data / "formats" / name)
+    assert (recording.signal.n_chans, recording.modality) == (n_chans, modality)
+    assert recording.signal.read().any()
+    if "meg" in modality:
+        assert 0.05 < np.nanmedian(np.linalg.norm(recording.positions, axis=1)) < 0.25
+
+
+@pytest.mark.parametrize("suffix", [".eeg", ".vmrk"])
+def test_a_brainvision_companion_leads_to_its_header(real_data, suffix):
+    with pytest.raises(InputError, match=r"Name test\.vhdr"):
+        open_recording(real_data / f"formats/brainvision/test{suffix}")
+
+
+def test_real_epochs_take_words_from_their_metadata(real_data, tmp_path):
+    path = real_data / "n400-priming/subject04-epo.fif"
+    row = {"recording": path, "subject": "04", "word_column": "Association"}
+    (recording,) = load_recordings(write_manifest(tmp_path, [row]))
+    epochs = mne.read_epochs(path, proj=False)
+    assert recording.events["text"].tolist() == epochs.metadata["association"].tolist()
+    zero = round(recording.events["onset"][7] * recording.sfreq)
+    expected = epochs.get_data(picks="eeg")[7, :, epochs.time_as_index(0, use_rounding=True)[0]]
+    np.testing.assert_allclose(recording.signal.read()[:, zero], expected, rtol=1e-6)
+    assert "word_column" in load_recordings(path)[0].notes[0]
+
+
+@pytest.fixture
+def raw():
+    raw = mne.io.RawArray(SIGNAL, mne.create_info(["Cz", "HEOG", "Pz"], 100, "eeg"), first_samp=500)
+    texts = ["bad", "Stimulus/S  1", "BAD_move", "null"]
+    return raw.set_annotations(mne.Annotations([2, 3, 4, 6], [0.3, 0, 1, 0], texts))
+
+
+def test_annotations_become_words_and_bad_spans_from_the_first_stored_sample(raw):
+    recording = open_recording(raw)
+    assert recording.events[["onset", "text"]].to_numpy().tolist() == [[2, "bad"], [6, "null"]]
+    assert recording.bad_spans == ((4, 5),)
+
+
+@pytest.mark.parametrize("name", ["a.edf", "a.vhdr", "a_raw.fif"])
+def test_exported_files_lose_their_eye_channel_and_notice_truncation(raw, tmp_path, name):
+    path = tmp_path / name
+    raw.save(path) if name.endswith(".fif") else raw.set_annotations(None).export(path)
+    (recording,) = load_recordings(path)
+    assert recording.dropped_channels == ("HEOG",)
+    np.testing.assert_allclose(recording.signal.read(), SIGNAL[[0, 2]], atol=1e-8)
+
+    samples = path.with_suffix(".eeg") if name == "a.vhdr" else path
+    os.truncate(samples, samples.stat().st_size * 2 // 3 + 1)
+    try:
+        message = " ".join(load_recordings(path)[0].notes)
+    except InputError as error:
+        message = str(error)
+    assert "cut short" in message or f"{name} cannot be read" in message
+
+
+def test_real_nifti_with_its_events(real_data, tmp_path):
+    run = real_data / "haxby/sub001/BOLD/task001_run001"
+    image = nibabel.load(run / "bold_1slice.nii.gz")
+    mask = image.get_fdata().mean(axis=-1) > 1000
+    nibabel.Nifti1Image(mask.astype("u1"), image.affine).to_filename(tmp_path / "mask.nii")
+    row = {"recording": run / "bold_1slice.nii.gz", "subject": "1", "mask": "mask.nii"}
+    (recording,) = load_recordings(
+        write_manifest(tmp_path, [row | {"events": run / "bold_events.tsv"}])
+    )
+    assert (recording.sfreq, len(recording.events)) == (0.4, 8)
+    np.testing.assert_array_equal(recording.grid.mask, mask)
+    np.testing.assert_array_equal(recording.grid.affine, image.affine)
+    signal = open_recording(row["recording"], mask=tmp_path / "mask.nii").signal
+    np.testing.assert_allclose(signal.read(5, 9), image.get_fdata()[mask][:, 5:9])
+    with pytest.raises(InputError, match="not on the voxel grid"):
+        open_recording(run / "bold_25mm.nii.gz", mask=tmp_path / "mask.nii")
+
+
+def test_nifti_without_a_repetition_time_needs_one(tmp_path):
+    nibabel.Nifti1Image(np.ones((2, 2, 2, 5)), np.eye(4)).to_filename(tmp_path / "a.nii")
+    row = {"recording": "a.nii", "subject": "1"}
+    with pytest.raises(InputError, match="Give tr"):
+        load_recordings(write_manifest(tmp_path, [row]))
+    assert load_recordings(write_manifest(tmp_path, [row | {"tr": 2}]))[0].duration == 10
+
+
+def test_real_voxel_tables_in_either_convention(real_data, tmp_path):
+    path = real_data / "pereira/scaled_1000_pereira_targets_M01.txt"
+    table = pd.read_csv(path, sep=" ", index_col="word", keep_default_na=False)
+    table.iloc[:, :20].to_csv(tmp_path / "excel.csv", sep=";", decimal=",")
+    for source, n_voxels in ((path, 1000), (tmp_path / "excel.csv", 20)):
+        recording = open_recording(source)
+        assert recording.events["text"].tolist() == table.index.tolist()
+        np.testing.assert_allclose(
+            recording.signal.read(), table.to_numpy().T[:n_voxels], rtol=1e-6
+        )
