@@ -78,3 +78,12 @@ def test_validation_picks_own_decoders_where_subjects_differ(tmp_path):
     assert np.corrcoef(own["subject"], target.read())[0, 1] > 0.98
     assert np.corrcoef(own["pooled"], target.read())[0, 1] < 0.5
     np.testing.assert_array_equal(stranger["subject"], own["pooled"])
+
+
+def test_principal_components_lose_nothing_of_a_low_rank_signal(monkeypatch):
+    ((signal, target),) = delayed(0)
+    wide = ArraySignal(np.random.default_rng(0).standard_normal((6, 2)) @ signal.read())
+    moments = Moments.measure([(wide, target)], 12)
+    expected = moments.solve([0.1]).weights
+    monkeypatch.setattr("neurolingua.common.ridge.MAX_CHANNELS", 3)
+    np.testing.assert_allclose(moments.solve([0.1]).weights, expected, atol=1e-6)

@@ -28,13 +28,23 @@ def test_shifted_correlations_equal_scipy():
     np.testing.assert_allclose(shifted_correlations(x, y)[[0, 1, 500]], expected, atol=1e-12)
 
 
-def test_p_values_are_valid_for_smooth_series_and_small_for_a_real_effect():
+def null_of(predictions, targets, stimuli):
+    scores = shifted_correlations(np.array(predictions), np.array(targets))
+    return shift_null(scores, stimuli, np.ones(len(scores)))
+
+
+def test_p_values_are_valid_when_listeners_of_one_stimulus_err_alike():
     target = envelope(0, 10)[0]
     unrelated = [envelope(story, 10)[0] for story in range(1, 401)]
-    p = np.array([shift_null(shifted_correlations(x, target), 10).p_value for x in unrelated])
+    p = np.array([null_of([x] * 5, [target] * 5, [0] * 5).p_value for x in unrelated])
     assert 0.02 < np.mean(p < 0.05) < 0.08
     assert np.mean(p < 0.01) < 0.025
-    null = shift_null(shifted_correlations(target + unrelated[0], target), 10)
+    null = null_of([target + unrelated[0]], [target], [0])
     assert null.p_value < 0.01
     assert len(null.scores) >= 100
     assert abs(null.mean) < 0.02
+
+
+def test_many_short_stimuli_add_up_to_strong_evidence():
+    targets = [envelope(story, 2)[0] for story in range(50)]
+    assert null_of(np.roll(targets, 3, axis=1), targets, range(50)).p_value == 0.001

@@ -220,3 +220,19 @@ def test_a_montage_gives_positions_and_names(tmp_path):
     recording = read_one(tmp_path, recording=np.ones((32, 640)), montage="BioSemi32")
     heights = dict(zip(recording.channels, recording.positions[:, 2], strict=True))
     assert max(heights, key=heights.get) == "Cz"
+
+
+def test_features_at_another_rate_are_noticed_and_can_be_declared(tmp_path):
+    faster = {"recording": SIGNAL.repeat(2, axis=1), "sfreq": 128}
+    with pytest.raises(InputError, match=r"at 64 Hz, not at its 128 Hz.*stimulus_sfreq"):
+        read_one(tmp_path, **faster)
+    stimulus = read_one(tmp_path, **faster, stimulus_sfreq=64).stimulus.read()
+    assert np.corrcoef(stimulus[:, ::2], ROW["stimulus"])[0, 1] > 0.999
+
+
+def test_a_real_textgrid_with_two_speakers_needs_its_tier(real_data, tmp_path):
+    events = real_data / "formats/textgrid/michaelandsickmichael.TextGrid"
+    row = {"recording": np.ones((2, 6400)), "events": events}
+    with pytest.raises(InputError, match="tier"):
+        read_one(tmp_path, **row, stimulus="")
+    assert len(read_one(tmp_path, **row, stimulus="", tier="michael").events)

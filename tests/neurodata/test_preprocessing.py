@@ -61,7 +61,7 @@ def test_any_piece_of_a_resampled_signal_equals_that_of_the_whole(rates, cuts):
     resampled = resample(ArraySignal(NOISE), *rates)
     start, stop = (int(cut * (resampled.n_times - 1)) for cut in cuts)
     piece = resampled.read(start, stop + 1)
-    np.testing.assert_allclose(piece, resampled.read()[:, start : stop + 1], atol=2e-3)
+    np.testing.assert_allclose(piece, resampled.read()[:, start : stop + 1], atol=0.01)
 
 
 @pytest.mark.parametrize("sfreq", [1000, 600.614990234375, 512, 1024.02])

@@ -11,11 +11,13 @@ from neurolingua.neurodata import (
     InputError,
     Preprocessing,
     Segment,
+    Sound,
     Splitter,
     load_recordings,
     make_events,
 )
 from neurolingua.neurodata.leaks import check_no_wire, check_signals_apart
+from neurolingua.neurodata.preprocessing.filtering import resample
 from neurolingua.neurodata.stimuli import group_by_stimulus
 from tests.helpers import envelope, listener
 from tests.toy import Toy
@@ -111,15 +113,23 @@ def test_given_splits_are_followed_and_validation_is_taken_from_training():
         3 * STORIES[0] + 1,
         STORIES[0][:, 333:700],
         STORIES[0].astype(np.float16),
-        STORIES[0] + 0.001 * np.random.default_rng(0).standard_normal(STORIES[0].shape),
-        np.hstack([STORIES[5], STORIES[0][:, 500:700], STORIES[6]]),
+        resample(ArraySignal(STORIES[0]), 64, 128).read()[:, 101::2],
+        STORIES[0]
+        + 0.05 * STORIES[0].std() * np.random.default_rng(0).standard_normal(STORIES[0].shape),
+        np.hstack([STORIES[5], STORIES[0][:, 500:720], STORIES[6]]),
     ],
-    ids=["equal", "louder", "excerpt", "rounded", "noisy", "embedded"],
+    ids=["equal", "louder", "excerpt", "rounded", "half a sample late", "noisy", "embedded"],
 )
 def test_a_copy_of_a_training_stimulus_is_refused_under_any_name(copy):
     segments = marked((STORIES[0], "train"), (STORIES[1], "val"), (copy, "test"))
     with pytest.raises(InputError, match="r0 in train and r2 in test share a stimulus"):
         Splitter().split(segments)
+
+
+def test_a_short_stimulus_is_known_at_another_gain():
+    word = STORIES[0][:, :64]
+    segments = [listener("s", x).whole() for x in (word, STORIES[1][:, :64], 7 * word + 1)]
+    assert group_by_stimulus(segments) == [0, 1, 0]
 
 
 def test_an_hour_of_different_stories_with_silence_around_them_stay_different():
@@ -192,3 +202,15 @@ def test_spans_marked_bad_are_in_no_part():
 def test_impossible_splits_are_explained(settings, fold, message):
     with pytest.raises(InputError, match=message):
         Splitter(**settings).split(study(2, 2), fold)
+
+
+def test_without_features_sounds_are_compared_by_content_and_events_by_group(tmp_path):
+    for name, content in (("a", "one"), ("b", "two"), ("copy of a", "one")):
+        (tmp_path / name).write_text(content)
+    bare, word = (
+        replace(listener("s", STORIES[0]), stimulus=None),
+        make_events([(1, 0, "a", "word")]),
+    )
+    recordings = [replace(bare, sounds=(Sound(tmp_path / n, 1),)) for n in ("a", "b", "copy of a")]
+    recordings += [replace(bare, events=word.assign(group=story)) for story in "xyx"]
+    assert group_by_stimulus([recording.whole() for recording in recordings]) == [0, 1, 0, 2, 3, 2]

@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import socket
+import subprocess
 import sys
 
 import numpy as np
@@ -12,6 +13,8 @@ from scipy.stats import pearsonr
 from neurolingua.common.runs import RunFolder
 from tests.helpers import BIN, run_process, simulated_rows, write_manifest
 from tests.shine.conftest import TINY
+
+ALL_BUT_THREE = shutil.ignore_patterns("DTU_S[4-9]_*", "DTU_S1?_*")
 
 
 def scores_of(run):
@@ -45,11 +48,14 @@ def test_test_repeats_the_scores_and_leaves_the_run_alone(shine, run, tmp_path):
     assert contents(moved) == before
 
 
-def test_test_on_new_data_scores_all_of_it_but_never_a_training_story(shine, run, tmp_path):
+def test_test_on_new_data_scores_what_is_new_but_never_a_training_story(shine, run, tmp_path):
     rows = simulated_rows(["new"], n_stories=7, n_features=11)
-    unheard = write_manifest(tmp_path / "unheard", rows[4:])
+    unheard = write_manifest(
+        tmp_path / "unheard",
+        rows[:1] + [row | {"stimulus": row["stimulus"][0]} for row in rows[3:]],
+    )
     printed = shine("test", run, "--data.source", unheard, "--json")
-    assert "all recordings" in printed.err
+    assert re.search("in [34] of 5 recordings", printed.err)  # the run did not meet its test story
     assert json.loads(printed.out)["test/envelope_r/new"] > 0.4
     heard = write_manifest(tmp_path / "heard", [row | {"split": "test"} for row in rows])
     assert "share a stimulus" in shine("test", run, "--data.source", heard, status=2).err
@@ -105,7 +111,7 @@ def test_folds_are_aggregated_and_one_can_run_alone(shine, fit):
     run, scores = fit(rows, *options)
     each = [scores_of(run / f"fold-{index}")["test/envelope_r"] for index in range(3)]
     assert scores["test/envelope_r"] == pytest.approx(np.mean(each))
-    assert "over 3 folds" in (run / "report.html").read_text()
+    assert "each of 3 folds" in (run / "report.html").read_text()
     assert json.loads(shine("test", run, "--json").out) == pytest.approx(scores, abs=1e-6)
     assert fit(rows, *options, "--data.fold", 1, name="one")[1]["test/envelope_r"] == each[1]
     assert "fold-0" in shine("decode", run, "x.npy", "--out", run / "p.npy", status=2).err
@@ -210,3 +216,42 @@ def test_real_eeg_through_the_dtu_config(shine, real_data, tmp_path):
     assert "Seconds 40 to 50" in (run / "report.html").read_text()
     shine("decode", run, real_data / "dtu/DTU_S3_000.npz", "--out", tmp_path / "pred.npy")
     assert np.load(tmp_path / "pred.npy").shape == (1, 3200)
+    moved = shutil.copytree(real_data / "dtu", tmp_path / "moved", ignore=ALL_BUT_THREE)
+    scores = json.loads(shine("test", run, "--data.source", moved, "--json").out)
+    assert scores["test/envelope_r/seen"] == pytest.approx(scores_of(run)["test/envelope_r"])
+    assert scores["test/envelope_r/new"] == scores["test/envelope_r/subject/3"]
+
+
+def test_a_test_can_be_narrowed_but_not_redefined(shine, run):
+    scores = json.loads(shine("test", run, "--data.subjects", "08", "--json").out)
+    assert scores["test/envelope_r"] == pytest.approx(scores_of(run)["test/envelope_r/subject/08"])
+    assert "run's own settings" in shine("test", run, "--data.test_fraction", 0.5, status=2).err
+
+
+def test_limits_on_training_do_not_limit_the_test(shine, source, tmp_path):
+    limits = "--trainer.fast_dev_run", "--trainer.callbacks+=ModelCheckpoint"
+    shine("fit", "--data.source", source, "--out", tmp_path, *TINY, *limits)
+    assert len(np.load(tmp_path / "predictions.npz")["subject"]) == 5
+
+
+def test_a_terminated_fit_does_not_report_success(source, tmp_path):
+    options = "--data.source", source, "--out", tmp_path, *TINY, "--trainer.max_epochs", "99"
+    with subprocess.Popen([BIN / "shine", "fit", *options], stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"Epoch"))
+        process.terminate()
+        assert b"--resume" in process.stderr.read()
+    assert process.returncode == 143
+
+
+def test_simulated_listeners_of_real_speech_from_a_bids_root(shine, real_data, tmp_path):
+    audio = "--audio", real_data / "speech/wavs", "--snr", 0.2, "--n_subjects", 3
+    run_process("neurodata", "simulate", "listening", "--out", root := tmp_path / "bids", *audio)
+    shine(
+        "fit", "--data.source", root, "--data.test_fraction", 0.3, "--out", tmp_path / "run", *TINY
+    )
+    scores = scores_of(tmp_path / "run")
+    assert scores["simulated"] is True
+    assert max(scores["test/envelope_r_p"], scores["test/mel_r_p"]) < 0.05
+    recording = next(root.rglob("*_eeg.vhdr"))
+    shine("decode", tmp_path / "run", recording, "--out", tmp_path / "pred.npy")
+    assert len(np.load(tmp_path / "pred.npy")) == 11

@@ -9,10 +9,10 @@ from lightning import Trainer, seed_everything
 from torch.utils.data import DataLoader
 
 from neurolingua.common.callbacks import RunKeeper
-from neurolingua.neurodata import ArraySignal, open_recording
+from neurolingua.neurodata import ArraySignal, InputError, open_recording
 from neurolingua.shine import Shine, ShineDataModule, ShineModule, load
-from tests.helpers import run_process, simulated_rows
-from tests.shine.conftest import TINY
+from tests.helpers import run_process, simulated_rows, write_manifest
+from tests.shine.conftest import CHANNELS, TINY
 
 UNFILTERED = "--data.preprocessing.highpass", "null"  # a filter lets rounding errors through
 
@@ -161,3 +161,13 @@ def test_mne_objects_and_arrays_train_without_files():
     trainer = Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu")
     trainer.fit(module, data)
     assert trainer.test(module, data)[0]["test/envelope_r"] > 0.4
+
+
+def test_a_loaded_module_refuses_data_in_another_channel_order(run, tmp_path):
+    (tmp_path / "names.txt").write_text("\n".join(reversed(CHANNELS)))
+    rows = [row | {"channels": "names.txt"} for row in simulated_rows(n_features=11)]
+    module = ShineModule.load_from_checkpoint(run / "model.ckpt", weights_only=True)
+    with pytest.raises(InputError, match="differs from the model's in its channels"):
+        Trainer(logger=False).test(module, ShineDataModule(write_manifest(tmp_path, rows)))
+    with pytest.raises(InputError, match="split must be one of"):
+        ShineDataModule(split="subjects")

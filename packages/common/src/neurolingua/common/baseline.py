@@ -9,6 +9,7 @@ import numpy as np
 
 from neurolingua.common.ridge import PENALTIES, Moments, Ridge
 from neurolingua.common.statistics import Doubles, standardise
+from neurolingua.neurodata.console import track
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.signals import Signal
 
@@ -58,7 +59,10 @@ class RidgeBaseline:
         # Subjects' own decoders need company to differ, and their own validation data.
         if len(subjects) > 1 and (validated := [s for s in subjects if s in val]):
             for kind, share in (("subject", 1.0), ("blended", 0.5)):
-                paths = [Moments.mix([m, everyone], [share, 1 - share]).solve() for m in own]
+                paths = [
+                    Moments.mix([m, everyone], [share, 1 - share]).solve()
+                    for m in track(own, "Ridge")
+                ]
                 scores = {s: score(paths[subjects.index(s)], val[s]) for s in validated}
                 chosen, val_r[kind] = _choose(paths, list((pooled_scores | scores).values()))
                 decoders[kind] = [fallback, *chosen]

@@ -1,6 +1,7 @@
 """The base DataModule: from a source to a checked split, and from batches to loaders."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,13 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.channels import common_channels, match_channels
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.leaks import check_no_wire, find_shared_stimulus
+from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording, Segment
@@ -25,6 +28,7 @@ from neurolingua.neurodata.sources import (
     select_subjects,
 )
 from neurolingua.neurodata.splits import HoldOut, Split, Splitter
+from neurolingua.neurodata.stimuli import are_known
 
 
 class BatchNumbers(DistributedSampler[tuple[int, int]]):
@@ -99,6 +103,8 @@ class RecordingDataModule(LightningDataModule):
         super().__init__()
         self.source, self.reader, self.subjects = source, reader, subjects
         self.preprocessing, self.cache = preprocessing, Cache(cache)
+        if num_workers < 0:
+            raise InputError(f"num_workers must not be negative, got {num_workers}.")
         self.fold, self.num_workers = fold, num_workers
         held_out = tuple(test_subjects or ())
         self.splitter = Splitter(
@@ -142,33 +148,56 @@ class RecordingDataModule(LightningDataModule):
         self.split = split
         self.check_split()
 
-    def setup_for_model(self, schema: Schema, known: list[Segment], is_own_data: bool) -> None:
+    def setup_for_model(
+        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
+    ) -> None:
         """Set up a test part alone, for a trained model.
 
         Parameters
         ----------
-        schema : Schema
-            What the model expects.
-        known : list of Segment
+        checkpoint : dict
+            The model's checkpoint.
+        known : KnownStimuli
             The stimuli that the model was trained and selected on.
         is_own_data : bool
-            Whether this is the run's own source. Another one is tested whole if it has
-            none of the ``known`` stimuli and no split of its own.
+            Whether this is the run's own data, which is split as it was. Of other data,
+            all is tested that is marked as test or, without marks, that is not ``known``.
         """
-        self.preprocessing = schema.preprocessing
-        segments = self._checked_segments([schema.arrange(r) for r in self._load()])
-        is_marked = any(segment.recording.split for segment in segments)
-        if is_own_data or is_marked or find_shared_stimulus({"known": known, "new": segments}):
-            present = tuple({*self.splitter.test_subjects} & {s.subject for s in segments})
-            split = replace(self.splitter, test_subjects=present).assign(segments, self.fold)
+        self.schema = Schema.from_dict(checkpoint["schema"])
+        segments = self._checked_segments([self.schema.arrange(r) for r in self._load()])
+        rule = self.splitter
+        if is_own_data:
+            split = rule.assign(segments, self.fold)
         else:
-            split = Split([], [], segments, "all recordings, whose stimuli are new to the model")
+            holds_out_subjects = bool(rule.test_subjects) or rule.by in ("subject", "both")
+            split = Split([], [], *self._other_test_data(segments, known), holds_out_subjects)
         if not split.test:
-            raise InputError(f"{self.source} has nothing to test on. Mark some rows as test.")
-        shared = self.splitter.check_stimuli({"training": known, "test": split.test})
-        self.schema = schema
+            raise InputError(
+                f"{self.source} has no rows marked as test, nor stimuli new to the model."
+            )
+        shared = rule.check_stimuli({"training": known.segments, "test": split.test})
         self.split = replace(split, train=[], val=[], shared_stimulus=shared)
         self.check_split()
+
+    def _other_test_data(
+        self, segments: list[Segment], known: KnownStimuli
+    ) -> tuple[list[Segment], str]:
+        rule = self.splitter
+        if any(segment.recording.split for segment in segments):
+            marked = [segment for segment in segments if segment.recording.split == "test"]
+            return _good_pieces(marked), "the recordings marked as test"
+        if rule.allow_shared_stimuli:  # then content cannot tell what was held out
+            split = rule.assign(segments, self.fold)
+            return split.test, split.held_out
+        is_known = are_known(known.segments, segments)
+        test = _good_pieces(s for s, met in zip(segments, is_known, strict=True) if not met)
+        if known.are_spans and (familiar := list(itertools.compress(segments, is_known))):
+            spans = replace(rule, by="span", test_subjects=()).assign(familiar, self.fold).test
+            test += [
+                s for s, met in zip(spans, are_known(known.segments, spans), strict=True) if not met
+            ]
+        n_tested = len({segment.recording for segment in test})
+        return test, f"the stimuli new to the model, in {n_tested} of {len(segments)} recordings"
 
     def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
         """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""
@@ -204,3 +233,7 @@ class RecordingDataModule(LightningDataModule):
         for segment in segments:
             check_no_wire(segment)
         return segments
+
+
+def _good_pieces(segments: Iterable[Segment]) -> list[Segment]:
+    return [piece for segment in segments for piece in segment.without_bad_spans()]

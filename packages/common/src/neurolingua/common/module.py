@@ -16,6 +16,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from neurolingua.common.checkpoints import Checkpoint, stamp
 from neurolingua.common.hardware import has_compiler
+from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +95,8 @@ class AveragingModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         if not hasattr(self, "network"):
             self.rebuild(checkpoint)
+        elif any(checkpoint[key] != value for key, value in self.describe().items()):
+            raise InputError("The checkpoint was trained on other channels, subjects or targets.")
         weights = checkpoint["state_dict"]
         for name in self.network.state_dict():  # an exported checkpoint has only the average
             weights.setdefault(f"learner.{name}", weights[f"network.{name}"])

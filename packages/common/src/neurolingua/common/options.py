@@ -1,11 +1,14 @@
 """The options of ``demo``, ``fit`` and ``test``, parsed by LightningCLI."""
 
 import json
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar, RichProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -25,6 +28,11 @@ _DESCRIPTIONS = {
     "test": "Score a run again, on its own data or on --data.source. The run is not changed.",
 }
 _FREE_ON_RESUME = ("data.source", "data.cache", "data.num_workers", "model.compile")
+_FREE_IN_TEST = (
+    *_FREE_ON_RESUME,
+    *("data.reader", "data.subjects", "data.fold", "data.allow_shared_stimuli"),
+)
+_HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "precision", "enable_progress_bar")
 _TRAINER_DEFAULTS = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
 
 
@@ -43,7 +51,6 @@ class Options(LightningCLI):
             args=list(arguments),
             run=False,
             seed_everything_default=0,
-            trainer_defaults=_TRAINER_DEFAULTS,
             parser_class=_Parser,
             parser_kwargs={
                 "prog": f"{self.package} {verb}",
@@ -66,33 +73,45 @@ class Options(LightningCLI):
             parser.add_argument(
                 "--patience",
                 type=int | None,
-                help="Stop after this many epochs without a better validation score.",
+                help="Stop after this many validations without a better score.",
             )
         parser.add_argument("--json", action="store_true", help="Print the scores as JSON.")
         super().add_default_arguments_to_parser(parser)
 
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """As LightningCLI does, but with the Trainer's many options last in the help."""
+        parser.add_lightning_class_args(self._datamodule_class, "data")
+        parser.add_lightning_class_args(self._model_class, "model")
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in _TRAINER_DEFAULTS.items()})
+        for name in {"test": [], "fit": ["defaults"], "demo": ["defaults", "demo"]}[self.verb]:
+            parser.set_defaults(_flatten(read_config(find_config(name, self.package))))
+
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        """Apply packaged defaults, then a stored run's settings, then the user's arguments."""
-        names = {"test": [], "fit": ["defaults"], "demo": ["defaults", "demo"]}[self.verb]
-        defaults = [_as_option(read_config(find_config(name, self.package))) for name in names]
+        """Apply the user's arguments over the settings of a run that is tested or resumed."""
         arguments = self._normalise(args)
-        self.config = parser.parse_args([*defaults, *arguments])
-        if self.verb != "test" and self.config.out is None:
-            parser.error("--out is required: name the folder to write the run to.")
+        self.config = parser.parse_args(
+            [a for a in arguments if not a.startswith("--print_config")]
+        )
         stored = self._stored_settings()
         self.stored = parser.parse_object(stored, self.config.clone())
-        self.config = parser.parse_args([*defaults, _as_option(stored), *arguments])
-        data = self.config.data
+        self.config = parser.parse_args([_as_option(stored), *arguments])
+        data, seed = self.config.data, self.config.seed_everything
         for key in ("source", "cache"):  # so that stored settings work from any folder
             data[key] = data[key] and str(Path(data[key]).expanduser().absolute())
+        if not 0 <= seed < 2**32:
+            parser.error(f"--seed_everything must be from 0 to 2**32 - 1, got {seed}.")
         if self.verb == "test":
-            self._choose_reader(is_named=any(a.startswith("--data.reader") for a in arguments))
-        elif stored:
-            self._check_resumable()
+            self._adapt_to_test({argument.partition("=")[0] for argument in arguments})
+        elif self.config.out is None:
+            parser.error("--out is required: name the folder to write the run to.")
+        elif stored and any(RunFolder(self.config.out).path.rglob("last.ckpt")):
+            self._refuse_changes(_FREE_ON_RESUME, "Resume it as it was, or choose another --out.")
 
-    def has_changed(self, key: str) -> bool:
-        """Return whether the arguments change a setting of the run that is tested or resumed."""
-        return bool(self.config[key] != self.stored[key])
+    @property
+    def is_own_data(self) -> bool:
+        """Whether a test is on the very data that the run was split from."""
+        return not any(map(self._has_changed, ("data.source", "data.reader", "data.subjects")))
 
     def instantiate_classes(self) -> None:
         """Build nothing while parsing; see `build`."""
@@ -106,17 +125,21 @@ class Options(LightningCLI):
         return self.config_init.model, self.config_init.data
 
     def build_trainer(
-        self, callbacks: Sequence[Callback], loggers: Sequence[Logger] = (), **fixed: Any
+        self, callbacks: Sequence[Callback], loggers: Sequence[Logger] = (), **defaults: Any
     ) -> Trainer:
         """Return a Trainer with the user's settings, callbacks and loggers, and these."""
         asked = dict(self.config_init.trainer.items())
-        settings = asked | trainer_settings(asked) | fixed
-        settings["callbacks"] = [*_as_list(asked["callbacks"]), *callbacks]
-        settings["logger"] = [*_as_list(asked["logger"]), *loggers] or asked["logger"]
-        try:
-            return Trainer(**settings)
-        except (MisconfigurationException, ValueError, TypeError) as error:
-            raise InputError(f"--trainer: {str(error).splitlines()[0]}") from error
+        asked |= {key: value for key, value in defaults.items() if asked[key] is None}
+        asked["callbacks"] = [*_as_list(asked["callbacks"]), *callbacks]
+        asked["logger"] = [*_as_list(asked["logger"]), *loggers] or asked["logger"]
+        return _make_trainer(asked)
+
+    def build_tester(self) -> Trainer:
+        """Return a Trainer on the user's hardware, without their limits, callbacks or loggers."""
+        asked = {key: self.config_init.trainer[key] for key in _HARDWARE}
+        if not isinstance(asked["strategy"], str):  # an instance belongs to the first Trainer
+            asked["strategy"] = "auto"
+        return _make_trainer(asked | {"logger": False, "enable_checkpointing": False})
 
     def dump(self, fold: int | None) -> str:
         """Return the settings that repeat the run, or one fold of it, as YAML."""
@@ -130,30 +153,35 @@ class Options(LightningCLI):
         if self.verb == "test":
             (run := RunFolder(self.config.run)).check_finished()
             # Nothing else is taken: a trainer section can name classes to import.
-            return {"data": read_config(run.config).get("data", {})}
-        run = RunFolder(self.config.out)
-        return read_config(run.config) if self.config.resume and run.is_started else {}
+            return {key: read_config(run.config).get(key, {}) for key in ("data", "model")}
+        if self.config.resume and (run := RunFolder(self.config.out or "")).is_started:
+            return read_config(run.config)
+        return {}
 
-    def _choose_reader(self, is_named: bool) -> None:
-        """Keep the run's reader for another folder of its data set, but not for other sources."""
+    def _has_changed(self, key: str) -> bool:
+        return bool(self.config[key] != self.stored.get(key))
+
+    def _adapt_to_test(self, named: set[str]) -> None:
+        """Refuse what a test cannot honour, and drop what suits only the run's own source."""
+        self._refuse_changes(_FREE_IN_TEST, "A test uses the run's own settings.")
         data = self.config.data
-        if is_named:
-            return
-        is_generic = data.reader in ("simulated", "manifest", "bids", "file")
-        if self.has_changed("data.source") and (is_generic or Path(data.source or "").is_file()):
-            data.reader = "auto"
-        if data.reader.endswith(".py"):  # a run folder, which may be a stranger's, runs no code
+        if self._has_changed("data.source"):
+            if "--data.subjects" not in named:
+                data.subjects = None
+            is_generic = data.reader in ("simulated", "manifest", "bids", "file")
+            if "--data.reader" not in named and (is_generic or Path(data.source or "").is_file()):
+                data.reader = "auto"
+        # A run folder, which may be a stranger's, runs no code.
+        if data.reader.endswith(".py") and "--data.reader" not in named:
             raise InputError(f"The run was read by {data.reader}. Name it with --data.reader.")
 
-    def _check_resumable(self) -> None:
-        if not any(RunFolder(self.config.out).path.rglob("last.ckpt")):
-            return  # nothing was trained yet
+    def _refuse_changes(self, free: tuple[str, ...], mend: str) -> None:
         for key in self.config.keys():  # noqa: SIM118 (iterating a Namespace is not recursive)
-            is_fixed = key.startswith(("model.", "data.", "seed")) and key not in _FREE_ON_RESUME
-            if is_fixed and self.has_changed(key):
+            is_fixed = key.startswith(("model.", "data.", "seed")) and key not in free
+            if is_fixed and self._has_changed(key):
                 raise InputError(
-                    f"{self.config.out} was started with {key} = {self.stored[key]}, not "
-                    f"{self.config[key]}. Resume it as it was, or choose another --out."
+                    f"The run was started with {key} = {self.stored[key]}, not "
+                    f"{self.config[key]}. {mend}"
                 )
 
     def _normalise(self, arguments: Sequence[str]) -> list[str]:
@@ -175,6 +203,29 @@ class Options(LightningCLI):
                 argument += "=true"
             result.append(argument)
         return result
+
+
+def _make_trainer(asked: Settings) -> Trainer:
+    """Fill in the hardware, and draw a bar on a terminal but none in a log file."""
+    settings, callbacks = asked | trainer_settings(asked), asked.get("callbacks", [])
+    if not any(isinstance(callback, ProgressBar) for callback in callbacks):
+        has_bar = sys.stderr.isatty() and asked["enable_progress_bar"] is not False
+        bars = [RichProgressBar()] * has_bar
+        settings |= {"enable_progress_bar": has_bar, "callbacks": [*callbacks, *bars]}
+    if re.search("spawn|fork|notebook", str(asked["strategy"])):
+        raise InputError(f"--trainer.strategy {asked['strategy']} is not supported. Use ddp.")
+    try:
+        return Trainer(**settings)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(f"--trainer: {str(error).splitlines()[0]}") from error
+
+
+def _flatten(settings: Settings, prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for key, value in settings.items():
+        is_section = isinstance(value, dict)
+        flat |= _flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return flat
 
 
 def _as_option(settings: Settings) -> str:

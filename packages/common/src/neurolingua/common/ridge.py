@@ -6,7 +6,7 @@ but for the first samples of each segment, so ``n_lags`` small products give all
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.signals import Signal
 
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
+MAX_CHANNELS = 128  # the cost is cubic in them; MEG after Maxwell filtering has about 70
 
 _SINGLE_PRECISION_CONDITION = 3e5
 
@@ -99,15 +100,30 @@ class Moments:
     def solve(self, penalties: Sequence[float] = PENALTIES) -> Ridge:
         """Minimise mean squared error plus each penalty times the squared weights.
 
-        The result's targets run through all targets for each penalty in turn.
+        The result's targets run through all targets for each penalty in turn. Of more than
+        `MAX_CHANNELS` channels, that many principal components are used.
         """
         n_lags, n_chans, n_targets = self.cross.shape
+        if n_chans > MAX_CHANNELS:
+            basis = np.linalg.eigh(self.auto[0]).eigenvectors[:, -MAX_CHANNELS:]
+            reduced = self._project(basis).solve(penalties)
+            return Ridge(basis @ reduced.weights, reduced.bias)
         mean = self.signal_mean.ravel()
         covariance = self._covariance()
         cross = self.cross.reshape(-1, n_targets) - np.outer(mean, self.target_mean)
         weights = np.hstack([_solve(covariance, cross, penalty) for penalty in penalties])
         bias = np.tile(self.target_mean, len(penalties)) - mean @ weights
         return Ridge(weights.reshape(n_lags, n_chans, -1), bias)
+
+    def _project(self, basis: Doubles) -> "Moments":
+        """Return the moments of the signal's components along ``(n_chans, n_components)``."""
+        return replace(
+            self,
+            auto=basis.T @ self.auto @ basis,
+            cross=basis.T @ self.cross,
+            signal_mean=self.signal_mean @ basis,
+            heads=self.heads @ basis,
+        )
 
     def _covariance(self) -> Doubles:
         """Return the covariance of the lagged signal, ``(n_lags * n_chans,) * 2``."""

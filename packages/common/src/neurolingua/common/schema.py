@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from neurolingua.neurodata.channels import match_channels
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording
 
@@ -42,6 +43,15 @@ class Schema:
         if recording.channel_types is None:  # names will choose the channels just as well
             settings = replace(settings, channels=None)
         return self.arrange(settings.prepare_signal(recording))
+
+    def check_same_input(self, other: "Schema") -> None:
+        """Refuse data that was prepared or ordered otherwise than the model's."""
+        for name in ("preprocessing", "n_chans", "channels"):
+            if getattr(self, name) != getattr(other, name):
+                raise InputError(
+                    f"The data differs from the model's in its {name}. To apply a model to other "
+                    "data, use the test command or load(), which adapt the data to it."
+                )
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""

@@ -72,9 +72,6 @@ def standardise(series: NDArray[Any]) -> Doubles:
 def shifted_correlations(prediction: NDArray[Any], target: NDArray[Any]) -> Doubles:
     """Correlate a prediction with its target, turned circularly by evenly spaced shifts.
 
-    Every recording turns by the same shares of its length. Recordings of one stimulus
-    therefore move together, and the spread of their mean shows that they are not independent.
-
     Parameters
     ----------
     prediction, target : array, shape (..., n_times)
@@ -91,13 +88,23 @@ def shifted_correlations(prediction: NDArray[Any], target: NDArray[Any]) -> Doub
     return correlations
 
 
-def shift_null(scores: Doubles, duration: float) -> Null:
-    """Build the null from scores at the shifts of `shifted_correlations`.
+def shift_null(scores: Doubles, stimuli: ArrayLike, weights: ArrayLike) -> Null:
+    """Build the null of a weighted mean of recordings' scores.
 
-    Shifts under a second of ``duration``, a typical recording's, are still half right, so
-    they stay out of the null's scores. They count for the p-value, which needs all shifts
-    to be valid.
+    Recordings of one stimulus turn together, since they are not independent evidence, and
+    different stimuli turn apart. Short shifts are still partly right, but the p-value is
+    valid only with all of them.
+
+    Parameters
+    ----------
+    scores : array, shape (n_recordings, 1 + N_SHIFTS)
+        As from `shifted_correlations`.
+    stimuli, weights : array, shape (n_recordings,)
+        Each recording's stimulus, and its weight in the mean.
     """
-    shares = np.arange(len(scores)) / len(scores)
-    is_wrong = np.minimum(shares, 1 - shares) >= min(1 / duration, 0.25)
-    return Null(scores[is_wrong], float(np.mean(~(scores < scores[0]))))
+    _, stimulus = np.unique(stimuli, return_inverse=True)
+    totals = np.zeros((stimulus.max() + 1, scores.shape[1]))
+    np.add.at(totals, stimulus, scores * np.reshape(weights, (-1, 1)) / np.sum(weights))
+    null = np.random.default_rng(0).permuted(totals[:, 1:], axis=1).sum(axis=0)
+    n_as_high = np.count_nonzero(~(null < totals[:, 0].sum()))
+    return Null(null, (1 + n_as_high) / (1 + len(null)))

@@ -48,6 +48,8 @@ def wandb_loggers(
             f"W&B did not start: {str(error).splitlines()[0]}\n"
             "Run 'wandb login' or set WANDB_MODE=offline, and add --resume."
         ) from error
-    with experiment:
-        experiment.define_metric("*", step_metric="trainer/global_step", step_sync=True)
+    experiment.define_metric("*", step_metric="trainer/global_step", step_sync=True)
+    try:
         yield [WandbLogger(experiment=experiment)]
+    finally:
+        experiment.finish(exit_code=0 if run.is_finished else 1)

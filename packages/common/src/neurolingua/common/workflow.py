@@ -2,6 +2,7 @@
 
 import json
 import logging
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,23 +12,23 @@ from typing import Any
 import torch.distributed
 import yaml
 from jsonargparse import Namespace
-from lightning import Callback, Trainer
+from lightning import Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch.callbacks import RichProgressBar
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from neurolingua.common.callbacks import RunKeeper, SeedEachEpoch
 from neurolingua.common.checkpoints import read_checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.findings import Findings
 from neurolingua.common.hardware import is_first_process
-from neurolingua.common.known_stimuli import load_stimuli, save_stimuli
+from neurolingua.common.known_stimuli import KnownStimuli
+from neurolingua.common.module import AveragingModule
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder, write_text
-from neurolingua.common.schema import Schema
 from neurolingua.common.system import System
 from neurolingua.common.tracking import wandb_loggers
 from neurolingua.neurodata.console import show_notes, stdout_to_stderr
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.splits import Split
 
 logger = logging.getLogger(__name__)
@@ -66,16 +67,14 @@ def test(system: AnySystem, arguments: Sequence[str]) -> None:
     options = Options(system, "test", arguments)
     predictions = []
     with stdout_to_stderr():
-        for index, run in _folds(RunFolder(options.config.run), options.stored.data).items():
-            schema = Schema.from_dict(read_checkpoint(run.path, options.package)["schema"])
+        for index, run in _tested_folds(options).items():
+            checkpoint = read_checkpoint(run.path, options.package)
             _, data = options.build(index)
-            known = load_stimuli(run.stimuli)
-            data.setup_for_model(schema, known, is_own_data=not options.has_changed("data.source"))
+            data.setup_for_model(checkpoint, KnownStimuli.load(run.stimuli), options.is_own_data)
             logger.info("Testing on %s.", data.split.held_out)
             _warn_of_shared_stimulus(data.split)
-            trainer = _build_trainer(options)
-            outputs = _predict(system, trainer, data, run)
-            if trainer.is_global_zero:
+            outputs = _predict(system, options, data, run)
+            if is_first_process():
                 predictions.append(system.collect(outputs, data, run))
     if predictions:
         _print(system.assess(predictions), options.config.json)
@@ -88,9 +87,21 @@ def _folds(run: RunFolder, data: Namespace) -> dict[int | None, RunFolder]:
     return {data.fold: run}
 
 
+def _tested_folds(options: Options) -> dict[int | None, RunFolder]:
+    folds, asked = (
+        _folds(RunFolder(options.config.run), options.stored.data),
+        options.config.data.fold,
+    )
+    if asked is not None and asked not in folds:
+        raise InputError(f"{options.config.run} has no fold {asked}.")
+    return folds if asked is None else {asked: folds[asked]}
+
+
 def _prepare(options: Options, index: int | None) -> RecordingDataModule:
     data: RecordingDataModule = options.build(index)[1]
-    _build_trainer(options)  # to refuse wrong settings before any download
+    options.build_trainer(
+        [RunKeeper(RunFolder(options.config.out), None)]
+    )  # to refuse wrong settings before any download
     data.setup("fit")
     return data
 
@@ -119,19 +130,16 @@ def _fit_fold(
     )
     with tracking as loggers:
         callbacks = [SeedEachEpoch(), RunKeeper(run, config.patience)]
-        trainer = _build_trainer(options, callbacks, loggers)
-        last = run.last if run.last.exists() else None
-        if last:
-            read_checkpoint(last, options.package)  # for its clear errors
-        trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
+        trainer = options.build_trainer(callbacks, loggers, default_root_dir=run.path)
+        _train(trainer, module, data, run)
         trainer.strategy.barrier()  # model.ckpt is written
-        outputs = _predict(system, trainer, data, run)
+        outputs = _predict(system, options, data, run)
         if not trainer.is_global_zero:
             return None
         logger.info("Fitting the ridge baseline and writing the report.")
         system.fit_baseline(data, run)
         system.save(system.collect(outputs, data, run), data, run)
-        save_stimuli(run.stimuli, split.train + split.val)
+        KnownStimuli.save(run.stimuli, split)
         findings = _finish(system, run, [run], [split])
         for tracker in trainer.loggers:
             tracker.log_metrics(findings.metrics(), trainer.global_step)
@@ -139,24 +147,26 @@ def _fit_fold(
     return findings
 
 
-def _build_trainer(
-    options: Options, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
-) -> Trainer:
-    """Return a Trainer that draws a bar on a terminal, and none in a log file."""
-    has_bar = sys.stderr.isatty() and options.config.trainer.enable_progress_bar is not False
-    bars = [RichProgressBar()] if has_bar else []
-    return options.build_trainer(
-        [*callbacks, *bars],
-        loggers,
-        enable_progress_bar=has_bar,
-        enable_checkpointing=any(isinstance(callback, RunKeeper) for callback in callbacks),
-    )
+def _train(
+    trainer: Trainer, module: AveragingModule, data: RecordingDataModule, run: RunFolder
+) -> None:
+    last = run.last if run.last.exists() else None
+    if last:
+        read_checkpoint(last, module.package)  # for its clear errors
+    try:
+        trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
+    except MisconfigurationException as error:
+        raise InputError(f"--trainer: {str(error).splitlines()[0]}") from error
+    except SystemExit:  # Lightning's answer to a signal; for SIGTERM, with the status of success
+        logger.warning("Stopped. Continue with --resume.")
+        sys.exit(128 + (signal.SIGTERM if trainer.received_sigterm else signal.SIGINT))
 
 
 def _predict(
-    system: AnySystem, trainer: Trainer, data: RecordingDataModule, run: RunFolder
+    system: AnySystem, options: Options, data: RecordingDataModule, run: RunFolder
 ) -> list[Any]:
-    """Run the stored model over the test part, and gather the outputs of all processes."""
+    """Run the stored model over all of the test part, and gather the outputs of all processes."""
+    trainer = options.build_tester()
     module = system.module_class.load_from_checkpoint(run.model, "cpu", weights_only=True)
     outputs = list(trainer.predict(module, datamodule=data, return_predictions=True) or [])
     if trainer.world_size == 1:

@@ -12,8 +12,12 @@ from .recording import Segment as Segment
 from .recording import Sound as Sound
 from .signals import ArraySignal as ArraySignal
 from .signals import Signal as Signal
-from .simulation import Listening as Listening
+from .simulators import Listening as Listening
+from .simulators import Typing as Typing
+from .simulators import Words as Words
 from .sources import find_recordings as find_recordings
 from .sources import load_recordings as load_recordings
 from .splits import Split as Split
 from .splits import Splitter as Splitter
+from .vectors import WordVectors as WordVectors
+from .vectors import read_vectors as read_vectors

@@ -105,8 +105,9 @@ class Cache:
         described = []
         for entry in self.entries():
             size = sum(path.stat().st_size for path in entry.rglob("*") if path.is_file())
-            first = (_try(read_recordings, entry) or [None])[0]
-            name = f"{first.name} ({first.subject}, {first.sfreq:g} Hz)" if first else entry.name
+            name = entry.name
+            if found := _try(read_recordings, entry):
+                name = f"{found[0].name} ({found[0].subject}, {found[0].sfreq:g} Hz)"
             described.append(
                 {"kind": entry.parent.name, "name": name, "path": str(entry), "bytes": size}
             )

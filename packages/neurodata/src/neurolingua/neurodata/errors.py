@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 
 class InputError(ValueError):
@@ -31,3 +32,9 @@ def name_some(names: Sequence[str], limit: int = 6) -> str:
     """List ``names`` for a message, counting those past ``limit``."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
+
+
+def check_choice(name: str, value: object, choices: object) -> None:
+    """Refuse a value that is not among those of the Literal type ``choices``."""
+    if value not in get_args(choices):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}; got {value!r}.")

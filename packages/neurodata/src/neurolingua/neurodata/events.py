@@ -25,17 +25,18 @@ def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFr
     return events.sort_values("onset", kind="stable", ignore_index=True)
 
 
-def read_events(path: Path) -> pd.DataFrame:
+def read_events(path: Path, tier: str | None = None) -> pd.DataFrame:
     """Read a TextGrid, or a table with ``onset``, ``duration``, ``text`` and optionally ``kind``.
 
     Texts are kept exactly, even those that look like gaps; their column may also be called
     ``word`` or ``trial_type``. A missing duration is 0 and a missing kind is ``word``.
     Rows without an onset are dropped, and counted in the table's ``attrs["note"]``.
+    ``tier`` names a TextGrid's word tier, where that is not evident.
     """
     if path.suffix.lower() == ".textgrid":
         from neurolingua.neurodata.textgrid import read_textgrid  # it imports this module
 
-        return read_textgrid(path)
+        return read_textgrid(path, tier)
     table = read_table(path, required=("onset", "duration"))
     columns = {column for row in table for column in row.cells}
     if (text := next((name for name in _TEXT_COLUMNS if name in columns), None)) is None:

@@ -1,8 +1,10 @@
-"""Writing files so that no reader ever sees half of one."""
+"""Writing files so that no reader ever sees half of one, and knowing them by content."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -27,3 +29,14 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def digest_file(path: Path) -> bytes:
+    """Return the SHA-256 of a file, which is read again only when it has changed."""
+    return _digest(path, path.stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=2**16)
+def _digest(path: Path, _changed: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

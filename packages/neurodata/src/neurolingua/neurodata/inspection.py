@@ -1,16 +1,14 @@
 """Looking through a source: what is there, and what is wrong with it."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from neurolingua.neurodata.channels import channel_key
 from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.files import digest_file
 from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.preprocessing.settings import drop_stray_events
@@ -121,8 +119,7 @@ def _overview(recordings: Sequence[Recording]) -> dict[str, str]:
         for kind, events in recording.events.groupby("kind"):
             texts.setdefault(str(kind), Counter()).update(events["text"])
     featured = [recording.whole() for recording in recordings if recording.stimulus is not None]
-    digest = cache(_digest)
-    n_stimuli = len({digest(sound.path) for r in recordings for sound in r.sounds})
+    n_stimuli = len({digest_file(sound.path) for r in recordings for sound in r.sounds})
     n_stimuli += len({*group_by_stimulus(featured)})
     return {
         "Recordings": f"{len(recordings)}, {length} in all"
@@ -149,8 +146,3 @@ def _mismatches(recordings: Sequence[Recording]) -> list[str]:
         ):
             notes.append(f"Some recordings lack {name_some(rare)}; training leaves these out.")
     return notes
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

@@ -6,9 +6,11 @@ import logging
 import pkgutil
 import runpy
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from neurolingua.neurodata.cache import Cache, describe_file
 from neurolingua.neurodata.console import track
@@ -17,6 +19,9 @@ from neurolingua.neurodata.listing import Listing, Reader, Skipped
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.storage import describe
+
+if TYPE_CHECKING:
+    from neurolingua.neurodata.simulators import Listening, Typing, Words
 
 logger = logging.getLogger(__name__)
 
@@ -68,9 +73,10 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
     find = get_reader(guess_reader(path) if reader == "auto" else reader)
     with reading(path, "a source of recordings"):
         found = list(find(path))
-    # A reader's version is its code, so an edit to it leaves no stale entry in the cache.
+    # A reader's version is its code, with any private modules beside it, so edits are never stale.
     code = Path(inspect.getfile(find))
-    version = [find.__name__, hashlib.sha256(code.read_bytes()).hexdigest()]
+    text = b"".join(path.read_bytes() for path in (code, *sorted(code.parent.glob("_[!_]*.py"))))
+    version = [find.__name__, hashlib.sha256(text).hexdigest()]
     listings = [
         replace(item, details={**item.details, "reader": version})
         for item in found
@@ -108,6 +114,18 @@ def find_recordings(
     return select_subjects(listings, subjects)
 
 
+def simulated_root(simulator: "Listening | Words | Typing", cache: Cache) -> Path:
+    """Return the BIDS root that ``simulator`` writes, from the cache if it is there."""
+    settings = asdict(simulator)
+    inputs = [Path(value).expanduser() for value in settings.values() if isinstance(value, str)]
+    files = [describe_file(path) for path in inputs if path.exists()]  # such as the user's audio
+
+    def read(root: Path) -> Path:
+        return (root / "dataset_description.json").resolve(strict=True).parent
+
+    return cache.fetch("simulated", [repr(simulator), files], simulator.write, read)
+
+
 def select_subjects(listings: Sequence[Listing], subjects: Collection[str] | None) -> list[Listing]:
     """Keep the listings of ``subjects``, each of whom must have one; None keeps all."""
     if subjects is None:
@@ -136,8 +154,8 @@ def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
         sounds = [describe_file(sound.path) for sound in recording.sounds]
         details = {"samples": digest.hexdigest(), "sounds": sounds, "about": describe(recording)}
         listings.append(
-            Listing(recording.name, recording.subject, lambda r=recording: r, (), details)
-        )  # type: ignore[misc]
+            Listing(recording.name, recording.subject, partial(replace, recording), (), details)
+        )
     return listings
 
 

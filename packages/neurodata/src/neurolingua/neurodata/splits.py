@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.leaks import check_signals_apart, find_shared_stimulus
 from neurolingua.neurodata.recording import PARTS, Part, Segment
 from neurolingua.neurodata.stimuli import group_by_stimulus
@@ -28,6 +28,8 @@ class Split:
         What the test part holds, in words.
     holds_out_subjects : bool
         Whether the split's purpose is to score subjects who are absent from training.
+    holds_out_span : bool
+        Whether the test part is a span of stimuli whose other spans are in training.
     shared_stimulus : str or None
         An example of a stimulus in two parts, if that was allowed and occurs.
     """
@@ -37,6 +39,7 @@ class Split:
     test: list[Segment]
     held_out: str
     holds_out_subjects: bool = False
+    holds_out_span: bool = False
     shared_stimulus: str | None = None
 
     @property
@@ -73,6 +76,7 @@ class Splitter:
     allow_shared_stimuli: bool = False
 
     def __post_init__(self) -> None:
+        check_choice("split", self.by, HoldOut)
         if self.folds is not None and self.folds < 2:
             raise InputError(f"folds must be at least 2, got {self.folds}.")
         test = 1 / self.folds if self.folds else self.test_fraction
@@ -135,10 +139,11 @@ class Splitter:
                 parts[part] = [segment for segment in parts[part] if segment.subject not in new]
         if new:
             held_out.append(f"subject{'s' * (len(new) > 1)} {name_some(sorted(new))}")
+        is_span = not {*parts["test"]} <= {*ordered}  # only spans are cut anew
         for part, members in parts.items():
             parts[part] = [piece for segment in members for piece in segment.without_bad_spans()]
         return Split(
-            parts["train"], parts["val"], parts["test"], ", and ".join(held_out), bool(new)
+            parts["train"], parts["val"], parts["test"], ", and ".join(held_out), bool(new), is_span
         )
 
     def _hold_out_content(self, segments: list[Segment], fold: int | None) -> tuple[Parts, str]:

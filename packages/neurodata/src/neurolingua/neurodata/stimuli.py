@@ -1,9 +1,9 @@
 """Finding stimuli that share content, whatever they are called.
 
-Two envelopes share content if they are equal, or if two seconds of one are a scaled copy
-of two seconds of the other. Comparing all pairs at all lags would take quadratic time.
-Instead, each peak is summarised by the rises and falls of the second around it, and only
-places with equal summaries are compared.
+Two envelopes share content if they are equal, or if they rise and fall alike for two
+seconds. Comparing all pairs at all lags would take quadratic time. Instead, the seconds
+around each peak make a vector, and a tree finds the vectors that nearly coincide. Peaks
+move with the sound, so this survives cropping, resampling, scaling and slight noise.
 """
 
 import hashlib
@@ -12,14 +12,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from neurolingua.neurodata.files import digest_file
 from neurolingua.neurodata.recording import Segment
 from neurolingua.neurodata.signals import Floats
 
-_SUMMARY_BITS = 64  # one per 1/64 s
-_MIN_TURNS = 5  # fewer say too little to identify a sound
-_MIN_CORRELATION = 0.995
+_OFFSETS = np.linspace(-1, 1, 49)  # s around a peak
+_SMOOTHING = 0.02  # s; leaves only what every sampling of a sound agrees on
+_PEAK_SPACING = 0.15  # s
+_MIN_CORRELATION = 0.985
+_MIN_ACTIVE_POINTS = 7  # a lone burst in silence is like any other
+_N_NEIGHBOURS = 8
 
 
 def read_envelope(segment: Segment) -> Floats | None:
@@ -31,26 +34,26 @@ def read_envelope(segment: Segment) -> Floats | None:
 def shared_content(segments: Sequence[Segment]) -> Iterator[tuple[int, int]]:
     """Yield pairs of indices that link all segments with a stretch of stimulus in common.
 
-    Segments without stimulus features are compared by the text of their sentence events.
+    Segments without stimulus features are compared by their sounds, the text of their
+    sentences, and the ``group`` of their events.
     """
     copies: dict[Hashable, list[int]] = defaultdict(list)
     distinct: dict[int, Floats] = {}
     for index, segment in enumerate(segments):
         if (envelope := read_envelope(segment)) is None:
-            events = segment.events
-            for text in events["text"][events["kind"] == "sentence"]:
-                copies[" ".join(text.casefold().split())].append(index)
+            for label in _labels(segment):
+                copies[label].append(index)
             continue
-        digest = hashlib.sha256(envelope.tobytes()).digest()
+        shape = (envelope - envelope.min()) / (np.ptp(envelope) or 1)  # whatever the gain
+        digest = hashlib.sha256(np.rint(255 * shape).astype(np.uint8)).digest()
         if digest not in copies:
             distinct[index] = envelope
         copies[digest].append(index)
     for indices in copies.values():
         yield from itertools.pairwise(indices)
-    if distinct:
-        owners = list(distinct)
-        sfreq = segments[owners[0]].recording.sfreq
-        for first, second in _shared_stretches(list(distinct.values()), sfreq):
+    if len(owners := list(distinct)) > 1:
+        rates = [segments[owner].recording.sfreq for owner in owners]
+        for first, second in sorted(_shared_stretches(list(distinct.values()), rates)):
             yield owners[first], owners[second]
 
 
@@ -69,41 +72,54 @@ def group_by_stimulus(segments: Sequence[Segment]) -> list[int]:
     return [numbers.setdefault(root(index), len(numbers)) for index in range(len(segments))]
 
 
-def _shared_stretches(envelopes: Sequence[Floats], sfreq: float) -> Iterator[tuple[int, int]]:
-    step = max(1, round(sfreq / _SUMMARY_BITS))
-    peaks = [_summarise_peaks(envelope, step) for envelope in envelopes]
-    summary, sample = (np.concatenate(column) for column in zip(*peaks, strict=True))
-    owner = np.repeat(np.arange(len(envelopes)), [len(samples) for _, samples in peaks])
-    order = np.argsort(summary, kind="stable")
-    left, right = order[:-1], order[1:]
-    is_candidate = (summary[left] == summary[right]) & (owner[left] != owner[right])
-    left, right = left[is_candidate], right[is_candidate]
-
-    places: dict[tuple[int, int, int], list[int]] = defaultdict(list)
-    columns = owner[left], owner[right], sample[right] - sample[left], sample[left]
-    for first, second, lag, start in np.stack(columns, axis=1).tolist():
-        places[first, second, lag].append(start)
-    for (first, second, lag), starts in places.items():
-        # The middle candidate is the likeliest to lie well inside the shared stretch.
-        start = sorted(starts)[len(starts) // 2]
-        if _are_copies(envelopes[first], envelopes[second], start, lag, _SUMMARY_BITS * step):
-            yield first, second
+def are_known(known: Sequence[Segment], segments: Sequence[Segment]) -> list[bool]:
+    """Return, for each segment, whether it shares content with one of ``known``."""
+    stimuli = group_by_stimulus([*known, *segments])
+    met = {*stimuli[: len(known)]}
+    return [stimulus in met for stimulus in stimuli[len(known) :]]
 
 
-def _summarise_peaks(envelope: Floats, step: int) -> tuple[NDArray[np.uint64], NDArray[np.intp]]:
-    """Return, for each peak, a bit per ``step`` samples from there that says "rising"."""
-    bits = (envelope[step:] > envelope[:-step]).astype(np.uint64)
-    for n_bits in (1, 2, 4, 8, 16, 32):
-        bits = bits[: -n_bits * step] | (bits[n_bits * step :] << np.uint64(n_bits))
-    n_turns = np.bitwise_count((bits ^ (bits >> np.uint64(1))) << np.uint64(1))
-    (samples,) = np.nonzero((bits & np.uint64(0b11) == 0b01) & (n_turns >= _MIN_TURNS))
-    return bits[samples], samples
+def _labels(segment: Segment) -> set[Hashable]:
+    events, recording = segment.events, segment.recording
+    sentences = events["text"][events["kind"] == "sentence"]
+    heard = [
+        s for s in recording.sounds if segment.start <= s.onset * recording.sfreq < segment.stop
+    ]
+    return {
+        *(" ".join(text.casefold().split()) for text in sentences),
+        *(("group", group) for group in events.get("group", ()) if group),
+        *(digest_file(sound.path) for sound in heard),
+    }
 
 
-def _are_copies(first: Floats, second: Floats, start: int, lag: int, length: int) -> bool:
-    """Compare twice ``length`` samples around the summarised ones, as far as both reach."""
-    lowest, highest = max(0, -lag), min(len(first), len(second) - lag)
-    begin = max(lowest, min(start - length // 2, highest - 2 * length))
-    end = min(highest, begin + 2 * length)
-    correlation = np.corrcoef(first[begin:end], second[begin + lag : end + lag])[0, 1]
-    return bool(correlation > _MIN_CORRELATION)
+def _shared_stretches(envelopes: Sequence[Floats], rates: Sequence[float]) -> set[tuple[int, int]]:
+    from scipy.spatial import KDTree
+
+    shapes = list(map(_shapes_around_peaks, envelopes, rates))
+    vectors = np.concatenate(shapes)
+    owner = np.repeat(np.arange(len(shapes)), list(map(len, shapes)))
+    radius = np.sqrt(2 * (1 - _MIN_CORRELATION))
+    distance, neighbour = KDTree(vectors, leafsize=32).query(
+        vectors, _N_NEIGHBOURS, eps=0.5, distance_upper_bound=radius, workers=-1
+    )
+    rows, columns = np.nonzero(distance <= radius)
+    pairs = np.sort([owner[rows], owner[neighbour[rows, columns]]], axis=0).T
+    return {(first, second) for first, second in pairs.tolist() if first != second}
+
+
+def _shapes_around_peaks(envelope: Floats, sfreq: float) -> np.ndarray:
+    """Return a unit vector per peak, of the envelope's slope around it."""
+    from scipy import fft, ndimage
+
+    smooth = ndimage.gaussian_filter1d(envelope.astype(float), _SMOOTHING * sfreq)
+    highest = ndimage.maximum_filter1d(smooth, 2 * round(_PEAK_SPACING * sfreq) + 1)
+    (peaks,) = np.nonzero((smooth == highest) & (np.diff(smooth, prepend=np.inf) > 0))
+    peaks = peaks[(peaks > sfreq) & (peaks < len(smooth) - sfreq - 1)]
+    before, at, after = (smooth[peaks + shift] for shift in (-1, 0, 1))
+    vertices = peaks + 0.5 * (before - after) / ((before - at) + (after - at))  # between samples
+    times = vertices[:, None] + _OFFSETS * sfreq
+    slopes = np.diff(ndimage.map_coordinates(smooth, times[None], mode="nearest"), axis=1)
+    slopes = slopes[slopes.any(axis=1)]
+    slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
+    is_rich = 1 / (slopes**4).sum(axis=1) >= _MIN_ACTIVE_POINTS
+    return fft.dct(slopes[is_rich], norm="ortho")  # a rotation, onto axes that suit the tree

@@ -99,7 +99,7 @@ def _choose(path: Path, tiers: list[_Tier], name: str | None) -> _Tier:
     found = name_some([repr(tier.name) for tier in tiers], limit=12) or "none"
     raise InputError(
         f"{path} has no single tier {wanted}; its interval tiers are: {found}.\n"
-        "Choose one, or make one the only tier named 'words'."
+        "Name one in the manifest's column 'tier', or call it 'words'."
     )
 
 

@@ -11,18 +11,23 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.common.known_stimuli import KnownStimuli
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Part, Recording, Segment
-from neurolingua.neurodata.simulation import Listening
-from neurolingua.neurodata.sources import select_subjects
+from neurolingua.neurodata.simulators import Listening
+from neurolingua.neurodata.sources import find_recordings, simulated_root
 from neurolingua.neurodata.stimuli import read_envelope
 from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
 
 logger = logging.getLogger(__name__)
+
+Targets = Literal["auto", "envelope", "mel"]
+Sampling = Literal["random", "fixed"]
 
 N_OUTPUTS = {"envelope": 1, "mel": 11}
 MIN_WINDOW = 8  # samples
@@ -54,9 +59,9 @@ class ShineDataModule(RecordingDataModule):
         self,
         source: str | Path | None = None,
         *,
-        targets: Literal["auto", "envelope", "mel"] = "auto",
+        targets: Targets = "auto",
         window: float = 2.0,
-        sampling: Literal["random", "fixed"] = "random",
+        sampling: Sampling = "random",
         batch_size: int = 32,
         preprocessing: Preprocessing = PRESETS["shine"],
         simulation: Listening = Listening(),
@@ -66,6 +71,8 @@ class ShineDataModule(RecordingDataModule):
         if preprocessing.sfreq is None:
             raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
         self.sfreq = preprocessing.sfreq
+        check_choice("targets", targets, Targets)
+        check_choice("sampling", sampling, Sampling)
         self.targets, self.sampling, self.simulation = targets, sampling, simulation
         self.batch_size = batch_size
         self.window = round(window * self.sfreq)
@@ -80,25 +87,31 @@ class ShineDataModule(RecordingDataModule):
             return super().listings()
         if self.source is not None:
             raise InputError("Simulated data takes no source. To train on your own, use fit.")
-        return select_subjects(list(self.simulation.listings()), self.subjects)
+        return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
+
+    def setup_for_model(
+        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
+    ) -> None:
+        """Score the targets that the model and the data both have."""
+        self.targets = "auto" if checkpoint["decoder"]["network"]["n_outputs"] > 1 else "envelope"
+        super().setup_for_model(checkpoint, known, is_own_data)
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
-        """Check that each recording has the targets, and settle how many there are."""
-        if silent := [recording.name for recording in recordings if recording.stimulus is None]:
-            raise InputError(
-                f"No stimulus is given for {name_some(silent)}. Name its audio or features."
-            )
+        """Keep the recordings that have a stimulus, and settle how many targets there are."""
         rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus is not None}
-        if not hasattr(self, "n_outputs"):
-            has_bands = min(rows) > 1 if self.targets == "auto" else self.targets == "mel"
-            self.n_outputs = N_OUTPUTS["mel" if has_bands else "envelope"]
+        if silent := name_some([r.name for r in recordings if r.stimulus is None], limit=3):
+            if not rows:
+                raise InputError(f"No stimulus is given for {silent}. Name its audio or features.")
+            logger.warning("Left out, having no stimulus: %s.", silent)
+        has_bands = min(rows) > 1 if self.targets == "auto" else self.targets == "mel"
+        self.n_outputs = N_OUTPUTS["mel" if has_bands else "envelope"]
         for n_rows, name in rows.items():
             if self.n_outputs > 1 and n_rows != self.n_outputs:
                 raise InputError(
                     f"The stimulus of {name} has {n_rows} rows, not the envelope and 10 Mel "
                     "bands. To train on the first row alone, pass --data.targets envelope."
                 )
-        return super().segments(recordings)
+        return super().segments([r for r in recordings if r.stimulus is not None])
 
     def check_split(self) -> None:
         """Leave out what cannot be scored, and refuse a split with too little to train on."""

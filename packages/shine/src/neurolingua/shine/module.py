@@ -9,7 +9,7 @@ from torch import Tensor
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.metrics import PearsonR
 from neurolingua.common.module import AveragingModule, compiled
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recording import Part
 from neurolingua.neurodata.signals import Floats
 from neurolingua.shine.batches import Example
@@ -17,6 +17,9 @@ from neurolingua.shine.data import ShineDataModule
 from neurolingua.shine.decoder import Decoder
 from neurolingua.shine.loss import shine_loss
 from neurolingua.shine.network import Shine
+
+Schedule = Literal["warmup", "plateau"]
+Scoring = Literal["subject", "pooled"]
 
 _WARMUP_STEPS = 20
 
@@ -64,14 +67,18 @@ class ShineModule(AveragingModule):
         mixing: float = 0.5,
         lr: float = 2e-3,
         weight_decay: float = 0.01,
-        schedule: Literal["warmup", "plateau"] = "warmup",
+        schedule: Schedule = "warmup",
         average_decay: float = 0.98,
         overlap: float = 0.5,
-        scoring: Literal["subject", "pooled"] = "subject",
+        scoring: Scoring = "subject",
         compile: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
+        check_choice("schedule", schedule, Schedule)
+        check_choice("scoring", scoring, Scoring)
+        if min(weight_decay, auxiliary_weight) < 0:
+            raise InputError("weight_decay and auxiliary_weight must not be negative.")
         if width < 4 or width % 4:
             raise InputError(f"width must be a positive multiple of 4, got {width}.")
         for name in ("dropout", "attention_dropout", "mixing", "lr", "average_decay", "overlap"):
@@ -79,9 +86,12 @@ class ShineModule(AveragingModule):
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
 
     def setup(self, stage: str) -> None:
-        if hasattr(self, "decoder"):
-            return
         data, settings = self._data, self.hparams
+        if hasattr(self, "decoder"):
+            self.decoder.schema.check_same_input(data.schema)
+            if stage != "predict" and data.n_outputs != (n := self.decoder.network.n_outputs):
+                raise InputError(f"The model has {n} targets, and the data {data.n_outputs}.")
+            return
         network = Shine(
             data.schema.n_chans,
             data.n_outputs,
@@ -111,7 +121,7 @@ class ShineModule(AveragingModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         signal, target = mix_windows(*batch, self.hparams["mixing"])
         loss = self._loss(signal, target)
-        self.log("train/loss", loss, on_step=False, on_epoch=True, prog_bar=True, sync_dist=True)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True)
         return loss
 
     def on_validation_epoch_start(self) -> None:
@@ -141,10 +151,11 @@ class ShineModule(AveragingModule):
         optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
         schedulers = torch.optim.lr_scheduler
         if self.hparams["schedule"] == "plateau":
+            every = self.trainer.check_val_every_n_epoch or 1
             plateau = schedulers.ReduceLROnPlateau(optimizer, "max", factor=0.5, patience=2)
             return {
                 "optimizer": optimizer,
-                "lr_scheduler": {"scheduler": plateau, "monitor": "val/score"},
+                "lr_scheduler": {"scheduler": plateau, "monitor": "val/score", "frequency": every},
             }
         warmup = schedulers.LinearLR(optimizer, 1 / _WARMUP_STEPS, total_iters=_WARMUP_STEPS)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
@@ -166,9 +177,8 @@ class ShineModule(AveragingModule):
         """Log the envelope's r and the bands' mean r, and return their sum."""
         r = self._r.compute().reshape(-1)
         scores = {"envelope_r": r[0]} | ({"mel_r": r[1:].mean()} if len(r) > 1 else {})
-        self.log_dict(
-            {f"{part}/{name}": float(value) for name, value in scores.items()}, prog_bar=True
-        )
+        for name, value in scores.items():
+            self.log(f"{part}/{name}", float(value), prog_bar=name == "envelope_r")
         return float(sum(scores.values()))
 
 

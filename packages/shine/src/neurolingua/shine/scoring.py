@@ -28,12 +28,15 @@ def assess(folds: Sequence[Predictions]) -> Findings:
     kinds = [kind for kind in KINDS if all(kind in trial.ridge for trial in trials)]
     pooled = _pearson(headline, lambda trial: trial.prediction, pooled=True)
     ridges = {kind: _pearson(headline, lambda trial, k=kind: trial.ridge[k]) for kind in kinds}
-    units = _independent_units(headline, sfreq)
+    table = pd.DataFrame(
+        [(t.subject, t.is_new, t.is_headline, t.target.shape[1] / sfreq) for t in trials],
+        columns=["subject", "is_new", "is_headline", "seconds"],
+    ).assign(stimulus=_number_stimuli(trials, sfreq))
 
     evidence, extras = [], {}
     for name, (label, rows) in _SCORES.items():
         if len(pooled[rows]):
-            evidence.append(_weigh(f"test/{name}", label, rows, trials, units, sfreq))
+            evidence.append(_weigh(f"test/{name}", label, rows, trials, table))
             extras[f"test/{name}_pooled"] = float(pooled[rows].mean())
             extras |= {f"test/{name}_ridge/{k}": float(r[rows].mean()) for k, r in ridges.items()}
     chosen = " or ".join(sorted({KINDS[fold.best_ridge] for fold in folds}))
@@ -41,8 +44,7 @@ def assess(folds: Sequence[Predictions]) -> Findings:
         evidence,
         extras,
         ridge_method=f"Ridge sees lags to {MAX_LAG * 1000:.0f} ms; validation chose {chosen}.",
-        null_method=f"The same predictions against {len(evidence[0].null.scores)} circular "
-        "shifts of their targets.",
+        null_method=f"The same predictions at {statistics.N_SHIFTS} circular shifts of the target.",
         simulated=folds[0].simulated,
     )
 
@@ -59,37 +61,41 @@ def _pearson(
     return metric.compute().reshape(-1)
 
 
-def _independent_units(trials: Sequence[Trial], sfreq: float) -> tuple[np.ndarray, str]:
-    """Label each ``(trial, stretch)`` with the largest unit of which there are enough."""
+def _number_stimuli(trials: Sequence[Trial], sfreq: float) -> np.ndarray:
     targets = [ArraySignal(trial.target) for trial in trials]
-    heard = [Recording("", target, sfreq, stimulus=target).whole() for target in targets]
-    stimuli = np.array(group_by_stimulus(heard))[:, None]
+    return np.array(
+        group_by_stimulus([Recording("", t, sfreq, stimulus=t).whole() for t in targets])
+    )
+
+
+def _independent_units(table: pd.DataFrame) -> tuple[np.ndarray, str]:
+    """Label each ``(trial, stretch)`` with the largest unit of which there are enough."""
+    stimuli = table[["stimulus"]].to_numpy()
     candidates = {
-        "subjects, so they hold for these test stimuli": np.array([[t.subject] for t in trials]),
+        "subjects, so they hold for these test stimuli": table[["subject"]].to_numpy(),
         "stimuli, so they hold for these subjects": stimuli,
         "stretches of time, so they hold for these subjects and stimuli": (
             stimuli * _N_STRETCHES + np.arange(_N_STRETCHES)
         ),
     }
     name, labels = next(c for c in candidates.items() if len(np.unique(c[1])) >= _MIN_UNITS)
-    units = np.broadcast_to(labels, (len(trials), _N_STRETCHES))
+    units = np.broadcast_to(labels, (len(table), _N_STRETCHES))
     return units, f"{len(np.unique(units))} {name}"
 
 
 def _shares_of_r(output: Floats, target: Floats) -> Doubles:
-    """Return a value per stretch of time; their mean is the rows' mean Pearson r."""
-    products = (statistics.standardise(output) * statistics.standardise(target)).mean(axis=0)
-    sums = np.array([stretch.sum() for stretch in np.array_split(products, _N_STRETCHES)])
-    return sums * (_N_STRETCHES / len(products))
+    """Return r per stretch of time, moved so that the mean is the whole trial's r."""
+
+    def r(x: Floats, y: Floats) -> float:
+        return float((statistics.standardise(x) * statistics.standardise(y)).mean())
+
+    stretches = (np.array_split(series, _N_STRETCHES, axis=1) for series in (output, target))
+    each = np.array(list(map(r, *stretches)))
+    return each - each.mean() + r(output, target)
 
 
 def _weigh(
-    key: str,
-    label: str,
-    rows: slice,
-    trials: Sequence[Trial],
-    units: tuple[np.ndarray, str],
-    sfreq: float,
+    key: str, label: str, rows: slice, trials: Sequence[Trial], table: pd.DataFrame
 ) -> Evidence:
     """Gather the evidence for the mean r of the target ``rows``."""
     model = np.array([_shares_of_r(t.prediction[rows], t.target[rows]) for t in trials])
@@ -100,15 +106,10 @@ def _weigh(
             for t in trials
         ]
     )
-    table = pd.DataFrame(
-        [(t.subject, t.is_new, t.is_headline, t.target.shape[1] / sfreq) for t in trials],
-        columns=["subject", "is_new", "is_headline", "seconds"],
-    )
-    duration = float(table["seconds"].median())
 
     subjects = []
     for (subject, is_new), own in table.groupby(["subject", "is_new"]):
-        null = statistics.shift_null(shifted[own.index].mean(axis=0), duration)
+        null = statistics.shift_null(shifted[own.index], own["stimulus"], np.ones(len(own)))
         scores = model[own.index].mean(), ridge[own.index].mean(), null.mean, null.p_value
         subjects.append((subject, is_new, own["seconds"].sum(), *scores))
     columns = ["subject", "is_new", "seconds", "score", "ridge", "null", "p"]
@@ -116,9 +117,11 @@ def _weigh(
     counted = table["is_headline"].to_numpy()
     weights = subject_weights(table["subject"].to_numpy()[counted])
 
+    units, unit = _independent_units(table[counted])
+
     def interval(shares: Doubles) -> Interval:
         spread = weights.repeat(_N_STRETCHES)
-        return statistics.bootstrap(shares[counted].ravel(), units[0].ravel(), spread)
+        return statistics.bootstrap(shares[counted].ravel(), units.ravel(), spread)
 
     return Evidence(
         key,
@@ -126,7 +129,7 @@ def _weigh(
         score=interval(model),
         ridge=interval(ridge),
         gain=interval(model - ridge),
-        null=statistics.shift_null(weights @ shifted[counted], duration),
-        unit=units[1],
+        null=statistics.shift_null(shifted[counted], table["stimulus"][counted], weights),
+        unit=unit,
         subjects=pd.DataFrame(subjects, columns=columns).set_index("subject"),
     )

@@ -50,9 +50,11 @@ class ShineSystem(System[ShineDataModule, Predictions]):
                     subject=segment.subject,
                     is_new=is_new[position],
                     is_headline=is_new[position] or not only_new,
-                    prediction=predicted[position],
+                    prediction=predicted[position][: data.n_outputs],
                     target=target.read(),
-                    ridge={kind: output.astype(np.float32) for kind, output in ridge.items()},
+                    ridge={
+                        kind: y[: data.n_outputs].astype(np.float32) for kind, y in ridge.items()
+                    },
                 )
             )
         simulated = data.schema.simulated or any(s.recording.simulated for s in segments)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, NpySignal, Signal
 
@@ -17,16 +17,21 @@ MAX_CHANNELS = 1024
 def from_array(
     source: Path | NDArray[Any], sfreq: float | None, channels: Sequence[str] | None, modality: str
 ) -> Recording:
-    """Wrap ``(n_chans, n_times)`` or, in memory, ``(n_epochs, n_chans, n_times)``."""
+    """Wrap ``(n_chans, n_times)`` or ``(n_epochs, n_chans, n_times)``."""
     signal: Signal
+    name = str(source) if isinstance(source, Path) else "The array"
     if isinstance(source, Path):
-        name, signal, epoch_length = str(source), NpySignal(source), None
+        with reading(source, "a NumPy array of numbers"):
+            if (mapped := np.lib.format.open_memmap(source, mode="r")).ndim == 3:
+                source = mapped
+    if isinstance(source, Path):
+        signal, epoch_length = NpySignal(source), None
     elif source.dtype.kind in "iuf" and source.ndim in (2, 3) and source.size:
         epoch_length = source.shape[2] if source.ndim == 3 else None
-        name, signal = "The array", ArraySignal(np.hstack(list(source)) if epoch_length else source)
+        signal = ArraySignal(np.hstack(list(source)) if epoch_length else source)
     else:
         raise InputError(
-            f"The array holds {source.dtype} values of shape {source.shape}. Pass real numbers "
+            f"{name} holds {source.dtype} values of shape {source.shape}. Pass real numbers "
             "of shape (channels, times) or (epochs, channels, times)."
         )
     if sfreq is None:

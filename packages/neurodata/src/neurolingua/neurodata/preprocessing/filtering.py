@@ -45,7 +45,7 @@ def filter_recording(
         raise InputError(f"A highpass of {highpass:g} Hz is too low for {old:g} Hz. Raise it.")
     signal: Signal = Finite(recording.signal, recording.name, old)
     if recording.epoch_length:
-        return _filter_epochs(replace(recording, signal=signal), lowpass, new)
+        return _filter_epochs(replace(recording, signal=signal), notch, highpass, lowpass, new)
     stimulus = recording.stimulus
     if stimulus is not None:
         stimulus = resample(Finite(stimulus, f"The stimulus of {recording.name}", old), old, new)
@@ -62,13 +62,21 @@ def resample(signal: Signal, sfreq: float, new_sfreq: float) -> Signal:
     return Filtered(signal, sfreq, new_sfreq, _design(sfreq, new_sfreq), keeps_mean=True)
 
 
-def _filter_epochs(recording: Recording, lowpass: float | None, new: float) -> Recording:
-    """Low-pass and resample each epoch alone. A high-pass or notch would outlast an epoch."""
+def _filter_epochs(
+    recording: Recording,
+    notch: float | None,
+    highpass: float | None,
+    lowpass: float | None,
+    new: float,
+) -> Recording:
+    """Filter each epoch alone, leaving out the filters that it is too short to resolve."""
     old, n_chans, length = recording.sfreq, recording.signal.n_chans, recording.epoch_length or 1
-    if len(kernel := _design(old, new, lowpass=lowpass)) == 1:
+    notch = notch if length >= old else None
+    highpass = highpass if highpass and highpass * length >= old else None
+    if len(kernel := _design(old, new, notch, highpass, lowpass)) == 1:
         return recording
     rows = ArraySignal(recording.signal.read().reshape(-1, length))
-    epochs = Filtered(rows, old, new, kernel, keeps_mean=True).read()
+    epochs = Filtered(rows, old, new, kernel, keeps_mean=not highpass).read()
     # Each epoch's length is rounded up, which moves the later ones.
     events, gain = recording.events, epochs.shape[1] / new - length / old
     onsets = events["onset"] + (events["onset"] * old + 0.5) // length * gain

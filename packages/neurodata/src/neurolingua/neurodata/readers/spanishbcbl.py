@@ -7,7 +7,6 @@ a digit and ``*`` for any other), and the prompted ``sentence``, which spans its
 The column ``trial`` ties them together.
 """
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -131,10 +130,8 @@ def _list_block(
     """List a block, given the session that each of its possible logs stands for."""
     if (reason := lacking(files)) or not sessions:
         return Skipped(name, reason or "its log is missing")
-    # The cache knows this module's code, but not that of the alignment.
-    details = {"alignment": hashlib.sha256(Path(_typing_log.__file__).read_bytes()).hexdigest()}
     paths = (*files.values(), *sessions)
-    return Listing(name, subject, partial(_read, name, subject, paths[0], sessions), paths, details)
+    return Listing(name, subject, partial(_read, name, subject, paths[0], sessions), paths)
 
 
 def _read(name: str, subject: str, path: Path, sessions: Mapping[Path, str]) -> Recording:

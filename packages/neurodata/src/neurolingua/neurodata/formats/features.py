@@ -1,0 +1,53 @@
+"""Stimulus features that a user has computed, in ``.npy`` files."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing.filtering import resample
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Finite, NpySignal, Signal
+
+MAX_OVERRUN = 1.0  # s by which features may outlast their recording
+MAX_FEATURES = 256
+_USUAL_FEATURE_RATES = (50, 64, 100, 128, 200, 250, 500)  # Hz
+
+
+def read_features(path: Path, recording: Recording, sfreq: float | None, is_alone: bool) -> Signal:
+    """Open features, at the recording's rate. ``is_alone`` if they should fill the recording."""
+    if path.suffix.lower() != ".npy":
+        raise InputError(f"the stimulus {path} must be audio, or a .npy file of features.")
+    features = NpySignal(path)
+    if features.n_chans > min(MAX_FEATURES, features.n_times):
+        raise InputError(
+            f"{path} has {features.n_chans} rows and {features.n_times} columns. "
+            "Transpose it to features by times."
+        )
+    if sfreq is not None:
+        if not sfreq >= 1:
+            raise InputError(f"stimulus_sfreq must be in Hz, got {sfreq:g}.")
+        return resample(Finite(features, str(path), sfreq), sfreq, recording.sfreq)
+    filling_rate = features.n_times / recording.duration
+    for rate in _USUAL_FEATURE_RATES if is_alone else ():
+        if rate < 0.9 * recording.sfreq and math.isclose(filling_rate, rate, rel_tol=0.04):
+            raise InputError(
+                f"{path} would fill the recording at {rate} Hz, not at its {recording.sfreq:g} Hz. "
+                "Give the features' rate in a column stimulus_sfreq."
+            )
+    return features
+
+
+def with_features(recording: Recording, features: Signal, start: float) -> Recording:
+    """Cut the trial of a stimulus that is given as features."""
+    sfreq = recording.sfreq
+    end = start + features.n_times / sfreq
+    # Unlike audio, features that are too long may well be at another rate.
+    if start < 0 or end > recording.duration + MAX_OVERRUN:
+        raise InputError(
+            f"the stimulus lasts from {start:g} to {end:g} s, but the recording from 0 to "
+            f"{recording.duration:g} s. Check the onset, stimulus_sfreq ({sfreq:g} Hz by "
+            "default), and that the recording is channels by times."
+        )
+    trial = recording.crop(start, end)
+    return replace(trial, stimulus=features.crop(0, trial.signal.n_times))
