@@ -1,0 +1,122 @@
+"""Writing simulated runs as a BIDS root."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mne
+import mne_bids
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.readers.bids import SIMULATOR
+
+_COLUMNS = {
+    "text": {"Description": "The word, the prompted sentence, or the key that was pressed."},
+    "trial_type": {"Description": "The kind of event: sound, word, sentence or key."},
+}
+
+
+class Event(NamedTuple):
+    """A row of ``events.tsv``, with times in seconds."""
+
+    onset: float
+    duration: float
+    text: str
+    trial_type: str
+    stim_file: str = "n/a"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A BIDS root that is being written. Subjects and runs count from 0, and their labels from 1."""
+
+    root: Path
+    task: str
+
+    def stimulus(self, name: str) -> Path:
+        """Return the path for a file in ``stimuli``."""
+        (self.root / "stimuli").mkdir(exist_ok=True)
+        return self.root / "stimuli" / name
+
+    def add_raw(self, subject: int, run: int, raw: mne.io.BaseRaw, events: Sequence[Event]) -> None:
+        """Write a run of EEG as BrainVision, or of MEG as FIF."""
+        datatype, file_format = ("eeg", "BrainVision") if "eeg" in raw else ("meg", "FIF")
+        path = self._path(subject, run, datatype)
+        with mne.use_log_level("error"):
+            # A subject's runs share the files of sensor positions, hence overwrite.
+            mne_bids.write_raw_bids(
+                raw, path, format=file_format, allow_preload=True, overwrite=True
+            )
+        _write_events(path, events)
+
+    def add_bold(
+        self, subject: int, run: int, volumes: NDArray[Any], tr: float, events: Sequence[Event]
+    ) -> None:
+        """Write a run of fMRI, ``(x, y, z, n_times)``, with voxels of 3 mm."""
+        import nibabel
+
+        path = self._path(subject, run, "func").mkdir()
+        image = nibabel.Nifti1Image(volumes.astype(np.float32), np.diag([3.0, 3.0, 3.0, 1.0]))
+        image.header.set_zooms((3.0, 3.0, 3.0, tr))
+        image.header.set_xyzt_units("mm", "sec")
+        nibabel.save(image, _named(path, "bold.nii.gz"))
+        _write_json(_named(path, "bold.json"), {"TaskName": self.task, "RepetitionTime": tr})
+        _write_events(path, events)
+
+    def _path(self, subject: int, run: int, datatype: str) -> mne_bids.BIDSPath:
+        labels = {"subject": f"{subject + 1:02d}", "run": f"{run + 1:02d}", "task": self.task}
+        return mne_bids.BIDSPath(**labels, datatype=datatype, root=self.root, check=False)
+
+
+@contextmanager
+def new_dataset(root: Path, task: str, settings: Any) -> Iterator[Dataset]:
+    """Yield an empty data set, which appears at ``root``, labelled as simulated, once it is whole."""
+    if root.exists():
+        raise InputError(f"{root} exists already. Name a new folder.")
+    try:
+        with atomic(root) as scratch:
+            scratch.mkdir(parents=True)
+            yield Dataset(scratch, task)
+            _describe(scratch, task, asdict(settings))
+    except OSError as error:
+        raise InputError(
+            f"{root} cannot be written: {error.strerror or error}. "
+            "Free some space, or name another folder."
+        ) from error
+
+
+def _describe(root: Path, task: str, settings: dict[str, Any]) -> None:
+    listed = "".join(f"- {name}: {value}\n" for name, value in settings.items())
+    (root / "README").write_text(
+        f"Simulated data: nobody was recorded. The {SIMULATOR} generated these signals for the\n"
+        f"task '{task}', and scores on them say nothing about real brains.\n\nSettings:\n{listed}",
+        encoding="utf-8",
+    )
+    description = {
+        "Name": f"Simulated {task}",
+        "BIDSVersion": "1.9.0",
+        "DatasetType": "raw",
+        "GeneratedBy": [{"Name": SIMULATOR, "Description": "All signals are simulated."}],
+    }
+    _write_json(root / "dataset_description.json", description)
+    _write_json(root / f"task-{task}_events.json", _COLUMNS)
+
+
+def _named(path: mne_bids.BIDSPath, ending: str) -> Path:
+    return path.directory / f"sub-{path.subject}_task-{path.task}_run-{path.run}_{ending}"
+
+
+def _write_events(path: mne_bids.BIDSPath, events: Sequence[Event]) -> None:
+    rows = [(f"{e.onset:.6f}", f"{e.duration:.6f}", *e[2:]) for e in sorted(events)]
+    text = "".join("\t".join(row) + "\n" for row in [Event._fields, *rows])
+    _named(path, "events.tsv").write_text(text, encoding="utf-8")
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

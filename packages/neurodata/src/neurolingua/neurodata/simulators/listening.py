@@ -1,0 +1,167 @@
+"""Listening to stories."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neurolingua.neurodata.audio import is_audio, read_audio
+from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.simulators.settings import Sensors, check_settings, stream
+
+if TYPE_CHECKING:
+    from neurolingua.neurodata.simulators.dataset import Dataset, Event
+
+_RUN = 300.0  # s of stories, unless one alone is longer
+_GAP = 2.0, 4.0  # s before, between and after them
+_ADAPTATION = 0.3  # s
+_AUDITORY_CORTEX = (-1.0, 0.0, 0.15), (1.0, 0.0, 0.15)
+_LATENCIES, _WIDTHS, _HEIGHTS = (
+    (0.05, 0.1, 0.18),
+    (0.012, 0.02, 0.035),
+    (0.5, -1.0, 0.8),
+)  # P1 N1 P2
+
+
+@dataclass(frozen=True)
+class _Story:
+    """A sound's ``events``, its own first, and its ``(11, n_times)`` features."""
+
+    events: list["Event"]
+    features: Floats
+
+
+@dataclass(frozen=True)
+class Listening:
+    """Simulated people who all hear the same stories, each in another order.
+
+    Attributes
+    ----------
+    n_subjects : int
+        Number of listeners.
+    n_stories : int
+        Number of generated stories.
+    duration : float
+        Length of each generated story, in seconds.
+    audio : str or None
+        A folder of sound files to play instead of generated stories.
+    sensors : {"eeg", "meg", "grad"}
+        An EEG cap, the 306 Neuromag sensors, or their 204 gradiometers.
+    montage : str
+        The EEG cap, as one of MNE's montages.
+    sfreq : float
+        Samples per second.
+    snr : float
+        Signal power over noise power; at 0 there is nothing to decode.
+    seed : int
+        The same seed gives the same data.
+    """
+
+    n_subjects: int = 4
+    n_stories: int = 6
+    duration: float = 30.0
+    audio: str | None = None
+    sensors: Sensors = "eeg"
+    montage: str = "biosemi32"
+    sfreq: float = 128.0
+    snr: float = 0.02
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_settings(self, n_stories=(1, 1000), duration=(2, 3600))
+
+    def write(self, root: Path) -> None:
+        """Create the folder ``root`` as a BIDS root, with the stories in ``stimuli``."""
+        from neurolingua.neurodata.simulators.dataset import new_dataset
+        from neurolingua.neurodata.simulators.head import Head, Sources
+
+        with new_dataset(root, "listening", self) as dataset:
+            stories = list(self._write_stories(dataset))
+            levels = np.mean([story.features.mean(axis=1) for story in stories], axis=0)
+            # Each feature has a source in each hemisphere.
+            centres = np.repeat(_AUDITORY_CORTEX, len(levels), axis=0)
+            sources = Sources.around(centres, 0.15, stream(self.seed, "sources"))
+            for subject in range(self.n_subjects):
+                rng = stream(self.seed, "subject", subject)
+                head = Head(self.sensors, self.montage, self.sfreq, sources, rng)
+                kernels = self._kernels(len(levels), rng)
+                order = [stories[index] for index in rng.permutation(len(stories))]
+                for run, heard in enumerate(_pack(order)):
+                    features, events = self._play(heard, rng)
+                    activity = self._respond(features / np.c_[levels.clip(1e-12)], kernels)
+                    dataset.add_raw(subject, run, head.record(activity, self.snr, rng), events)
+
+    def _write_stories(self, dataset: "Dataset") -> Iterator[_Story]:
+        import soundfile
+
+        from neurolingua.neurodata.simulators.dataset import Event
+        from neurolingua.neurodata.speech import speech_features
+
+        for name, audio, rate, words in self._sounds():
+            audio = audio / max(1, np.abs(audio).max())
+            soundfile.write(dataset.stimulus(name), audio, rate, subtype="PCM_16")
+            features = speech_features(audio, rate, self.sfreq).clip(0)
+            features[1:] **= 0.3  # from power to loudness, which the envelope is already
+            sound = Event(0.0, len(audio) / rate, "n/a", "sound", name)
+            yield _Story([sound, *(Event(*word, "word") for word in words)], features)
+
+    def _sounds(self) -> Iterator[tuple[str, Floats, int, list[tuple[float, float, str]]]]:
+        """Yield each story's file name, audio, rate and words."""
+        from neurolingua.neurodata.simulators.voice import RATE, tell_story
+
+        if self.audio is None:
+            for index in range(self.n_stories):
+                audio, words = tell_story(self.duration, stream(self.seed, "story", index))
+                yield f"story{index + 1:02d}.wav", audio, RATE, words
+            return
+        with reading(folder := Path(self.audio).expanduser(), "a folder of sound files"):
+            paths = sorted(p for p in folder.iterdir() if is_audio(p) and p.name[0] != ".")
+        if not paths:
+            raise InputError(f"{folder} holds no sound files, such as WAV or FLAC. Check the path.")
+        for number, path in enumerate(paths, 1):
+            audio, rate = read_audio(path)
+            yield f"{number:02d}_{path.stem}.wav", audio, round(rate), []
+
+    def _play(
+        self, stories: Sequence[_Story], rng: np.random.Generator
+    ) -> tuple[Floats, list["Event"]]:
+        """Return a run's features and events, with silence around each story."""
+        gaps = np.rint(rng.uniform(*_GAP, len(stories) + 1) * self.sfreq).astype(int)
+        lengths = [story.features.shape[1] for story in stories]
+        starts = np.cumsum(gaps + np.array([0, *lengths]))
+        features, events = np.zeros((len(stories[0].features), starts[-1]), np.float32), []
+        for story, start, length in zip(stories, starts, lengths, strict=False):
+            features[:, start : start + length] = story.features
+            events += [e._replace(onset=e.onset + start / self.sfreq) for e in story.events]
+        return features, events
+
+    def _kernels(self, n_features: int, rng: np.random.Generator) -> np.ndarray:
+        """Return a subject's response to an impulse in each feature, in each hemisphere."""
+        from neurolingua.neurodata.simulators.head import waves
+
+        shapes = waves(self.sfreq, np.multiply(_LATENCIES, rng.uniform(0.9, 1.1)), _WIDTHS, 0.4)
+        heights = np.multiply(_HEIGHTS, rng.lognormal(0, 0.2, (2, n_features, len(_HEIGHTS))))
+        heights[:, 0] *= 3  # the envelope weighs about as much as the ten bands together
+        return heights @ shapes
+
+    def _respond(self, features: Floats, kernels: np.ndarray) -> np.ndarray:
+        """Return the sources' activity, given features whose mean during a story is 1."""
+        from scipy.signal import lfilter, oaconvolve
+
+        decay = np.exp(-1 / (_ADAPTATION * self.sfreq))
+        adapted = features / (1 + lfilter([1 - decay], [1, -decay], features))
+        n_times = features.shape[1]
+        return oaconvolve(adapted[None], kernels, axes=-1)[..., :n_times].reshape(-1, n_times)
+
+
+def _pack(stories: Sequence[_Story]) -> list[list[_Story]]:
+    """Divide stories into runs."""
+    runs: list[list[_Story]] = []
+    for story in stories:
+        if not runs or sum(s.events[0].duration + _GAP[0] for s in (*runs[-1], story)) > _RUN:
+            runs.append([])
+        runs[-1].append(story)
+    return runs
