@@ -25,6 +25,7 @@ def read(tmp_path):
     [
         CLEAN,
         CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),

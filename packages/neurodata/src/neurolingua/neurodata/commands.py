@@ -1,6 +1,7 @@
 """The entry to a package's commands. It imports little, so that help and mistakes are quick."""
 
 import argparse
+import io
 import pkgutil
 import re
 import sys
@@ -37,6 +38,8 @@ def run(
     for verb, command in commands.items():
         verbs.add_parser(verb, help=command.help)
     show_notes()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         verb = parser.parse_args(arguments[:1] or ["--help"]).command
         pkgutil.resolve_name(commands[verb].function)(arguments[1:])

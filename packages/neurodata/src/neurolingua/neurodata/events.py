@@ -52,6 +52,8 @@ def read_events(path: Path, tier: str | None = None) -> pd.DataFrame:
         rows.append((onset, duration, row.cells.get(text, ""), kind))
     if not rows:
         raise InputError(f"{path} has no row with an onset. Give onsets in seconds.")
+    if not any(text for _, _, text, _ in rows):
+        raise InputError(f"{path} has nothing in its column '{text}'. Fill it in.")
     events = make_events(rows)
     if n_dropped := len(table) - len(rows):
         events.attrs["note"] = (

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections import Counter
@@ -83,7 +84,7 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     lines = io.StringIO(read_text(path), newline=None).readlines()
     first, separator, header = _find_header(path, lines, required)
     rows = []
-    for line, cells in _split(path, lines, first + 1, separator):
+    for line, cells in itertools.islice(_split(path, lines, first, separator), 1, None):
         if not any(cell.strip() for cell in cells) or _column_names(cells) == header:
             continue
         row = Row(path, line, dict(zip(header, cells, strict=False)))
@@ -126,16 +127,16 @@ def _column_names(cells: list[str]) -> list[str]:
 def _split(
     path: Path, lines: list[str], first: int, separator: str
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and cells of each row from index ``first``."""
+    """Yield the line number and cells of each row, from the header at index ``first``."""
     if separator == "\t":
         # BIDS does not quote, so a lone quotation mark is text; spreadsheets quote whole cells.
         for number, line in enumerate(lines[first:], first + 1):
             cells = line.removesuffix("\n").split("\t")
             yield number, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
         return
-    reader = csv.reader(
-        lines[first:], delimiter=separator, strict=True, skipinitialspace=separator == " "
-    )
+    # The header shows whether spaces follow the separators. If not, a space is text.
+    is_spaced = separator == " " or f"{separator} " in lines[first]
+    reader = csv.reader(lines[first:], delimiter=separator, strict=True, skipinitialspace=is_spaced)
     try:
         for cells in reader:
             yield first + reader.line_num, cells

@@ -11,7 +11,7 @@ from neurolingua.neurodata.signals import Finite, NpySignal, Signal
 
 MAX_OVERRUN = 1.0  # s by which features may outlast their recording
 MAX_FEATURES = 256
-_USUAL_FEATURE_RATES = (50, 64, 100, 128, 200, 250, 500)  # Hz
+_USUAL_FEATURE_RATES = (64, 100, 128, 200, 250, 500)  # Hz
 
 
 def read_features(path: Path, recording: Recording, sfreq: float | None, is_alone: bool) -> Signal:
@@ -30,7 +30,7 @@ def read_features(path: Path, recording: Recording, sfreq: float | None, is_alon
         return resample(Finite(features, str(path), sfreq), sfreq, recording.sfreq)
     filling_rate = features.n_times / recording.duration
     for rate in _USUAL_FEATURE_RATES if is_alone else ():
-        if rate < 0.9 * recording.sfreq and math.isclose(filling_rate, rate, rel_tol=0.04):
+        if rate < 0.65 * recording.sfreq and math.isclose(filling_rate, rate, rel_tol=0.04):
             raise InputError(
                 f"{path} would fill the recording at {rate} Hz, not at its {recording.sfreq:g} Hz. "
                 "Give the features' rate in a column stimulus_sfreq."
