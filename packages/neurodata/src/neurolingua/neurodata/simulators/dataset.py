@@ -34,7 +34,7 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A BIDS root that is being written. Subjects and runs count from 0, and their labels from 1."""
+    """A BIDS root that is being written. Subjects and runs count from 0, labels from 1."""
 
     root: Path
     task: str
@@ -76,7 +76,7 @@ class Dataset:
 
 @contextmanager
 def new_dataset(root: Path, task: str, settings: Any) -> Iterator[Dataset]:
-    """Yield an empty data set, which appears at ``root``, labelled as simulated, once it is whole."""
+    """Yield an empty data set, which appears at ``root``, labelled as simulated, once whole."""
     if root.exists():
         raise InputError(f"{root} exists already. Name a new folder.")
     try:

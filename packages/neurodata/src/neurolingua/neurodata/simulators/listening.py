@@ -67,7 +67,7 @@ class Listening:
     sensors: Sensors = "eeg"
     montage: str = "biosemi32"
     sfreq: float = 128.0
-    snr: float = 0.02
+    snr: float = 0.005
     seed: int = 0
 
     def __post_init__(self) -> None:
