@@ -104,6 +104,15 @@ def waves(sfreq: float, latencies: Any, widths: Any, length: float) -> Doubles:
     return np.exp(-0.5 * ((times - np.vstack(latencies)) / np.vstack(widths)) ** 2)
 
 
+def evoke(onsets: Doubles, heights: Doubles, kernels: Doubles, sfreq: float, end: float) -> Doubles:
+    """Sum each source's kernel at every onset, scaled by ``(n_onsets, n_sources)`` heights."""
+    length, n_times = kernels.shape[1], round(end * sfreq)
+    activity = np.zeros((heights.shape[1], n_times + length))
+    for start, height in zip(np.rint(onsets * sfreq).astype(int), heights, strict=True):
+        activity[:, start : start + length] += height[:, None] * kernels
+    return activity[:, :n_times]
+
+
 @lru_cache(maxsize=4)
 def _forward(
     sensors: str, montage: str, sfreq: float

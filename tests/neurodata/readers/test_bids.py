@@ -1,0 +1,163 @@
+import shutil
+
+import mne
+import mne_bids
+import nibabel
+import numpy as np
+import pytest
+import soundfile
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.listing import Skipped
+from neurolingua.neurodata.readers.bids import find
+
+WORDS = ["null", "NA", "key", "word", "bad", "BADGE", "don't"]
+
+
+def write(root, raw, subject="01", task="a", **options):
+    path = mne_bids.BIDSPath(subject=subject, task=task, root=root)
+    mne_bids.write_raw_bids(raw, path, allow_preload=True, verbose="error", **options)
+
+
+def make_raw(types):
+    data = np.zeros((3, 3000))
+    data[0, 200] = 1e-5
+    info = mne.create_info(["Cz", "Pz", "Fz"], 100, types)
+    return mne.io.RawArray(data, info, first_samp=500, verbose="error")
+
+
+@pytest.fixture
+def root(tmp_path):
+    raw = make_raw(["eeg", "eeg", "eog"])
+    raw.set_montage("biosemi32")
+    raw.info["bads"] = ["Pz"]
+    raw.set_annotations(mne.Annotations(np.arange(2, 11), 0.5, [*WORDS, "BAD_blink", "cue_1"]))
+    write(tmp_path, raw, format="BrainVision")
+    (tmp_path / "stimuli").mkdir()
+    soundfile.write(tmp_path / "stimuli" / "a.wav", np.zeros(8 * 8000), 8000)
+    return tmp_path
+
+
+def read(root, *rows):
+    if rows:
+        text = "".join(row.replace("|", "\t") + "\n" for row in rows)
+        (root / "sub-01/eeg/sub-01_task-a_events.tsv").write_text(text)
+    (listing,) = find(root)
+    return listing.read()
+
+
+def test_a_labs_root_comes_out_as_it_went_in(root):
+    recording = read(root)
+    assert list(recording.events["text"]) == WORDS
+    assert recording.signal.read()[0].argmax() == recording.events["onset"][0] * 100 == 200
+    assert recording.bad_spans == ((9.0, 9.5),)
+    assert (recording.channels, recording.bad_channels) == (("Cz", "Pz"), ("Pz",))
+    assert recording.positions[0, 2] > 0.1
+    assert (recording.subject, recording.simulated) == ("01", False)
+    assert "except cue_1" in recording.notes[0]
+
+
+def test_split_maxshield_meg_is_one_recording_and_the_empty_room_none(tmp_path):
+    raw = make_raw("mag")
+    raw.set_annotations(mne.Annotations([2], 0, ["word/cat"]))
+    write(tmp_path, raw, format="FIF")
+    write(tmp_path, raw, task="noise", format="FIF")
+    path = tmp_path / "sub-01/meg/sub-01_task-a_meg.fif"
+    path.unlink()
+    long = mne.io.RawArray(np.tile(raw.get_data(), 40), raw.info, first_samp=500, verbose="error")
+    with long.info._unlock():
+        long.info["maxshield"] = True
+    long.save(path, split_size="2MB", split_naming="bids", buffer_size_sec=10, verbose="error")
+    (listing,) = find(tmp_path)
+    assert sum(file.suffix == ".fif" for file in listing.files) == 2
+    recording = listing.read()
+    assert recording.signal.n_times == 120_000
+    assert recording.signal.read()[0].argmax() == 200
+    assert recording.events.to_numpy().tolist() == [[2.0, 0.0, "cat", "word"]]
+
+
+def test_ieeg(tmp_path):
+    write(tmp_path, make_raw("seeg"), format="BrainVision")
+    assert read(tmp_path).modality == "ieeg"
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "expected"),
+    [
+        ("trial_type|word", ["Word|nan", "phoneme|nan"], [("nan", "word")]),
+        ("trial_type|word", ["noun|none", "fixation|n/a"], [("none", "word")]),
+        ("text|kind", ["a b|sentence", " |key"], [("a b", "sentence"), (" ", "key")]),
+        ("trial_type|value", ["word|cat", "cue|3"], [("cat", "word")]),
+        ("trial_type", ["{'kind': 'word', 'word': 'A'}", "{'kind': 'phoneme'}"], [("A", "word")]),
+        ("trial_type", ["word"] * 3, []),
+        ("trial_type", [], []),
+    ],
+)
+def test_conventions_for_events(root, columns, rows, expected):
+    events = read(root, f"onset|duration|{columns}", *(f"1|n/a|{row}" for row in rows)).events
+    assert list(zip(events["text"], events["kind"], strict=True)) == expected
+
+
+def test_a_dictionary_is_not_evaluated(root):
+    with pytest.raises(InputError, match="line 2: trial_type"):
+        read(root, "onset|duration|trial_type", "1|0|{'kind': 'word', 'word': str(1)}")
+
+
+def test_words_that_repeat_their_storys_file_start_no_sound(root):
+    header = "onset|duration|trial_type|word|stim_file"
+    words = [f"{onset}|0.3|word|so|a.wav" for onset in (1.5, 8, 12.5, 19)]
+    recording = read(root, header, *words, "1|8|story|n/a|a.wav", "12|8|story|n/a|a.wav")
+    assert ([sound.onset for sound in recording.sounds], recording.notes) == ([1, 12], ())
+    assert root / "stimuli/a.wav" in next(find(root)).files
+    recording = read(root, header, *words)
+    assert [sound.onset for sound in recording.sounds] == [1.5, 12.5]
+    assert "its first word" in recording.notes[0]
+
+
+def test_missing_files_are_reported(root):
+    (root / "stimuli/b.wav").symlink_to("nowhere")
+    notes = read(root, "onset|duration|stim_file", "1|1|b.wav", "3|1|c.wav").notes
+    assert "b.wav is a link to a missing file" in notes[0]
+    assert "c.wav does not exist" in notes[1]
+    data = root / "sub-01/eeg/sub-01_task-a_eeg.eeg"
+    data.write_bytes(data.read_bytes()[:12000])
+    assert "cut short" in read(root).notes[0]
+    data.unlink()
+    data.symlink_to("nowhere")
+    (skipped,) = find(root)
+    assert isinstance(skipped, Skipped)
+    assert "eeg.eeg is a link" in skipped.reason
+
+
+def test_fmri_inherits_its_sidecars(tmp_path):
+    (tmp_path / "dataset_description.json").write_text("{}")
+    (tmp_path / "task-a_bold.json").write_text('{"RepetitionTime": 2}')
+    (tmp_path / "task-a_events.tsv").write_text("onset\tduration\ttrial_type\n4\t9\tface\n")
+    (tmp_path / "task-b_events.tsv").write_text("onset\tduration\ttrial_type\n4\t9\thouse\n")
+    (folder := tmp_path / "sub-01/func").mkdir(parents=True)
+    image = nibabel.Nifti1Image(np.ones((2, 2, 2, 9)), np.eye(4))
+    for run in (1, 2):
+        nibabel.save(image, folder / f"sub-01_task-a_run-{run}_bold.nii.gz")
+    (folder / "sub-01_task-a_run-2_bold.json").write_text('{"RepetitionTime": 4}')
+    shutil.copytree(folder, tmp_path / "derivatives/sub-01/func")
+    first, second = find(tmp_path)
+    assert (first.read().sfreq, second.read().sfreq) == (0.5, 0.25)
+    assert list(first.read().events["text"]) == ["face"]
+    assert {tmp_path / "task-a_bold.json", tmp_path / "task-a_events.tsv"} < {*first.files}
+
+
+def test_tiny_bids(real_data):
+    recording = read(real_data / "formats/tiny_bids")
+    assert (recording.session, recording.sfreq, recording.duration) == ("eeg", 5000, 2)
+    assert recording.events.empty
+    assert recording.positions[0] == pytest.approx([-0.0374, 0.111, 0.0499], abs=1e-4)
+
+
+def test_meg_masc_events(root, real_data):
+    table = real_data / "sidecars/meg-masc/sub-01/ses-0/meg/sub-01_ses-0_task-0_events.tsv"
+    (root / "stimuli/audio").mkdir()
+    soundfile.write(root / "stimuli/audio/lw1_0.wav", np.zeros(100_000), 1000)
+    recording = read(root, *table.read_text().splitlines())
+    assert len(recording.events) == 668
+    assert list(recording.events["text"][:2]) == ["Tara", "stood"]
+    assert [sound.onset for sound in recording.sounds] == [23.506]
