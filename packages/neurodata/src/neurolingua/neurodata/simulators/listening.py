@@ -47,7 +47,7 @@ class Listening:
     duration : float
         Length of each generated story, in seconds.
     audio : str or None
-        A folder of sound files to play instead of generated stories.
+        A folder whose sound files, at any depth, are played instead of generated stories.
     sensors : {"eeg", "meg", "grad"}
         An EEG cap, the 306 Neuromag sensors, or their 204 gradiometers.
     montage : str
@@ -118,7 +118,7 @@ class Listening:
                 yield f"story{index + 1:02d}.wav", audio, RATE, words
             return
         with reading(folder := Path(self.audio).expanduser(), "a folder of sound files"):
-            paths = sorted(p for p in folder.iterdir() if is_audio(p) and p.name[0] != ".")
+            paths = sorted(path for path in folder.rglob("[!.]*") if is_audio(path))
         if not paths:
             raise InputError(f"{folder} holds no sound files, such as WAV or FLAC. Check the path.")
         for number, path in enumerate(paths, 1):

@@ -25,12 +25,13 @@ def tell_story(
     duration: float, rng: np.random.Generator
 ) -> tuple[Floats, list[tuple[float, float, str]]]:
     """Return ``duration`` seconds of audio at `RATE`, and each word's onset, duration and text."""
-    audio, words = np.zeros(round(duration * RATE), np.float32), []
+    audio = np.zeros(round(duration * RATE), np.float32)
+    words: list[tuple[float, float, str]] = []
     pitch, start = rng.uniform(100, 220), round(rng.uniform(0.05, 0.3) * RATE)
     for sentence in sentences(rng):
         for index, word in enumerate(sentence.split()):
             parts = _SYLLABLE.findall(word)
-            sound = np.concatenate([_syllable(*part, pitch * 0.97**index, rng) for part in parts])
+            sound = np.concatenate([_syllable(c, v, pitch * 0.97**index, rng) for c, v in parts])
             if start + len(sound) > len(audio):
                 return 0.9 * audio / np.abs(audio).max(), words
             audio[start : start + len(sound)] = sound
@@ -43,7 +44,8 @@ def tell_story(
 def _syllable(consonants: str, vowel: str, pitch: float, rng: np.random.Generator) -> Floats:
     """Return a hiss if there are consonants, and then a buzz through the vowel's formants."""
     n_times = round(rng.uniform(0.09, 0.26) * RATE)
-    cycles = np.cumsum(np.linspace(*pitch * rng.lognormal(0, 0.06, 2), n_times)) / RATE
+    first, last = pitch * rng.lognormal(0, 0.06, 2)
+    cycles = np.cumsum(np.linspace(first, last, n_times)) / RATE
     pulses = np.diff(np.floor(cycles), prepend=0)
     sound = _resonate(pulses, np.multiply(_FORMANTS[vowel], rng.lognormal(0, 0.06, 3)), 90)
     if consonants:

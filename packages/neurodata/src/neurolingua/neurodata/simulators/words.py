@@ -185,7 +185,7 @@ class Words:
             return gaussian_filter(values.reshape(*_VOLUME, -1), (0.7, 0.7, 0.7, 0))[inside]
 
         rng = stream(self.seed, "runs", subject, "fmri")
-        inside = sum(np.ix_(*(np.linspace(-1, 1, n) ** 2 for n in _VOLUME))) < 1.1
+        inside = np.less(sum(np.ix_(*(np.linspace(-1, 1, n) ** 2 for n in _VOLUME))), 1.1)
         tuning = smooth(rng.normal(size=(inside.size, _N_CODES)))  # each person's own
         baseline = rng.uniform(800, 1200, (len(tuning), 1))
         # The usual difference of two gamma densities: a peak near 5 s, and an undershoot.
