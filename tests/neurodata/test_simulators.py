@@ -126,7 +126,9 @@ def test_the_users_audio_and_vectors_are_used(tmp_path):
     audio = np.random.default_rng(0).uniform(-0.5, 0.5, 44100)
     soundfile.write(tmp_path / "audio" / "a.flac", audio, 22050)
     Listening(1, audio=str(tmp_path / "audio")).write(tmp_path / "heard")
-    (sound,) = read(tmp_path / "heard")[0].sounds
+    (recording,) = read(tmp_path / "heard")
+    (sound,) = recording.sounds
+    assert recording.events.empty
     assert np.allclose(soundfile.read(sound.path)[0], audio, atol=1e-4)
 
     (tmp_path / "vectors").write_text("cat 1 0\nnull 0 2.5\ndog 3 3\n")

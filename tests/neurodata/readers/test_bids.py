@@ -89,6 +89,8 @@ def test_ieeg(tmp_path):
         ("text|kind", ["a b|sentence", " |key"], [("a b", "sentence"), (" ", "key")]),
         ("trial_type|value", ["word|cat", "cue|3"], [("cat", "word")]),
         ("trial_type", ["{'kind': 'word', 'word': 'A'}", "{'kind': 'phoneme'}"], [("A", "word")]),
+        ("trial_type|text", ["rest|n/a"], []),
+        ("trial_type|stim_file", ["sound|a.wav", "cat|a.wav"], [("cat", "word")]),
         ("trial_type", ["word"] * 3, []),
         ("trial_type", [], []),
     ],

@@ -265,21 +265,26 @@ def _read_texts(rows: list[Row], notes: list[str]) -> dict[int, tuple[str, str]]
     """
     if stated := {row.line: found for row in rows if (found := _stated_text(row))}:
         return stated
-    if words := {row.line: (text, "word") for row in rows if (text := _text(row, "text", "word"))}:
-        return words
+    if any("text" in row.cells or "word" in row.cells for row in rows):
+        return {row.line: (text, "word") for row in rows if (text := _text(row, "text", "word"))}
     if 2 * sum(_label(row).lower() == "word" for row in rows) >= max(len(rows), 3):
         notes.append("Its events do not say which words were shown. Add a column 'text'.")
         return {}
     words = {
         row.line: (_label(row), "word")
         for row in rows
-        if not _CODE.fullmatch(_label(row))
-        and not (_sound_name(row) and _span(row)[1] > _LONGEST_SPOKEN_WORD)
+        if not _CODE.fullmatch(_label(row)) and not _is_playback(row)
     }
     codes = {_text(row, "trial_type") for row in rows if row.line not in words} - {""}
     if words and codes:
         notes.append(f"Its trial types are read as words, except {name_some(sorted(codes))}.")
     return words
+
+
+def _is_playback(row: Row) -> bool:
+    """Tell whether a row plays audio, and its trial type is no word spoken there."""
+    is_generic = _label(row).lower() in ("sound", "audio", "speech", "story", "stimulus")
+    return bool(_sound_name(row)) and (is_generic or _span(row)[1] > _LONGEST_SPOKEN_WORD)
 
 
 def _stated_text(row: Row) -> tuple[str, str] | None:
