@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("MNE_USE_NUMBA", "false")  # as the commands do
+
 settings.register_profile(
     "quick",
     derandomize=True,

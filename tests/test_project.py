@@ -4,6 +4,7 @@ import tomllib
 
 import numpy as np
 import pytest
+import soundfile
 
 from tests.helpers import ROOT, run_process, simulated_rows, write_manifest
 
@@ -42,11 +43,15 @@ def test_the_quick_start(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.parent.name
+    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: f"{p.parent.name}/{p.name}"
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     write_manifest(tmp_path, rows := simulated_rows())
     np.save(tmp_path / "new.npy", rows[0]["recording"])
+    soundfile.write(tmp_path / "story.wav", np.sin(np.arange(16_000.0)), 16_000)
+    (tmp_path / "vectors.txt").write_text("dog 1 0\ncat 0 1\n")
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "python"):
-        exec(block.replace("max_epochs=8", "max_steps=2"), {})
+        exec(
+            block.replace("max_epochs=8", "max_steps=2").replace("glove.6B.300d", "vectors.txt"), {}
+        )

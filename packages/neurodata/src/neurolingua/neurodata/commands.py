@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import pkgutil
 import re
 import sys
@@ -38,6 +39,7 @@ def run(
     for verb, command in commands.items():
         verbs.add_parser(verb, help=command.help)
     show_notes()
+    os.environ.setdefault("MNE_USE_NUMBA", "false")  # compiling takes longer than our uses of it
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

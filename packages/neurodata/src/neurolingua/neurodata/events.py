@@ -1,5 +1,6 @@
 """The events table: what happened when, in seconds from the first stored sample."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.tables import read_table
 
 KINDS = ("word", "sentence", "key")
+# The label of a stretch to leave out. "bad" and "BADGE" are words.
+BAD_MARK = re.compile(r"BAD(?![A-Z]).*|(?i:bad[_ ].*)")
 _TEXT_COLUMNS = ("text", "word", "trial_type")
 _COLUMNS = {"onset": float, "duration": float, "text": object, "kind": object}
 

@@ -12,14 +12,14 @@ import pandas as pd
 
 from neurolingua.neurodata.channels import choose_channels, pick_channels
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.events import BAD_MARK, make_events
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, RawSignal, Signal
 
 _WORD_COLUMNS = ("word", "text")
 # Annotations that are triggers or bookkeeping, and so not words.
 _NOT_A_WORD = re.compile(
-    r"\W*|[\d.]+|[srt]\s*\d+|boundary|(bad|edge)[_ ].*|(stimulus|response|comment|new segment"
+    r"\W*|[\d.]+|[srt]\s*\d+|boundary|edge[_ ].*|(stimulus|response|comment|new segment"
     r"|syncstatus|optic|event)/.*",
     re.IGNORECASE,
 )
@@ -116,8 +116,7 @@ def _annotations(raw: mne.io.BaseRaw) -> dict[str, Any]:
     )
     words, bad_spans = [], []
     for onset, duration, text in marks:
-        # "bad" and "badge" are words; MNE's own marks are BAD, BAD_blink or bad_blink.
-        if text.startswith("BAD") or text.lower().startswith(("bad_", "bad ")):
+        if BAD_MARK.fullmatch(text):
             bad_spans.append((float(onset), float(onset + duration)))
         elif not _NOT_A_WORD.fullmatch(text):
             words.append((onset, duration, str(text), "word"))

@@ -18,7 +18,7 @@ import numpy as np
 
 from neurolingua.neurodata.audio import audio_duration, is_audio
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.events import KINDS, make_events
+from neurolingua.neurodata.events import BAD_MARK, KINDS, make_events
 from neurolingua.neurodata.formats import fmri, open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.recording import Recording, Sound
@@ -34,7 +34,6 @@ _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 _LONGEST_SPOKEN_WORD = 5.0  # s
 _SLACK = 0.5  # s by which a stated time may be off before it means something
 
-_BAD = re.compile(r"BAD(?![A-Z]).*|(?i:bad[_ ].*)")  # but "bad" and "BADGE" are words
 _CODE = re.compile(r"\W*|.*[\d_/].*|(EDGE )?boundary")
 # Of the many warnings of MNE and mne-bids, those that say that something was lost.
 _LOSS = re.compile("file size|Invalid tag|number of channels|missing in the raw|Skipping reading")
@@ -240,8 +239,8 @@ def _with_events(recording: Recording, table: Path, rows: list[Row], root: Path)
     notes = [] if rows else [f"{table.name} has no rows."]
     if n_dropped := len(rows) - len(timed):
         notes.append(f"{table.name}: dropped {n_dropped} of {len(rows)} rows without onset.")
-    bad = [_span(row) for row in timed if _BAD.fullmatch(_label(row))]
-    timed = [row for row in timed if not _BAD.fullmatch(_label(row))]
+    bad = [_span(row) for row in timed if BAD_MARK.fullmatch(_label(row))]
+    timed = [row for row in timed if not BAD_MARK.fullmatch(_label(row))]
     texts = _read_texts(timed, notes)
     sounds = [
         sound
