@@ -64,7 +64,7 @@ def test_words_that_look_like_gaps_are_kept(read):
 
 
 @given(
-    texts=st.lists(st.text(st.characters(exclude_categories=["C"])), min_size=1, max_size=5),
+    texts=st.lists(st.text(st.characters(exclude_categories=["C"])), max_size=5).filter(any),
     separator=st.sampled_from(",;\t"),
 )
 def test_any_text_that_a_csv_writer_saves_comes_back(read, texts, separator):

@@ -1,4 +1,4 @@
-"""LibriBrain (Özdogan et al. 2025): over 50 hours of MEG of one listener to Sherlock Holmes.
+"""LibriBrain (arXiv 2506.02098): over 50 hours of MEG of one listener to Sherlock Holmes.
 
 A session is read from its cleaned HDF5 file if that is present, and else from the raw FIF.
 Every session has its words. It has its sound too, unless the audio is absent or does not fit.

@@ -1,4 +1,4 @@
-"""SMN4Lang (Wang et al. 2022): 12 people's MEG while they listen to 60 Mandarin stories.
+"""SMN4Lang (OpenNeuro ds004078): 12 people's MEG while they listen to 60 Mandarin stories.
 
 A run is read from the cleaned derivative if that is present, and else from the raw tree.
 Mains is at 50 Hz, although the sidecars say 60.
