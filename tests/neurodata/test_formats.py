@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from neurolingua.neurodata import InputError, load_recordings, open_recording
+from neurolingua.neurodata.channels import match_channels
+from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
 from tests.helpers import write_manifest
 
 SIGNAL = np.random.default_rng(0).standard_normal((3, 2000)) * 1e-5
@@ -55,20 +57,21 @@ def test_real_epochs_take_words_from_their_metadata(real_data, tmp_path):
 @pytest.fixture
 def raw():
     raw = mne.io.RawArray(SIGNAL, mne.create_info(["Cz", "HEOG", "Pz"], 100, "eeg"), first_samp=500)
-    texts = ["bad", "Stimulus/S  1", "BAD_move", "null"]
+    texts = ["badge", "Stimulus/S  1", "bad", "null"]
     return raw.set_annotations(mne.Annotations([2, 3, 4, 6], [0.3, 0, 1, 0], texts))
 
 
 def test_annotations_become_words_and_bad_spans_from_the_first_stored_sample(raw):
     recording = open_recording(raw)
-    assert recording.events[["onset", "text"]].to_numpy().tolist() == [[2, "bad"], [6, "null"]]
+    assert recording.events[["onset", "text"]].to_numpy().tolist() == [[2, "badge"], [6, "null"]]
     assert recording.bad_spans == ((4, 5),)
 
 
 @pytest.mark.parametrize("name", ["a.edf", "a.vhdr", "a_raw.fif"])
 def test_exported_files_lose_their_eye_channel_and_notice_truncation(raw, tmp_path, name):
     path = tmp_path / name
-    raw.save(path) if name.endswith(".fif") else raw.set_annotations(None).export(path)
+    raw.set_annotations(None)
+    raw.save(path) if name.endswith(".fif") else raw.export(path)
     (recording,) = load_recordings(path)
     assert recording.dropped_channels == ("HEOG",)
     np.testing.assert_allclose(recording.signal.read(), SIGNAL[[0, 2]], atol=1e-8)
@@ -118,3 +121,35 @@ def test_real_voxel_tables_in_either_convention(real_data, tmp_path):
         np.testing.assert_allclose(
             recording.signal.read(), table.to_numpy().T[:n_voxels], rtol=1e-6
         )
+
+
+def test_a_button_during_a_pulse_starts_no_trigger_and_every_port_is_read():
+    codes = np.array([[0, 7, 263, 7, 0, 7, 9, 0], [0, 0, 0, 0, 3, 0, 0, 0]])
+    raw = mne.io.RawArray(codes, mne.create_info(["UPPT002", "UPPT001"], 1, "stim"))
+    assert read_triggers(raw) == [(1, "7"), (2, "263"), (4, "3"), (5, "7"), (6, "9")]
+    assert len({*map(trigger_key, ["1.5", "15", "-15", "cond_1.1", "cond_11"])}) == 5
+
+
+def test_epochs_that_start_after_their_word_keep_it():
+    events = np.array([[0, 0, 1], [100, 0, 2]])
+    info = mne.create_info(1, 100, "eeg")
+    epochs = mne.EpochsArray(np.ones((2, 1, 50)), info, events, 0.1, {"a": 1, "b": 2})
+    assert open_recording(epochs).events[["onset", "text"]].values.tolist() == [
+        [0, "a"],
+        [0.5, "b"],
+    ]
+
+
+def test_a_voxel_tables_labels_are_not_voxels(tmp_path):
+    (tmp_path / "a.csv").write_text("word,run,1_11,11_1\ncat,1,0.5,2\n")
+    recording = open_recording(tmp_path / "a.csv")
+    assert recording.dropped_channels == ("run",)
+    assert match_channels(recording, ["11_1", "1_11"], 2).signal.read().tolist() == [[2], [0.5]]
+
+
+def test_the_cache_follows_a_header_to_data_of_another_name(raw, tmp_path):
+    raw.set_annotations(None).export(tmp_path / "old.vhdr")
+    header = (tmp_path / "old.vhdr").rename(tmp_path / "renamed.vhdr")
+    before = load_recordings(header)[0].signal.read()
+    raw.apply_function(lambda x: 2 * x).export(tmp_path / "old.vhdr", overwrite=True)
+    np.testing.assert_allclose(load_recordings(header)[0].signal.read(), 2 * before, atol=1e-9)

@@ -224,7 +224,7 @@ def test_a_montage_gives_positions_and_names(tmp_path):
 
 def test_features_at_another_rate_are_noticed_and_can_be_declared(tmp_path):
     faster = {"recording": SIGNAL.repeat(2, axis=1), "sfreq": 128}
-    with pytest.raises(InputError, match=r"at 64 Hz, not at its 128 Hz.*stimulus_sfreq"):
+    with pytest.raises(InputError, match=r"128 Hz.*only 50%.*stimulus_sfreq"):
         read_one(tmp_path, **faster)
     stimulus = read_one(tmp_path, **faster, stimulus_sfreq=64).stimulus.read()
     assert np.corrcoef(stimulus[:, ::2], ROW["stimulus"])[0, 1] > 0.999
@@ -236,3 +236,15 @@ def test_a_real_textgrid_with_two_speakers_needs_its_tier(real_data, tmp_path):
     with pytest.raises(InputError, match="tier"):
         read_one(tmp_path, **row, stimulus="")
     assert len(read_one(tmp_path, **row, stimulus="", tier="michael").events)
+
+
+@pytest.mark.parametrize("column", ["onset (s)", "triggers"])
+def test_a_nearly_right_column_is_not_ignored(tmp_path, column):
+    with pytest.raises(InputError, match=f"Call it '{column[:5]}"):
+        read_one(tmp_path, **{column: 2, "offset": 3})
+
+
+def test_bad_rows_in_an_events_table_are_spans(tmp_path):
+    (tmp_path / "events.csv").write_text("onset,duration,text\n1,2,BAD_muscle\n4,0,bad\n")
+    recording = read_one(tmp_path, events="events.csv")
+    assert (recording.bad_spans, recording.events["text"].tolist()) == (((1, 3),), ["bad"])

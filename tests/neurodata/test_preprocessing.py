@@ -192,3 +192,19 @@ def test_emg_features_tell_a_slow_wave_from_a_burst():
 def test_impossible_settings_are_refused(settings):
     with pytest.raises(InputError, match="preprocessing"):
         Preprocessing(**settings)
+
+
+@pytest.mark.parametrize("artefact", [500, np.nan])
+def test_what_is_marked_bad_does_not_spread(artefact):
+    damaged = NOISE.copy()
+    damaged[:, 2000:2100] += artefact
+    clean, marked = (
+        prepared(PRESETS["shine"], data, 100, bad_spans=spans).signal.read()[:, :1270]
+        for data, spans in ((NOISE, ()), (damaged, ((20, 21), (39.5, 45))))
+    )
+    assert np.corrcoef(clean.ravel(), marked.ravel())[0, 1] > 0.99
+
+
+def test_a_flat_channel_takes_no_part_in_the_average():
+    signal = prepared(Preprocessing(reference="average"), np.vstack([NOISE, np.ones(4000)]), 100)
+    np.testing.assert_allclose(signal.signal.read(), [*(NOISE - NOISE.mean(0)), np.ones(4000)])

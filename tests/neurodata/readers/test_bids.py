@@ -9,6 +9,7 @@ import soundfile
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.listing import Skipped
+from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.readers.bids import find
 
 WORDS = ["null", "NA", "key", "word", "bad", "BADGE", "don't"]
@@ -163,3 +164,16 @@ def test_meg_masc_events(root, real_data):
     assert len(recording.events) == 668
     assert list(recording.events["text"][:2]) == ["Tara", "stood"]
     assert [sound.onset for sound in recording.sounds] == [23.506]
+
+
+@pytest.mark.parametrize("duration", [8, 0])
+def test_cues_and_responses_that_repeat_a_stim_file_do_not_start_it(root, duration):
+    rows = "1|0|fixation|a.wav", f"2|{duration}|audio|a.wav", "13|0|response|a.wav"
+    recording = read(root, "onset|duration|trial_type|stim_file", *rows)
+    assert [sound.onset for sound in recording.sounds] == [2]
+
+
+def test_a_sound_outside_the_recording_is_dropped_with_a_note(root):
+    rows = "onset|duration|stim_file", "2|8|a.wav", "40|8|a.wav"
+    (trial,) = PRESETS["shine"].prepare(read(root, *rows))
+    assert "start outside the recording: a.wav" in trial.notes[-1]

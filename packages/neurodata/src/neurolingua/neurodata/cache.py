@@ -10,6 +10,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,8 +27,12 @@ from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats
 from neurolingua.neurodata.storage import read_recordings, write_recordings
 
-VERSION = 1  # raise it when the layout, a format's reading, preprocessing or features change
 KINDS = ("recordings", "features", "vectors", "simulated")  # all that can be computed again
+_COMPUTING_CODE = (
+    *("formats/*.py", "preprocessing/*.py", "simulators/*.py", "audio.py", "speech.py"),
+    *("channels.py", "events.py", "tables.py", "textgrid.py", "vectors.py"),
+    *("recording.py", "signals.py", "storage.py"),
+)
 _HASHED_BYTES = 2**16
 
 Value = TypeVar("Value")
@@ -73,7 +78,9 @@ class Cache:
         self, kind: str, key: Any, write: Callable[[Path], object], read: Callable[[Path], Value]
     ) -> Value:
         """Read the entry for ``key``, first creating its folder with ``write`` if need be."""
-        digest = hashlib.sha256(json.dumps([VERSION, key], sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(
+            json.dumps([_code_version(), key], sort_keys=True).encode()
+        ).hexdigest()
         entry = self.root / kind / digest[:32]
         if (value := _try(read, entry)) is not None:
             return value
@@ -131,6 +138,17 @@ def describe_file(path: Path) -> list[Any]:
         with path.open("rb") as file:
             head = hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest()
     return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, head]
+
+
+@cache
+def _code_version() -> str:
+    """Hash the code that computes entries, so that no upgrade serves stale ones.
+
+    Readers are left out, as each is part of its own recordings' keys.
+    """
+    package = Path(__file__).parent
+    paths = [path for name in _COMPUTING_CODE for path in sorted(package.glob(name))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _try(read: Callable[[Path], Value], entry: Path) -> Value | None:

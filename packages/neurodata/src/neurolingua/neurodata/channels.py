@@ -27,7 +27,7 @@ _AUXILIARY = re.compile(
 
 def channel_key(name: str) -> str:
     """Return ``name`` without case, spaces or punctuation, so that spellings compare equal."""
-    return re.sub(r"[\W_]", "", name).casefold()
+    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?![\d\W_])", "", name).casefold()  # 1.5 is not 15
 
 
 def read_channel_names(path: Path) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ def read_channel_names(path: Path) -> tuple[str, ...]:
 
 def drop_auxiliary(recording: Recording) -> Recording:
     """Leave out the channels whose type or name says that they are not the signal."""
-    if (names := recording.channels) is None or recording.modality == "emg":
+    if (names := recording.channels) is None or recording.modality in ("emg", "fmri"):
         return recording
     types = recording.channel_types or ("eeg",) * len(names)
     is_kept = [
@@ -53,13 +53,16 @@ def drop_auxiliary(recording: Recording) -> Recording:
         )
     dropped = tuple(name for name, kept in zip(names, is_kept, strict=True) if not kept)
     kept = pick_channels(recording, [row for row, kept in enumerate(is_kept) if kept])
-    return replace(kept, dropped_channels=dropped)
+    return replace(kept, dropped_channels=recording.dropped_channels + dropped)
 
 
 def choose_channels(recording: Recording, choice: str) -> Recording:
     """Keep one type of channel (``eeg``, ``meg``, ``mag``, ``grad``), or names between commas."""
-    if choice not in {*MODALITIES, *MODALITIES.values()}:
-        return pick_channels(recording, find_channels(recording, choice.split(",")))
+    if choice.lower() not in {*MODALITIES, *MODALITIES.values()}:
+        return pick_channels(
+            recording, [*dict.fromkeys(find_channels(recording, choice.split(",")))]
+        )
+    choice = choice.lower()
     types = recording.channel_types or (recording.modality,) * recording.signal.n_chans
     rows = [row for row, kind in enumerate(types) if choice in (kind, MODALITIES.get(kind))]
     if not rows:

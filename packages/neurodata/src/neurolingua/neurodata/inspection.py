@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.files import digest_file
 from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.listing import Listing, Skipped
-from neurolingua.neurodata.preprocessing.settings import drop_stray_events
-from neurolingua.neurodata.preprocessing.trials import cut_trials
+from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
+from neurolingua.neurodata.preprocessing.settings import Preprocessing, drop_stray_events
+from neurolingua.neurodata.preprocessing.trials import compute_features, cut_trials
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Finite
 from neurolingua.neurodata.stimuli import group_by_stimulus
 
+_SPEECH = Preprocessing(sfreq=64, speech=True)
+_features = lru_cache(maxsize=256)(compute_features)
 _SHOWN = 20  # lines of each kind; the JSON has all
 
 
@@ -65,14 +69,16 @@ def inspect(listing: Listing, scan: bool = True) -> Inspection:
             result.notes.append(f"{recording.duration - good:.1f} s are marked bad.")
         if scan:
             result.notes += _scan(recording)
-            check_no_wire(recording.whole())
+            if recording.modality != "fmri" and (recording.sounds or recording.stimulus):
+                for trial in _SPEECH.prepare(recording, _features):
+                    check_no_wire(trial.whole())
     except InputError as error:
         result.error = str(error)
     return result
 
 
 def _scan(recording: Recording) -> list[str]:
-    signal, is_fmri = recording.signal, recording.modality == "fmri"
+    signal, is_fmri = bridge_bad_spans(recording).signal, recording.modality == "fmri"
     if recording.stimulus is not None:
         Finite(recording.stimulus, f"The stimulus of {recording.name}", recording.sfreq).read()
     low, high = np.full((2, signal.n_chans), [[np.inf], [-np.inf]])

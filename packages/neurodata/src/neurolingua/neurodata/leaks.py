@@ -50,7 +50,7 @@ def check_signals_apart(parts: Mapping[str, Sequence[Segment]]) -> None:
 
 
 def check_no_wire(segment: Segment) -> None:
-    """Refuse a channel that nearly equals the stimulus, judged on the middle minute."""
+    """Refuse a channel that nearly equals the stimulus, or no signal, in the middle minute."""
     recording = segment.recording
     if segment.stimulus is None:
         return
@@ -60,6 +60,8 @@ def check_no_wire(segment: Segment) -> None:
         Scaled(source.crop(start, start + n_times)).read()
         for source in (segment.signal, segment.stimulus)
     )
+    if not signal.any():
+        raise InputError(f"{recording.name} is flat on every channel. Leave it out.")
     reach = round(_WIRE_DELAY * recording.sfreq)
     # A high-pass takes the slow part out of a copy, so the fast parts are compared too.
     fast = _fast_part(signal, recording.sfreq), _fast_part(stimulus, recording.sfreq)

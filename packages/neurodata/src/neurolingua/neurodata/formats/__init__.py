@@ -1,5 +1,8 @@
 """Opening one file, array or MNE object as a recording."""
 
+import glob
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -85,12 +88,16 @@ def open_recording(
 
 def companions(path: Path) -> tuple[Path, ...]:
     """Return ``path`` and the files beside it in which its format keeps more of the recording."""
-    suffixes = {".vhdr": (".eeg", ".dat", ".vmrk"), ".set": (".fdt",)}.get(path.suffix.lower(), ())
-    found = [other for suffix in suffixes if (other := path.with_suffix(suffix)).exists()]
-    if path.suffix.lower() == ".fif":  # long recordings continue in name-1.fif, name-2.fif, ...
-        while (part := path.with_stem(f"{path.stem}-{len(found) + 1}")).exists():
-            found.append(part)
-    return (path, *found)
+    suffix, found = path.suffix.lower(), [path.with_suffix(".fdt")]
+    if suffix == ".vhdr" and path.is_file():
+        names = re.findall(rb"^(?:Data|Marker)File=(.+?)\s*$", path.read_bytes(), re.MULTILINE)
+        found = [path.parent / os.fsdecode(name) for name in names]
+        found += [path.with_suffix(other) for other in (".eeg", ".dat", ".vmrk")]
+    elif suffix == ".fif":  # a long recording continues in name-1.fif or, in BIDS, in split-02
+        stem = glob.escape(path.stem)
+        parts = stem.replace("split-01", "split-*") if "split-01" in stem else f"{stem}-[0-9]*"
+        found = sorted(path.parent.glob(parts + path.suffix))
+    return tuple(dict.fromkeys([path, *filter(Path.exists, found)]))
 
 
 def _check_rate(recording: Recording, sfreq: float | None) -> Recording:

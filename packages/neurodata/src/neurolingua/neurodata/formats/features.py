@@ -14,8 +14,8 @@ MAX_FEATURES = 256
 _USUAL_FEATURE_RATES = (64, 100, 128, 200, 250, 500)  # Hz
 
 
-def read_features(path: Path, recording: Recording, sfreq: float | None, is_alone: bool) -> Signal:
-    """Open features, at the recording's rate. ``is_alone`` if they should fill the recording."""
+def read_features(path: Path, recording: Recording, sfreq: float | None, n_trials: int) -> Signal:
+    """Open features, at the recording's rate. It holds ``n_trials`` such trials."""
     if path.suffix.lower() != ".npy":
         raise InputError(f"the stimulus {path} must be audio, or a .npy file of features.")
     features = NpySignal(path)
@@ -28,13 +28,16 @@ def read_features(path: Path, recording: Recording, sfreq: float | None, is_alon
         if not sfreq >= 1:
             raise InputError(f"stimulus_sfreq must be in Hz, got {sfreq:g}.")
         return resample(Finite(features, str(path), sfreq), sfreq, recording.sfreq)
-    filling_rate = features.n_times / recording.duration
-    for rate in _USUAL_FEATURE_RATES if is_alone else ():
-        if rate < 0.65 * recording.sfreq and math.isclose(filling_rate, rate, rel_tol=0.04):
-            raise InputError(
-                f"{path} would fill the recording at {rate} Hz, not at its {recording.sfreq:g} Hz. "
-                "Give the features' rate in a column stimulus_sfreq."
-            )
+    # Features are mostly published at a low rate. Read at a higher one, they cover too little.
+    share = n_trials * features.n_times / recording.signal.n_times
+    fills_at_usual_rate = any(
+        math.isclose(share * recording.sfreq, rate, rel_tol=0.04) for rate in _USUAL_FEATURE_RATES
+    )
+    if (share < 0.65 and fills_at_usual_rate) or (share < 0.3 and recording.sfreq > 128):
+        raise InputError(
+            f"at {recording.sfreq:g} Hz, {path} would cover only {share:.0%} of the "
+            "recording. Give the features' rate in a column stimulus_sfreq."
+        )
     return features
 
 

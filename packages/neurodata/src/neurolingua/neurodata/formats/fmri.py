@@ -12,6 +12,10 @@ from neurolingua.neurodata.signals import BLOCK_VALUES, ArraySignal, Floats, Sig
 from neurolingua.neurodata.tables import read_table
 
 _SECONDS = {"sec": 1.0, "unknown": 1.0, "msec": 1e-3, "usec": 1e-6}
+_LABELS = {  # columns of a table that are not voxels, and may give the word away
+    *("subject", "session", "run", "block", "trial", "onset", "duration"),
+    *("id", "index", "label", "class", "category", "condition", "word_id"),
+}
 _TR_RANGE = 0.05, 30.0  # s
 
 
@@ -62,7 +66,7 @@ def read_nifti(path: Path, mask: Path | None = None, sfreq: float | None = None)
 def read_voxel_table(path: Path) -> Recording:
     """Read a ``word`` column and one column per voxel, as epochs of one sample, a second apart."""
     rows = read_table(path, required=("word",))
-    voxels = [column for column in rows[0].cells if column and column != "word"]
+    voxels = [column for column in rows[0].cells if column not in ("", "word", *_LABELS)]
     if not voxels:
         raise InputError(f"{path} has no column but 'word'. Add one per voxel.")
     responses = np.empty((len(voxels), len(rows)), dtype=np.float32)
@@ -75,4 +79,14 @@ def read_voxel_table(path: Path) -> Recording:
             responses[:, index] = np.array([row.number(voxel) for voxel in voxels], dtype=float)
     events = make_events((index, 0.0, row.text("word"), "word") for index, row in enumerate(rows))
     signal = ArraySignal(responses)
-    return Recording(str(path), signal, 1.0, modality="fmri", events=events, epoch_length=1)
+    labels = tuple(column for column in rows[0].cells if column in _LABELS)
+    return Recording(
+        str(path),
+        signal,
+        1.0,
+        modality="fmri",
+        channels=tuple(voxels),
+        events=events,
+        epoch_length=1,
+        dropped_channels=labels,
+    )

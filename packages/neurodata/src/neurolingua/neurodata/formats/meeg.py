@@ -10,9 +10,9 @@ import mne
 import numpy as np
 import pandas as pd
 
-from neurolingua.neurodata.channels import choose_channels, pick_channels
+from neurolingua.neurodata.channels import choose_channels, drop_auxiliary, pick_channels
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.events import BAD_MARK, make_events
+from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, RawSignal, Signal
 
@@ -23,6 +23,7 @@ _NOT_A_WORD = re.compile(
     r"|syncstatus|optic|event)/.*",
     re.IGNORECASE,
 )
+_REJECTED = re.compile(r"bad([^a-z].*|seg.*)?", re.IGNORECASE)  # as in MNE, but for "badge"
 _TRUNCATED = re.compile("does not match the file size|Invalid tag|truncated")
 
 
@@ -102,7 +103,7 @@ def from_mne(
         types = np.array(recording.channel_types)
         rows = np.flatnonzero(types == ("emg" if "emg" in types else "eeg")).tolist()
         return replace(pick_channels(recording, rows), modality="emg", channel_types=None)
-    return choose_channels(recording, modality) if modality else recording
+    return choose_channels(drop_auxiliary(recording), modality) if modality else recording
 
 
 def annotation_onsets(raw: mne.io.BaseRaw) -> np.ndarray:
@@ -116,7 +117,7 @@ def _annotations(raw: mne.io.BaseRaw) -> dict[str, Any]:
     )
     words, bad_spans = [], []
     for onset, duration, text in marks:
-        if BAD_MARK.fullmatch(text):
+        if _REJECTED.fullmatch(text):
             bad_spans.append((float(onset), float(onset + duration)))
         elif not _NOT_A_WORD.fullmatch(text):
             words.append((onset, duration, str(text), "word"))
@@ -134,8 +135,9 @@ def _epoch_words(epochs: mne.BaseEpochs, column: str | None) -> pd.DataFrame:
     conditions = {code: name for name, code in epochs.event_id.items()}
     texts = epochs.metadata[found[0]] if found else [conditions[c] for c in epochs.events[:, 2]]
     period = len(epochs.times) / epochs.info["sfreq"]
+    zero = np.clip(-epochs.tmin, 0, period - 1 / epochs.info["sfreq"])  # or the nearest sample
     events = make_events(
-        (index * period - epochs.tmin, 0.0, str(text), "word")
+        (index * period + zero, 0.0, str(text), "word")
         for index, text in enumerate(texts)
         if not pd.isna(text)
     )

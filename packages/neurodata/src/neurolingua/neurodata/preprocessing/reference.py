@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from neurolingua.neurodata.channels import find_channels
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recording import Recording
@@ -14,17 +16,28 @@ def rereference(recording: Recording, reference: str) -> Recording:
     n_chans = recording.signal.n_chans
     types = recording.channel_types or (recording.modality or "eeg",) * n_chans
     names = recording.channels or ("",) * n_chans
+    is_live = _varies(recording)
     rows = [
-        r for r in range(n_chans) if types[r] == "eeg" and names[r] not in recording.bad_channels
+        row
+        for row in range(n_chans)
+        if types[row] == "eeg" and is_live[row] and names[row] not in recording.bad_channels
     ]
     if not rows:
         return recording
     sources = rows if reference == "average" else find_channels(recording, reference.split(","))
-    if not {*sources} <= {*rows}:
+    if any(types[row] != "eeg" or names[row] in recording.bad_channels for row in sources):
         raise InputError(
             f"{recording.name}: the reference {reference} is marked bad, or is not EEG."
         )
     return replace(recording, signal=_Rereferenced(recording.signal, rows, sources))
+
+
+def _varies(recording: Recording) -> np.ndarray:
+    """Return whether each channel changes in the first or the middle second; flat ones stay so."""
+    signal, length = recording.signal, max(2, round(recording.sfreq))
+    starts = 0, signal.n_times // 2
+    probes = [signal.read(start, min(start + length, signal.n_times)) for start in starts]
+    return np.ptp(np.hstack(probes), axis=1) > 0
 
 
 class _Rereferenced(Derived):

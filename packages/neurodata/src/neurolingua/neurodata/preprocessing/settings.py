@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from neurolingua.neurodata.channels import choose_channels
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
 from neurolingua.neurodata.preprocessing.emg import emg_features
 from neurolingua.neurodata.preprocessing.filtering import filter_recording
 from neurolingua.neurodata.preprocessing.reference import rereference
@@ -79,6 +80,8 @@ class Preprocessing:
             raise InputError(
                 "preprocessing.detrend must be 0 to 10, and scaling standard or robust."
             )
+        if self.notch and self.notch < 10:
+            raise InputError(f"preprocessing.notch is the mains frequency, got {self.notch:g} Hz.")
         if self.emg_features and self.sfreq is None:
             raise InputError("preprocessing.emg_features needs sfreq, the rate of the features.")
 
@@ -98,6 +101,7 @@ class Preprocessing:
             return clean_voxels(recording, self.detrend, self.lag)
         if self.channels:
             recording = choose_channels(recording, self.channels)
+        recording = bridge_bad_spans(recording)
         sfreq = None if self.emg_features else self.sfreq
         recording = filter_recording(recording, self.notch, self.highpass, self.lowpass, sfreq)
         if self.reference:  # linear, so it can wait until there are fewer samples
@@ -115,10 +119,14 @@ class Preprocessing:
 
 
 def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:
-    """Drop and count the events that, ``lag`` seconds later, lie outside the recording."""
+    """Drop and note the sounds, and the events ``lag`` seconds later, outside the recording."""
     events, duration = recording.events, recording.duration
     if note := events.attrs.get("note"):
         recording = recording.with_note(note)
+    if lost := [s.path.name for s in recording.sounds if not 0 <= s.onset < duration]:
+        sounds = tuple(sound for sound in recording.sounds if 0 <= sound.onset < duration)
+        note = f"Dropped sounds that start outside the recording: {name_some(lost)}."
+        recording = replace(recording, sounds=sounds).with_note(note)
     is_inside = (events["onset"] + lag).between(0, duration, "left")
     if is_inside.all():
         return recording

@@ -34,6 +34,7 @@ _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 _LONGEST_SPOKEN_WORD = 5.0  # s
 _SLACK = 0.5  # s by which a stated time may be off before it means something
 
+_BESIDE = re.compile(r"(response|button|keypress|fixation|cue|question|feedback)([\W_\d].*)?", re.I)
 _CODE = re.compile(r"\W*|.*[\d_/].*|(EDGE )?boundary")
 # Of the many warnings of MNE and mne-bids, those that say that something was lost.
 _LOSS = re.compile("file size|Invalid tag|number of channels|missing in the raw|Skipping reading")
@@ -326,6 +327,14 @@ def _presentations(
         notes.append(f"{path} {cause}, so that sound is left out. Fetch it.")
         return
     length = audio_duration(path)
+
+    # Cues and responses often repeat their trial's stim_file, but do not start it.
+    playing = {_label(row) for row in rows if abs(_span(row)[1] - length) < 0.1 * length}
+    rows = (
+        [row for row in rows if _label(row) in playing]
+        or [row for row in rows if not _BESIDE.fullmatch(_label(row))]
+        or rows
+    )
 
     def starts_anew(row: Row, first: Row) -> bool:
         (onset, duration), start = _span(row), _span(first)[0]

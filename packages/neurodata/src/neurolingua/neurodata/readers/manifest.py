@@ -5,13 +5,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
+
+import pandas as pd
 
 from neurolingua.neurodata.audio import audio_duration, is_audio
 from neurolingua.neurodata.channels import read_channel_names
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.events import read_events
+from neurolingua.neurodata.events import BAD_MARK, read_events
 from neurolingua.neurodata.formats import companions, open_recording
 from neurolingua.neurodata.formats.features import read_features, with_features
 from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
@@ -76,6 +79,11 @@ class _Trials:
                 f"{self.n_rows[start.trigger]} rows count from trigger {start.trigger}, which "
                 f"{self.path} has {len(times)} times. It has: {found or 'no triggers'}."
             )
+        if len(times) > self.n_rows[start.trigger] and times[0] == 0:
+            raise InputError(
+                f"trigger {start.trigger} is already on when {self.path} starts, and occurs more "
+                "often than rows name it. Give the onsets in seconds instead."
+            )
         return times[start.occurrence] + start.onset
 
 
@@ -90,7 +98,9 @@ def find(path: Path) -> Iterator[Listing]:
         path = found[0]
     trials_of: dict[Path, _Trials] = {}
     placed = []
-    for row in read_table(path, required=("recording", "subject")):
+    rows = read_table(path, required=("recording", "subject"))
+    _check_columns(path, {column for row in rows for column in row.cells})
+    for row in rows:
         files = _files(row)
         trials = trials_of.setdefault(files["recording"].resolve(), _Trials(files["recording"]))
         placed.append((row, files, trials, trials.add(row)))
@@ -102,6 +112,14 @@ def find(path: Path) -> Iterator[Listing]:
             files=(*companions(files["recording"]), *files.values()),
             details={"cells": row.cells, "trials": trials.digest},
         )
+
+
+def _check_columns(path: Path, columns: set[str]) -> None:
+    """Refuse a column that is nearly one of ours; ignoring it would misplace every trial."""
+    absent = [name for name in (*_FILE_COLUMNS, "onset", "trigger", "split") if name not in columns]
+    for column in sorted(columns):
+        if meant := get_close_matches(column.partition("(")[0].strip(), absent, 1, cutoff=0.8):
+            raise InputError(f"{path} has a column '{column}'. Call it '{meant[0]}', or remove it.")
 
 
 def _files(row: Row) -> dict[str, Path]:
@@ -142,9 +160,10 @@ def _read(row: Row, files: dict[str, Path], trials: _Trials, start: _Start) -> R
         )
         recording = _cut(recording, trials, start, files.get("stimulus"), feature_sfreq)
         if "events" in files:
-            recording = replace(
-                recording, events=read_events(files["events"], row.optional("tier"))
-            )
+            events = read_events(files["events"], row.optional("tier"))
+            if recording.modality == "fmri":  # the trial starts on a volume, up to a second off
+                events["onset"] += trials.seconds(start) - recording.offset
+            recording = _with_events(recording, events)
     except InputError as error:
         raise row.error(str(error)) from error
     return recording
@@ -158,10 +177,10 @@ def _cut(
     feature_sfreq: float | None,
 ) -> Recording:
     """Keep the stretch from ``start`` to the stimulus's end, or else to the next trial."""
-    tmin = trials.seconds(start)
-    is_whole = not tmin and len(trials.lines) == 1
+    is_whole = not (start.trigger or start.onset) and len(trials.lines) == 1
     if recording.epoch_length and (stimulus or not is_whole):
         raise InputError("epochs are trials already. Leave stimulus, onset and trigger empty.")
+    tmin = trials.seconds(start)
     if start.trigger and not start.occurrence:
         n_found, n_rows = len(trials.triggers[start.trigger]), trials.n_rows[start.trigger]
         if n_found > n_rows:
@@ -174,5 +193,13 @@ def _cut(
         trial = recording.crop(tmin, tmin + audio_duration(stimulus))
         return replace(trial, sounds=(Sound(stimulus, 0.0),))
     return with_features(
-        recording, read_features(stimulus, recording, feature_sfreq, is_whole), tmin
+        recording, read_features(stimulus, recording, feature_sfreq, len(trials.lines)), tmin
     )
+
+
+def _with_events(recording: Recording, events: pd.DataFrame) -> Recording:
+    is_bad = events["text"].map(lambda text: bool(BAD_MARK.fullmatch(text))).astype(bool)
+    bad = events[is_bad]
+    spans = zip(bad["onset"], bad["onset"] + bad["duration"], strict=True)
+    kept = events[~is_bad].reset_index(drop=True)
+    return replace(recording, events=kept, bad_spans=(*recording.bad_spans, *spans))

@@ -1,0 +1,38 @@
+"""Bridging the stretches that are marked bad, so that filters cannot spread them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Derived, Floats, Signal
+
+
+def bridge_bad_spans(recording: Recording) -> Recording:
+    """Replace each bad stretch, NaN and all, with a line between its neighbours."""
+    if not recording.bad_spans:
+        return recording
+    good = [(piece.start, piece.stop) for piece in recording.whole().without_bad_spans()]
+    edges = [0, *(edge for piece in good for edge in piece), recording.signal.n_times]
+    gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
+    return replace(recording, signal=_Bridged(recording.signal, gaps))
+
+
+class _Bridged(Derived):
+    def __init__(self, source: Signal, gaps: Sequence[tuple[int, int]]) -> None:
+        super().__init__(source)
+        self.gaps = gaps
+
+    def pick(self, rows: Sequence[int]) -> Signal:
+        return _Bridged(self.source.pick(rows), self.gaps)
+
+    def _read(self, start: int, stop: int) -> Floats:
+        block = self.source.read(start, stop)
+        for first, last in self.gaps:
+            if len(times := np.arange(max(first, start), min(last, stop))):
+                sides = [t for t in (first - 1, last) if 0 <= t < self.n_times]
+                ends = [self.source.read(t, t + 1) for t in sides] or [np.zeros((1, 1), np.float32)]
+                shares = (times - first + 1) / (last - first + 1)
+                block[:, times - start] = ends[0] + (ends[-1] - ends[0]) * shares
+        return block
