@@ -71,12 +71,24 @@ def compare(minutes: int, folder: Path) -> None:
         lambda: peaks.append(prepare(file, cache)),
         rounds=1,
     )
-    ours, expected = (
-        np.load(path)[:, EDGE:-EDGE] * 1e13 for path in (*cache.rglob("signal-0.npy"), theirs)
+    print(
+        f"| MNE's three steps alone; our peak memory | {steps[-1]:.3g} s | {peaks[-1]:.2f} GB | |"
     )
-    r = min(np.corrcoef(a, b)[0, 1] for a, b in zip(ours, expected, strict=True))
-    print(f"| MNE's three steps alone | {steps[-1]:.3g} s | | |")
-    print(f"| Peak memory, and lowest r with MNE | | {peaks[-1]:.2f} GB, r = {r:.5f} | |")
+    ours = np.load(next(cache.rglob("signal-0.npy")))
+    print(f"| Lowest r with MNE's output | | {lowest_r(ours, np.load(theirs)):.5f} | |")
+    # MNE's default padding is no multiple of the ratio, which shifts its output by up to 6 ms.
+    raw = mne.io.read_raw_fif(file, verbose="error").pick(range(0, N_CHANS, 20))
+    with mne.use_log_level("error"):
+        raw.load_data().notch_filter(np.arange(50, 301, 50)).filter(0.5, 45).resample(
+            100, npad=1000
+        )
+    print(f"| The same with npad=1000 | | {lowest_r(ours[::20], raw.get_data()):.5f} | |")
+
+
+def lowest_r(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Return the lowest correlation of any channel, away from the edges."""
+    pairs = zip(ours[:, EDGE:-EDGE] * 1e13, theirs[:, EDGE:-EDGE] * 1e13, strict=True)
+    return min(np.corrcoef(a, b)[0, 1] for a, b in pairs)
 
 
 def run(long: bool = False) -> None:

@@ -73,6 +73,15 @@ def test_resampling_keeps_timing_and_removes_what_would_alias(sfreq):
     np.testing.assert_allclose(output[20:-20], expected[20:-20], atol=0.01)
 
 
+def test_the_brain2qwerty_preset_equals_mnes_own_resampling():
+    raw = mne.io.RawArray(
+        np.random.default_rng(0).standard_normal((2, 60_000)), mne.create_info(2, 1000, "mag")
+    )
+    ours = prepared(PRESETS["brain2qwerty"], raw).signal.read()
+    raw.notch_filter(np.arange(50, 301, 50)).filter(0.5, 45).resample(100, npad=1000)
+    assert np.corrcoef(ours[0, 500:-500], raw.get_data()[0, 500:-500])[0, 1] > 0.999
+
+
 def test_memory_does_not_grow_with_length(tmp_path, monkeypatch):
     monkeypatch.setattr(signals, "BLOCK_VALUES", 2**16)
 
