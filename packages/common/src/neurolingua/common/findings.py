@@ -109,7 +109,7 @@ class Findings:
         width = max(len(evidence.label) for evidence in self.evidence)
         lines += [
             f"{e.label:{width}}  {e.score.value:.3f} [{e.score.low:.3f}, {e.score.high:.3f}]"
-            f"   ridge {e.ridge.value:.3f}   null {e.null.mean:.3f}, p = {e.null.p_value:.3f}"
+            f"   ridge {e.ridge.value:.3f}   null {e.null.mean:z.3f}, p = {e.null.p_value:.3f}"
             for e in self.evidence
         ]
         return "\n".join([*lines, self.evidence[0].verdict])

@@ -37,7 +37,7 @@ def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
         events[["onset", "duration"]] /= sound.stretch
         trial = replace(
             trial,
-            name=recording.name + (f" at {sound.onset:g} s" if len(recording.sounds) > 1 else ""),
+            name=recording.name + (f" at {sound.onset:.2f} s" if len(recording.sounds) > 1 else ""),
             sfreq=trial.sfreq * sound.stretch,
             events=events,
             bad_spans=tuple((a / sound.stretch, b / sound.stretch) for a, b in trial.bad_spans),
