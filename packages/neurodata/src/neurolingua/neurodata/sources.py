@@ -117,8 +117,9 @@ def find_recordings(
 def simulated_root(simulator: "Listening | Words | Typing", cache: Cache) -> Path:
     """Return the BIDS root that ``simulator`` writes, from the cache if it is there."""
     settings = asdict(simulator)
-    inputs = [Path(value).expanduser() for value in settings.values() if isinstance(value, str)]
-    files = [describe_file(path) for path in inputs if path.exists()]  # such as the user's audio
+    names = filter(None, map(settings.get, ("audio", "text", "words", "vectors")))
+    inputs = [Path(name).expanduser() for name in names]
+    files = [describe_file(path) for path in inputs if path.exists()]
 
     def read(root: Path) -> Path:
         return (root / "dataset_description.json").resolve(strict=True).parent
