@@ -20,7 +20,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.recording import Recording, Segment
+from neurolingua.neurodata.recording import Recording, Segment, good_pieces
 from neurolingua.neurodata.sources import (
     find_recordings,
     list_recordings,
@@ -185,12 +185,12 @@ class RecordingDataModule(LightningDataModule):
         rule = self.splitter
         if any(segment.recording.split for segment in segments):
             marked = [segment for segment in segments if segment.recording.split == "test"]
-            return _good_pieces(marked), "the recordings marked as test"
+            return good_pieces(marked), "the recordings marked as test"
         if rule.allow_shared_stimuli:  # then content cannot tell what was held out
             split = rule.assign(segments, self.fold)
             return split.test, split.held_out
         is_known = are_known(known.segments, segments)
-        test = _good_pieces(s for s, met in zip(segments, is_known, strict=True) if not met)
+        test = good_pieces(s for s, met in zip(segments, is_known, strict=True) if not met)
         if known.are_spans and (familiar := list(itertools.compress(segments, is_known))):
             spans = replace(rule, by="span", test_subjects=()).assign(familiar, self.fold).test
             test += [
@@ -233,7 +233,3 @@ class RecordingDataModule(LightningDataModule):
         for segment in segments:
             check_no_wire(segment)
         return segments
-
-
-def _good_pieces(segments: Iterable[Segment]) -> list[Segment]:
-    return [piece for segment in segments for piece in segment.without_bad_spans()]

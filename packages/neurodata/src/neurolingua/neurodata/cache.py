@@ -86,7 +86,7 @@ class Cache:
             return value
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(entry.with_suffix(".lock")):
+            with FileLock(_lock_path(entry)):
                 if _try(read, entry) is None:  # unless another process filled it meanwhile
                     shutil.rmtree(entry, ignore_errors=True)
                     with atomic(entry) as scratch:
@@ -102,7 +102,7 @@ class Cache:
         """Yield the folder of each entry, and of each that a killed process left unfinished."""
         for kind in KINDS:
             for path in sorted(self.root.glob(f"{kind}/*")):
-                name = path.name.removeprefix(".").removesuffix(".partial")
+                name = _entry_name(path)
                 # The root may be a folder of the user's, so only hashes are taken for ours.
                 if path.is_dir() and len(name) >= 32 and {*name} <= {*"0123456789abcdef"}:
                     yield path
@@ -123,8 +123,7 @@ class Cache:
     def clear(self) -> None:
         """Remove all entries, waiting for any that is being written. Downloads stay."""
         for entry in list(self.entries()):
-            name = entry.name.removeprefix(".").removesuffix(".partial")
-            with FileLock(entry.with_name(f"{name}.lock")):
+            with FileLock(_lock_path(entry)):
                 shutil.rmtree(entry, ignore_errors=True)
 
 
@@ -149,6 +148,15 @@ def _code_version() -> str:
     package = Path(__file__).parent
     paths = [path for name in _COMPUTING_CODE for path in sorted(package.glob(name))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _entry_name(folder: Path) -> str:
+    """Return the name of the entry that ``folder`` is, or was to become."""
+    return folder.name.removeprefix(".").removesuffix(".partial")
+
+
+def _lock_path(folder: Path) -> Path:
+    return folder.with_name(f"{_entry_name(folder)}.lock")
 
 
 def _try(read: Callable[[Path], Value], entry: Path) -> Value | None:

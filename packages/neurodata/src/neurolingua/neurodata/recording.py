@@ -1,5 +1,6 @@
 """The recording, which every reader yields, and the segments that splits cut from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -232,3 +233,8 @@ class Segment:
                 pieces.append(Segment(self.recording, start, stop))
             start = max(start, int(np.ceil(last)))
         return pieces
+
+
+def good_pieces(segments: Iterable[Segment]) -> list[Segment]:
+    """Return what is left of ``segments`` without the spans that are marked bad."""
+    return [piece for segment in segments for piece in segment.without_bad_spans()]

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.leaks import check_signals_apart, find_shared_stimulus
-from neurolingua.neurodata.recording import PARTS, Part, Segment
+from neurolingua.neurodata.recording import PARTS, Part, Segment, good_pieces
 from neurolingua.neurodata.stimuli import group_by_stimulus
 
 HoldOut = Literal["auto", "stimulus", "span", "subject", "both"]
@@ -140,8 +140,7 @@ class Splitter:
         if new:
             held_out.append(f"subject{'s' * (len(new) > 1)} {name_some(sorted(new))}")
         is_span = not {*parts["test"]} <= {*ordered}  # only spans are cut anew
-        for part, members in parts.items():
-            parts[part] = [piece for segment in members for piece in segment.without_bad_spans()]
+        parts = {part: good_pieces(members) for part, members in parts.items()}
         return Split(
             parts["train"], parts["val"], parts["test"], ", and ".join(held_out), bool(new), is_span
         )

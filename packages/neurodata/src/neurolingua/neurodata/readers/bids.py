@@ -3,11 +3,9 @@
 Listing looks only at file names and events, so a warm cache never imports MNE.
 """
 
-import ast
 import json
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,12 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from neurolingua.neurodata.audio import audio_duration, is_audio
-from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.events import BAD_MARK, KINDS, make_events
+from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats import fmri, open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
-from neurolingua.neurodata.recording import Recording, Sound
+from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events
+from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import Row, read_table, read_text
 
 SIMULATOR = "neurolingua simulator"  # its name under GeneratedBy, in dataset_description.json
@@ -31,11 +28,7 @@ _FORMATS = ("vhdr", "edf", "bdf", "set", "fif", "ds", "con", "sqd", "mefd", "nii
 _COMPANIONS = ("json", "eeg", "dat", "vmrk", "fdt", "mrk")
 _SIDECARS = ("events", "channels", "electrodes", "coordsystem")
 _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
-_LONGEST_SPOKEN_WORD = 5.0  # s
-_SLACK = 0.5  # s by which a stated time may be off before it means something
 
-_BESIDE = re.compile(r"(response|button|keypress|fixation|cue|question|feedback)([\W_\d].*)?", re.I)
-_CODE = re.compile(r"\W*|.*[\d_/].*|(EDGE )?boundary")
 # Of the many warnings of MNE and mne-bids, those that say that something was lost.
 _LOSS = re.compile("file size|Invalid tag|number of channels|missing in the raw|Skipping reading")
 
@@ -127,7 +120,7 @@ class _Run:
     def files(self) -> tuple[Path, ...]:
         """Return all that the recording depends on. A missing sound joins once it is fetched."""
         rows = self._rows() if (self.root / "stimuli").is_dir() else []
-        sounds = [path for path in _group_by_sound(rows, self.root) if path.exists()]
+        sounds = [path for path in group_by_sound(rows, self.root) if path.exists()]
         paths = [other.path for other in self.related]
         return (*paths, self.root / "dataset_description.json", *sounds)
 
@@ -140,7 +133,7 @@ class _Run:
         rows = self._rows()  # first, as our messages about a table are clearer than mne-bids's
         recording = self._read_bold(about) if self.file.suffix == "bold" else self._read_raw(about)
         if tables := self._sidecars("events", "tsv"):
-            recording = _with_events(recording, tables[-1], rows, self.root)
+            recording = with_events(recording, tables[-1], rows, self.root)
         return replace(
             recording,
             name=path.name,
@@ -157,7 +150,7 @@ class _Run:
         tables = self._sidecars("events", "tsv")
         if not tables or "\n" not in read_text(tables[-1]).strip():  # as runs of rest often have
             return []
-        return [_unpack(row) for row in read_table(tables[-1], required=("onset",))]
+        return [unpack(row) for row in read_table(tables[-1], required=("onset",))]
 
     def _read_bold(self, about: dict[str, Any]) -> Recording:
         tr = about.get("RepetitionTime")
@@ -196,7 +189,7 @@ class _Run:
         if recording.positions is None:
             recording = self._with_electrodes(recording)
         stated = about.get("RecordingDuration")
-        if isinstance(stated, int | float) and recording.duration < stated - 2 * _SLACK:
+        if isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK:
             return recording.with_note(
                 f"The file is cut short; it has {recording.duration:g} s of {stated:g}."
             )
@@ -206,151 +199,3 @@ class _Run:
 def _read_json(path: Path) -> dict[str, Any]:
     with reading(path, "a JSON object"):
         return {**json.loads(read_text(path))}
-
-
-def _unpack(row: Row) -> Row:
-    """Turn a ``trial_type`` that is a Python dictionary, as in MEG-MASC, into cells."""
-    if not (label := _label(row)).startswith("{'"):
-        return row
-    try:
-        cells = {str(key).lower(): str(value) for key, value in ast.literal_eval(label).items()}
-    except (ValueError, SyntaxError, TypeError, AttributeError) as error:
-        raise row.error("trial_type is not a dictionary of plain values. Correct it.") from error
-    return replace(row, cells=cells | row.cells | {"trial_type": cells.get("kind", "")})
-
-
-def _label(row: Row) -> str:
-    return row.cells.get("trial_type", "").strip()
-
-
-def _span(row: Row) -> tuple[float, float]:
-    """Return the onset and duration. BIDS, like us, counts from the first stored sample."""
-    if (duration := row.number("duration") or 0.0) < 0:
-        raise row.error(f"duration must not be negative, got {duration:g}.")
-    return row.number("onset") or 0.0, duration
-
-
-def _text(row: Row, *columns: str) -> str:
-    """Return the first filled cell. Only n/a is a gap in BIDS, so null and a space are text."""
-    return next((text for c in columns if (text := row.cells.get(c, "")) not in ("", "n/a")), "")
-
-
-def _with_events(recording: Recording, table: Path, rows: list[Row], root: Path) -> Recording:
-    timed = sorted((row for row in rows if row.number("onset") is not None), key=_span)
-    notes = [] if rows else [f"{table.name} has no rows."]
-    if n_dropped := len(rows) - len(timed):
-        notes.append(f"{table.name}: dropped {n_dropped} of {len(rows)} rows without onset.")
-    bad = [_span(row) for row in timed if BAD_MARK.fullmatch(_label(row))]
-    timed = [row for row in timed if not BAD_MARK.fullmatch(_label(row))]
-    texts = _read_texts(timed, notes)
-    sounds = [
-        sound
-        for path, its_rows in _group_by_sound(timed, root).items()
-        for sound in _presentations(path, its_rows, texts, notes)
-    ]
-    return replace(
-        recording,
-        events=make_events((*_span(row), *texts[row.line]) for row in timed if row.line in texts),
-        bad_spans=tuple(sorted({*recording.bad_spans, *((at, at + length) for at, length in bad)})),
-        sounds=tuple(sorted(sounds, key=lambda sound: sound.onset)),
-        notes=(*recording.notes, *dict.fromkeys(notes)),
-    )
-
-
-def _read_texts(rows: list[Row], notes: list[str]) -> dict[int, tuple[str, str]]:
-    """Return the text and kind of the rows that are language, by line.
-
-    The most explicit convention that a table uses holds for all of it, so that a phoneme's row
-    may repeat its word, and ``key`` may be a word.
-    """
-    if stated := {row.line: found for row in rows if (found := _stated_text(row))}:
-        return stated
-    if any("text" in row.cells or "word" in row.cells for row in rows):
-        return {row.line: (text, "word") for row in rows if (text := _text(row, "text", "word"))}
-    if 2 * sum(_label(row).lower() == "word" for row in rows) >= max(len(rows), 3):
-        notes.append("Its events do not say which words were shown. Add a column 'text'.")
-        return {}
-    words = {
-        row.line: (_label(row), "word")
-        for row in rows
-        if not _CODE.fullmatch(_label(row)) and not _is_playback(row)
-    }
-    codes = {_text(row, "trial_type") for row in rows if row.line not in words} - {""}
-    if words and codes:
-        notes.append(f"Its trial types are read as words, except {name_some(sorted(codes))}.")
-    return words
-
-
-def _is_playback(row: Row) -> bool:
-    """Tell whether a row plays audio, and its trial type is no word spoken there."""
-    is_generic = _label(row).lower() in ("sound", "audio", "speech", "story", "stimulus")
-    return bool(_sound_name(row)) and (is_generic or _span(row)[1] > _LONGEST_SPOKEN_WORD)
-
-
-def _stated_text(row: Row) -> tuple[str, str] | None:
-    """Return the text and kind of a row that names its kind."""
-    if (kind := (row.optional("kind") or "").lower()) in KINDS:
-        has_column = kind in row.cells or "text" in row.cells
-        text = _text(row, kind, "text") if has_column else _text(row, "trial_type")
-    else:
-        tag, _, tagged = row.cells.get("trial_type", "").partition("/")  # MNE's word/cat
-        if (kind := tag.strip().lower()) not in KINDS:
-            return None
-        value = _text(row, "value")
-        text = _text(row, kind, "text") or tagged or ("" if _CODE.fullmatch(value) else value)
-    return (text, kind) if text else None
-
-
-def _sound_name(row: Row) -> str | None:
-    """Return the audio file that a row names, relative to ``stimuli``."""
-    # MEG-MASC's column is "sound", and has lw1_0.0.wav for lw1_0.wav where the file starts.
-    name = row.optional("stim_file") or row.cells.get("sound", "").replace(".0.wav", ".wav")
-    if not name or not is_audio(Path(name)):
-        return None
-    return name.replace("\\", "/").removeprefix("stimuli/")
-
-
-def _group_by_sound(rows: list[Row], root: Path) -> dict[Path, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        if name := _sound_name(row):
-            groups[name].append(row)
-    return {root / "stimuli" / name: group for name, group in groups.items()}
-
-
-def _presentations(
-    path: Path, rows: list[Row], texts: dict[int, tuple[str, str]], notes: list[str]
-) -> Iterator[Sound]:
-    """Yield a sound each time that ``path`` starts. Rows that fall within it, as words, do not."""
-    if not path.exists():
-        cause = "is a link to a missing file" if path.is_symlink() else "does not exist"
-        notes.append(f"{path} {cause}, so that sound is left out. Fetch it.")
-        return
-    length = audio_duration(path)
-
-    # Cues and responses often repeat their trial's stim_file, but do not start it.
-    playing = {_label(row) for row in rows if abs(_span(row)[1] - length) < 0.1 * length}
-    rows = (
-        [row for row in rows if _label(row) in playing]
-        or [row for row in rows if not _BESIDE.fullmatch(_label(row))]
-        or rows
-    )
-
-    def starts_anew(row: Row, first: Row) -> bool:
-        (onset, duration), start = _span(row), _span(first)[0]
-        if _label(row) != _label(first):
-            return onset > start + length + _SLACK  # a row may mark the end
-        return onset > start and (duration > 0.9 * length or onset > start + length - 0.01)
-
-    groups: list[list[Row]] = []
-    for row in sorted(rows, key=lambda row: (_span(row)[0], row.line in texts, -_span(row)[1])):
-        if not groups or starts_anew(row, groups[-1][0]):
-            groups.append([])
-        groups[-1].append(row)
-    for first, *others in groups:
-        onset, duration = _span(first)
-        if first.line in texts and others and duration < 0.9 * length:
-            notes.append(f"No row says when {path.name} starts; its first word is taken for that.")
-        elif _LONGEST_SPOKEN_WORD < duration < length - 2 * _SLACK:
-            notes.append(f"{path.name} lasts {length:g} s, but its row only {duration:g} s.")
-        yield Sound(path, onset)
