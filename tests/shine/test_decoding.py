@@ -122,7 +122,7 @@ def test_decode_overwrites_only_when_told_and_never_its_input(shine, run, tmp_pa
     command = "decode", run, new, "--sfreq", 64, "--out"
     assert "--overwrite" in shine(*command, out, status=2).err
     assert out.read_text() == "precious"
-    assert "the recording itself" in shine(*command, new, "--overwrite", status=2).err
+    assert "the input itself" in shine(*command, new, "--overwrite", status=2).err
     shine(*command, out, "--overwrite")
     assert np.load(out).shape == (11, 1280)
 

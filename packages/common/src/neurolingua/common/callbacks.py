@@ -12,6 +12,7 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint
 
+from neurolingua.common.checkpoints import write_checkpoint
 from neurolingua.common.module import AveragingModule
 from neurolingua.common.runs import RunFolder, write_text
 from neurolingua.neurodata.errors import InputError
@@ -106,8 +107,7 @@ class RunKeeper(Checkpoint):
 
     def _write(self) -> None:
         if self.best is not None:
-            with atomic(self.run.model) as scratch, scratch.open("wb") as file:
-                torch.save(self.best, file)
+            write_checkpoint(self.run.model, self.best)
         history = pd.DataFrame(self.history, columns=None if self.history else ["epoch", MONITOR])
         write_text(self.run.history, history.to_csv(index=False, lineterminator="\n"))
 

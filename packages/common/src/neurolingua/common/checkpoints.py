@@ -8,6 +8,7 @@ import torch
 
 from neurolingua.common.runs import RunFolder
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.files import atomic
 
 FORMAT = 1
 
@@ -17,6 +18,12 @@ Checkpoint = dict[str, Any]
 def stamp(package: str) -> Checkpoint:
     """Return the entries by which `read_checkpoint` knows a checkpoint."""
     return {"package": package, "format": FORMAT}
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """Write ``checkpoint``, all at once or not at all."""
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        torch.save(checkpoint, file)
 
 
 def read_checkpoint(source: str | Path, package: str) -> Checkpoint:

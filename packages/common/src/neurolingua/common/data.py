@@ -148,6 +148,25 @@ class RecordingDataModule(LightningDataModule):
         self.split = split
         self.check_split()
 
+    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Set up all parts, to fine-tune a model that was trained and selected on ``known``.
+
+        The model's subjects keep their places in the schema, and new ones follow.
+        """
+        earlier = Schema.from_dict(checkpoint["schema"])
+        if self.preprocessing != earlier.preprocessing:
+            raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
+        recordings = [earlier.arrange(recording) for recording in self._load()]
+        split = self.splitter.split(self._checked_segments(recordings), self.fold)
+        shared = self.splitter.check_stimuli(
+            {"earlier training": known.segments, "test": split.test}
+        )
+        new = sorted({segment.subject for segment in split.train} - {*earlier.subjects})
+        simulated = earlier.simulated or any(recording.simulated for recording in recordings)
+        self.schema = replace(earlier, subjects=(*earlier.subjects, *new), simulated=simulated)
+        self.split = replace(split, shared_stimulus=split.shared_stimulus or shared)
+        self.check_split()
+
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
     ) -> None:

@@ -16,7 +16,7 @@ SIGNIFICANCE = 0.05
 
 @dataclass(frozen=True)
 class Evidence:
-    """One score, with all that says whether to believe it. Higher is better.
+    """One score, with all that says whether to believe it.
 
     Attributes
     ----------
@@ -32,6 +32,8 @@ class Evidence:
         What the intervals resample, with the count, such as "12 subjects".
     subjects : DataFrame
         By subject: ``score``, ``ridge``, ``null``, ``p``, ``seconds`` and ``is_new``.
+    higher_is_better : bool
+        False for an error rate, whose ``gain`` is the baseline less the model.
     """
 
     key: str
@@ -42,10 +44,11 @@ class Evidence:
     null: Null
     unit: str
     subjects: pd.DataFrame
+    higher_is_better: bool = True
 
     @property
     def beats_chance(self) -> bool:
-        """Whether the score is significantly above the null."""
+        """Whether the score is significantly better than the null."""
         return self.null.p_value < SIGNIFICANCE
 
     @property
@@ -53,11 +56,12 @@ class Evidence:
         """The finding, in one sentence."""
         if not self.beats_chance:
             return "Not distinguishable from chance."
+        beats = "Above chance" if self.higher_is_better else "Better than chance"
         if self.gain.low > 0:
-            return "Above chance, and better than ridge regression."
+            return f"{beats}, and better than ridge regression."
         if self.gain.high < 0:
-            return "Above chance, but worse than ridge regression."
-        return "Above chance, but not clearly different from ridge regression."
+            return f"{beats}, but worse than ridge regression."
+        return f"{beats}, but not clearly different from ridge regression."
 
     def metrics(self) -> dict[str, float]:
         """Return the entries for ``metrics.json``."""
@@ -117,8 +121,9 @@ class Findings:
 
 @dataclass(frozen=True)
 class Section:
-    """A picture in the report."""
+    """A part of the report: a picture, a table or both. Cells are text, unless ``Markup``."""
 
     title: str
     caption: str
-    figure: "Figure"
+    figure: "Figure | None" = None
+    table: pd.DataFrame | None = None

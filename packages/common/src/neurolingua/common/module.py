@@ -33,6 +33,11 @@ class AveragingModule(LightningModule):
     package: ClassVar[str]
     learner: nn.Module
     network: nn.Module
+    origin: Checkpoint | None = None
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        """Have ``setup`` take the weights of a trained model, which it finds in ``origin``."""
+        self.origin = checkpoint
 
     def adopt(self, network: Network) -> Network:
         """Start training from a copy of ``network``, and return it: it now holds the average."""
@@ -60,6 +65,8 @@ class AveragingModule(LightningModule):
         decay = min(self.hparams["average_decay"], self.global_step / (self.global_step + 4))
         average, current = list(self.network.parameters()), list(self.learner.parameters())
         get_ema_multi_avg_fn(decay)(average, current, None)
+        for kept, latest in zip(self.network.buffers(), self.learner.buffers(), strict=True):
+            kept.copy_(latest)
 
     def configure_gradient_clipping(
         self,
@@ -74,9 +81,10 @@ class AveragingModule(LightningModule):
         Precision.clip_gradients(plugin, optimizer, gradient_clip_val or 0, algorithm)
 
     def make_optimizer(self, lr: float, weight_decay: float) -> Optimizer:
-        """Return AdamW over the learner."""
+        """Return AdamW over all that learns."""
         fused = self.trainer.precision != "16-mixed"
-        return AdamW(self.learner.parameters(), lr, weight_decay=weight_decay, fused=fused)
+        learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return AdamW(learning, lr, weight_decay=weight_decay, fused=fused)
 
     def export(self) -> Checkpoint:
         """Return a checkpoint with all that decoding needs, and nothing for resuming."""

@@ -13,6 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from neurolingua.common.checkpoints import read_checkpoint
 from neurolingua.common.configs import find_config, read_config
 from neurolingua.common.hardware import trainer_settings
 from neurolingua.common.runs import HEADER, RunFolder
@@ -32,6 +33,10 @@ _FREE_IN_TEST = (
     *_FREE_ON_RESUME,
     *("data.reader", "data.subjects", "data.fold", "data.allow_shared_stimuli"),
 )
+_OF_ONE_SOURCE = (
+    *("source", "cache", "subjects", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
+)
+_GENERIC_READERS = ("simulated", "manifest", "bids", "file")
 _HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "precision", "enable_progress_bar")
 _TRAINER_DEFAULTS = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
 
@@ -45,6 +50,7 @@ class Options(LightningCLI):
 
     def __init__(self, system: System[Any, Any], verb: str, arguments: Sequence[str]) -> None:
         self.verb, self.package = verb, system.module_class.package
+        self._free_in_test = (*_FREE_IN_TEST, *system.free_in_test)
         super().__init__(
             system.module_class,
             system.data_class,
@@ -69,6 +75,12 @@ class Options(LightningCLI):
         else:
             parser.add_argument("--out", metavar="RUN", help="The run folder to create.")
             parser.add_argument("--resume", action="store_true", help="Continue an unfinished run.")
+            parser.add_argument(
+                "--from",
+                metavar="RUN",
+                type=str | None,
+                help="Fine-tune a finished run, whose settings become the defaults.",
+            )
             parser.add_argument("--wandb", metavar="PROJECT", type=str | None, help="Log to W&B.")
             parser.add_argument(
                 "--patience",
@@ -95,7 +107,9 @@ class Options(LightningCLI):
         )
         stored = self._stored_settings()
         self.stored = parser.parse_object(stored, self.config.clone())
-        self.config = parser.parse_args([_as_option(stored), *arguments])
+        self.config = parser.parse_args([_as_option(stored or self._inherited()), *arguments])
+        if origin := self.config.get("from"):
+            self.config["from"] = str(Path(origin).expanduser().absolute())
         data, seed = self.config.data, self.config.seed_everything
         for key in ("source", "cache"):  # so that stored settings work from any folder
             data[key] = data[key] and str(Path(data[key]).expanduser().absolute())
@@ -125,11 +139,15 @@ class Options(LightningCLI):
         return self.config_init.model, self.config_init.data
 
     def build_trainer(
-        self, callbacks: Sequence[Callback], loggers: Sequence[Logger] = (), **defaults: Any
+        self,
+        callbacks: Sequence[Callback],
+        loggers: Sequence[Logger] = (),
+        root: Path | None = None,
+        **overrides: Any,
     ) -> Trainer:
         """Return a Trainer with the user's settings, callbacks and loggers, and these."""
-        asked = dict(self.config_init.trainer.items())
-        asked |= {key: value for key, value in defaults.items() if asked[key] is None}
+        asked = dict(self.config_init.trainer.items()) | overrides
+        asked["default_root_dir"] = asked["default_root_dir"] or root
         asked["callbacks"] = [*_as_list(asked["callbacks"]), *callbacks]
         asked["logger"] = [*_as_list(asked["logger"]), *loggers] or asked["logger"]
         return _make_trainer(asked)
@@ -151,24 +169,32 @@ class Options(LightningCLI):
 
     def _stored_settings(self) -> Settings:
         if self.verb == "test":
-            (run := RunFolder(self.config.run)).check_finished()
-            # Nothing else is taken: a trainer section can name classes to import.
-            return {key: read_config(run.config).get(key, {}) for key in ("data", "model")}
+            return _recipe(RunFolder(self.config.run))
         if self.config.resume and (run := RunFolder(self.config.out or "")).is_started:
             return read_config(run.config)
         return {}
+
+    def _inherited(self) -> Settings:
+        """Return the settings of the run to fine-tune, less those that describe its own data."""
+        if not self.config.get("from"):
+            return {}
+        read_checkpoint(self.config["from"], self.package)  # for its clear errors
+        recipe = _recipe(RunFolder(self.config["from"]))
+        reader = recipe["data"].get("reader", "")
+        own = _OF_ONE_SOURCE + ("reader",) * (reader in _GENERIC_READERS or reader.endswith(".py"))
+        return recipe | {"data": {k: v for k, v in recipe["data"].items() if k not in own}}
 
     def _has_changed(self, key: str) -> bool:
         return bool(self.config[key] != self.stored.get(key))
 
     def _adapt_to_test(self, named: set[str]) -> None:
         """Refuse what a test cannot honour, and drop what suits only the run's own source."""
-        self._refuse_changes(_FREE_IN_TEST, "A test uses the run's own settings.")
+        self._refuse_changes(self._free_in_test, "A test uses the run's own settings.")
         data = self.config.data
         if self._has_changed("data.source"):
             if "--data.subjects" not in named:
                 data.subjects = None
-            is_generic = data.reader in ("simulated", "manifest", "bids", "file")
+            is_generic = data.reader in _GENERIC_READERS
             if "--data.reader" not in named and (is_generic or Path(data.source or "").is_file()):
                 data.reader = "auto"
         # A run folder, which may be a stranger's, runs no code.
@@ -203,6 +229,12 @@ class Options(LightningCLI):
                 argument += "=true"
             result.append(argument)
         return result
+
+
+def _recipe(run: RunFolder) -> Settings:
+    """Return a finished run's data and model settings. A trainer section can name code to run."""
+    run.check_finished()
+    return {key: read_config(run.config).get(key, {}) for key in ("data", "model")}
 
 
 def _make_trainer(asked: Settings) -> Trainer:

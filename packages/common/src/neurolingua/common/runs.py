@@ -39,6 +39,10 @@ class RunFolder:
         """Return the folder of one fold of a cross-validation."""
         return RunFolder(self.path / f"fold-{index}")
 
+    def stage(self, name: str) -> "RunFolder":
+        """Return the folder of a training stage after the first."""
+        return RunFolder(self.path / "stages" / name)
+
     def find_model(self) -> Path:
         """Return the path of ``model.ckpt``, or say why there is none."""
         if self.model.exists():

@@ -29,6 +29,12 @@ class Null:
     scores: Doubles
     p_value: float
 
+    @classmethod
+    def against(cls, score: float, scores: Doubles, higher_is_better: bool = True) -> "Null":
+        """Compare the real ``score`` with ``scores``. Ties and NaNs count against it."""
+        n_beaten = np.count_nonzero(scores < score if higher_is_better else scores > score)
+        return cls(scores, (1 + len(scores) - int(n_beaten)) / (1 + len(scores)))
+
     @property
     def mean(self) -> float:
         """The score that chance gives."""
@@ -106,5 +112,11 @@ def shift_null(scores: Doubles, stimuli: ArrayLike, weights: ArrayLike) -> Null:
     totals = np.zeros((stimulus.max() + 1, scores.shape[1]))
     np.add.at(totals, stimulus, scores * np.reshape(weights, (-1, 1)) / np.sum(weights))
     null = np.random.default_rng(0).permuted(totals[:, 1:], axis=1).sum(axis=0)
-    n_as_high = np.count_nonzero(~(null < totals[:, 0].sum()))
-    return Null(null, (1 + n_as_high) / (1 + len(null)))
+    return Null.against(totals[:, 0].sum(), null)
+
+
+def calibration_error(confidence: ArrayLike, outcome: ArrayLike, n_bins: int = 10) -> float:
+    """Return the mean gap between confidence and outcome, both 0 to 1, in bins of equal width."""
+    bins = np.minimum(np.multiply(confidence, n_bins).astype(int), n_bins - 1)
+    gaps = np.bincount(bins, np.subtract(confidence, outcome, dtype=float))
+    return float(np.abs(gaps).sum() / len(bins))

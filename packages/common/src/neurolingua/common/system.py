@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.module import AveragingModule
 from neurolingua.common.runs import RunFolder
+
+if TYPE_CHECKING:
+    from neurolingua.common.stages import Stages
 
 Data = TypeVar("Data", bound=RecordingDataModule)
 Predictions = TypeVar("Predictions")
@@ -23,11 +27,18 @@ class System(ABC, Generic[Data, Predictions]):
     module_class, data_class : type
         Their arguments are the ``--model`` and ``--data`` options. Packaged configs lie in
         ``configs/`` of the module's package, where ``defaults.yaml`` is always applied.
+    free_in_test : tuple of str
+        Its own options that ``test`` may set otherwise than ``fit`` did.
     """
 
     title: ClassVar[str]
     module_class: ClassVar[type[AveragingModule]]
     data_class: type[Data]
+    free_in_test: ClassVar[tuple[str, ...]] = ()
+
+    def train(self, module: Any, data: Data, stages: "Stages") -> Checkpoint:
+        """Run all stages of training, in every process, and return what ``model.ckpt`` holds."""
+        return stages.fit(module, data)
 
     @abstractmethod
     def fit_baseline(self, data: Data, run: RunFolder) -> None:

@@ -2,8 +2,6 @@
 
 import json
 import logging
-import signal
-import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -12,19 +10,17 @@ from typing import Any
 import torch.distributed
 import yaml
 from jsonargparse import Namespace
-from lightning import Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from neurolingua.common.callbacks import RunKeeper, SeedEachEpoch
-from neurolingua.common.checkpoints import read_checkpoint
+from neurolingua.common.callbacks import RunKeeper
+from neurolingua.common.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.findings import Findings
 from neurolingua.common.hardware import is_first_process
 from neurolingua.common.known_stimuli import KnownStimuli
-from neurolingua.common.module import AveragingModule
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder, write_text
+from neurolingua.common.stages import Stages
 from neurolingua.common.system import System
 from neurolingua.common.tracking import wandb_loggers
 from neurolingua.neurodata.console import show_notes, stdout_to_stderr
@@ -73,7 +69,7 @@ def test(system: AnySystem, arguments: Sequence[str]) -> None:
             data.setup_for_model(checkpoint, KnownStimuli.load(run.stimuli), options.is_own_data)
             logger.info("Testing on %s.", data.split.held_out)
             _warn_of_shared_stimulus(data.split)
-            outputs = _predict(system, options, data, run)
+            outputs = _predict(system, data, Stages(options, run))
             if is_first_process():
                 predictions.append(system.collect(outputs, data, run))
     if predictions:
@@ -102,8 +98,17 @@ def _prepare(options: Options, index: int | None) -> RecordingDataModule:
     options.build_trainer(
         [RunKeeper(RunFolder(options.config.out), None)]
     )  # to refuse wrong settings before any download
+    if origin := _read_origin(options):
+        data.setup_for_tuning(*origin)
     data.setup("fit")
     return data
+
+
+def _read_origin(options: Options) -> tuple[Checkpoint, KnownStimuli] | None:
+    """Read the run that ``--from`` names, if any."""
+    if (path := options.config["from"]) is None:
+        return None
+    return read_checkpoint(path, options.package), KnownStimuli.load(RunFolder(path).stimuli)
 
 
 def _fit_fold(
@@ -116,6 +121,8 @@ def _fit_fold(
     """Train and test one model. Only the first process gets the findings."""
     config, split, settings = options.config, data.split, options.dump(index)
     module, _ = options.build(index)
+    if origin := _read_origin(options):
+        module.start_from(origin[0])
     if is_first_process():
         run.path.mkdir(exist_ok=True)
         write_text(run.config, settings)
@@ -129,51 +136,31 @@ def _fit_fold(
         config.wandb, run, name, yaml.safe_load(settings), data.schema.simulated
     )
     with tracking as loggers:
-        callbacks = [SeedEachEpoch(), RunKeeper(run, config.patience)]
-        trainer = options.build_trainer(callbacks, loggers, default_root_dir=run.path)
-        _train(trainer, module, data, run)
-        trainer.strategy.barrier()  # model.ckpt is written
-        outputs = _predict(system, options, data, run)
-        if not trainer.is_global_zero:
+        stages = Stages(options, run, loggers)
+        checkpoint = system.train(module, data, stages)
+        if is_first_process():
+            write_checkpoint(run.model, checkpoint)
+        del checkpoint
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()  # model.ckpt is written
+        outputs = _predict(system, data, stages)
+        if not is_first_process():
             return None
         logger.info("Fitting the ridge baseline and writing the report.")
         system.fit_baseline(data, run)
         system.save(system.collect(outputs, data, run), data, run)
-        KnownStimuli.save(run.stimuli, split)
+        KnownStimuli.save(run.stimuli, split, origin and origin[1])
         findings = _finish(system, run, [run], [split])
-        for tracker in trainer.loggers:
-            tracker.log_metrics(findings.metrics(), trainer.global_step)
+        for tracker in module.trainer.loggers:
+            tracker.log_metrics(findings.metrics(), module.trainer.global_step)
             tracker.save()
     return findings
 
 
-def _train(
-    trainer: Trainer, module: AveragingModule, data: RecordingDataModule, run: RunFolder
-) -> None:
-    last = run.last if run.last.exists() else None
-    if last:
-        read_checkpoint(last, module.package)  # for its clear errors
-    try:
-        trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
-    except MisconfigurationException as error:
-        raise InputError(f"--trainer: {str(error).splitlines()[0]}") from error
-    except SystemExit:  # Lightning's answer to a signal; for SIGTERM, with the status of success
-        logger.warning("Stopped. Continue with --resume.")
-        sys.exit(128 + (signal.SIGTERM if trainer.received_sigterm else signal.SIGINT))
-
-
-def _predict(
-    system: AnySystem, options: Options, data: RecordingDataModule, run: RunFolder
-) -> list[Any]:
-    """Run the stored model over all of the test part, and gather the outputs of all processes."""
-    trainer = options.build_tester()
-    module = system.module_class.load_from_checkpoint(run.model, "cpu", weights_only=True)
-    outputs = list(trainer.predict(module, datamodule=data, return_predictions=True) or [])
-    if trainer.world_size == 1:
-        return outputs
-    gathered: list[Any] = [None] * trainer.world_size
-    torch.distributed.all_gather_object(gathered, outputs)
-    return [output for of_one_process in gathered for output in of_one_process]
+def _predict(system: AnySystem, data: RecordingDataModule, stages: Stages) -> list[Any]:
+    """Run the stored model over all of the test part."""
+    module = system.module_class.load_from_checkpoint(stages.run.model, "cpu", weights_only=True)
+    return stages.gather(module, data)
 
 
 def _finish(

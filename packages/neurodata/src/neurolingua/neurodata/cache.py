@@ -30,7 +30,7 @@ from neurolingua.neurodata.storage import read_recordings, write_recordings
 KINDS = ("recordings", "features", "vectors", "simulated")  # all that can be computed again
 _COMPUTING_CODE = (
     *("formats/*.py", "preprocessing/*.py", "simulators/*.py", "audio.py", "speech.py"),
-    *("channels.py", "events.py", "tables.py", "textgrid.py", "vectors.py"),
+    *("channels.py", "events.py", "prose.py", "tables.py", "textgrid.py", "vectors.py"),
     *("recording.py", "signals.py", "storage.py"),
 )
 _HASHED_BYTES = 2**16

@@ -2,10 +2,12 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+
+from neurolingua.neurodata.errors import InputError
 
 
 @contextmanager
@@ -29,6 +31,18 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def check_output(out: Path, inputs: Iterable[Path | None], overwrite: bool) -> None:
+    """Refuse an ``--out`` that is one of ``inputs`` or, unless asked to, any existing file."""
+    if not out.exists():
+        return
+    if any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"{out} is the input itself. Choose another --out.")
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name a file with --out.")
+    if not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
 
 
 def digest_file(path: Path) -> bytes:

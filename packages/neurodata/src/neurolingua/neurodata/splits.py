@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
@@ -66,6 +67,10 @@ class Splitter:
         Number of cross-validation folds, whose test parts tile the data.
     allow_shared_stimuli : bool
         Accept a stimulus in two parts, as some published splits have.
+    draw : callable or None
+        Gives a segment a fixed number from 0 to 1 for its stimulus. ``"auto"`` then tests the
+        highest numbers, so a stimulus keeps its part when more data arrives. If that would
+        leave a part empty, stimuli are dealt out as usual.
     """
 
     by: HoldOut = "auto"
@@ -74,6 +79,7 @@ class Splitter:
     test_subjects: tuple[str, ...] = ()
     folds: int | None = None
     allow_shared_stimuli: bool = False
+    draw: Callable[[Segment], float] | None = None
 
     def __post_init__(self) -> None:
         check_choice("split", self.by, HoldOut)
@@ -148,6 +154,12 @@ class Splitter:
     def _hold_out_content(self, segments: list[Segment], fold: int | None) -> tuple[Parts, str]:
         if self.by in ("auto", "both") and any(s.recording.split for s in segments):
             return self._as_marked(segments), "the recordings marked as test"
+        if self.by in ("auto", "both") and (draw := self.draw):
+            drawn = {segment: draw(segment) for segment in segments}
+            parts = _collect(segments, lambda segment: self._part_at(drawn[segment], fold))
+            n_test = len({drawn[segment] for segment in parts["test"]})
+            if self._fills_all_parts({*drawn.values()}):
+                return parts, f"{n_test} of {len({*drawn.values()})} stimuli"
         stimuli = group_by_stimulus(segments)
         n_stimuli = max(stimuli) + 1
         if self.by == "span" or (self.by != "stimulus" and n_stimuli < max(3, self.folds or 0)):
@@ -174,21 +186,30 @@ class Splitter:
             parts |= {"train": inner.train + inner.val, "val": inner.test}
         return parts
 
+    def _test_shares(self, fold: int | None) -> tuple[float, float]:
+        if self.folds and fold is not None:
+            return fold / self.folds, (fold + 1) / self.folds
+        return 1 - self.test_fraction, 1.0
+
+    def _part_at(self, share: float, fold: int | None) -> Part:
+        """Divide the range from 0 to 1; validation precedes the test shares, circularly."""
+        first, last = self._test_shares(fold)
+        if first <= share < last:
+            return "test"
+        return "val" if (share - first + self.val_fraction) % 1 < self.val_fraction else "train"
+
+    def _fills_all_parts(self, shares: set[float]) -> bool:
+        """Return whether each part gets at least two of ``shares``, in every fold."""
+        folds: Sequence[int | None] = range(self.folds) if self.folds else [None]
+        counts = Counter((fold, self._part_at(share, fold)) for fold in folds for share in shares)
+        return all(counts[fold, part] >= 2 for fold in folds for part in PARTS)
+
     def _by_span(
         self, segments: list[Segment], stimuli: list[int], fold: int | None
     ) -> tuple[Parts, str]:
-        """Cut every stimulus at the same shares; validation precedes the test span, circularly."""
-        if self.folds and fold is not None:
-            test = (fold / self.folds, (fold + 1) / self.folds)
-        else:
-            test = (1 - self.test_fraction, 1.0)
+        """Cut every stimulus at the same shares."""
+        test = self._test_shares(fold)
         val_start = (test[0] - self.val_fraction) % 1
-
-        def part_at(share: float) -> Part:
-            if test[0] <= share < test[1]:
-                return "test"
-            return "val" if (share - val_start) % 1 < self.val_fraction else "train"
-
         lengths: dict[int, int] = {}
         for segment, stimulus in zip(segments, stimuli, strict=True):
             lengths[stimulus] = max(lengths.get(stimulus, 0), segment.n_times)
@@ -197,7 +218,7 @@ class Splitter:
             recording, length = segment.recording, lengths[stimulus]
             cuts = sorted({round(share * length) for share in (0, val_start, *test, 1)})
             for start, stop in itertools.pairwise(cuts):
-                part = part_at((start + stop) / 2 / length)
+                part = self._part_at((start + stop) / 2 / length, fold)
                 # Filters have mixed some test signal into its neighbours; leave that out.
                 # Validation, which only chooses among models, keeps at least half of itself.
                 most = {"train": length, "val": (stop - start) // 2, "test": 0}[part]

@@ -41,7 +41,7 @@ def shared_content(segments: Sequence[Segment]) -> Iterator[tuple[int, int]]:
     distinct: dict[int, Floats] = {}
     for index, segment in enumerate(segments):
         if (envelope := read_envelope(segment)) is None:
-            for label in _labels(segment):
+            for label in labels(segment):
                 copies[label].append(index)
             continue
         shape = (envelope - envelope.min()) / (np.ptp(envelope) or 1)  # whatever the gain
@@ -79,17 +79,18 @@ def are_known(known: Sequence[Segment], segments: Sequence[Segment]) -> list[boo
     return [stimulus in met for stimulus in stimuli[len(known) :]]
 
 
-def _labels(segment: Segment) -> set[Hashable]:
+def labels(segment: Segment) -> set[str]:
+    """Name what a segment presents: its sentences, the groups of its events, and its sounds."""
     events, recording = segment.events, segment.recording
-    sentences = events["text"][events["kind"] == "sentence"]
     heard = [
         s for s in recording.sounds if segment.start <= s.onset * recording.sfreq < segment.stop
     ]
-    return {
-        *(" ".join(text.casefold().split()) for text in sentences),
-        *(("group", group) for group in events.get("group", ()) if group),
-        *(digest_file(sound.path) for sound in heard),
-    }
+    names = [
+        *events["text"][events["kind"] == "sentence"],
+        *(f"group: {group}" for group in events.get("group", ()) if group),
+        *(digest_file(sound.path).hex() for sound in heard),
+    ]
+    return {" ".join(name.casefold().split()) for name in names}
 
 
 def _shared_stretches(envelopes: Sequence[Floats], rates: Sequence[float]) -> set[tuple[int, int]]:

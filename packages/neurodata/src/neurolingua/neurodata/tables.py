@@ -9,16 +9,22 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import webencodings
 
 from neurolingua.neurodata.errors import InputError, name_some, reading
+from neurolingua.neurodata.files import atomic
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_BYTES = 64 * 2**20
 MAX_TITLE_LINES = 20
 GAPS = frozenset({"", "n/a", "na", "nan", "null", "none", "#n/a"})
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,23 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     if not rows:
         raise InputError(f"{path} has a header but no rows. Add at least one.")
     return rows
+
+
+def write_table(path: Path, table: "pd.DataFrame") -> None:
+    """Write a CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def quote(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    texts = table.select_dtypes(exclude=["number", "bool"]).map(quote)
+    with atomic(path) as scratch:
+        quoted = table.assign(**{str(name): column for name, column in texts.items()})
+        quoted.to_csv(scratch, index=False, lineterminator="\r\n")
+
+
+def unquote(cell: str) -> str:
+    """Return the text that `write_table` wrote as ``cell``."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _find_header(

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neurolingua.neurodata.commands import BriefErrors, Command, run
-from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.files import atomic, check_output
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +41,7 @@ def decode(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
     if args.out.suffix != ".npy":
         parser.error(f"--out must end in .npy, got {args.out}.")
-    if args.out.exists() and args.file.exists() and args.out.samefile(args.file):
-        raise InputError(f"{args.out} is the recording itself. Choose another --out.")
-    if args.out.exists() and not args.overwrite:
-        raise InputError(f"{args.out} exists. Choose another --out, or add --overwrite.")
+    check_output(args.out, [args.file], args.overwrite)
 
     import numpy as np
 

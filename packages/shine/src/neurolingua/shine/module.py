@@ -92,11 +92,15 @@ class ShineModule(AveragingModule):
             if stage != "predict" and data.n_outputs != (n := self.decoder.network.n_outputs):
                 raise InputError(f"The model has {n} targets, and the data {data.n_outputs}.")
             return
-        network = Shine(
-            data.schema.n_chans,
-            data.n_outputs,
-            *(settings[name] for name in ("width", "dropout", "attention_dropout")),
-        )
+        if self.origin:
+            network = Decoder.from_checkpoint(self.origin).network
+            if data.n_outputs != network.n_outputs:
+                raise InputError(
+                    f"The model has {network.n_outputs} targets, and the data {data.n_outputs}."
+                )
+        else:
+            shape = (settings[name] for name in ("width", "dropout", "attention_dropout"))
+            network = Shine(data.schema.n_chans, data.n_outputs, *shape)
         hop = max(1, round(data.window * (1 - settings["overlap"])))
         self.decoder = Decoder(self.adopt(network), data.schema, data.window, hop)
 

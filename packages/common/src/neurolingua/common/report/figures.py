@@ -62,7 +62,9 @@ def plot_evidence(evidence: Evidence, title: str) -> Figure:
 
 def plot_subjects(evidence: Evidence, title: str) -> Figure:
     """Draw each subject's score beside the baseline's, seen subjects first."""
-    subjects = evidence.subjects.sort_values(["is_new", "score"], ascending=[True, False])
+    subjects = evidence.subjects.sort_values(
+        ["is_new", "score"], ascending=[True, not evidence.higher_is_better]
+    )
     x = np.arange(len(subjects)) + subjects["is_new"].to_numpy() * 0.8
     figure = Figure(figsize=(WIDTH, 2.8))
     axes = figure.subplots()

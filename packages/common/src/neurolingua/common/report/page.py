@@ -33,7 +33,7 @@ def render(
             "subjects": figures.embed(figures.plot_subjects(headline, title)),
             "history": histories and figures.embed(figures.plot_history(histories, MONITOR)),
         }
-        drawn = [(section, figures.embed(section.figure)) for section in sections]
+        drawn = [(s, s.figure and figures.embed(s.figure)) for s in sections]
     recordings = [s.recording for segments in splits[0].parts.values() for s in segments]
     environment = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined

@@ -17,12 +17,19 @@ class Scaled(Derived):
 
     These are the mean and standard deviation or, if ``robust``, the median and interquartile
     range. There is no floor on the spread, so the unit of the signal does not matter.
+    They are measured on ``source`` itself, or on a ``sample`` of it.
     """
 
-    def __init__(self, source: Signal, clip: float | None = None, robust: bool = False) -> None:
+    def __init__(
+        self,
+        source: Signal,
+        clip: float | None = None,
+        robust: bool = False,
+        sample: Signal | None = None,
+    ) -> None:
         super().__init__(source)
         self.clip = clip
-        centre, spread = (_quartiles if robust else _moments)(source)
+        centre, spread = (_quartiles if robust else _moments)(sample or source)
         gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         self.centre, self.gain = (values.astype(np.float32)[:, None] for values in (centre, gain))
 

@@ -110,12 +110,12 @@ class Preprocessing:
             recording = emg_features(recording, self.sfreq)
         return recording
 
-    def scale(self, signal: Signal) -> Scaled:
-        """Scale and clip ``signal`` by its own statistics.
+    def scale(self, signal: Signal, sample: Signal | None = None) -> Scaled:
+        """Scale and clip ``signal`` by its own statistics, or by those of a ``sample`` of it.
 
         Call this on each segment after splitting, so that no part's scaling knows another's.
         """
-        return Scaled(signal, self.clip, robust=self.scaling == "robust")
+        return Scaled(signal, self.clip, self.scaling == "robust", sample)
 
 
 def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:

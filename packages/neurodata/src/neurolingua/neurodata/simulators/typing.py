@@ -132,14 +132,11 @@ class Typing:
 
 def _read_sentences(path: Path) -> Iterator[str]:
     """Yield a text's short sentences, in lower case and without accents or punctuation."""
-    from neurolingua.neurodata.tables import read_text
+    from neurolingua.neurodata.prose import read_sentences
 
-    text = unicodedata.normalize("NFKD", read_text(path).casefold())
-    text = re.sub(r"[\u0300-\u036f'\u2019]", "", text)
-    # Prose is wrapped, and ends its sentences with marks; a list has one to a line.
-    is_prose = 10 * len(re.findall(r"[.!?]", text)) > text.count("\n")
-    for sentence in re.split(r"[.!?]|\n\s*\n" if is_prose else r"[.!?\n]", text):
-        words = re.findall(r"[^\W_]+", sentence)
+    for sentence in read_sentences(path):
+        letters = unicodedata.normalize("NFKD", sentence.casefold())
+        words = re.findall(r"[^\W_]+", re.sub(r"[\u0300-\u036f'\u2019]", "", letters))
         if len(words) in _N_WORDS and re.fullmatch(f"[a-z ]{{,{_MAX_KEYS}}}", " ".join(words)):
             yield " ".join(words)
 
