@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from neurolingua.common.checkpoints import Checkpoint
@@ -45,6 +45,22 @@ class BatchNumbers(DistributedSampler[tuple[int, int]]):
     def __iter__(self) -> Iterator[tuple[int, int]]:
         for number in range(self.rank, self.total_size, self.num_replicas):
             yield self.epoch, number
+
+
+def numbered_loader(
+    batches: Dataset[Any], n_batches: int, trainer: Trainer | None, num_workers: int = 0
+) -> DataLoader[Any]:
+    """Serve this process's share of ``batches[epoch, number]``; see `BatchNumbers`."""
+    place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
+        generator=torch.Generator(),  # else each new iterator draws from the global stream
+        num_workers=num_workers,
+        persistent_workers=num_workers > 0,
+        pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+    )
 
 
 class RecordingDataModule(LightningDataModule):
@@ -220,17 +236,7 @@ class RecordingDataModule(LightningDataModule):
 
     def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
         """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""
-        trainer = self.trainer
-        place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
-            generator=torch.Generator(),  # else each new iterator draws from the global stream
-            num_workers=self.num_workers,
-            persistent_workers=self.num_workers > 0,
-            pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
-        )
+        return numbered_loader(batches, n_batches, self.trainer, self.num_workers)
 
     def state_dict(self) -> dict[str, Any]:
         """Identify the split, so that a resumed run can tell if it has changed."""
