@@ -51,6 +51,7 @@ class Options(LightningCLI):
     def __init__(self, system: System[Any, Any], verb: str, arguments: Sequence[str]) -> None:
         self.verb, self.package = verb, system.module_class.package
         self._free_in_test = (*_FREE_IN_TEST, *system.free_in_test)
+        self._path_options = system.path_options
         super().__init__(
             system.module_class,
             system.data_class,
@@ -108,8 +109,9 @@ class Options(LightningCLI):
         stored = self._stored_settings()
         self.stored = parser.parse_object(stored, self.config.clone())
         self.config = parser.parse_args([_as_option(stored or self._inherited()), *arguments])
-        if origin := self.config.get("from"):
-            self.config["from"] = str(Path(origin).expanduser().absolute())
+        for key in ("from", *self._path_options):  # a hub's model is named as a path would be
+            if (name := self.config.get(key)) and (path := Path(name).expanduser()).exists():
+                self.config[key] = str(path.absolute())
         data, seed = self.config.data, self.config.seed_everything
         for key in ("source", "cache"):  # so that stored settings work from any folder
             data[key] = data[key] and str(Path(data[key]).expanduser().absolute())

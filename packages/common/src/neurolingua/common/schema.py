@@ -1,12 +1,20 @@
 """What a trained model expects of its input."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from neurolingua.neurodata.channels import match_channels
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.storage import write_signal
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,18 @@ class Schema:
             settings = replace(settings, channels=None)
         return self.arrange(settings.prepare_signal(recording))
 
+    @contextmanager
+    def opened(self, recording: Recording) -> Iterator[Recording]:
+        """`prepare` a recording, warn of its gaps, and keep its signal in a scratch file.
+
+        Scaling and decoding each read the signal, which is thus filtered only once.
+        """
+        recording = self.prepare(recording)
+        _warn_of_gaps(recording)
+        with TemporaryDirectory() as folder:
+            signal = write_signal(Path(folder, "signal.npy"), recording.signal)
+            yield replace(recording, signal=signal)
+
     def check_same_input(self, other: "Schema") -> None:
         """Refuse data that was prepared or ordered otherwise than the model's."""
         for name in ("preprocessing", "n_chans", "channels"):
@@ -61,3 +81,13 @@ class Schema:
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
         """Undo `to_dict`."""
         return replace(cls(**values), preprocessing=Preprocessing(**values["preprocessing"]))
+
+
+def _warn_of_gaps(recording: Recording) -> None:
+    notes = list(recording.notes)
+    if bad := [name for name in recording.bad_channels if name in (recording.channels or ())]:
+        notes.append(f"These channels are marked bad, and read as zeros: {name_some(bad)}.")
+    if spans := [f"{start:.4g} to {stop:.4g} s" for start, stop in recording.bad_spans]:
+        notes.append(f"The output means nothing where it is marked bad: {name_some(spans)}.")
+    for note in notes:
+        logger.warning("%s: %s", recording.name, note)

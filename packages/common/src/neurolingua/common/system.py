@@ -29,12 +29,15 @@ class System(ABC, Generic[Data, Predictions]):
         ``configs/`` of the module's package, where ``defaults.yaml`` is always applied.
     free_in_test : tuple of str
         Its own options that ``test`` may set otherwise than ``fit`` did.
+    path_options : tuple of str
+        Its own options that may name a file or folder, which is stored as an absolute path.
     """
 
     title: ClassVar[str]
     module_class: ClassVar[type[AveragingModule]]
     data_class: type[Data]
     free_in_test: ClassVar[tuple[str, ...]] = ()
+    path_options: ClassVar[tuple[str, ...]] = ()
 
     def train(self, module: Any, data: Data, stages: "Stages") -> Checkpoint:
         """Run all stages of training, in every process, and return what ``model.ckpt`` holds."""

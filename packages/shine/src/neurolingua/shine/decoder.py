@@ -1,10 +1,8 @@
 """Decoding with a trained network. This needs torch but not Lightning, so it starts quickly."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import cast
 
 import numpy as np
@@ -12,15 +10,11 @@ import torch
 
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.schema import Schema
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import Source, open_recording
-from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats, Signal
-from neurolingua.neurodata.storage import write_signal
 from neurolingua.neurodata.windows import covering_windows
 from neurolingua.shine.network import Shine
-
-logger = logging.getLogger(__name__)
 
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
 
@@ -74,12 +68,9 @@ class Decoder:
         array, shape (n_outputs, n_times) or (n_epochs, n_outputs, n_times)
             The envelope and then any Mel bands, at `sfreq` Hz, in arbitrary units.
         """
-        recording = self.schema.prepare(open_recording(source, sfreq, channels))
-        _warn_of_gaps(recording)
-        length = recording.epoch_length or recording.signal.n_times
-        # Scaling and decoding each read the signal; a scratch file lets it be filtered once.
-        with TemporaryDirectory() as folder:
-            signal = write_signal(Path(folder, "signal.npy"), recording.signal)
+        with self.schema.opened(open_recording(source, sfreq, channels)) as recording:
+            signal = recording.signal
+            length = recording.epoch_length or signal.n_times
             pieces = [signal.crop(at, at + length) for at in range(0, signal.n_times, length)]
             scaled = [self.schema.preprocessing.scale(piece) for piece in pieces]
             if not any(piece.gain.any() for piece in scaled):
@@ -133,16 +124,6 @@ class Decoder:
         )
         schema = Schema.from_dict(checkpoint["schema"])
         return cls(network, schema, settings["window"], settings["hop"])
-
-
-def _warn_of_gaps(recording: Recording) -> None:
-    notes = list(recording.notes)
-    if bad := [name for name in recording.bad_channels if name in (recording.channels or ())]:
-        notes.append(f"These channels are marked bad, and read as zeros: {name_some(bad)}.")
-    if spans := [f"{start:.4g} to {stop:.4g} s" for start, stop in recording.bad_spans]:
-        notes.append(f"The output means nothing where it is marked bad: {name_some(spans)}.")
-    for note in notes:
-        logger.warning("%s: %s", recording.name, note)
 
 
 def load(run: str | Path) -> Decoder:
