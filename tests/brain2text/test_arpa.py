@@ -133,7 +133,7 @@ def test_other_spellings_give_the_same_model(save, changes):
         (r"3=3", "3=3" + "".join(f"\nngram {n}=0" for n in range(4, 22)), "line 22: the order"),
         (r"2=8", "2=9", "line 25: expected 2-gram 9 of 9"),
         (r"2=8", "2=7", "line 23: .*counts in the header"),
-        (r"(?s)-0\.9.*", "", "3-gram 3 of 3.*the file's end"),
+        (r"(?s)-0\.9\ta 7.*", "", "3-gram 3 of 3.*the file's end"),
         (r"\\end\\", "", "expected .*end"),
         (r"-0\.45", "-0,45", "line 17: expected 2-gram"),
         (r"-0\.45", "0.45", "line 17: expected 2-gram"),
