@@ -37,6 +37,13 @@ def spelt(path, alphabet):
     return frames
 
 
+def tidy(spellings):
+    """Remove spare spaces, keeping the best score of each text."""
+    return {
+        " ".join(text.split()): spellings[text] for text in sorted(spellings, key=spellings.get)
+    }
+
+
 def scores(search, frames):
     beam = search.start()
     beam.advance(frames)
@@ -49,7 +56,7 @@ def test_a_wide_beam_equals_the_sum_over_all_paths(ngram, seed, n_frames, weight
     allowed = [[0, *(1 + np.argsort(-frame[1:]))[:limit]] for frame in frames]
     totals = defaultdict(float)
     for path in itertools.product(*allowed):
-        text = AB.collapse(np.array(path, int))
+        text = AB.decode(label for label, _ in itertools.groupby(path) if label)
         totals[text] += math.exp(frames[range(n_frames), path].sum(dtype=float))
     expected = {
         text: math.log(total) + weight * ngram.score([text])[0] + bonus * len(text)
@@ -57,7 +64,7 @@ def test_a_wide_beam_equals_the_sum_over_all_paths(ngram, seed, n_frames, weight
         if total
     }
     found = scores(BeamSearch(ngram, weight, bonus, width=400, max_labels=limit), frames)
-    assert found == pytest.approx(expected, abs=1e-9)
+    assert found == pytest.approx(tidy(expected), abs=1e-9)
     assert list(found.values()) == sorted(found.values(), reverse=True)
 
 
@@ -65,7 +72,7 @@ def test_a_wide_beam_equals_the_sum_over_all_paths(ngram, seed, n_frames, weight
 def test_a_narrow_beam_equals_a_search_without_shortcuts(ngram, seed, weight, bonus, width):
     frames = random_frames(seed, 25)
 
-    def prior(text):  # of an unfinished text, which may end in a space
+    def prior(text):  # without the end mark
         log_prob, state = 0.0, ngram.begin
         for label in AB.encode(text):
             step, state = follow(ngram.nodes, state, label)
@@ -78,21 +85,16 @@ def test_a_narrow_beam_equals_a_search_without_shortcuts(ngram, seed, weight, bo
         for text, (blank, letter) in beam.items():
             new[text][0] += (blank + letter) * frame[0]
             for character, p in zip(AB.characters, frame[1:], strict=True):
-                if character != (text[-1:] or " "):
+                if character != text[-1:]:
                     new[text + character][1] += (blank + letter) * p
-                elif character == " ":
-                    new[text][1] += (blank + letter) * p
                 else:
                     new[text][1] += letter * p
                     new[text + character][1] += blank * p
         ranks = {text: math.log(p.sum()) + prior(text) for text, p in new.items() if p.any()}
         beam = {text: new[text] for text in sorted(ranks, key=ranks.get)[-width:]}
-    totals = defaultdict(float)
-    for text, p in beam.items():
-        totals[text.strip()] += p.sum()
-    expected = {text: math.log(total) + prior(text) for text, total in totals.items()}
+    expected = {text: ranks[text] for text in beam}
     found = scores(BeamSearch(ngram, weight, bonus, width, end_score=False), frames)
-    assert found == pytest.approx(expected, abs=1e-9)
+    assert found == pytest.approx(tidy(expected), abs=1e-9)
 
 
 @given(SEEDS, st.lists(st.integers(0, 600), max_size=8), st.booleans())

@@ -112,7 +112,7 @@ class _Parser:
             fields = self._line.split()
             try:
                 log_prob = float(fields[0])
-                (backoff,) = map(float, fields[n + 1 :] or [0])
+                (backoff,) = map(float, fields[n + 1 :] or [b"0"])
             except (ValueError, IndexError):
                 log_prob = backoff = math.nan
             if len(fields) <= n or not (log_prob <= 0 and backoff < -_NEVER):

@@ -14,6 +14,9 @@ MAX_ORDER = 20
 END = BLANK  # text has no blank, so its label is free to mark the end
 ROOT = 0
 
+# Compiled callers cast to np.int64, since each other integer type would be compiled anew.
+Index = int | np.int64
+
 _STORED = {"n_children": "u1", "token": "u1", "log_prob": "f4", "backoff": "f4"}
 _NODE = np.dtype([*_STORED.items(), ("first_child", "i4"), ("suffix", "i4")], align=True)
 _DEFAULT_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)  # those that KenLM falls back on
@@ -196,7 +199,7 @@ def _find_fault(arrays: Mapping[str, NDArray[Any]], n_tokens: int) -> str | None
 
 
 @njit(cache=True, nogil=True)
-def follow(nodes: NDArray[np.void], state: int, token: int) -> tuple[float, int]:
+def follow(nodes: NDArray[np.void], state: Index, token: Index) -> tuple[float, int]:
     """Return the natural-log probability of ``token`` in ``state``, and the next state."""
     log_prob = 0.0
     while True:  # ends at the latest at the root, which has every token

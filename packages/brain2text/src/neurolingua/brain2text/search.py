@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from neurolingua.brain2text.alphabet import BLANK
-from neurolingua.brain2text.ngram import END, NGram, follow
+from neurolingua.brain2text.ngram import END, Index, NGram, follow
 from neurolingua.neurodata.errors import InputError
 
 MAX_WIDTH = 10_000
@@ -23,7 +23,7 @@ _PREFIX = np.dtype(
     + [(name, "i4") for name in ("parent", "label", "child", "sibling", "state", "slot")]
 )
 # `total` is the log-probability of the paths that spell the prefix: `closed` of those that end
-# in a blank, and `open` of those that end in its last letter. `score` is `total` plus `prior`.
+# in a blank, and `open` of those that end in its last label.
 _ENTRY = np.dtype([(name, "f8") for name in ("total", "closed", "open")] + [("prefix", "i8")])
 # A candidate for the next beam: an entry of this one, with a label to append or else the blank.
 _CANDIDATE = np.dtype([("score", "f8"), ("entry", "i4"), ("label", "i4")])
@@ -33,8 +33,9 @@ _CANDIDATE = np.dtype([("score", "f8"), ("entry", "i4"), ("label", "i4")])
 class BeamSearch:
     """Find the texts with the highest ``ln P_ctc + weight * ln P_ngram + bonus * n_characters``.
 
-    ``P_ctc`` sums over the paths that `Alphabet.collapse` turns into the text, so leading,
-    doubled and trailing spaces add to its probability and are not characters.
+    Leading, doubled and trailing spaces are scored like any character, and removed from the
+    results: if they were free, dropping a word would cost too little. A text has the score of
+    its best spelling.
 
     Parameters
     ----------
@@ -88,8 +89,7 @@ class Beam:
         self._prefixes = np.zeros(1, _PREFIX)
         self._entries = np.zeros(search.width, _ENTRY)
         self._n_prefixes = self._n_entries = 1
-        # Spaces add nothing to the empty prefix, just as if it ended in one.
-        self._prefixes[0] = (0, _EMPTY, search.ngram.alphabet.space, 0, 0, search.ngram.begin, 1)
+        self._prefixes[0] = (0, _EMPTY, BLANK, _EMPTY, _EMPTY, search.ngram.begin, 1)
         self._entries[0] = (0, 0, -np.inf, _EMPTY)
 
     def advance(self, frames: NDArray[np.float32]) -> None:
@@ -127,28 +127,25 @@ class Beam:
 
     def scores(self, n_best: int = 1) -> dict[str, float]:
         """Return the texts of `best` with their scores, which omit paths that left the beam."""
-        search, alphabet = self.search, self.search.ngram.alphabet
-        entries = self._entries[: self._n_entries]
-        last = self._prefixes[entries["prefix"]]
-        trimmed = np.where(last["label"] == alphabet.space, last["parent"], entries["prefix"])
-        prefixes, places = np.unique(trimmed, return_inverse=True)
-        scores = np.full(len(prefixes), -np.inf)
-        np.logaddexp.at(scores, places, entries["total"])
-        scores += self._prefixes["prior"][prefixes]
+        search, entries = self.search, self._entries[: self._n_entries]
+        prefixes = self._prefixes[entries["prefix"]]
+        scores = entries["total"] + prefixes["prior"]
         if search.end_score:
-            states = self._prefixes["state"][prefixes].tolist()
-            scores += search.weight * np.array(
-                [follow(search.ngram.nodes, state, END)[0] for state in states]
-            )
-        order = np.argsort(-scores, kind="stable")[:n_best]
-        return {self._spell(prefixes[index]): float(scores[index]) for index in order}
+            ends = [follow(search.ngram.nodes, s, END)[0] for s in prefixes["state"].tolist()]
+            scores += search.weight * np.array(ends)
+        texts: dict[str, float] = {}
+        for index in np.argsort(-scores, kind="stable"):
+            if len(texts) >= n_best:
+                break
+            texts.setdefault(self._spell(entries["prefix"][index]), float(scores[index]))
+        return texts
 
     def _spell(self, prefix: int) -> str:
         parents, labels, spelt = self._prefixes["parent"], self._prefixes["label"], []
         while prefix != _EMPTY:
             spelt.append(labels.item(prefix))
             prefix = parents.item(prefix)
-        return self.search.ngram.alphabet.decode(reversed(spelt))
+        return " ".join(self.search.ngram.alphabet.decode(reversed(spelt)).split())
 
     def _make_room(self, n_new: int) -> None:
         used = self._n_prefixes
@@ -177,7 +174,6 @@ def _advance(
 
     The last three arguments are working memory: allocating here would slow the compilation.
     """
-    space = frames.shape[1] - 1
     stayed, chosen = scratch[0], scratch[1]
     for time in range(len(frames)):
         frame = frames[time]
@@ -191,7 +187,7 @@ def _advance(
             label = prefix["label"]
             stay["prefix"] = entry["prefix"]
             stay["closed"] = entry["total"] + frame[BLANK]
-            source = entry["total"] if label == space else entry["open"]
+            source = entry["open"]
             parent = prefixes[prefix["parent"]]
             if parent["slot"] and entry["prefix"] != _EMPTY and frame[label] > -np.inf:
                 origin = beam[parent["slot"] - 1]
@@ -206,16 +202,15 @@ def _advance(
         for index in range(n_entries):
             entry = beam[index]
             prefix = prefixes[entry["prefix"]]
-            for rank in range(space):
+            for rank in range(ranked.shape[1]):
                 label = ranked[time, rank]
                 gain = prefix["prior"] + bonus + frame[label]
                 if entry["total"] + gain <= heap[0]["score"]:
                     break
-                is_repeat = label == prefix["label"]
-                if merged[index, label] == time or (is_repeat and label == space):
+                if merged[index, label] == time:
                     continue
                 gain += weight * follow(nodes, np.int64(prefix["state"]), label)[0]
-                score = gain + (entry["closed"] if is_repeat else entry["total"])
+                score = gain + (entry["closed"] if label == prefix["label"] else entry["total"])
                 if score > heap[0]["score"]:
                     _offer(heap, score, index, label)
 
@@ -231,7 +226,7 @@ def _advance(
                 chosen[n_entries] = stayed[candidate["entry"]]
             else:
                 parent = prefixes[entry["prefix"]]
-                child = np.int64(parent["child"])
+                child = parent["child"]
                 while child != _EMPTY and prefixes[child]["label"] != label:
                     child = prefixes[child]["sibling"]
                 if child == _EMPTY:
@@ -253,7 +248,7 @@ def _advance(
 
 
 @njit(cache=True, nogil=True)
-def _offer(heap: NDArray[np.void], score: float, entry: int, label: int) -> None:
+def _offer(heap: NDArray[np.void], score: float, entry: int, label: Index) -> None:
     """Put a candidate in place of the worst, which the min-heap keeps at its top."""
     place = 0
     while place < len(heap) // 2:
