@@ -88,7 +88,7 @@ class NGram:
         n_tokens = alphabet.n_classes + 1
         levels = [Level(np.zeros(1, np.int64), np.zeros(1), np.zeros(1)), *levels]
         contexts = [level.keys // n_tokens for level in levels[1:]] + [np.zeros(0, np.int64)]
-        columns = {
+        columns: dict[str, list[NDArray[Any]]] = {
             "n_children": [
                 np.bincount(above, minlength=len(level.keys))
                 for level, above in zip(levels, contexts, strict=True)
