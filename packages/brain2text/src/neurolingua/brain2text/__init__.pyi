@@ -1,0 +1,13 @@
+from .alphabet import Alphabet as Alphabet
+from .data import Brain2TextDataModule as Brain2TextDataModule
+from .decoder import Decoder as Decoder
+from .decoder import load as load
+from .encoder import AsynchronousEncoder as AsynchronousEncoder
+from .module import Brain2TextModule as Brain2TextModule
+from .ngram import NGram as NGram
+from .settings import Architecture as Architecture
+from .settings import Augmentation as Augmentation
+from .settings import Language as Language
+from .settings import Search as Search
+from .synchronous import SynchronousEncoder as SynchronousEncoder
+from .writer import Decoded as Decoded

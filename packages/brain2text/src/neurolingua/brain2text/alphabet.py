@@ -1,0 +1,86 @@
+"""The characters that a model writes, and the one way in which text is reduced to them."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from string import ascii_lowercase
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.errors import InputError
+
+BLANK = 0
+MAX_LETTERS = 250
+
+_APOSTROPHES = "'`\N{RIGHT SINGLE QUOTATION MARK}\N{ACUTE ACCENT}\N{MODIFIER LETTER APOSTROPHE}"
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """CTC's classes: the blank, then ``letters``, then the space."""
+
+    letters: str = ascii_lowercase
+
+    def __post_init__(self) -> None:
+        letters = unicodedata.normalize("NFC", self.letters).lower().replace(" ", "")
+        if not 0 < len(letters) == len({*letters}) <= MAX_LETTERS:
+            raise InputError(
+                f"alphabet must list 1 to {MAX_LETTERS} characters, each once whatever its case; "
+                f"got '{self.letters[:80]}'."
+            )
+        object.__setattr__(self, "letters", letters)
+
+    @property
+    def characters(self) -> str:
+        """The letters and the space, whose labels count from 1."""
+        return self.letters + " "
+
+    @property
+    def space(self) -> int:
+        """The label of the space."""
+        return len(self.characters)
+
+    @property
+    def n_classes(self) -> int:
+        """The number of labels, with the blank."""
+        return len(self.characters) + 1
+
+    def normalise(self, text: str) -> str:
+        """Return ``text`` in lower case, with single spaces between words.
+
+        Of characters outside the alphabet, accented ones lose their accents, apostrophes,
+        letters and digits are dropped, and other punctuation separates words.
+        """
+        return " ".join("".join(map(self.spell, unicodedata.normalize("NFC", text))).split())
+
+    def spell(self, character: str) -> str:
+        """Return what `normalise` makes of one character."""
+        return _spell(character, self.letters)
+
+    def encode(self, text: str) -> NDArray[np.int64]:
+        """Return the labels of normalised ``text``."""
+        return np.fromiter(map(self.characters.index, text), np.int64, len(text)) + 1
+
+    def decode(self, labels: Iterable[int]) -> str:
+        """Return the text of labels other than the blank."""
+        characters = self.characters
+        return "".join(characters[label - 1] for label in labels)
+
+    def collapse(self, path: NDArray[np.int64]) -> str:
+        """Return the text of one label per frame: repeats merge, and blanks go."""
+        labels = path[(np.diff(path, prepend=BLANK) != 0) & (path != BLANK)]
+        return " ".join(self.decode(labels.tolist()).split())
+
+
+@cache
+def _spell(character: str, letters: str) -> str:
+    if character in _APOSTROPHES:
+        return "'" * ("'" in letters)
+    if (lower := character.lower()) in letters:
+        return lower
+    if character.isspace() or unicodedata.category(character)[0] in "PS":
+        return " "
+    parts = unicodedata.normalize("NFKD", character.casefold())
+    return "".join(part for part in parts if part in letters)

@@ -1,0 +1,75 @@
+"""Making an encoder for a data set: anew, or from a trained one."""
+
+import logging
+
+import numpy as np
+import torch
+
+from neurolingua.brain2text.batches import spread_out
+from neurolingua.brain2text.data import Brain2TextDataModule
+from neurolingua.brain2text.decoder import ENCODERS
+from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoder
+from neurolingua.brain2text.loss import frames_needed
+from neurolingua.brain2text.sensors import MergingLayer, SubjectLayer
+from neurolingua.brain2text.settings import Architecture
+from neurolingua.neurodata.errors import InputError, name_some
+
+logger = logging.getLogger(__name__)
+
+_N_WHITENED = 100  # sentences from which the channels' covariance is measured
+
+
+def new_encoder(shape: Architecture, data: Brain2TextDataModule) -> Encoder:
+    """Build an encoder sized to the training data, and fit its input layer's fixed part."""
+    train, schema = data.sentences("train"), data.schema
+    known = (s.recording.positions for s in train if s.recording.positions is not None)
+    positions = next((p for p in known if np.isfinite(p).all()), None)
+    shape = shape.sized(hours=sum(sentence.duration for sentence in train) / 3600)
+    sizes = schema.n_chans, len(schema.subjects), data.alphabet.n_classes
+    encoder = ENCODERS[shape.kind](*sizes, data.sfreq, shape, positions is not None)
+    if isinstance(encoder.sensors, SubjectLayer):
+        signals = (e.signal.read() for e in spread_out(data.examples("train"), _N_WHITENED))
+        covariances = (torch.from_numpy(signal).cov().double() for signal in signals)
+        encoder.sensors.whiten(torch.atleast_2d(sum(covariances)) / min(len(train), _N_WHITENED))  # type: ignore[arg-type]
+    elif isinstance(encoder.sensors, MergingLayer) and positions is not None:
+        encoder.sensors.place(positions)
+    else:
+        logger.info("The channels have no positions, so the merger knows them by their order.")
+    return encoder
+
+
+def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:
+    """Copy an encoder, with the dropout of ``shape``. New subjects start as the generic one."""
+    settings = trained.settings | {"n_subjects": n_subjects}
+    settings["shape"] = Architecture(**settings["shape"]).with_dropout_of(shape)
+    encoder, weights = type(trained)(**settings), trained.state_dict()
+    for name, own in weights.items():
+        if name.startswith("sensors.own_"):
+            weights[name] = torch.cat([own, own.mean(0).expand(n_subjects - len(own), -1, -1)])
+    encoder.load_state_dict(weights)
+    return encoder
+
+
+def check_targets(encoder: Encoder, data: Brain2TextDataModule) -> None:
+    """Report the sentences that ``encoder`` cannot learn, or refuse them if they are most."""
+    if not isinstance(encoder, AsynchronousEncoder):
+        every = (s for part in data.split.parts.values() for s in part)
+        if untimed := [str(s) for s in every if not s.has_keys]:  # type: ignore[attr-defined]
+            raise InputError(
+                f"The synchronous model needs key events, and {name_some(untimed, 2)} has none. "
+                "Add them, or use the default model."
+            )
+        return
+    train = data.sentences("train")
+    n_frames = encoder.n_frames(torch.tensor([sentence.n_times for sentence in train]))
+    needed = [int(frames_needed(torch.from_numpy(data.alphabet.encode(s.typed)))) for s in train]
+    if short := [
+        str(s) for s, has, needs in zip(train, n_frames, needed, strict=True) if has < needs
+    ]:
+        cause = (
+            f"{len(short)} of {len(train)} training sentences have more characters than frames, "
+            f"such as {short[0]}"
+        )
+        if 2 * len(short) > len(train):
+            raise InputError(f"{cause}. Check that durations are in seconds.")
+        logger.warning("%s. CTC cannot learn from them.", cause)

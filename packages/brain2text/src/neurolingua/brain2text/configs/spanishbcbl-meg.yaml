@@ -1,0 +1,3 @@
+# The public MEG recordings of people who type Spanish sentences.
+data:
+  reader: spanishbcbl-meg

@@ -1,0 +1,178 @@
+"""The DataModule: recordings of people who type or speak, cut into sentences."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from string import ascii_lowercase
+from typing import Any, cast
+
+import torch
+from torch.utils.data import DataLoader
+
+from neurolingua.brain2text.alphabet import Alphabet
+from neurolingua.brain2text.batches import EvaluationBatches, Example, TrainingBatches
+from neurolingua.brain2text.corpus import find_texts
+from neurolingua.brain2text.scaling import scale_recording
+from neurolingua.brain2text.sensors import GENERIC
+from neurolingua.brain2text.sentences import Sentence, cut_sentences, draw_for
+from neurolingua.common.data import RecordingDataModule
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
+from neurolingua.neurodata.recording import Part, Recording, Segment
+from neurolingua.neurodata.simulators import Typing
+from neurolingua.neurodata.sources import find_recordings, simulated_root
+
+logger = logging.getLogger(__name__)
+
+
+class Brain2TextDataModule(RecordingDataModule):
+    """Sentences of continuous signal, split by a hash of their text.
+
+    Parameters
+    ----------
+    alphabet : str
+        The letters to decode; the space is added. All text is reduced to them.
+    lm_text : str or None
+        A text file, or a folder of them, for the n-gram. Held-out sentences are removed.
+    semantic_model : str or None
+        A Hugging Face text encoder with which to score SemER.
+    sessions_as_subjects : bool
+        Treat each session as the subject SUBJECT-SESSION, for sensors that move between them.
+    splicing : float
+        Share of training sentences that are pieced together from others, where times are known.
+    batch_size : int
+        Sentences per step, in each process.
+    preprocessing : Preprocessing
+        How signals are prepared.
+    val_fraction : float
+        Share of the sentences for validation.
+    test_fraction : float
+        Share of the sentences for testing.
+    simulation : Typing
+        The typists that the reader "simulated" generates.
+    """
+
+    with_presses = False  # the module sets it, if its encoder is synchronous
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        alphabet: str = ascii_lowercase,
+        lm_text: str | None = None,
+        semantic_model: str | None = None,
+        sessions_as_subjects: bool = False,
+        splicing: float = 0.7,
+        batch_size: int = 8,
+        preprocessing: Preprocessing = PRESETS["brain2qwerty"],
+        val_fraction: float = 0.1,
+        test_fraction: float = 0.1,
+        simulation: Typing = Typing(),
+        **kwargs: Any,
+    ) -> None:
+        fractions: dict[str, Any] = {"val_fraction": val_fraction, "test_fraction": test_fraction}
+        super().__init__(source, preprocessing=preprocessing, **fractions, **kwargs)
+        if preprocessing.sfreq is None:
+            raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, got {batch_size}.")
+        if not 0 <= splicing <= 1:
+            raise InputError(f"splicing must be from 0 to 1, got {splicing}.")
+        self.splitter = replace(self.splitter, draw=_draw)
+        self.sfreq, self.alphabet = preprocessing.sfreq, Alphabet(alphabet)
+        self.lm_text, self.semantic_model = lm_text, semantic_model
+        self.sessions_as_subjects, self.simulation = sessions_as_subjects, simulation
+        self.splicing, self.batch_size = splicing, batch_size
+        self._examples: dict[Part, list[Example]] = {}
+
+    def listings(self) -> list[Listing]:
+        if self.reader != "simulated":
+            return super().listings()
+        if self.source is not None:
+            raise InputError("Simulated data takes no source. To train on your own, use fit.")
+        return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
+
+    def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        if self.sessions_as_subjects:
+            recordings = [
+                replace(r, subject=f"{r.subject}-{r.session}") if r.session else r
+                for r in recordings
+            ]
+        return list(cut_sentences(recordings, self.alphabet))
+
+    def check_split(self) -> None:
+        """Refuse a split that cuts sentences, or leaves none to compare a prediction with."""
+        if self.split.holds_out_span:
+            raise InputError("Hold out sentences, of which there must be several, not a span.")
+        if len({sentence.text for sentence in self.sentences("test")}) < 2:
+            raise InputError("The test part needs two different sentences. Hold out more.")
+        if self.split.train and self.lm_text:
+            find_texts(self.lm_text)
+
+    def sentences(self, part: Part) -> list[Sentence]:
+        """Return one part of the split."""
+        return cast(list[Sentence], self.split.parts[part])
+
+    def examples(self, part: Part) -> list[Example]:
+        """Return the sentences of one part, scaled by their recordings' statistics.
+
+        For training and validation, those statistics leave the test sentences out.
+        """
+        if part not in self._examples:
+            hidden = defaultdict(list)
+            for segment in self.split.test * (part != "test"):
+                hidden[segment.recording].append(segment)
+            sentences = self.sentences(part)
+            scaled = {
+                recording: scale_recording(recording, self.preprocessing, hidden[recording])
+                for recording in dict.fromkeys(sentence.recording for sentence in sentences)
+            }
+            if flat := next((r for r, signal in scaled.items() if not signal.gain.any()), None):
+                raise InputError(f"{flat.name} is flat on every channel. Leave it out.")
+            index = {subject: at for at, subject in enumerate(self.schema.subjects)}
+            self._examples[part] = [
+                Example(
+                    scaled[s.recording].crop(s.start, s.stop),
+                    index.get(s.subject, GENERIC),
+                    s.text,
+                    s.typed,
+                    s.times,
+                )
+                for s in sentences
+            ]
+        return self._examples[part]
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        leads = [max(0, round(s.onset * self.sfreq) - s.start) for s in self.sentences("train")]
+        batches = TrainingBatches(
+            self.examples("train"),
+            self.alphabet,
+            self.with_presses,
+            self.batch_size,
+            seed,
+            leads,
+            self.splicing,
+        )
+        return self.loader(batches, batches.n_batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._every_sentence("val")
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._every_sentence("test")
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._every_sentence("test")
+
+    def _every_sentence(self, part: Part) -> DataLoader[Any]:
+        batches = EvaluationBatches(self.examples(part), self.alphabet, self.with_presses)
+        return self.loader(batches, batches.n_batches)
+
+
+def _draw(segment: Segment) -> float:
+    return draw_for(cast(Sentence, segment).text)

@@ -1,0 +1,174 @@
+"""The encoders: from a padded batch of signals to a distribution over characters per frame."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from neurolingua.brain2text.layers import (
+    ConformerLayer,
+    ConvBlock,
+    Downsampling,
+    TimeConv,
+    length_mask,
+)
+from neurolingua.brain2text.sensors import InputLayer, MergingLayer, SubjectLayer
+from neurolingua.brain2text.settings import Architecture
+
+FRAME_RATE = 25  # Hz
+
+
+class Inputs(NamedTuple):
+    """What an encoder may know of a batch.
+
+    Attributes
+    ----------
+    signal : Tensor, shape (batch, n_times, n_chans)
+        Zero past each length.
+    lengths, subjects : Tensor, shape (batch,)
+        Samples of each sentence, and the index of its subject.
+    presses : Tensor, shape (batch, n_keys), or None
+        The sample of each key press, NaN past the last. Only the synchronous encoder gets them.
+    """
+
+    signal: Tensor
+    lengths: Tensor
+    subjects: Tensor
+    presses: Tensor | None = None
+
+
+class Encoded(NamedTuple):
+    """An encoder's output.
+
+    Attributes
+    ----------
+    logits : Tensor, shape (batch, n_frames, n_classes)
+    lengths : Tensor, shape (batch,)
+        Frames of each sentence.
+    frames : Tensor, shape (batch, n_frames, width)
+        The features from which ``logits`` are read.
+    early_logits : Tensor or None
+        The guess that the Conformer is conditioned on.
+    """
+
+    logits: Tensor
+    lengths: Tensor
+    frames: Tensor
+    early_logits: Tensor | None = None
+
+
+class Encoder(nn.Module):
+    """What both encoders share: their arguments, and the input layer.
+
+    Parameters
+    ----------
+    n_chans, n_subjects, n_classes : int
+    sfreq : float
+        Samples per second of the input.
+    shape : Architecture
+        With all sizes filled in.
+    has_positions : bool
+        Whether the sensors' positions are known.
+    """
+
+    def __init__(
+        self,
+        n_chans: int,
+        n_subjects: int,
+        n_classes: int,
+        sfreq: float,
+        shape: Architecture,
+        has_positions: bool = False,
+    ) -> None:
+        super().__init__()
+        self.settings: dict[str, Any] = {
+            "n_chans": n_chans,
+            "n_subjects": n_subjects,
+            "n_classes": n_classes,
+            "sfreq": sfreq,
+            "shape": asdict(shape),
+            "has_positions": has_positions,
+        }
+        if not (shape.conv_width and shape.width and shape.n_layers):
+            raise ValueError("The architecture has open sizes. Fill them in, or call sized().")
+        self.conv_width, self.width, self.n_layers = shape.conv_width, shape.width, shape.n_layers
+        self.sensors: InputLayer
+        if shape.virtual_channels:
+            sizes = shape.virtual_channels, shape.projection, self.conv_width
+            self.sensors = MergingLayer(n_chans, n_subjects, *sizes, has_positions)
+        else:
+            self.sensors = SubjectLayer(n_chans, n_subjects, self.conv_width)
+        self.build(n_classes, sfreq, shape)
+
+    def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:
+        """Create the layers that follow the input layer."""
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
+
+    def conv_blocks(
+        self, n_blocks: int, kernel_size: int, shape: Architecture, bare_last: bool = False
+    ) -> nn.ModuleList:
+        """Return residual convolutions whose dilations cycle through 1, 2 and 4."""
+        return nn.ModuleList(
+            ConvBlock(
+                self.conv_width,
+                kernel_size,
+                2 ** (index % 3),
+                shape.conv_dropout,
+                shape.input_dropout * (index == 0),
+                bare=bare_last and index == n_blocks - 1,
+            )
+            for index in range(n_blocks)
+        )
+
+
+class AsynchronousEncoder(Encoder):
+    """Brain2Qwerty v2 (Zhang, Lévy et al., 2026): convolutions, a Conformer, and CTC.
+
+    One head guesses characters before the Conformer and after it, and the first guess is
+    fed into the Conformer.
+    """
+
+    def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:
+        self.blocks = self.conv_blocks(3, 5, shape)
+        self.widening = TimeConv(self.conv_width, self.width, 5)
+        self.downsampling = Downsampling(self.width, frame_stride(sfreq))
+        self.norm, self.head = nn.LayerNorm(self.width), nn.Linear(self.width, n_classes)
+        self.feedback = nn.Linear(n_classes, self.width)
+        self.context = nn.ModuleList(
+            ConformerLayer(self.width, 4, 17, shape.dropout, shape.attention_dropout)
+            for _ in range(self.n_layers)
+        )
+
+    def n_frames(self, n_times: Tensor) -> Tensor:
+        """Return the lengths of the output for those of the input."""
+        return self.downsampling.n_frames(n_times)
+
+    def frame_centres(self, n_frames: int) -> Tensor:
+        """Return the input sample at the middle of each frame."""
+        stride, size = self.downsampling.stride, self.downsampling.size
+        return torch.arange(n_frames, device=self.device) * stride + (size - 1) / 2
+
+    def forward(self, inputs: Inputs) -> Encoded:
+        x = self.sensors(inputs.signal, inputs.subjects)
+        mask = length_mask(inputs.lengths, x.shape[1])[..., None].to(x)
+        for block in self.blocks:
+            x = block(x, mask)
+        x = self.norm(self.downsampling(self.widening(x * mask) * mask))
+        lengths = self.n_frames(inputs.lengths)
+        mask = length_mask(lengths, x.shape[1])[..., None].to(x)
+        early_logits = self.head(x)
+        x = x + self.feedback(early_logits.softmax(dim=-1))
+        for layer in self.context:
+            x = layer(x, mask)
+        return Encoded(self.head(self.norm(x)), lengths, x, early_logits)
+
+
+def frame_stride(sfreq: float) -> int:
+    """Return the samples per frame that come nearest to `FRAME_RATE`."""
+    return max(1, round(sfreq / FRAME_RATE))

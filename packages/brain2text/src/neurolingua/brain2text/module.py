@@ -1,0 +1,302 @@
+"""The LightningModule: the encoder's training, which the LLM's losses may join."""
+
+from dataclasses import asdict, is_dataclass, replace
+from typing import Any, Literal, TypeVar
+
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from neurolingua.brain2text.augmentation import augment
+from neurolingua.brain2text.batches import Batch
+from neurolingua.brain2text.building import check_targets, new_encoder, with_more_subjects
+from neurolingua.brain2text.data import Brain2TextDataModule
+from neurolingua.brain2text.decoder import Decoder
+from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoded
+from neurolingua.brain2text.layers import length_mask
+from neurolingua.brain2text.loss import UNKNOWN, ctc_loss, frames_needed, label_frames, timing_loss
+from neurolingua.brain2text.optimizer import Muon, warm_cosine
+from neurolingua.brain2text.reader import Reader
+from neurolingua.brain2text.settings import Architecture, Augmentation, Language, Search
+from neurolingua.brain2text.tuning import train_ngram, tune_writer
+from neurolingua.brain2text.writer import Decoded
+from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.metrics import CharErrorRate, WordErrorRate
+from neurolingua.common.module import AveragingModule
+from neurolingua.neurodata.errors import InputError, check_choice
+
+Group = TypeVar("Group")
+OptimizerName = Literal["muon", "adamw"]
+
+LOSS_WEIGHTS = {"ctc": 0.89, "alignment": 0.10, "reading": 0.01}
+_TOO_EARLY = -1e4  # a score that any epoch with all of its losses beats
+_MIN_MUON_WIDTH = 32
+
+
+class Brain2TextModule(AveragingModule):
+    """Trains an encoder on a `Brain2TextDataModule`, from which it takes its sizes.
+
+    Parameters
+    ----------
+    encoder : Architecture
+        The encoder's shape.
+    augmentation : Augmentation
+        How training signals are varied.
+    search : Search
+        The character n-gram and its beam search.
+    llm : Language
+        The large language model.
+    early_weight : float
+        Share of the CTC loss that falls on the guess before the Conformer.
+    timing_weight : float
+        Weight of a loss that tells when each character was produced, where events say so.
+    optimizer : {"muon", "adamw"}
+        Orthogonalised momentum for the weight matrices, or AdamW for everything.
+    lr : float
+        Peak learning rate, from which it falls along a cosine.
+    warmup : int
+        Steps in which the rate rises to its peak.
+    weight_decay : float
+        Weight decay, on every parameter.
+    average_decay : float
+        Decay per step of the running average of the weights; 0 keeps the latest weights.
+    freeze_context : bool
+        Leave the Conformer as it is, for fine-tuning with --from.
+    """
+
+    package = "brain2text"
+    decoder: Decoder
+
+    def __init__(
+        self,
+        encoder: Architecture = Architecture(),
+        augmentation: Augmentation = Augmentation(),
+        search: Search = Search(),
+        llm: Language = Language(),
+        early_weight: float = 0.3,
+        timing_weight: float = 1.0,
+        optimizer: OptimizerName = "muon",
+        lr: float = 6e-3,
+        warmup: int = 50,
+        weight_decay: float = 0.05,
+        average_decay: float = 0.0,
+        freeze_context: bool = False,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        # Checkpoints hold plain values only, and bring the groups back as dictionaries.
+        self.hparams.update({k: asdict(v) for k, v in self.hparams.items() if is_dataclass(v)})  # type: ignore[arg-type]
+        self.shape, self.search = _group(Architecture, encoder), _group(Search, search)
+        self.augmentation, self.llm = _group(Augmentation, augmentation), _group(Language, llm)
+        check_choice("optimizer", optimizer, OptimizerName)
+        if min(timing_weight, warmup, weight_decay) < 0:
+            raise InputError("timing_weight, warmup and weight_decay must not be negative.")
+        for name in ("early_weight", "lr", "average_decay"):
+            if not 0 <= self.hparams[name] < 1:
+                raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
+        self.reader: Reader | None = None  # here only while it trains along with the encoder
+        self.timing: nn.Linear | None = None
+        self.sentences: list[str] = []
+        self._stored: Checkpoint = {}
+
+    def build(self, data: Brain2TextDataModule) -> None:
+        """Make the networks for ``data``, unless they exist."""
+        data.with_presses = self.shape.kind == "synchronous"
+        if hasattr(self, "decoder"):
+            self.decoder.schema.check_same_input(data.schema)
+            return
+        train, earlier = (
+            data.sentences("train"),
+            self.origin and Decoder.from_checkpoint(self.origin),
+        )
+        if earlier and earlier.alphabet != data.alphabet:
+            raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
+        if earlier:
+            encoder = with_more_subjects(earlier.encoder, self.shape, len(data.schema.subjects))
+        else:
+            encoder = new_encoder(self.shape, data)
+        check_targets(encoder, data)
+        longest = max(max(s.duration for s in train), earlier.longest if earlier else 0)
+        self.sentences = sorted(
+            {s.text for s in train} | {*(self.origin or {}).get("sentences", ())}
+        )
+        self._take(Decoder(encoder, data.schema, data.alphabet, longest))
+        if self.llm.last_start is not None:
+            self.reader = self.new_reader()
+
+    def new_reader(self) -> Reader:
+        """Load the LLM. It continues from the origin's reader, if that is of the same kind."""
+        reader = Reader(self.llm, self.decoder.encoder.width, self.decoder.alphabet)
+        saved = (self.origin or {}).get("reader")
+        if saved and all(saved["settings"][k] == getattr(self.llm, k) for k in Language.SHAPE):
+            reader.load(saved)
+        return reader
+
+    def _take(self, decoder: Decoder) -> None:
+        self.decoder, encoder = decoder, self.adopt(decoder.encoder)
+        if self.hparams["freeze_context"]:
+            self.learner.get_submodule("context").requires_grad_(False)
+        if self.hparams["timing_weight"] and isinstance(encoder, AsynchronousEncoder):
+            self.timing = nn.Linear(encoder.width, decoder.alphabet.n_classes)
+
+    def setup(self, stage: str) -> None:
+        if (
+            stage == "fit"
+            and (start := self.llm.last_start)
+            and self.trainer.max_epochs in range(start + 1)
+        ):
+            raise InputError(f"An LLM loss starts at epoch {start}. Raise --trainer.max_epochs.")
+        self.build(self._data)
+
+    def tune(self, data: Brain2TextDataModule) -> Decoder:
+        """After a plain ``Trainer.fit``: train the n-gram, tune the decoder, and return it."""
+        reader = self.reader.eval() if self.reader and self.llm.read_from is not None else None
+        ngram = train_ngram(data, self.search, self.sentences)
+        writer = tune_writer(self.decoder, data.examples("val"), ngram, self.search, reader)
+        self.decoder = replace(self.decoder, writer=writer)
+        self._stored = {"writer": writer.to_checkpoint(), "reader": reader and reader.export()}
+        return self.decoder
+
+    def describe(self) -> Checkpoint:
+        return self.decoder.describe()
+
+    def rebuild(self, checkpoint: Checkpoint) -> None:
+        self._take(Decoder.from_checkpoint(checkpoint))
+        self.sentences = checkpoint["sentences"]
+        if "writer" in checkpoint:
+            self.decoder = self.decoder.with_writer(checkpoint)
+            self._stored = {key: checkpoint.get(key) for key in ("writer", "reader")}
+
+    def export(self) -> Checkpoint:
+        reader = self.reader and self.reader.export()
+        return super().export() | {"sentences": self.sentences, "reader": reader} | self._stored
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint |= {"sentences": self.sentences} | self._stored
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_load_checkpoint(checkpoint)
+        # The timing head and the reader serve training alone; a decoder's checkpoint lacks them.
+        weights = checkpoint["state_dict"]
+        for name, tensor in (self.timing or nn.Module()).state_dict(prefix="timing.").items():
+            weights.setdefault(name, tensor)
+        if self.reader is None:
+            checkpoint["state_dict"] = {k: v for k, v in weights.items() if k[:7] != "reader."}
+
+    def on_fit_start(self) -> None:
+        if self.reader:
+            self.reader.place(self.device)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        batch = augment(batch, self.augmentation, self._data.sfreq)
+        encoded = self.learner(batch.inputs)
+        losses = self.losses(encoded, batch, self.current_epoch)
+        total = sum(LOSS_WEIGHTS[name] * loss for name, loss in losses.items())
+        loss = total / sum(LOSS_WEIGHTS[name] for name in losses)
+        if self.timing:
+            loss += self.hparams["timing_weight"] * self._timing_loss(self.timing, encoded, batch)
+        if self.reader:  # with several processes, every parameter must get a gradient
+            loss += 0 * sum(parameter.sum() for parameter in self.reader.parameters())
+        impossible = (frames_needed(batch.targets) > encoded.lengths).float().mean()
+        logged = {"train/loss": losses["ctc"], "train/impossible": impossible}
+        self.log_dict(logged, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
+        return loss  # type: ignore[return-value]
+
+    def losses(self, encoded: Encoded, batch: Batch, epoch: int) -> dict[str, Tensor]:
+        """Return the paper's losses that have begun by ``epoch``, unweighted."""
+        ctc = ctc_loss(encoded.logits, encoded.lengths, batch.targets)
+        if encoded.early_logits is not None and (share := self.hparams["early_weight"]):
+            ctc = ctc.lerp(ctc_loss(encoded.early_logits, encoded.lengths, batch.targets), share)
+        aligns, reads = (
+            start is not None and epoch >= start
+            for start in (self.llm.align_from, self.llm.read_from)
+        )
+        losses = {"ctc": ctc}
+        if self.reader and (aligns or reads):
+            clues = self.reader.clues(encoded)
+            if aligns:
+                losses["alignment"] = self.reader.alignment_loss(clues, batch.texts)
+            if reads:
+                losses["reading"] = self.reader.reading_loss(clues, batch.texts)
+        return losses
+
+    def _timing_loss(self, head: nn.Linear, encoded: Encoded, batch: Batch) -> Tensor:
+        encoder = self.decoder.encoder
+        assert isinstance(encoder, AsynchronousEncoder)
+        n_frames = encoded.frames.shape[1]
+        centres = encoder.frame_centres(n_frames)
+        labels = label_frames(centres, batch.targets, batch.times, self._data.sfreq)
+        is_padding = ~length_mask(encoded.lengths, n_frames)
+        return timing_loss(head(encoded.frames), labels.masked_fill(is_padding, UNKNOWN))
+
+    def on_validation_epoch_start(self) -> None:
+        n_groups = len(self.decoder.schema.subjects) + 1  # the last is everyone new
+        rates = {"cer": CharErrorRate, "wer": WordErrorRate}
+        self._rates = {k: rate("sentence", n_groups).to(self.device) for k, rate in rates.items()}
+
+    def validation_step(self, batch: Batch | None) -> None:
+        if batch:
+            guesses = self.decoder.run(batch.inputs, self.decoder.guess)
+            groups = batch.inputs.subjects % (len(self.decoder.schema.subjects) + 1)
+            for rate in self._rates.values():
+                rate.update(guesses, batch.texts, groups)
+
+    def on_validation_epoch_end(self) -> None:
+        cer = self._log_rates("val")
+        is_early = self.current_epoch < (self.llm.last_start or 0)
+        self.log("val/score", _TOO_EARLY + self.current_epoch if is_early else -cer)
+
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+
+    def on_test_epoch_end(self) -> None:
+        self._log_rates("test")
+
+    def _log_rates(self, part: str) -> float:
+        rates = {name: float(rate.compute()) for name, rate in self._rates.items()}
+        for name, value in rates.items():
+            self.log(f"{part}/greedy_{name}", value, prog_bar=name == "cer")
+        return rates["cer"]
+
+    def on_predict_start(self) -> None:
+        if self.decoder.writer is None:
+            raise InputError("The decoder is not tuned yet. Call the module's tune(data) first.")
+        self.decoder.to(self.device)
+
+    def predict_step(self, batch: Batch | None) -> dict[int, Decoded]:
+        """Return the decoded sentences by their positions in the test part."""
+        assert self.decoder.writer is not None
+        if not batch:
+            return {}
+        decoded = self.decoder.run(batch.inputs, self.decoder.writer)
+        return dict(zip(batch.positions, decoded, strict=True))
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        lr, decay = self.hparams["lr"], self.hparams["weight_decay"]
+        if self.hparams["optimizer"] == "muon":
+            learning = {k: p for k, p in self.named_parameters() if p.requires_grad}
+            matrices = [learning.pop(k) for k, p in list(learning.items()) if _suits_muon(k, p)]
+            optimizer: Any = Muon(matrices, learning.values(), lr, decay)
+        else:
+            optimizer = self.make_optimizer(lr, decay)
+        n_steps = self.trainer.estimated_stepping_batches
+        if not 0 <= n_steps < float("inf"):
+            raise InputError("The rate follows the length of training. Set --trainer.max_epochs.")
+        return warm_cosine(optimizer, min(self.hparams["warmup"], int(n_steps) // 4), int(n_steps))
+
+    @property
+    def _data(self) -> Brain2TextDataModule:
+        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, Brain2TextDataModule):
+            raise TypeError("Pass a Brain2TextDataModule to the Trainer, as datamodule.")
+        return data
+
+
+def _suits_muon(name: str, parameter: Tensor) -> bool:
+    """Return whether it is a weight matrix between two hidden layers of the encoder."""
+    is_hidden = name.startswith("learner.") and not name.startswith("learner.sensors.")
+    return is_hidden and parameter.ndim > 1 and min(parameter.shape[:2]) >= _MIN_MUON_WIDTH
+
+
+def _group(kind: type[Group], value: Group | dict[str, Any]) -> Group:
+    return kind(**value) if isinstance(value, dict) else value

@@ -1,0 +1,83 @@
+"""The optimiser, and its learning rate over time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+_FIRST, _LAST = 0.01, 0.00125  # shares of the peak rate
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
+
+
+def warm_cosine(optimizer: Optimizer, n_warmup: int, n_steps: int) -> OptimizerLRScheduler:
+    """Raise the rate linearly for ``n_warmup`` steps, then lower it along a cosine."""
+
+    def share(step: int) -> float:
+        if step < n_warmup:
+            return _FIRST + (1 - _FIRST) * step / n_warmup
+        progress = min(1, (step - n_warmup) / max(1, n_steps - n_warmup))
+        return _LAST + (1 - _LAST) * (1 + math.cos(math.pi * progress)) / 2
+
+    scheduler = LambdaLR(optimizer, share)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+class Muon(AdamW):
+    """Orthogonalised momentum for ``matrices`` (Jordan et al., 2024), and AdamW for the rest.
+
+    ``torch.optim.Muon`` takes no convolutions, and computes in bfloat16, which many CPUs
+    only emulate.
+    """
+
+    def __init__(
+        self,
+        matrices: Iterable[nn.Parameter],
+        others: Iterable[nn.Parameter],
+        lr: float,
+        weight_decay: float,
+    ) -> None:
+        groups = [{"params": list(others)}, {"params": list(matrices)}]
+        super().__init__(groups, lr, (0.9, 0.98), weight_decay=weight_decay, foreach=True)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        group, by_shape = self.param_groups[1], defaultdict(list)
+        for matrix in group["params"]:
+            by_shape[matrix.shape].append(matrix)
+        for matrices in by_shape.values():
+            updates = orthogonalise(torch.stack([self._look_ahead(m) for m in matrices]))
+            size = 0.2 * max(updates.shape[1:]) ** 0.5  # that of AdamW's usual update
+            for matrix, update in zip(matrices, updates, strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(update.reshape_as(matrix), alpha=group["lr"] * size)
+                matrix.grad = None  # so AdamW passes it over
+        super().step()
+        return loss
+
+    def _look_ahead(self, matrix: Tensor) -> Tensor:
+        assert matrix.grad is not None
+        state = self.state[matrix]
+        if not state:  # AdamW expects a step in every state that it loads
+            state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
+        momentum = state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
+        return matrix.grad.lerp(momentum, _MOMENTUM).flatten(1)
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """Bring the singular values of ``(n, rows, columns)`` matrices near 1."""
+    if x.shape[1] > x.shape[2]:
+        return orthogonalise(x.mT).mT
+    a, b, c = _NEWTON_SCHULZ
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -1,0 +1,31 @@
+"""Scaling sentences by the statistics of their recording, as the paper does."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recording import Recording, Segment
+from neurolingua.neurodata.signals import ArraySignal
+
+_N_SAMPLES = 4096  # enough to know a spread to 2%
+
+
+def scale_recording(
+    recording: Recording, preprocessing: Preprocessing, hidden: Sequence[Segment] = ()
+) -> Scaled:
+    """Scale by evenly spaced samples, leaving out bad spans and the ``hidden`` segments."""
+    signal = recording.signal
+    is_usable = np.zeros(signal.n_times, bool)
+    for piece in recording.whole().without_bad_spans() or [recording.whole()]:
+        is_usable[piece.start : piece.stop] = True
+    for segment in hidden:
+        is_usable[segment.start : segment.stop] = False
+    (usable,) = is_usable.nonzero()
+    picked = usable[:: -(-len(usable) // _N_SAMPLES)]
+    columns = [
+        block[:, picked[(picked >= at) & (picked < at + block.shape[1])] - at]
+        for at, block in signal.blocks()
+    ]
+    return preprocessing.scale(signal, ArraySignal(np.hstack(columns)))

@@ -1,0 +1,63 @@
+"""Where the sentences of a new recording lie: from a table, or from pauses in the output."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from neurolingua.brain2text.sentences import AFTER, MAX_SECONDS
+from neurolingua.common.statistics import Doubles
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.tables import read_table
+
+PAUSE = 1.5  # s without a character, which ends a sentence
+
+
+def read_segments(path: Path) -> tuple[Doubles, Doubles]:
+    """Read the sentences' ``(n, 2)`` onsets and durations, and the times of any key presses.
+
+    In an events table, the rows of kind ``sentence`` count.
+    """
+    rows = [row for row in read_table(path, ("onset", "duration")) if row.optional("onset")]
+    kinds = [(row.optional("kind") or row.optional("trial_type") or "").lower() for row in rows]
+    spans, presses = [], []
+    for row, kind in zip(rows, kinds, strict=True):
+        if kind == "key":
+            presses.append(row.number("onset"))
+        elif kind == "sentence" or "sentence" not in kinds:
+            if not (duration := row.number("duration")):
+                raise row.error("a segment needs a duration, in seconds.")
+            spans.append((row.number("onset"), duration))
+    if not spans:
+        raise InputError(f"{path} has no segment with an onset. Give onsets in seconds.")
+    return np.array(spans, float), np.array(presses, float)
+
+
+def check_segments(segments: ArrayLike, recording: Recording) -> Doubles:
+    """Return ``(n, 2)`` onsets and durations, all of which lie in ``recording``."""
+    spans = np.asarray(segments, float)
+    if spans.ndim != 2 or spans.shape[1] != 2:
+        raise InputError(f"segments must be pairs of onset and duration, got shape {spans.shape}.")
+    for onset, duration in spans:
+        if not (0 <= onset < recording.duration and onset + duration <= recording.duration + AFTER):
+            raise InputError(
+                f"{recording.name} lasts {recording.duration:g} s, but a segment spans {onset:g} "
+                f"to {onset + duration:g}. Give seconds from the first stored sample."
+            )
+        if not 0 < duration <= MAX_SECONDS:
+            raise InputError(f"A segment must last up to {MAX_SECONDS:g} s, got {duration:g} s.")
+    return spans
+
+
+def split_at_pauses(times: NDArray[np.float64], longest: float) -> list[tuple[float, float]]:
+    """Group characters' sorted ``times`` into onsets and durations of at most ``longest`` s."""
+    pending = np.split(times, np.flatnonzero(np.diff(times) > PAUSE) + 1) if len(times) else []
+    spans = []
+    while pending:
+        if (group := pending.pop())[-1] - group[0] <= longest:
+            spans.append((float(group[0]), float(group[-1] - group[0])))
+        else:  # cut at the widest gap near the middle
+            gaps = np.diff(group) * np.hanning(len(group) + 1)[1:-1]
+            pending += np.split(group, [gaps.argmax() + 1])
+    return spans[::-1]

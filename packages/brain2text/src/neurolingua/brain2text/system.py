@@ -1,0 +1,107 @@
+"""Brain2Qwerty, as the shared commands see it."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.brain2text import scoring
+from neurolingua.brain2text.baseline import fit_ridge, ridge_texts
+from neurolingua.brain2text.data import Brain2TextDataModule
+from neurolingua.brain2text.decoder import Decoder
+from neurolingua.brain2text.llm_stages import train_reader
+from neurolingua.brain2text.module import Brain2TextModule
+from neurolingua.brain2text.predictions import read_predictions, tabulate
+from neurolingua.brain2text.reader import Reader
+from neurolingua.brain2text.semantics import load_meanings
+from neurolingua.brain2text.tuning import train_ngram, tune_writer
+from neurolingua.brain2text.writer import Decoded
+from neurolingua.common import workflow
+from neurolingua.common.baseline import RidgeBaseline
+from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.findings import Findings, Section
+from neurolingua.common.runs import RunFolder
+from neurolingua.common.stages import Stages
+from neurolingua.common.system import System
+from neurolingua.neurodata.tables import write_table
+
+logger = logging.getLogger(__name__)
+
+_RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.csv", "sample.npy"
+
+
+class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
+    """Sentence decoding, with ridge over lags as its baseline."""
+
+    title = "Brain2Qwerty"
+    module_class = Brain2TextModule
+    data_class = Brain2TextDataModule
+    free_in_test = ("data.semantic_model",)
+    path_options = ("data.lm_text", "data.semantic_model", "model.search.arpa", "model.llm.name")
+
+    def train(
+        self, module: Brain2TextModule, data: Brain2TextDataModule, stages: Stages
+    ) -> Checkpoint:
+        """Train the encoder, then any LLM behind it, then tune the decoding."""
+        # Whatever may be missing or malformed is read before the hours of training.
+        if data.semantic_model:
+            load_meanings(data.semantic_model)
+        module.build(data)
+        ngram = train_ngram(data, module.search, module.sentences)
+        reader = module.reader or (module.new_reader() if module.llm.name else None)
+
+        checkpoint = stages.fit(module, data)
+        decoder = Decoder.from_checkpoint(checkpoint).to(stages.device)
+        if reader:
+            if checkpoint["reader"]:
+                reader.load(checkpoint["reader"])
+            saved = train_reader(reader, decoder, data, stages)
+            reader = module.reader = None  # a second copy of the LLM may not fit
+            reader = Reader.from_checkpoint(saved, data.alphabet).place(stages.device)
+            checkpoint = checkpoint | {"reader": saved}
+        logger.info("Tuning the decoder on validation data.")
+        writer = tune_writer(decoder, data.examples("val"), ngram, module.search, reader)
+        return checkpoint | {"writer": writer.to_checkpoint()}
+
+    def fit_baseline(self, data: Brain2TextDataModule, run: RunFolder) -> None:
+        decoder = Decoder.from_checkpoint(read_checkpoint(run.path, "brain2text"))
+        fit_ridge(data, decoder).save(run.path / _RIDGE)
+
+    def collect(
+        self, outputs: Sequence[dict[int, Decoded]], data: Brain2TextDataModule, run: RunFolder
+    ) -> pd.DataFrame:
+        decoded = {position: result for batch in outputs for position, result in batch.items()}
+        ridge = ridge_texts(RidgeBaseline.load(run.path / _RIDGE), data)
+        return tabulate([decoded[position] for position in sorted(decoded)], ridge, data)
+
+    def save(self, predictions: pd.DataFrame, data: Brain2TextDataModule, run: RunFolder) -> None:
+        write_table(run.path / _PREDICTIONS, predictions)
+        if data.reader == "simulated":  # something to try decode on
+            np.save(run.path / _SAMPLE, data.split.test[0].signal.read())
+
+    def load(self, run: RunFolder) -> pd.DataFrame:
+        return read_predictions(run.path / _PREDICTIONS)
+
+    def assess(self, folds: Sequence[pd.DataFrame]) -> Findings:
+        return scoring.assess(pd.concat(folds, ignore_index=True))
+
+    def illustrate(self, folds: Sequence[pd.DataFrame]) -> list[Section]:
+        from neurolingua.brain2text.report import illustrate  # matplotlib is slow to import
+
+        return illustrate(pd.concat(folds, ignore_index=True))
+
+
+def demo(arguments: Sequence[str]) -> None:
+    """Run ``brain2text demo``."""
+    workflow.fit(Brain2TextSystem(), arguments, "demo")
+
+
+def fit(arguments: Sequence[str]) -> None:
+    """Run ``brain2text fit``."""
+    workflow.fit(Brain2TextSystem(), arguments)
+
+
+def test(arguments: Sequence[str]) -> None:
+    """Run ``brain2text test``."""
+    workflow.test(Brain2TextSystem(), arguments)

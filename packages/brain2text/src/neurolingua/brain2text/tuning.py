@@ -1,0 +1,91 @@
+"""Training the n-gram, and choosing all that the default decoder takes from validation data."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neurolingua.brain2text.arpa import read_arpa
+from neurolingua.brain2text.batches import Example, spread_out
+from neurolingua.brain2text.confidence import Confidence, Signs, signal_signs
+from neurolingua.brain2text.corpus import read_corpus
+from neurolingua.brain2text.data import Brain2TextDataModule
+from neurolingua.brain2text.decoder import Decoder
+from neurolingua.brain2text.ngram import NGram
+from neurolingua.brain2text.noise import as_noise
+from neurolingua.brain2text.ranking import error_rates, fit_weights
+from neurolingua.brain2text.settings import Search
+from neurolingua.brain2text.writer import Proposer, Writer, unpad_log_probs
+from neurolingua.neurodata.signals import Floats
+
+if TYPE_CHECKING:
+    from neurolingua.brain2text.reader import Reader
+
+logger = logging.getLogger(__name__)
+
+MAX_SENTENCES = 256  # of validation data; they set a handful of numbers
+_N_NOISES = 96
+_WEIGHT_STEP, _BONUS_STEP = 0.15, 0.5
+
+
+def train_ngram(data: Brain2TextDataModule, settings: Search, sentences: Sequence[str]) -> NGram:
+    """Train on ``sentences`` and on the data's ``lm_text``, less the held-out sentences."""
+    if settings.arpa:
+        logger.warning("If %s has met the test sentences, scores are inflated.", settings.arpa)
+        return read_arpa(Path(settings.arpa).expanduser(), data.alphabet)
+    held_out = {s.text for part in ("val", "test") for s in data.sentences(part)}
+    sentences = [sentence for sentence in sentences if sentence not in held_out]
+    if data.lm_text:
+        sentences += read_corpus(data.lm_text, data.alphabet, held_out)
+    return NGram.train(sentences, data.alphabet, settings.order)
+
+
+def tune_writer(
+    decoder: Decoder,
+    val: Sequence[Example],
+    ngram: NGram,
+    settings: Search,
+    reader: "Reader | None",
+) -> Writer:
+    """Choose the search's weights, then the ranking's, then calibrate the confidence."""
+    val = spread_out(val, MAX_SENTENCES)
+    references = [example.text for example in val]
+    if settings.weight is None:
+        settings = _tune_search(ngram, settings, decoder.apply(val, unpad_log_probs), references)
+    proposer = Proposer(ngram, settings, reader)
+    pools = decoder.apply(val, proposer)
+    weights = fit_weights(pools, references, np.array([1, settings.weight, settings.bonus, 0, 0]))
+
+    texts = [pool.choose(weights) for pool in pools]
+    signs = [Signs.measure(*pair, weights, ngram) for pair in zip(pools, texts, strict=True)]
+    noises = list(map(as_noise, itertools.cycle(spread_out(val, _N_NOISES)), range(_N_NOISES)))
+    of_noise = [signal_signs(rows, ngram) for rows in decoder.apply(noises, unpad_log_probs)]
+    return Writer(proposer, weights, Confidence.fit(signs, texts, references, of_noise))
+
+
+def _tune_search(
+    ngram: NGram, settings: Search, log_probs: Sequence[Floats], references: Sequence[str]
+) -> Search:
+    """Walk a grid of weights and bonuses downhill, in the sum of CER and WER."""
+
+    def at(point: tuple[int, int]) -> Search:
+        return replace(settings, weight=point[0] * _WEIGHT_STEP, bonus=point[1] * _BONUS_STEP)
+
+    @cache
+    def error(point: tuple[int, int]) -> float:
+        search = Proposer(ngram, at(point)).search
+        pairs = zip(log_probs, references, strict=True)
+        return sum(error_rates(search(rows), [reference]).item() for rows, reference in pairs)
+
+    best = 4, 3
+    while True:
+        steps = itertools.product((0, -1, 1), repeat=2)
+        around = [(best[0] + a, best[1] + b) for a, b in steps if best[0] + a > 0]
+        if (lowest := min(around, key=error)) == best:
+            return at(best)
+        best = lowest
