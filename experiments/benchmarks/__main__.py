@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-NAMES = ("step", "ridge", "error_rates", "prepare", "envelope", "batches", "beam")
+NAMES = ("step", "ridge", "error_rates", "prepare", "envelope", "batches", "beam", "typing_step")
 
 parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
 parser.add_argument("--only", choices=NAMES, help="run one benchmark")

@@ -80,7 +80,7 @@ def _pairs(examples: Sequence[Example], decoder: Decoder, sfreq: float) -> Pairs
         labels = torch.from_numpy(decoder.alphabet.encode(example.typed))[None]
         if example.times is None:
             aligned = _align(next(log_probs), labels)
-            target = np.pad(aligned, ((1, 4), (0, 0)), "edge")[: frames.n_times]
+            target = aligned[np.arange(frames.n_times) * len(aligned) // frames.n_times]
         else:
             centres = (torch.arange(frames.n_times) + 0.5) * stride
             labels = label_frames(centres, labels, torch.tensor(example.times)[None], sfreq)

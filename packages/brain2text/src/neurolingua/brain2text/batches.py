@@ -26,13 +26,15 @@ _SAMPLES_PER_PASS = 2**14
 
 @dataclass(frozen=True)
 class Example:
-    """A scaled signal with its subject's index; see `Sentence` for the rest."""
+    """A scaled signal with its subject's index; see `Sentence` for its text."""
 
     signal: Signal
     subject: int
     text: str = ""
     typed: str = ""
     times: NDArray[np.float64] | None = None
+    lead: int = 0  # samples before the sentence begins
+    rest: tuple[Signal, Signal] | None = None  # before the signal, and after it
 
 
 class Batch(NamedTuple):
@@ -134,8 +136,9 @@ class TrainingBatches(_Batches):
     ----------
     examples, alphabet, with_presses
     batch_size, seed : int
-    max_crop : int
-        Most samples to cut off the front, if they precede the sentence.
+    rest : float
+        Share of the batches that include the rest around their sentences. The others lose
+        a random part of their lead.
     splicing : float
         Share of the timed sentences whose inner words are replaced with others; see `splice`.
     """
@@ -147,12 +150,12 @@ class TrainingBatches(_Batches):
         with_presses: bool,
         batch_size: int,
         seed: int,
-        max_crop: Sequence[int],
+        rest: float,
         splicing: float,
     ) -> None:
         super().__init__(examples, alphabet, with_presses)
         self.batch_size, self.seed = batch_size, seed
-        self.max_crop, self.splicing = max_crop, splicing
+        self.rest, self.splicing = rest, splicing
         self.lengths = tuple(example.signal.n_times for example in examples)
         self.n_batches = -(-len(examples) // batch_size)
         self.donors: dict[int, list[Example]] = defaultdict(list)
@@ -164,16 +167,22 @@ class TrainingBatches(_Batches):
         buckets = shuffled_buckets(self.lengths, self.batch_size, (self.seed, epoch))
         positions = buckets[number % self.n_batches]
         rng = np.random.default_rng([self.seed, epoch, number + 1])
-        return self.collate([self._vary(position, rng) for position in positions], positions)
+        with_rest = rng.random() < self.rest
+        varied = [self._vary(self.examples[at], with_rest, rng) for at in positions]
+        return self.collate(varied, positions)
 
-    def _vary(self, position: int, rng: np.random.Generator) -> Example:
-        example = self.examples[position]
+    def _vary(self, example: Example, with_rest: bool, rng: np.random.Generator) -> Example:
         if _can_be_spliced(example) and rng.random() < self.splicing:
             example = splice(example, self.donors[example.subject], rng)
         signal, times = example.signal, example.times
-        crop = min(int(rng.integers(self.max_crop[position] + 1)), signal.n_times - 1)
-        times = None if times is None else times - crop
-        return replace(example, signal=signal.crop(crop, signal.n_times), times=times)
+        if with_rest and example.rest:
+            before, after = example.rest
+            start = -before.n_times
+            signal = ArraySignal(np.concatenate([s.read().T for s in (before, signal, after)]).T)
+        else:
+            start = min(int(rng.integers(example.lead + 1)), signal.n_times - 1)
+            signal = signal.crop(start, signal.n_times)
+        return replace(example, signal=signal, times=None if times is None else times - start)
 
 
 def _can_be_spliced(example: Example) -> bool:
@@ -206,7 +215,8 @@ def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator
         times.append(source.times[first_key:last_key] - start + offset)
         offset += stop - start
     signal = ArraySignal(np.concatenate(signals).T)
-    return Example(signal, example.subject, " ".join(typed.split()), typed, np.concatenate(times))
+    text = " ".join(typed.split())
+    return replace(example, signal=signal, text=text, typed=typed, times=np.concatenate(times))
 
 
 def _cuts(example: Example) -> list[tuple[int, int]]:

@@ -23,6 +23,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recording import Part, Recording, Segment
+from neurolingua.neurodata.signals import Signal
 from neurolingua.neurodata.simulators import Typing
 from neurolingua.neurodata.sources import find_recordings, simulated_root
 
@@ -44,6 +45,8 @@ class Brain2TextDataModule(RecordingDataModule):
         Treat each session as the subject SUBJECT-SESSION, for sensors that move between them.
     splicing : float
         Share of training sentences that are pieced together from others, where times are known.
+    rest : float
+        Share of training batches that include up to 2 s of the rest around each sentence.
     batch_size : int
         Sentences per step, in each process.
     preprocessing : Preprocessing
@@ -67,6 +70,7 @@ class Brain2TextDataModule(RecordingDataModule):
         semantic_model: str | None = None,
         sessions_as_subjects: bool = False,
         splicing: float = 0.7,
+        rest: float = 0.25,
         batch_size: int = 8,
         preprocessing: Preprocessing = PRESETS["brain2qwerty"],
         val_fraction: float = 0.1,
@@ -80,13 +84,13 @@ class Brain2TextDataModule(RecordingDataModule):
             raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
-        if not 0 <= splicing <= 1:
-            raise InputError(f"splicing must be from 0 to 1, got {splicing}.")
+        if not (0 <= splicing <= 1 and 0 <= rest <= 1):
+            raise InputError(f"splicing and rest must be from 0 to 1, got {splicing} and {rest}.")
         self.splitter = replace(self.splitter, draw=_draw)
         self.sfreq, self.alphabet = preprocessing.sfreq, Alphabet(alphabet)
         self.lm_text, self.semantic_model = lm_text, semantic_model
         self.sessions_as_subjects, self.simulation = sessions_as_subjects, simulation
-        self.splicing, self.batch_size = splicing, batch_size
+        self.splicing, self.rest, self.batch_size = splicing, rest, batch_size
         self._examples: dict[Part, list[Example]] = {}
 
     def listings(self) -> list[Listing]:
@@ -133,29 +137,26 @@ class Brain2TextDataModule(RecordingDataModule):
             }
             if flat := next((r for r, signal in scaled.items() if not signal.gain.any()), None):
                 raise InputError(f"{flat.name} is flat on every channel. Leave it out.")
-            index = {subject: at for at, subject in enumerate(self.schema.subjects)}
-            self._examples[part] = [
-                Example(
-                    scaled[s.recording].crop(s.start, s.stop),
-                    index.get(s.subject, GENERIC),
-                    s.text,
-                    s.typed,
-                    s.times,
-                )
-                for s in sentences
-            ]
+            self._examples[part] = [self._example(s, scaled[s.recording]) for s in sentences]
         return self._examples[part]
+
+    def _example(self, s: Sentence, whole: Signal) -> Example:
+        subjects, rest = self.schema.subjects, None
+        if s.with_rest:
+            rest = whole.crop(s.with_rest[0], s.start), whole.crop(s.stop, s.with_rest[1])
+        subject = subjects.index(s.subject) if s.subject in subjects else GENERIC
+        lead = max(0, round(s.onset * self.sfreq) - s.start)
+        return Example(whole.crop(s.start, s.stop), subject, s.text, s.typed, s.times, lead, rest)
 
     def train_dataloader(self) -> DataLoader[Any]:
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
-        leads = [max(0, round(s.onset * self.sfreq) - s.start) for s in self.sentences("train")]
         batches = TrainingBatches(
             self.examples("train"),
             self.alphabet,
             self.with_presses,
             self.batch_size,
             seed,
-            leads,
+            self.rest,
             self.splicing,
         )
         return self.loader(batches, batches.n_batches)

@@ -138,8 +138,10 @@ class AsynchronousEncoder(Encoder):
         self.blocks = self.conv_blocks(3, 5, shape)
         self.widening = TimeConv(self.conv_width, self.width, 5)
         self.downsampling = Downsampling(self.width, frame_stride(sfreq))
-        self.norm, self.head = nn.LayerNorm(self.width), nn.Linear(self.width, n_classes)
-        self.feedback = nn.Linear(n_classes, self.width)
+        self.n_labels = shape.labels_per_frame
+        self.norm = nn.LayerNorm(self.width)
+        self.head = nn.Linear(self.width, self.n_labels * n_classes)
+        self.feedback = nn.Linear(self.n_labels * n_classes, self.width)
         self.context = nn.ModuleList(
             ConformerLayer(self.width, 4, 17, shape.dropout, shape.attention_dropout)
             for _ in range(self.n_layers)
@@ -147,12 +149,13 @@ class AsynchronousEncoder(Encoder):
 
     def n_frames(self, n_times: Tensor) -> Tensor:
         """Return the lengths of the output for those of the input."""
-        return self.downsampling.n_frames(n_times)
+        return self.n_labels * self.downsampling.n_frames(n_times)
 
     def frame_centres(self, n_frames: int) -> Tensor:
-        """Return the input sample at the middle of each frame."""
+        """Return the input sample at the middle of each output."""
         stride, size = self.downsampling.stride, self.downsampling.size
-        return torch.arange(n_frames, device=self.device) * stride + (size - 1) / 2
+        places = (torch.arange(n_frames, device=self.device) + 0.5) / self.n_labels - 0.5
+        return places * stride + (size - 1) / 2
 
     def forward(self, inputs: Inputs) -> Encoded:
         x = self.sensors(inputs.signal, inputs.subjects)
@@ -160,13 +163,18 @@ class AsynchronousEncoder(Encoder):
         for block in self.blocks:
             x = block(x, mask)
         x = self.norm(self.downsampling(self.widening(x * mask) * mask))
-        lengths = self.n_frames(inputs.lengths)
-        mask = length_mask(lengths, x.shape[1])[..., None].to(x)
-        early_logits = self.head(x)
-        x = x + self.feedback(early_logits.softmax(dim=-1))
+        mask = length_mask(self.downsampling.n_frames(inputs.lengths), x.shape[1])[..., None].to(x)
+        early_logits = self._guess(x)
+        x = x + self.feedback(early_logits.softmax(dim=-1).view(*x.shape[:2], -1))
         for layer in self.context:
             x = layer(x, mask)
-        return Encoded(self.head(self.norm(x)), lengths, x, early_logits)
+        frames = x.unsqueeze(2).expand(-1, -1, self.n_labels, -1).flatten(1, 2)
+        return Encoded(
+            self._guess(self.norm(x)), self.n_frames(inputs.lengths), frames, early_logits
+        )
+
+    def _guess(self, x: Tensor) -> Tensor:
+        return self.head(x).view(len(x), self.n_labels * x.shape[1], -1)
 
 
 def frame_stride(sfreq: float) -> int:

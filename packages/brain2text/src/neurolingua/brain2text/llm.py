@@ -125,7 +125,7 @@ class LLM:
                 position_ids=_positions(mask)[:, :-1],
                 use_cache=True,
             )
-        return Context(embeddings, mask, output.past_key_values)
+        return Context(embeddings, mask, output.cache)
 
     def propose(self, context: Context, beams: int) -> list[list[str]]:
         """Return each prompt's beams, the best first."""
@@ -146,7 +146,7 @@ class LLM:
         tokens = self.model.generate(
             inputs_embeds=context.embeddings,
             attention_mask=context.mask,
-            past_key_values=context.cache_of(rows),
+            cache=context.cache_of(rows),
         )
         texts = self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
         return [texts[at : at + beams] for at in range(0, len(texts), beams)]
@@ -155,7 +155,7 @@ class LLM:
         """Return the log-probability of each prompt's candidates."""
         counts = list(map(len, candidates))
         answers = self._answers([text for texts in candidates for text in texts])
-        owners = torch.tensor(counts, device=context.mask.device).repeat_interleave(dim=0)
+        owners = torch.repeat_interleave(torch.tensor(counts, device=context.mask.device))
         scores = [
             self._score(context, rows, answers[at * _ANSWERS_PER_PASS :][: len(rows)])
             for at, rows in enumerate(owners.split(_ANSWERS_PER_PASS))
@@ -173,7 +173,7 @@ class LLM:
                 inputs_embeds=torch.cat([context.embeddings[rows, -1:], given], dim=1),
                 attention_mask=mask,
                 position_ids=_positions(mask)[:, -labels.shape[1] :],
-                past_key_values=context.cache_of(rows),
+                cache=context.cache_of(rows),
             ).logits[0]
         costs = F.cross_entropy(logits.float(), labels[is_answer], reduction="none")
         return -torch.segment_reduce(costs, "sum", lengths=lengths)

@@ -1,5 +1,7 @@
 """The LightningModule: the encoder's training, which the LLM's losses may join."""
 
+import copy
+from collections import defaultdict
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
@@ -59,6 +61,8 @@ class Brain2TextModule(AveragingModule):
         Weight decay, on every parameter.
     average_decay : float
         Decay per step of the running average of the weights; 0 keeps the latest weights.
+    shared_rate : float
+        With --from: the share of the learning rate for all but the subjects' own layers.
     freeze_context : bool
         Leave the Conformer as it is, for fine-tuning with --from.
     """
@@ -79,6 +83,7 @@ class Brain2TextModule(AveragingModule):
         warmup: int = 50,
         weight_decay: float = 0.05,
         average_decay: float = 0.0,
+        shared_rate: float = 0.1,
         freeze_context: bool = False,
     ) -> None:
         super().__init__()
@@ -88,8 +93,10 @@ class Brain2TextModule(AveragingModule):
         self.shape, self.search = _group(Architecture, encoder), _group(Search, search)
         self.augmentation, self.llm = _group(Augmentation, augmentation), _group(Language, llm)
         check_choice("optimizer", optimizer, OptimizerName)
-        if min(timing_weight, warmup, weight_decay) < 0:
-            raise InputError("timing_weight, warmup and weight_decay must not be negative.")
+        if min(timing_weight, warmup, weight_decay, shared_rate) < 0:
+            raise InputError(
+                "timing_weight, warmup, weight_decay and shared_rate must be 0 or more."
+            )
         for name in ("early_weight", "lr", "average_decay"):
             if not 0 <= self.hparams[name] < 1:
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
@@ -137,6 +144,8 @@ class Brain2TextModule(AveragingModule):
             self.learner.get_submodule("context").requires_grad_(False)
         if self.hparams["timing_weight"] and isinstance(encoder, AsynchronousEncoder):
             self.timing = nn.Linear(encoder.width, decoder.alphabet.n_classes)
+            if self.origin and "timing.bias" in (weights := self.origin["state_dict"]):
+                self.timing.load_state_dict({k: weights[f"timing.{k}"] for k in ("weight", "bias")})
 
     def setup(self, stage: str) -> None:
         if (
@@ -167,8 +176,12 @@ class Brain2TextModule(AveragingModule):
             self._stored = {key: checkpoint.get(key) for key in ("writer", "reader")}
 
     def export(self) -> Checkpoint:
-        reader = self.reader and self.reader.export()
-        return super().export() | {"sentences": self.sentences, "reader": reader} | self._stored
+        checkpoint = super().export() | {"sentences": self.sentences}
+        if self.timing:  # for fine-tuning
+            checkpoint["state_dict"] |= (
+                copy.deepcopy(self.timing).cpu().state_dict(prefix="timing.")
+            )
+        return checkpoint | {"reader": self.reader and self.reader.export()} | self._stored
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -176,12 +189,9 @@ class Brain2TextModule(AveragingModule):
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)
-        # The timing head and the reader serve training alone; a decoder's checkpoint lacks them.
-        weights = checkpoint["state_dict"]
-        for name, tensor in (self.timing or nn.Module()).state_dict(prefix="timing.").items():
-            weights.setdefault(name, tensor)
-        if self.reader is None:
-            checkpoint["state_dict"] = {k: v for k, v in weights.items() if k[:7] != "reader."}
+        if self.reader is None:  # a decoder has its own, with the adapter merged
+            weights = checkpoint["state_dict"].items()
+            checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("reader.")}
 
     def on_fit_start(self) -> None:
         if self.reader:
@@ -272,13 +282,19 @@ class Brain2TextModule(AveragingModule):
         return dict(zip(batch.positions, decoded, strict=True))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        lr, decay = self.hparams["lr"], self.hparams["weight_decay"]
-        if self.hparams["optimizer"] == "muon":
-            learning = {k: p for k, p in self.named_parameters() if p.requires_grad}
-            matrices = [learning.pop(k) for k, p in list(learning.items()) if _suits_muon(k, p)]
-            optimizer: Any = Muon(matrices, learning.values(), lr, decay)
-        else:
-            optimizer = self.make_optimizer(lr, decay)
+        settings, groups = self.hparams, defaultdict(list)
+        uses_muon = settings["optimizer"] == "muon"
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                is_trained = self.origin and not name.startswith("learner.sensors.own_")
+                lr = settings["lr"] * (settings["shared_rate"] if is_trained else 1)
+                groups[lr, uses_muon and _suits_muon(name, parameter)].append(parameter)
+        optimizer = Muon(
+            [{"params": p, "lr": lr, "orthogonal": flag} for (lr, flag), p in groups.items()],
+            betas=(0.9, 0.98 if uses_muon else 0.999),
+            weight_decay=settings["weight_decay"],
+            fused=self.trainer.precision != "16-mixed",  # whose gradients must be unscaled first
+        )
         n_steps = self.trainer.estimated_stepping_batches
         if not 0 <= n_steps < float("inf"):
             raise InputError("The rate follows the length of training. Set --trainer.max_epochs.")

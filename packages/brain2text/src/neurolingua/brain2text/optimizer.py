@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
@@ -29,38 +29,32 @@ def warm_cosine(optimizer: Optimizer, n_warmup: int, n_steps: int) -> OptimizerL
 
 
 class Muon(AdamW):
-    """Orthogonalised momentum for ``matrices`` (Jordan et al., 2024), and AdamW for the rest.
+    """AdamW, but orthogonalised momentum (Jordan et al., 2024) for groups marked ``orthogonal``.
 
     ``torch.optim.Muon`` takes no convolutions, and computes in bfloat16, which many CPUs
     only emulate.
     """
 
-    def __init__(
-        self,
-        matrices: Iterable[nn.Parameter],
-        others: Iterable[nn.Parameter],
-        lr: float,
-        weight_decay: float,
-    ) -> None:
-        groups = [{"params": list(others)}, {"params": list(matrices)}]
-        super().__init__(groups, lr, (0.9, 0.98), weight_decay=weight_decay, foreach=True)
-
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         with torch.enable_grad():
             loss = closure() if closure else None
-        group, by_shape = self.param_groups[1], defaultdict(list)
-        for matrix in group["params"]:
+        for group in self.param_groups:
+            if group.get("orthogonal"):
+                self._step_matrices(group["params"], group["lr"], group["weight_decay"])
+        super().step()
+        return loss
+
+    def _step_matrices(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        by_shape = defaultdict(list)
+        for matrix in parameters:
             by_shape[matrix.shape].append(matrix)
         for matrices in by_shape.values():
             updates = orthogonalise(torch.stack([self._look_ahead(m) for m in matrices]))
             size = 0.2 * max(updates.shape[1:]) ** 0.5  # that of AdamW's usual update
             for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(update.reshape_as(matrix), alpha=group["lr"] * size)
+                matrix.mul_(1 - lr * weight_decay).sub_(update.reshape_as(matrix), alpha=lr * size)
                 matrix.grad = None  # so AdamW passes it over
-        super().step()
-        return loss
 
     def _look_ahead(self, matrix: Tensor) -> Tensor:
         assert matrix.grad is not None

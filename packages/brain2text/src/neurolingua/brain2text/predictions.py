@@ -69,4 +69,4 @@ def decoders_in(table: pd.DataFrame) -> list[str]:
 def read_predictions(path: Path) -> pd.DataFrame:
     """Read the table back. A sentence such as "null" stays text."""
     with reading(path, "a run's predictions"):
-        return pd.read_csv(path, converters=dict.fromkeys(_TEXTS, unquote))
+        return pd.read_csv(path, converters=dict.fromkeys(_TEXTS, unquote), keep_default_na=False)

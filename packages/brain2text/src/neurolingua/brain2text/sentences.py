@@ -19,6 +19,7 @@ from neurolingua.neurodata.recording import Recording, Segment
 logger = logging.getLogger(__name__)
 
 BEFORE, AFTER = 0.4, 0.45  # s of signal around a sentence
+_REST = 2.0  # s around a sentence from which the encoder learns to stay silent
 MAX_SECONDS = 120.0  # attention's cost is quadratic in them
 _SLACK = 1e-3  # s; tables round their onsets
 _MIN_SPELLED = 0.5  # share of the text's letters that the alphabet must hold
@@ -40,6 +41,8 @@ class Sentence(Segment):
         Whether ``times`` are those of key presses.
     onset : float
         The second of the recording at which it begins.
+    with_rest : tuple of (int, int) or None
+        Its ``start`` and ``stop``, moved out over the rest that surrounds it.
     """
 
     text: str = ""
@@ -47,6 +50,7 @@ class Sentence(Segment):
     times: NDArray[np.float64] | None = None
     has_keys: bool = False
     onset: float = 0.0
+    with_rest: tuple[int, int] | None = None
 
     @property
     def events(self) -> pd.DataFrame:
@@ -81,7 +85,11 @@ def cut_sentences(recordings: Sequence[Recording], alphabet: Alphabet) -> list[S
 
 
 def with_margins(
-    recording: Recording, onsets: NDArray[np.float64], durations: NDArray[np.float64]
+    recording: Recording,
+    onsets: NDArray[np.float64],
+    durations: NDArray[np.float64],
+    before: float = BEFORE,
+    after: float = AFTER,
 ) -> NDArray[np.int64]:
     """Return ``(n, 2)`` first and last-plus-one samples of sentences, given in order of onset.
 
@@ -89,8 +97,8 @@ def with_margins(
     """
     ends = onsets + durations
     halfway = np.r_[-np.inf, (ends[:-1] + onsets[1:]) / 2, np.inf]
-    starts = np.clip(halfway[:-1], onsets - BEFORE, onsets)
-    stops = np.clip(halfway[1:], ends, ends + AFTER)
+    starts = np.clip(halfway[:-1], onsets - before, onsets)
+    stops = np.clip(halfway[1:], ends, ends + after)
     length = recording.epoch_length or recording.signal.n_times
     first = (np.rint(onsets * recording.sfreq) // length * length)[:, None]  # of its epoch
     samples = np.rint(np.stack([starts, stops], axis=1) * recording.sfreq)
@@ -128,7 +136,10 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
     onsets, durations = rows["onset"].to_numpy(), rows["duration"].to_numpy()
     at, length, texts, kinds = (events[c].to_numpy() for c in ("onset", "duration", "text", "kind"))
     spans = with_margins(recording, onsets, durations).tolist()
-    for onset, duration, raw, span in zip(onsets, durations, rows["text"], spans, strict=True):
+    wide_spans = with_margins(recording, onsets, durations, _REST, _REST).tolist()
+    for onset, duration, raw, span, (first, last) in zip(
+        onsets, durations, rows["text"], spans, wide_spans, strict=True
+    ):
         segment = Segment(recording, *span)
         if not (text := alphabet.normalise(raw)):
             yield "sentences without letters"
@@ -136,12 +147,16 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
             yield f"sentences that do not last from 0 to {MAX_SECONDS:g} s"
         elif onset + duration > recording.duration + AFTER:
             yield "sentences that outlast their recording"
-        elif sum(piece.n_times for piece in segment.without_bad_spans()) < segment.n_times:
+        elif _meets_bad_span(segment):
             yield "sentences in spans that are marked bad"
         else:
             inside = (at >= onset - _SLACK) & (at <= onset + duration + _SLACK)
             keys, words = inside & (kinds == "key"), inside & (kinds == "word")
             sentence = Sentence(recording, *span, text=text, typed=text, onset=onset)
+            near = (at >= first / recording.sfreq) & (at < last / recording.sfreq)
+            is_busy = (near & ~inside & (kinds == "key")).any()
+            if not (is_busy or _meets_bad_span(Segment(recording, first, last))):
+                sentence = replace(sentence, with_rest=(first, last))
             typed, seconds = _time_keys(texts[keys], at[keys], alphabet)
             if not (has_keys := bool(typed)):
                 typed, seconds = _time_words(texts[words], at[words], length[words], alphabet)
@@ -149,6 +164,10 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
                 times = np.array(seconds) * recording.sfreq - segment.start
                 sentence = replace(sentence, typed=typed, times=times, has_keys=has_keys)
             yield sentence
+
+
+def _meets_bad_span(segment: Segment) -> bool:
+    return sum(piece.n_times for piece in segment.without_bad_spans()) < segment.n_times
 
 
 def _time_keys(

@@ -27,6 +27,8 @@ class Architecture:
         Features in the Conformer, or in v1's transformer.
     n_layers : int or None
         Layers of the Conformer, or of v1's transformer.
+    labels_per_frame : int
+        CTC outputs in each 40 ms frame. Speech, being faster than typing, needs two.
     virtual_channels : int or None
         Merge the sensors into this many channels by their positions, as the paper does.
     projection : int
@@ -45,6 +47,7 @@ class Architecture:
     conv_width: int | None = None
     width: int | None = None
     n_layers: int | None = None
+    labels_per_frame: int = 1
     virtual_channels: int | None = None
     projection: int = 512
     dropout: float = 0.1
@@ -56,6 +59,7 @@ class Architecture:
         check_choice("encoder.kind", self.kind, Kind)
         check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
         check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
+        check_least(1, self, "labels_per_frame")
         if (self.width or 8) % 8:
             raise InputError(f"width must be a multiple of 8, got {self.width}.")
 

@@ -34,12 +34,10 @@ class WordTokenizer(nn.Module):
 
     def forward(self, frames: Tensor, is_space: Tensor, lengths: Tensor) -> list[Tensor]:
         """Map ``(batch, n_frames, width)`` to each sentence's ``(n_words, llm_width)``."""
-        is_in_word, word, counts = number_words(is_space, lengths)
-        features = self.frame_layers(frames[is_in_word])
-        sums = features.new_zeros(int(counts.sum()), features.shape[1]).index_add_(
-            0, word, features
-        )
-        return list(self.output(sums / word.bincount()[:, None]).split(counts.tolist()))
+        is_in_word, sizes, counts = find_words(is_space, lengths)
+        features = self.frame_layers(frames[is_in_word]).float()
+        means = torch.segment_reduce(features, "mean", lengths=sizes)
+        return list(self.output(means).split(counts.tolist()))
 
     def alignment_loss(self, vectors: list[Tensor], targets: list[Tensor]) -> Tensor:
         """Pair words by DTW within each sentence, and return SigLIP's loss over all pairs.
@@ -56,14 +54,14 @@ class WordTokenizer(nn.Module):
         return total / len(neural)
 
 
-def number_words(is_space: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def find_words(is_space: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Find the runs of frames other than spaces. A sentence of only spaces is one word.
 
     Returns
     -------
     is_in_word : Tensor, shape (batch, n_frames)
-    word : Tensor
-        For each frame in a word, that word's number in the whole batch.
+    sizes : Tensor, shape (n_words,)
+        Frames per word, through the whole batch.
     counts : Tensor, shape (batch,)
         Words per sentence.
     """
@@ -71,7 +69,7 @@ def number_words(is_space: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Ten
     is_in_word = is_signal & ~is_space
     is_in_word |= is_signal & ~is_in_word.any(dim=1, keepdim=True)
     starts = is_in_word & ~F.pad(is_in_word, (1, 0))[:, :-1]
-    return is_in_word, starts[is_in_word].cumsum(0) - 1, starts.sum(dim=1)
+    return is_in_word, starts[is_in_word].cumsum(0).bincount()[1:], starts.sum(dim=1)
 
 
 @torch.no_grad()

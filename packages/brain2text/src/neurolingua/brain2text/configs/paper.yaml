@@ -45,8 +45,10 @@ model:
   warmup: 500
   weight_decay: 0.001
   average_decay: 0.0
+  shared_rate: 1.0
 data:
   splicing: 0.0
+  rest: 0.0
   batch_size: 64
   semantic_model: FacebookAI/roberta-large
 trainer:

@@ -7,6 +7,7 @@ model:
     stretch: 0.0
     time_mask: 0.0
 data:
+  rest: 0.0
   preprocessing:
     notch: null
     highpass: 0.1
