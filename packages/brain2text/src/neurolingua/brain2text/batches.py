@@ -197,14 +197,14 @@ def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator
     """
     cuts = _cuts(example)
     first, last = cuts[1], cuts[-2]
-    pieces, room = [(example, cuts[0], first)], last[1] - first[1]
+    pieces, room = [(example, cuts[0], first)], last.sample - first.sample
     for _ in range(len(cuts) + 4):
-        cuts_of_donor = _cuts(donor := donors[rng.integers(len(donors))])[1:-1]
+        cuts_of_donor = _cuts(donor := donors[int(rng.integers(len(donors)))])[1:-1]
         at = rng.integers(len(cuts_of_donor) - 1)
-        start, stops = cuts_of_donor[at], cuts_of_donor[at + 1 : at + 2 + rng.integers(_MAX_RUN)]
-        if fitting := [stop for stop in stops if stop[1] - start[1] <= room]:
-            pieces.append((donor, start, fitting[-1]))
-            room -= fitting[-1][1] - start[1]
+        begin, *ends = cuts_of_donor[at : at + 2 + rng.integers(_MAX_RUN)]
+        if fitting := [end for end in ends if end.sample - begin.sample <= room]:
+            pieces.append((donor, begin, fitting[-1]))
+            room -= fitting[-1].sample - begin.sample
     pieces.append((example, last, cuts[-1]))
 
     typed, signals, times, offset = "", [], [], 0
@@ -219,10 +219,15 @@ def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator
     return replace(example, signal=signal, text=text, typed=typed, times=np.concatenate(times))
 
 
-def _cuts(example: Example) -> list[tuple[int, int]]:
-    """Return the character and sample at the start, at each space, and at the end."""
+class _Cut(NamedTuple):
+    character: int
+    sample: int
+
+
+def _cuts(example: Example) -> list[_Cut]:
+    """Return a cut at the start, at each space, and at the end."""
     assert example.times is not None
     spaces = [at for at, character in enumerate(example.typed) if character == " "]
     samples = np.maximum.accumulate(example.times[spaces].clip(0, example.signal.n_times))
-    inner = zip(spaces, samples.astype(int).tolist(), strict=True)
-    return [(0, 0), *inner, (len(example.typed), example.signal.n_times)]
+    inner = map(_Cut, spaces, samples.astype(int).tolist())
+    return [_Cut(0, 0), *inner, _Cut(len(example.typed), example.signal.n_times)]

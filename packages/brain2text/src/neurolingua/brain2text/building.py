@@ -1,6 +1,7 @@
 """Making an encoder for a data set: anew, or from a trained one."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from neurolingua.brain2text.loss import frames_needed
 from neurolingua.brain2text.sensors import MergingLayer, SubjectLayer
 from neurolingua.brain2text.settings import Architecture
 from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.recording import PARTS
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +30,9 @@ def new_encoder(shape: Architecture, data: Brain2TextDataModule) -> Encoder:
     sizes = schema.n_chans, len(schema.subjects), data.alphabet.n_classes
     encoder = ENCODERS[shape.kind](*sizes, data.sfreq, shape, positions is not None)
     if isinstance(encoder.sensors, SubjectLayer):
-        signals = (e.signal.read() for e in spread_out(data.examples("train"), _N_WHITENED))
-        covariances = (torch.from_numpy(signal).cov().double() for signal in signals)
-        encoder.sensors.whiten(torch.atleast_2d(sum(covariances)) / min(len(train), _N_WHITENED))  # type: ignore[arg-type]
+        sample = spread_out(data.examples("train"), _N_WHITENED)
+        total = sum(np.atleast_2d(np.cov(example.signal.read(), ddof=0)) for example in sample)
+        encoder.sensors.whiten(torch.as_tensor(total) / len(sample))
     elif isinstance(encoder.sensors, MergingLayer) and positions is not None:
         encoder.sensors.place(positions)
     else:
@@ -40,8 +42,8 @@ def new_encoder(shape: Architecture, data: Brain2TextDataModule) -> Encoder:
 
 def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:
     """Copy an encoder, with the dropout of ``shape``. New subjects start as the generic one."""
-    settings = trained.settings | {"n_subjects": n_subjects}
-    settings["shape"] = Architecture(**settings["shape"]).with_dropout_of(shape)
+    shape = Architecture(**trained.settings["shape"]).with_dropout_of(shape)
+    settings: dict[str, Any] = trained.settings | {"n_subjects": n_subjects, "shape": shape}
     encoder, weights = type(trained)(**settings), trained.state_dict()
     for name, own in weights.items():
         if name.startswith("sensors.own_"):
@@ -53,8 +55,8 @@ def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -
 def check_targets(encoder: Encoder, data: Brain2TextDataModule) -> None:
     """Report the sentences that ``encoder`` cannot learn, or refuse them if they are most."""
     if not isinstance(encoder, AsynchronousEncoder):
-        every = (s for part in data.split.parts.values() for s in part)
-        if untimed := [str(s) for s in every if not s.has_keys]:  # type: ignore[attr-defined]
+        every = (sentence for part in PARTS for sentence in data.sentences(part))
+        if untimed := [str(s) for s in every if not s.has_keys]:
             raise InputError(
                 f"The synchronous model needs key events, and {name_some(untimed, 2)} has none. "
                 "Add them, or use the default model."

@@ -132,15 +132,22 @@ class ConformerLayer(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = x.add(self.first(x), alpha=0.5)
-        heads = self.query_key_value(x).unflatten(-1, (3, self.n_heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = split_heads(self.query_key_value(x), self.n_heads)
         attention = F.scaled_dot_product_attention(
-            *heads,
+            query,
+            key,
+            value,
             attn_mask=mask.bool().mT[:, None],
             dropout_p=self.attention_dropout * self.training,
         )
         x = x + self.attended(attention.transpose(1, 2).flatten(2))
         x = x + self.convolved(self.group_norm(self.depthwise(self.gated(x) * mask), mask))
         return self.norm(x.add(self.last(x), alpha=0.5))
+
+
+def split_heads(x: Tensor, n_heads: int) -> Tensor:
+    """Divide ``(batch, n, 3 * width)`` into ``(3, batch, n_heads, n, width / n_heads)``."""
+    return x.unflatten(-1, (3, n_heads, -1)).permute(2, 0, 3, 1, 4)
 
 
 def _feed_forward(width: int, dropout: float) -> nn.Module:

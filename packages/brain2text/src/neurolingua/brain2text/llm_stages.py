@@ -28,7 +28,7 @@ from neurolingua.common.stages import Stages
 
 logger = logging.getLogger(__name__)
 
-_MAX_VALIDATED = 64  # sentences; they only choose among a few epochs
+_MAX_VALIDATED = 32  # sentences; they only choose among a few epochs
 _ALIGNMENT_BATCH = 16
 _N_PROBED = 64
 
@@ -49,8 +49,7 @@ def train_reader(
     aligns = settings.neuro_tokens and settings.align_epochs > 0
     if not (aligns or settings.epochs):
         return reader.export()
-    train, val = data.examples("train"), spread_out(data.examples("val"), 4 * _MAX_VALIDATED)
-    train = spread_out(train, settings.max_sentences)
+    train, val = data.examples("train"), spread_out(data.examples("val"), 256)
     if settings.match_errors:
         level = _matching_noise(decoder, spread_out(train, _N_PROBED), val)
         train = [with_noise(example, level, seed) for seed, example in enumerate(train)]
@@ -63,15 +62,16 @@ def train_reader(
     if aligns:
         logger.info("Aligning word vectors with %s.", settings.name)
         parts = [lessons(examples, _unpad) for examples in (train, val)]
-        rows = _Lessons(*parts, _ALIGNMENT_BATCH)
+        rows = _Lessons(parts[0], parts[1], _ALIGNMENT_BATCH)
         best = stages.fit(_Alignment(reader), rows, "alignment", settings.align_epochs)
         reader.words.load_state_dict(best["learned"])
         reader.place(device)
+        parts[0] = spread_out(parts[0], settings.max_sentences)
         with torch.no_grad():
             parts = [_with_clues(reader, part) for part in parts]
     else:
-        reader.place(device)
-        parts = [lessons(examples, reader.clues) for examples in (train, val)]
+        train = spread_out(train, settings.max_sentences)
+        parts = [lessons(examples, reader.place(device).clues) for examples in (train, val)]
     if not settings.epochs:
         return reader.export()
 

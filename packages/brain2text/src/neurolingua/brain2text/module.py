@@ -185,7 +185,7 @@ class Brain2TextModule(AveragingModule):
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint |= {"sentences": self.sentences} | self._stored
+        checkpoint.update(self._stored, sentences=self.sentences)
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)

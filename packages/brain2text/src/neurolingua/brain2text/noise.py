@@ -15,7 +15,8 @@ def scramble(signal: Floats, rng: np.random.Generator, together: bool = True) ->
     """
     spectrum = np.fft.rfft(signal)
     phases = rng.uniform(0, 2 * np.pi, (1 if together else len(signal), spectrum.shape[1]))
-    return np.fft.irfft(spectrum * np.exp(1j * phases).astype(np.complex64), signal.shape[1])
+    spectrum *= np.exp(1j * phases)
+    return np.fft.irfft(spectrum, signal.shape[1]).astype(np.float32, copy=False)
 
 
 def as_noise(example: Example, seed: int) -> Example:

@@ -62,7 +62,7 @@ def mark_edits(text: str, reference: str) -> Markup:
 
 def _examples(table: pd.DataFrame) -> pd.DataFrame:
     ordered = table.loc[sentence_scores(table, "prediction")["cer"].sort_values().index]
-    rows = []
+    rows: list[tuple[str, str, str]] = []
     for rank, share in _RANKS.items():
         row = ordered.iloc[round(share * (len(ordered) - 1))]
         heading = Markup("<b>{}</b>").format

@@ -26,7 +26,7 @@ _BLOCK = 5  # sentences of similar length, among which the null swaps references
 def assess(table: pd.DataFrame) -> Findings:
     """Score the rows of ``predictions.csv``."""
     headline = table[table["is_headline"]]
-    extras = {}
+    extras: dict[str, float] = {}
     for decoder, scores in compare_decoders(headline).iterrows():
         if decoder != "ridge":
             suffix = "" if decoder == "prediction" else f"/{decoder}"
@@ -102,7 +102,7 @@ def _null(table: pd.DataFrame, tokenize: Tokenizer) -> Null:
         # costs[i, j] is what the recordings of sentence i add to the score, if paired with j.
         costs = np.zeros((n, n))
         for j, text in enumerate(block):
-            rates = _rates(guesses[rows], [texts[text]] * rows.sum(), tokenize)
+            rates = _rates(guesses[rows].tolist(), [texts[text]] * rows.sum(), tokenize)
             costs[:, j] = np.bincount(sentence[rows] - block[0], weights[rows] * rates)
         real += costs[own, own].sum()
         shuffled += costs[own, rng.permuted(np.tile(own, (N_SHIFTS, 1)), axis=1)].sum(axis=1)

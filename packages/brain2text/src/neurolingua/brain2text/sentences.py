@@ -152,7 +152,7 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
         else:
             inside = (at >= onset - _SLACK) & (at <= onset + duration + _SLACK)
             keys, words = inside & (kinds == "key"), inside & (kinds == "word")
-            sentence = Sentence(recording, *span, text=text, typed=text, onset=onset)
+            sentence = Sentence(recording, segment.start, segment.stop, text, text, onset=onset)
             near = (at >= first / recording.sfreq) & (at < last / recording.sfreq)
             is_busy = (near & ~inside & (kinds == "key")).any()
             if not (is_busy or _meets_bad_span(Segment(recording, first, last))):

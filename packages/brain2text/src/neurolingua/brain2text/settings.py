@@ -180,7 +180,7 @@ class Language:
     match_errors : bool
         Add noise to the training signals until the frozen encoder errs as on validation data.
     max_sentences : int or None
-        Train the frozen stages on at most this many sentences.
+        Train the adapters, behind the frozen encoder, on at most this many sentences in all.
     lr : float
         Learning rate of the frozen stages.
     batch_size : int

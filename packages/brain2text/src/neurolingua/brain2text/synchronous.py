@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from neurolingua.brain2text.alphabet import BLANK
 from neurolingua.brain2text.encoder import Encoded, Encoder, Inputs
+from neurolingua.brain2text.layers import split_heads
 from neurolingua.brain2text.settings import Architecture
 
 _BEFORE, _AFTER = 0.2, 0.3  # s around a press
@@ -90,14 +91,15 @@ class _TransformerLayer(nn.Module):
         self.skip_gains = nn.Parameter(torch.ones(2, width))
 
     def forward(self, x: Tensor, is_key: Tensor) -> Tensor:
-        heads = self.query_key_value(x).unflatten(-1, (3, _N_HEADS, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = split_heads(self.query_key_value(x), _N_HEADS)
         places = torch.arange(x.shape[1], device=x.device)
         slopes = 2 ** (-8 * torch.arange(1, _N_HEADS + 1, device=x.device) / _N_HEADS)
         bias = -slopes[:, None, None] * (places - places[:, None]).abs()
         attention = F.scaled_dot_product_attention(
-            *_rotate(heads[:2], places),
-            heads[2],
-            attn_mask=torch.where(is_key[:, None, None], bias, -math.inf).to(heads),
+            _rotate(query, places),
+            _rotate(key, places),
+            value,
+            attn_mask=torch.where(is_key[:, None, None], bias, -math.inf).to(value),
             dropout_p=self.dropout * self.training,
         )
         x = x * self.skip_gains[0] + self.attended(attention.transpose(1, 2).flatten(2))

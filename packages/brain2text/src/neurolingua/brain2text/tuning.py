@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-MAX_SENTENCES = 256  # of validation data; they set a handful of numbers
+# Validation sentences set only a handful of numbers, and an LLM takes long over each.
+_MAX_SENTENCES, _MAX_FOR_LLM = 256, 128
 _N_NOISES = 96
 _WEIGHT_STEP, _BONUS_STEP = 0.15, 0.5
 
@@ -53,10 +54,12 @@ def tune_writer(
     reader: "Reader | None",
 ) -> Writer:
     """Choose the search's weights, then the ranking's, then calibrate the confidence."""
-    val = spread_out(val, MAX_SENTENCES)
+    val = spread_out(val, _MAX_SENTENCES)
     references = [example.text for example in val]
     if settings.weight is None:
         settings = _tune_search(ngram, settings, decoder.apply(val, unpad_log_probs), references)
+    if reader:
+        val, references = spread_out(val, _MAX_FOR_LLM), spread_out(references, _MAX_FOR_LLM)
     proposer = Proposer(ngram, settings, reader)
     pools = decoder.apply(val, proposer)
     weights = fit_weights(pools, references, np.array([1, settings.weight, settings.bonus, 0, 0]))

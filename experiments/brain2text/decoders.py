@@ -1,0 +1,69 @@
+"""Train the other LLM variants behind a run's encoder, and print the table of all decoders."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from neurolingua.brain2text.batches import spread_out
+from neurolingua.brain2text.decoder import Decoder
+from neurolingua.brain2text.encoder import Encoded
+from neurolingua.brain2text.llm_stages import train_reader, with_soup
+from neurolingua.brain2text.predictions import read_predictions
+from neurolingua.brain2text.reader import Reader
+from neurolingua.brain2text.scoring import sentence_scores
+from neurolingua.brain2text.system import Brain2TextSystem
+from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.options import Options
+from neurolingua.common.runs import RunFolder
+from neurolingua.common.stages import Stages
+from neurolingua.neurodata.tables import write_table
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("run", type=Path, help="a finished run with one joint adapter")
+parser.add_argument("out", type=Path, help="where the variants train; it can be resumed")
+parser.add_argument("--sentences", type=int, help="compare on this many, evenly spaced")
+args = parser.parse_args()
+
+options = Options(Brain2TextSystem(), "fit", [f"--config={args.run}/config.yaml", "--out=unused"])
+module, data = options.build(None)
+data.setup()
+checkpoint = read_checkpoint(args.run, "brain2text")
+decoder = Decoder.from_checkpoint(checkpoint)
+rows = spread_out(range(len(data.split.test)), args.sentences)
+table = read_predictions(args.run / "predictions.csv").iloc[rows]
+
+
+def train(name: str, **changes: object) -> Checkpoint:
+    """Train a reader that differs from the run's by ``changes``, with the run's word vectors."""
+    settings = replace(module.llm, align_epochs=0, align_from=0, **changes)
+    reader = Reader(settings, decoder.encoder.width, decoder.alphabet)
+    reader.words.load_state_dict(checkpoint["reader"]["words"])
+    return train_reader(reader, decoder, data, Stages(options, RunFolder(args.out / name)))
+
+
+def generate(saved: Checkpoint) -> list[str]:
+    """Return the LLM's first choice for each compared sentence."""
+    reader = Reader.from_checkpoint(saved, decoder.alphabet)
+
+    def first_beams(encoded: Encoded) -> list[str]:
+        context = reader.llm.read(reader.prompts(reader.clues(encoded)))
+        beams = reader.llm.propose(context, reader.settings.beams)
+        return [decoder.alphabet.normalise(texts[0]) for texts in beams]
+
+    return decoder.apply([data.examples("test")[row] for row in rows], first_beams)
+
+
+table["text_only"] = generate(train("text", neuro_tokens=False))
+soup = train("soup", adapters="soup")
+folders = sorted(args.out.glob("soup/stages/adapter-*"))
+adapters = [read_checkpoint(folder, "brain2text")["learned"] for folder in folders]
+for average in ("factors", "products"):
+    table[f"soup_{average}"] = generate(with_soup(soup, adapters, average))
+write_table(args.out / "predictions.csv", table)
+
+names = "greedy", "ngram", "text_only", "llm", "soup_factors", "soup_products", "prediction"
+scores = {n: sentence_scores(table, n).groupby(table["subject"]).mean().mean() for n in names}
+by_sentence = {name: sentence_scores(table, name)[["cer", "wer"]].mean() for name in names}
+print(pd.DataFrame(scores).T.join(pd.DataFrame(by_sentence).T, rsuffix="_by_sentence").round(3))
