@@ -43,10 +43,14 @@ class Sound:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Where voxels lie: the true cells of a 3-D ``mask``, in C order, and a NIfTI ``affine``."""
+    """Where voxels lie: the true cells of a 3-D ``mask``, in C order, and a NIfTI ``affine``.
+
+    If the mask is an atlas, ``labels`` holds each voxel's region.
+    """
 
     mask: NDArray[np.bool_]
     affine: NDArray[np.float64]
+    labels: NDArray[np.int64] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,8 @@ READERS = {
     "smn4lang": "smn4lang:find",
     "n400": "n400:find",
     "huth": "huth:find",
+    "pereira": "pereira:find",
+    "haxby": "haxby:find",
     "spanishbcbl-meg": "spanishbcbl:find_meg",
     "spanishbcbl-eeg": "spanishbcbl:find_eeg",
     "emg-uka": "emg_uka:find",

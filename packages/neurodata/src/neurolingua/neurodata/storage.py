@@ -56,6 +56,7 @@ def describe(recording: Recording) -> dict[str, Any]:
     if grid := recording.grid:
         bits = np.packbits(grid.mask).tobytes().hex()
         info["grid"] = {"shape": grid.mask.shape, "mask": bits, "affine": grid.affine.tolist()}
+        info["grid"]["labels"] = None if grid.labels is None else grid.labels.tolist()
     return json.loads(json.dumps(info, default=lambda number: number.item()))  # NumPy's scalars
 
 
@@ -76,5 +77,6 @@ def _restore(info: dict[str, Any], folder: Path) -> Recording:
     if grid := info["grid"]:
         bits = np.frombuffer(bytes.fromhex(grid["mask"]), np.uint8)
         mask = np.unpackbits(bits, count=np.prod(grid["shape"])).reshape(grid["shape"])
-        values["grid"] = Grid(mask.astype(bool), np.array(grid["affine"]))
+        labels = grid.get("labels") and np.array(grid["labels"])
+        values["grid"] = Grid(mask.astype(bool), np.array(grid["affine"]), labels)
     return Recording(**values)

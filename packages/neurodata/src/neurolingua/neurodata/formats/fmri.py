@@ -49,7 +49,7 @@ def read_nifti(path: Path, mask: Path | None = None, sfreq: float | None = None)
         if (step, unit) == (1, "unknown") or not _TR_RANGE[0] <= tr <= _TR_RANGE[1]:
             raise InputError(f"{path} has no usable repetition time in its header. Give tr.")
         sfreq = 1 / tr
-    inside = np.ones(image.shape[:3], dtype=bool)
+    inside, labels = np.ones(image.shape[:3], dtype=bool), None
     if mask is not None:
         with reading(mask, "a NIfTI mask"):
             outline: Any = nibabel.load(mask)
@@ -59,8 +59,10 @@ def read_nifti(path: Path, mask: Path | None = None, sfreq: float | None = None)
             raise InputError(f"{mask} is not on the voxel grid of {path}. Resample it to that.")
         if not (inside := values.reshape(inside.shape) != 0).any():
             raise InputError(f"{mask} is zero everywhere, so it keeps no voxel.")
-    signal = _Volumes(path, image, inside)
-    return Recording(str(path), signal, sfreq, modality="fmri", grid=Grid(inside, image.affine))
+        if np.ptp(kept := values[values != 0].astype(float)) and not (kept % 1).any():
+            labels = kept.astype(np.int64)
+    signal, grid = _Volumes(path, image, inside), Grid(inside, image.affine, labels)
+    return Recording(str(path), signal, sfreq, modality="fmri", grid=grid)
 
 
 def read_voxel_table(path: Path) -> Recording:
