@@ -1,0 +1,155 @@
+"""Completing a model: its linear paths, and the weights that make its logits probabilities.
+
+Every choice is made on validation trials, and departs from the simpler option only for a clear
+gain. The linear paths are then fitted once more, to the validation trials as well.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import optimize, special
+
+from neurolingua.benji.linear import PENALTIES, LinearPath, Sample, fit_paths
+from neurolingua.benji.model import NETWORK, OWN, POOLED, Model, Weights
+from neurolingua.benji.ranking import rank_accuracy
+from neurolingua.benji.trials import ANYONE, Key, Trial, in_blocks, read_windows, thin
+from neurolingua.benji.views import MAX_TRIALS, with_generic
+from neurolingua.common.statistics import Doubles
+
+Groups = dict[Key, list[Trial]]
+Losses = Callable[[Doubles], Doubles]  # from the experts' weights to a loss per trial
+
+_MAX_VALIDATION_TRIALS = 2000
+_WEIGHT_RANGE = 1e-3, 1e3  # never 0, so that there is a best guess
+
+
+def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear: bool) -> None:
+    """Fit the closed-form parts of ``model``; with ``linear``, its linear paths among them."""
+    for name in model.words:
+        own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
+        judged = _as_judged(model, thin(own_val, _MAX_VALIDATION_TRIALS))
+        penalties = _choose_penalties(model, own_train, judged) if linear else {}
+        fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
+        for key in [key for key in model.views if key.layout == name]:
+            model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
+        if linear:
+            choices = sorted({*penalties.values()})
+            paths = _fit_paths(model, own_train + own_val, choices)
+            for key in paths[0]:
+                penalty = penalties.get(_kind(key)) or penalties[POOLED]
+                model.paths[key] = paths[choices.index(penalty)][key]
+
+
+def _kind(key: Key) -> str:
+    return POOLED if key.subject == ANYONE else OWN
+
+
+def _as_judged(model: Model, trials: Sequence[Trial]) -> dict[str, Groups]:
+    """Group trials as those of known subjects, and as anyone's."""
+    judged: dict[str, Groups] = {}
+    for key, own in with_generic(trials).items():
+        if key in model.views:
+            judged.setdefault(_kind(key), {})[key] = own
+    return judged
+
+
+def _fit_paths(
+    model: Model, trials: Sequence[Trial], penalties: Sequence[float]
+) -> list[dict[Key, LinearPath]]:
+    words = sorted({trial.word for trial in trials})
+    vectors = dict(zip(words, model.vectors(words), strict=True))
+    groups = {
+        k: thin(own, MAX_TRIALS) for k, own in with_generic(trials).items() if k in model.views
+    }
+    samples = {
+        key: Sample(model.views[key].matrix(own), [trial.word for trial in own], vectors)
+        for key, own in groups.items()
+    }
+    name = trials[0].layout.name
+    earlier = {key: path.profile for key, path in model.paths.items() if key.layout == name}
+    return fit_paths(samples, earlier, penalties)
+
+
+def _choose_penalties(
+    model: Model, train: Sequence[Trial], judged: dict[str, Groups]
+) -> dict[str, float]:
+    """Give ``model`` the paths with the least penalty that no other clearly beats."""
+    candidates = _fit_paths(model, train, PENALTIES)
+    model.paths |= candidates[0]
+    chosen = {}
+    for kind, groups in judged.items():
+        scores = []
+        for paths in candidates:
+            model.paths |= {key: path for key, path in paths.items() if _kind(key) == kind}
+            cosines, right = _cosines(model, groups, [kind])
+            ranks = (cosines[..., 0] >= cosines[range(len(right)), right]).sum(axis=1)
+            scores.append(rank_accuracy(ranks, max(2, cosines.shape[1])))
+        best = max(scores, key=np.mean)
+        index = next(i for i, score in enumerate(scores) if not _is_clear(best - score, 1))
+        model.paths |= {key: path for key, path in candidates[index].items() if _kind(key) == kind}
+        chosen[kind] = PENALTIES[index]
+    return chosen
+
+
+def _cosines(model: Model, groups: Groups, names: Sequence[str]) -> tuple[Doubles, np.ndarray]:
+    """Return ``(n_trials, n_words, n_experts)`` among the trials' words, and each one's word."""
+    words, right = np.unique([t.word for own in groups.values() for t in own], return_inverse=True)
+    vectors, cosines = model.vectors(words.tolist()), []
+    for key, own in groups.items():
+        candidates = model.embed_words(key, vectors, names)
+        for block in in_blocks(own):
+            embedded = model.embed_trials(key, read_windows(block), names)
+            cosines.append(np.dstack([embedded[name] @ candidates[name].T for name in names]))
+    return np.vstack(cosines, dtype=float), right
+
+
+def _weigh_experts(model: Model, groups: Groups) -> tuple[Weights, Weights]:
+    """Return the weights for decoding, and those for generation."""
+    names = list(model.experts(next(iter(groups))))
+    fusion = _fit_weights(names, _cross_entropy(*_cosines(model, groups, names)))
+    names = [name for name in names if name != NETWORK or model.generators]
+    return fusion, _fit_weights(names, _squared_error(model, groups, names)) if names else {}
+
+
+def _cross_entropy(cosines: Doubles, right: np.ndarray) -> Losses:
+    # As in Platt's scaling, n trials without a mistake justify no more than (n + 1) / (n + 2).
+    doubt = 1 / (len(right) + 2)
+    targets = (1 - doubt) * cosines[range(len(right)), right] + doubt * cosines.mean(axis=1)
+    return lambda weights: special.logsumexp(cosines @ weights, axis=1) - targets @ weights
+
+
+def _squared_error(model: Model, groups: Groups, names: Sequence[str]) -> Losses:
+    products = []
+    for key, own in groups.items():
+        for block in in_blocks(own):
+            expected = model.deviations(key, model.vectors([trial.word for trial in block]), names)
+            series = np.stack(
+                [model.views[key].deviations(read_windows(block)), *expected.values()], 1
+            )
+            flat = series.reshape(len(block), 1 + len(names), -1)
+            products.append(flat @ flat.mT / flat.shape[2])
+    gram = np.vstack(products, dtype=float)
+    return lambda weights: gram @ np.r_[-1, weights] @ np.r_[-1, weights]
+
+
+def _fit_weights(names: Sequence[str], losses: Losses) -> Weights:
+    """Minimise the mean loss. The network, which validation has flattered, must clearly help."""
+
+    def fit(used: Sequence[str]) -> Doubles:
+        bounds = [_WEIGHT_RANGE if name in used else (0, 0) for name in names]
+        start = [float(name in used) for name in names]
+        options = {"gtol": 1e-8, "ftol": 1e-12}
+        return optimize.minimize(
+            lambda w: losses(w).mean(), start, bounds=bounds, options=options
+        ).x
+
+    weights = fit(names)
+    if NETWORK in names and len(names) > 1:
+        without = fit([name for name in names if name != NETWORK])
+        weights = weights if _is_clear(losses(without) - losses(weights), 2) else without
+    return {name: float(weight) for name, weight in zip(names, weights, strict=True) if weight}
+
+
+def _is_clear(gains: Doubles | np.ndarray, n_errors: float) -> bool:
+    """Whether the mean of the trials' ``gains`` exceeds that many standard errors."""
+    return bool(gains.mean() > n_errors * gains.std() / len(gains) ** 0.5)

@@ -1,0 +1,127 @@
+"""The ``benji`` command."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from neurolingua.neurodata.commands import BriefErrors, Command, run
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.files import check_output
+
+logger = logging.getLogger(__name__)
+
+_DESCRIPTION = "Rank words from EEG, MEG and fMRI, and generate the response to a word."
+_COMMANDS = {
+    "demo": Command("train on simulated readers, offline", "neurolingua.benji.system:demo"),
+    "fit": Command("train both stages, test and write a report", "neurolingua.benji.system:fit"),
+    "test": Command("print the scores of a run", "neurolingua.benji.system:test"),
+    "decode": Command("rank words for each trial of a recording", "neurolingua.benji.cli:decode"),
+    "generate": Command("write the response to a word", "neurolingua.benji.cli:generate"),
+}
+_SIMULATED = " The model was trained on simulated data."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``benji`` with ``argv``, or with the process's arguments, and return the exit status."""
+    return run("benji", _DESCRIPTION, _COMMANDS, argv)
+
+
+def _parser(verb: str, description: str, output: str) -> BriefErrors:
+    parser = BriefErrors(prog=f"benji {verb}", description=description)
+    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
+    parser.add_argument("--out", type=Path, required=True, help=f"the {output} file to write")
+    parser.add_argument("--subject", help="whose brain; fMRI needs it, EEG and MEG gain by it")
+    parser.add_argument("--modality", help="eeg, meg or fmri, where that is not evident")
+    parser.add_argument("--vectors", help="the run's vector file, for words that the run lacks")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    parser.add_argument("--json", action="store_true", help="describe the output as JSON")
+    return parser
+
+
+def decode(arguments: Sequence[str]) -> None:
+    """Run ``benji decode``."""
+    parser = _parser("decode", "Write a row per trial and candidate word, best first.", ".csv")
+    parser.add_argument("file", type=Path, help="an MNE file, NIfTI, a table of voxels or .npy")
+    candidates = parser.add_mutually_exclusive_group()
+    candidates.add_argument("--words", type=Path, help="one word per line; by default, training's")
+    candidates.add_argument("--all-words", action="store_true", help="rank all that have a vector")
+    parser.add_argument(
+        "--top", type=int, help="words to list per trial; by default all, or 10 of over 1,000"
+    )
+    parser.add_argument("--events", type=Path, help="a table or TextGrid with the words' onsets")
+    parser.add_argument("--average", action="store_true", help="pool the trials of each event text")
+    parser.add_argument("--abstain", action="store_true", help="leave out doubtful trials")
+    parser.add_argument("--min-confidence", type=float, default=0.5, help="what is doubtful (0.5)")
+    parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
+    parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
+    args = parser.parse_args(arguments)
+    if args.out.suffix != ".csv":
+        parser.error(f"--out must end in .csv, got {args.out}.")
+    check_output(args.out, [args.file, args.words, args.events], args.overwrite)
+
+    from neurolingua.benji.decoder import load
+    from neurolingua.benji.lexicon import read_words
+    from neurolingua.neurodata.channels import read_channel_names
+    from neurolingua.neurodata.tables import write_table
+
+    words = args.words and read_words(args.words)
+    decoder = load(args.run, args.vectors)
+    if args.all_words:
+        if decoder.model.lexicon.checksum:
+            raise InputError("The run keeps only its own words' vectors. Name all with --vectors.")
+        words = decoder.model.lexicon.vectors.words
+    ranked = decoder(
+        args.file,
+        words,
+        args.subject,
+        events=args.events,
+        sfreq=args.sfreq,
+        channels=args.channels and read_channel_names(args.channels),
+        modality=args.modality,
+        average=args.average,
+        top=args.top,
+        min_confidence=args.min_confidence,
+    )
+    best = ranked[ranked["rank"] == 1]
+    if n_doubtful := int(best["abstained"].sum()):
+        fate = "are left out" if args.abstain else "are marked as abstained"
+        doubt = f"their best word has a probability below {args.min_confidence:g}"
+        logger.warning(
+            "%d of %d trials are doubtful, and %s: %s.", n_doubtful, len(best), fate, doubt
+        )
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    write_table(args.out, ranked[~ranked["abstained"]] if args.abstain else ranked)
+    n_written = len(best) - n_doubtful * args.abstain
+    logger.info("Wrote %s: %d trials.%s", args.out, n_written, _SIMULATED * decoder.model.simulated)
+    if args.json:
+        print(json.dumps({"out": str(args.out), "n_trials": len(best), "n_abstained": n_doubtful}))
+
+
+def generate(arguments: Sequence[str]) -> None:
+    """Run ``benji generate``."""
+    output = "-ave.fif (EEG, MEG), .nii.gz (fMRI) or .csv (voxels without a grid)"
+    parser = _parser("generate", "Write the response that a word is expected to evoke.", output)
+    parser.add_argument("word", help="any word that has a vector")
+    args = parser.parse_args(arguments)
+    check_output(args.out, [args.run], args.overwrite)
+
+    from neurolingua.benji import responses
+    from neurolingua.benji.decoder import load
+
+    decoder = load(args.run, args.vectors)
+    endings = {
+        key: responses.endings(decoder.model.views[key].layout)
+        for key in decoder.keys(args.subject, args.modality)
+    }
+    keys = [key for key in endings if args.out.name.endswith(endings[key])]
+    if endings and not keys:
+        known = " or ".join(dict.fromkeys(own[0] for own in endings.values()))
+        parser.error(f"--out must end in {known}, got {args.out}.")
+    key = decoder.choose(keys, args.subject)
+    response = decoder.generate(args.word, args.subject, key.layout)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    responses.save(response, args.out)
+    logger.info("Wrote %s: %s.%s", args.out, key.layout, _SIMULATED * decoder.model.simulated)
+    if args.json:
+        print(json.dumps({"out": str(args.out), "modality": key.layout}))

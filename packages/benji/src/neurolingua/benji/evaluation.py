@@ -1,0 +1,283 @@
+"""From a model and its test trials to predictions, beside the baselines and the null."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.benji.baseline import Ridge
+from neurolingua.benji.decoder import MIN_CONFIDENCE, Decoder
+from neurolingua.benji.model import NETWORK, ByExpert, Model, joined
+from neurolingua.benji.predictions import Evoked, Predictions, Ranked
+from neurolingua.benji.ranking import Indices, best_words, ranks_of, shapes, unit
+from neurolingua.benji.trials import (
+    ANYONE,
+    Key,
+    Trial,
+    by_key,
+    in_blocks,
+    read_windows,
+    thin,
+    transformed,
+)
+from neurolingua.benji.views import View
+from neurolingua.common.statistics import N_SHIFTS
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.signals import Floats
+
+MAX_GENERATED = 500  # trials of a subject against which generated responses are scored
+
+
+def evaluate(
+    model: Model,
+    ridges: Mapping[Key, Ridge],
+    trials: Sequence[Trial],
+    embedded: Mapping[Trial, ByExpert],
+    holds_out_subjects: bool,
+    simulated: bool,
+) -> Predictions:
+    """Rank the candidates of every test trial, and compare it with generated responses."""
+    groups = list(_groups(model, ridges, trials, holds_out_subjects))
+    if not any(group.is_headline for group in groups):
+        raise InputError("The test data has too few words to rank. Hold out more.")
+    generating = [g.thinned() for g in groups if model.blend[g.key]]
+    generating = [group for group in generating if len({t.word for t in group.trials}) > 1]
+    weights = {
+        (stage, key.layout, "anyone" if key.subject == ANYONE else "known"): own
+        for stage, by_key in (("decoding", model.fusion), ("generation", model.blend))
+        for key, own in by_key.items()
+    }
+    return Predictions(
+        Ranked.join([group.decoded(embedded) for group in groups]),
+        Ranked.join([group.generated() for group in generating]) if generating else None,
+        pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
+        pd.DataFrame(
+            [
+                (*place, name, weight)
+                for place, own in weights.items()
+                for name, weight in own.items()
+            ],
+            columns=["stage", "layout", "subjects", "expert", "weight"],
+        ),
+        _evoked([g for g in generating if g.is_headline and not g.view.layout.is_fmri]),
+        simulated,
+    )
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One subject's test trials in one modality, whose words are all new or all known."""
+
+    model: Model
+    ridge: tuple[View, Ridge]
+    trials: list[Trial]
+    candidates: list[str]
+    all_words: list[str]
+    is_new_word: bool
+    is_headline: bool
+
+    @property
+    def key(self) -> Key:
+        return self.model.known(self.trials[0].key)
+
+    @property
+    def view(self) -> View:
+        return self.model.views[self.key]
+
+    def thinned(self) -> "_Group":
+        """Keep few enough trials, and only their words, to generate all at once."""
+        trials = thin(self.trials, MAX_GENERATED)
+        words = sorted({trial.word for trial in trials})
+        return _Group(
+            self.model, self.ridge, trials, words, words, self.is_new_word, self.is_headline
+        )
+
+    @cached_property
+    def asked(self) -> Indices:
+        """Each trial's right candidate, and then a wrong one per permutation.
+
+        Permuting the subject's own labels keeps their imbalance, and permuting whole blocks of
+        one word keeps their dependence.
+        """
+        right = np.searchsorted(self.candidates, [trial.word for trial in self.trials])
+        starts_block = np.diff(right, prepend=-1) != 0
+        first = self.trials[0]
+        rng = np.random.default_rng([*f"{first.key}{first.recording.name}{first.number}".encode()])
+        labels = rng.permuted(np.tile(right[starts_block], (N_SHIFTS, 1)), axis=1)
+        return np.column_stack([right, labels.T[starts_block.cumsum() - 1]])
+
+    def decoded(self, embedded: Mapping[Trial, ByExpert]) -> Ranked:
+        model, key, weights = self.model, self.key, self.model.fusion[self.key]
+        experts, right = model.experts(key), self.asked[:, :1]
+        trials = {
+            name: np.stack([embedded[trial][name] for trial in self.trials]) for name in experts
+        }
+        vectors = model.vectors(self.candidates)
+        words = model.embed_words(key, vectors, experts)
+        fused = joined(trials, weights)
+        ranks = ranks_of(fused, joined(words, weights), self.asked)
+        best, probability = best_words(fused, [joined(words, weights)], 1)
+        view, ridge = self.ridge
+        by_ridge = transformed(
+            lambda windows: unit(view.plain_features(windows) @ ridge.decoding), self.trials
+        )
+        everything = joined(model.embed_words(key, model.vectors(self.all_words), weights), weights)
+        among_all = np.searchsorted(self.all_words, [[trial.word] for trial in self.trials])
+        table = self._table(ranks, ranks_of(by_ridge, vectors, right)).assign(
+            prediction=np.array(self.candidates)[best[:, 0]],
+            confidence=probability[:, 0],
+            abstained=probability[:, 0] < MIN_CONFIDENCE,
+            rank_network=ranks_of(trials[NETWORK], words[NETWORK], right)[:, 0],
+            rank_among_all=ranks_of(fused, everything, among_all)[:, 0],
+            n_words=len(self.all_words),
+        )
+        return Ranked(table, ranks[:, 1:])
+
+    def generated(self) -> Ranked:
+        vectors, right = self.model.vectors(self.candidates), self.asked[:, 0]
+        deviations, (view, ridge) = self.deviations(), self.ridge
+        measured, expected = (
+            transformed(self.view.plain_features, self.trials),
+            self.view.binned(deviations),
+        )
+        ranks = ranks_of(shapes(measured), shapes(expected), self.asked)
+        by_ridge = ranks_of(
+            shapes(transformed(view.plain_features, self.trials)),
+            shapes(vectors @ ridge.encoding.T),
+            right[:, None],
+        )
+        # A round trip decodes each word's generated response, among the same words.
+        decoder, raw = Decoder(self.model), self.model.lexicon.vectors.lookup(self.candidates)
+        returned, _ = decoder.rank(
+            self.key, decoder.embed(self.key, self.view.restore(deviations)), raw, 1
+        )
+        table = self._table(ranks, by_ridge).assign(
+            power=np.square(measured).mean(axis=1),
+            error=np.square(measured - expected[right]).mean(axis=1),
+            error_shuffled=np.square(measured - expected[self.asked[:, 1]]).mean(axis=1),
+            round_trip=returned[right, 0] == right,
+        )
+        return Ranked(table, ranks[:, 1:])
+
+    def deviations(self) -> Floats:
+        """Return the candidates' generated departures from the mean response."""
+        return self.model.blended(self.key, self.model.vectors(self.candidates))
+
+    def regions(self) -> Iterator[dict[str, object]]:
+        """Yield the spatial correlation of generated with measured fMRI, region by region."""
+        if (grid := self.view.layout.grid) is None:
+            return
+        measured, expected = (
+            transformed(self.view.plain_features, self.trials),
+            self.deviations()[..., 0],
+        )
+        is_live = self.view.gain[:, 0] > 0
+        regions = {"whole mask": is_live}
+        for label in np.unique(grid.labels) if grid.labels is not None else ():
+            regions[f"label {label}"] = is_live & (grid.labels == label)
+        for name, voxels in regions.items():
+            if voxels.sum() > 2:
+                r = shapes(measured[:, voxels]) @ shapes(expected[:, voxels]).T
+                agreement = np.take_along_axis(r, self.asked, axis=1).mean(axis=0)
+                yield {
+                    "subject": self.key.subject,
+                    "region": name,
+                    "voxels": int(voxels.sum()),
+                    "r": float(agreement[0]),
+                    "r_shuffled": float(agreement[1:].mean()),
+                }
+
+    def _table(self, ranks: Indices, by_ridge: Indices) -> pd.DataFrame:
+        first = self.trials[0]
+        return pd.DataFrame(
+            {
+                "subject": first.subject,
+                "modality": first.layout.name,
+                "recording": [trial.recording.name for trial in self.trials],
+                "trial": [trial.number for trial in self.trials],
+                "seconds": first.duration,
+                "word": [trial.word for trial in self.trials],
+                "is_new_word": self.is_new_word,
+                "is_new_subject": self.key.subject == ANYONE,
+                "is_headline": self.is_headline,
+                "n_candidates": len(self.candidates),
+                "rank": ranks[:, 0],
+                "rank_ridge": by_ridge[:, 0],
+            }
+        )
+
+
+def _groups(
+    model: Model, ridges: Mapping[Key, Ridge], trials: Sequence[Trial], holds_out_subjects: bool
+) -> Iterator[_Group]:
+    """New words compete with each other, and known words with each other.
+
+    A subject's commoner kind of word is their headline. Where subjects are held out, only
+    they have one.
+    """
+    only_new = holds_out_subjects and any(trial.key not in model.views for trial in trials)
+    tested = defaultdict(set)
+    for trial in trials:
+        tested[trial.layout.name].add(trial.word)
+    for key, own in by_key(trials).items():
+        known = {*model.words[key.layout]}
+        candidates = {False: sorted(known), True: sorted(tested[key.layout] - known)}
+        all_words = sorted(known | tested[key.layout])
+        baseline = key if key in ridges else key.generic
+        kinds = Counter(trial.word not in known for trial in own).most_common()
+        for place, is_new in enumerate(kind for kind, _ in kinds if len(candidates[kind]) > 1):
+            yield _Group(
+                model,
+                (model.views[baseline], ridges[baseline]),
+                [trial for trial in own if (trial.word not in known) == is_new],
+                candidates[is_new],
+                all_words,
+                is_new,
+                place == 0 and (key not in model.views or not only_new),
+            )
+
+
+def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:
+    """Average over subjects: all trials, and the contrast of two halves of the words.
+
+    The halves lie on either side of the vectors' main axis. Their contrast shows what depends
+    on the word, which the mean over all words hides.
+    """
+    responses, layouts = defaultdict(list), {}
+    for group in groups:
+        model, view, right = group.model, group.view, group.asked[:, 0]
+        known = model.vectors(model.words[group.key.layout])
+        along = (
+            model.vectors(group.candidates) @ np.linalg.eigh(known.T @ known).eigenvectors[:, -1]
+        )
+        is_high = (along > np.median(along))[right]
+        shares = np.stack(
+            [
+                np.full(len(right), 1 / len(right)),
+                is_high / max(1, is_high.sum()) - ~is_high / (~is_high).sum(),
+            ]
+        )
+        measured, first = np.zeros((2, *view.mean.shape)), 0
+        for block in in_blocks(group.trials):
+            measured += np.tensordot(
+                shares[:, first : first + len(block)], view.deviations(read_windows(block)), 1
+            )
+            first += len(block)
+        expected = np.tensordot(shares @ np.eye(len(along))[right], group.deviations(), 1)
+        both = np.stack([measured, expected], axis=1)
+        both[0] += view.mean
+        responses[view.layout.name].append(both)
+        layouts[view.layout.name] = view.layout
+    return {
+        name: Evoked(
+            np.mean(responses[name], axis=0, dtype=np.float32),
+            layout.times,
+            np.array(layout.channels or [f"row {row}" for row in range(layout.n_chans)]),
+            np.array(layout.channel_types or [layout.modality] * layout.n_chans),
+            np.full((layout.n_chans, 3), np.nan) if layout.positions is None else layout.positions,
+        )
+        for name, layout in layouts.items()
+    }

@@ -1,0 +1,154 @@
+"""The frozen vectors of words: from a file such as GloVe's, or from a text encoder."""
+
+import hashlib
+import string
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurolingua.neurodata.cache import Cache
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.tables import read_text
+from neurolingua.neurodata.vectors import WordVectors, read_vectors
+
+MAX_STORED_WORDS = 50_000
+
+_AROUND_WORDS = string.punctuation + string.whitespace
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_WORDS_PER_PASS = 256
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """Word vectors, and where more of the same kind come from.
+
+    Attributes
+    ----------
+    vectors : WordVectors
+    checksum : str or None
+        If these are an excerpt, the checksum of all vectors in their file.
+    encoder : str or None
+        The Hugging Face model that made them, if one did.
+    """
+
+    vectors: WordVectors
+    checksum: str | None = None
+    encoder: str | None = None
+
+    @classmethod
+    def from_encoder(cls, name: str, texts: Iterable[str]) -> "Lexicon":
+        """Encode ``texts``, in lower case, with the Hugging Face model ``name``."""
+        words = sorted({_bare(text).lower() for text in texts} - {""})
+        return cls(_encode(name, words), encoder=name)
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """Each word's place among the vectors."""
+        return {word: row for row, word in enumerate(self.vectors.words)}
+
+    def spell(self, text: str) -> str | None:
+        """Return the word that ``text`` is: as written, in lower case, or without punctuation."""
+        bare = _bare(text)
+        return next((w for w in (text, text.lower(), bare, bare.lower()) if w in self.rows), None)
+
+    def covering(
+        self, texts: Iterable[str], file: str | Path | None, cache: Cache | None = None
+    ) -> "Lexicon":
+        """Add the vectors of ``file`` or, with a text encoder, those of the missing ``texts``."""
+        if self.encoder is not None:
+            missing = [text for text in texts if _bare(text) and self.spell(text) is None]
+            return self._joined(self.from_encoder(self.encoder, missing)) if missing else self
+        if file is None:
+            return self
+        other = Lexicon(read_vectors(file, cache=cache))
+        if not self._agrees_with(other):
+            raise InputError(f"{file} has other vectors than the model was trained with.")
+        return other if self.checksum else self._joined(other)
+
+    def excerpt(self, words: Iterable[str]) -> "Lexicon":
+        """Return what a checkpoint keeps: all vectors or, of very many, those of ``words``."""
+        if len(self.vectors) <= MAX_STORED_WORDS or self.encoder or self.checksum:
+            return self
+        kept = tuple(sorted({*words}, key=self.rows.__getitem__))
+        return Lexicon(WordVectors(kept, self.vectors.lookup(kept)), _checksum(self.vectors))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values and arrays, for a checkpoint."""
+        vectors = {"words": self.vectors.words, "matrix": self.vectors.matrix}
+        return {"vectors": vectors, "checksum": self.checksum, "encoder": self.encoder}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Lexicon":
+        """Undo `to_dict`."""
+        return cls(**values | {"vectors": WordVectors(**values["vectors"])})
+
+    def _agrees_with(self, other: "Lexicon") -> bool:
+        if self.checksum:
+            return self.checksum == _checksum(other.vectors)
+        shared = [word for word in self.rows if word in other.rows]
+        own, others = self.vectors.lookup(shared), other.vectors.lookup(shared)
+        return own.shape == others.shape and np.allclose(own, others, atol=1e-3)
+
+    def _joined(self, other: "Lexicon") -> "Lexicon":
+        if other.rows.keys() >= self.rows.keys():
+            return other
+        new = [word for word in other.rows if word not in self.rows]
+        matrix = np.vstack([self.vectors.matrix, other.vectors.lookup(new)])
+        return replace(self, vectors=WordVectors((*self.rows, *new), matrix))
+
+
+def read_words(path: Path) -> list[str]:
+    """Read a list of words, one per line."""
+    return [word for line in read_text(path).splitlines() if (word := line.strip())]
+
+
+def _bare(text: str) -> str:
+    return text.translate(_STRAIGHT_QUOTES).strip(_AROUND_WORDS)
+
+
+def _checksum(vectors: WordVectors) -> str:
+    digest = hashlib.sha256("\n".join(vectors.words).encode())
+    digest.update(np.ascontiguousarray(vectors.matrix).data)
+    return digest.hexdigest()
+
+
+def _encode(name: str, words: Sequence[str]) -> WordVectors:
+    """Average each word's own tokens in the last layer. One with an unknown token is left out.
+
+    The usual [CLS] token would make all single words look alike.
+    """
+    import torch
+
+    try:
+        import transformers
+    except ImportError:
+        raise InputError("A text encoder needs transformers: pip install transformers.") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).eval()
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"The text encoder {name} cannot be loaded: {cause}") from error
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    known = [word for word in words if tokenizer.unk_token not in tokenizer.tokenize(word)]
+    blocks: list[Floats] = [np.empty((0, model.config.hidden_size), np.float32)]
+    for first in range(0, len(known), _WORDS_PER_PASS):
+        tokens = tokenizer(
+            known[first : first + _WORDS_PER_PASS],
+            padding=True,
+            truncation=True,
+            return_special_tokens_mask=True,
+            return_tensors="pt",
+        )
+        is_own = 1 - tokens.pop("special_tokens_mask")[..., None]
+        with torch.inference_mode():
+            states = model(**tokens).last_hidden_state.float()
+        blocks.append(((states * is_own).sum(1) / is_own.sum(1).clamp(min=1)).numpy())
+    return WordVectors(tuple(known), np.vstack(blocks))

@@ -1,0 +1,216 @@
+"""All that a trained model consists of, and how its parts score and generate together.
+
+Up to three experts judge a trial: the network, the subject's own linear path and, in EEG and
+MEG, the linear path pooled over subjects. Each gives a cosine between the trial and a word.
+The logit is their weighted sum, which is one product of two joined vectors.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurolingua.benji.generators import Generators
+from neurolingua.benji.layouts import Layout
+from neurolingua.benji.lexicon import Lexicon
+from neurolingua.benji.linear import LinearPath, Profile
+from neurolingua.benji.network import Benji
+from neurolingua.benji.ranking import unit
+from neurolingua.benji.trials import ANYONE, Key
+from neurolingua.benji.views import View
+from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Floats
+
+NETWORK, OWN, POOLED = "network", "own", "pooled"
+
+ByExpert = dict[str, Floats]
+Weights = dict[str, float]
+
+
+@dataclass
+class Model:
+    """The networks, with what is fitted in closed form around them.
+
+    Attributes
+    ----------
+    network : Benji
+        Stage 1. Move it with ``network.to("cuda")`` to decode on a GPU.
+    preprocessing : Preprocessing
+    lexicon : Lexicon
+    centre : array, shape (n_dims,)
+        The mean direction of the training words' vectors.
+    views : dict of Key to View
+    words : dict of str to tuple of str
+        For each encoder, the words of training and validation.
+    fingerprints : set of int
+        Those of their trials, by which a test knows a trial that is not new.
+    simulated : bool
+        Whether any training data was simulated.
+    generators : Generators or None
+        Stage 2.
+    paths : dict of Key to LinearPath
+    fusion, blend : dict of Key to dict of str to float
+        The experts' weights in decoding and in generation. They are empty until training ends.
+    """
+
+    network: Benji
+    preprocessing: Preprocessing
+    lexicon: Lexicon
+    centre: Floats
+    views: dict[Key, View]
+    words: dict[str, tuple[str, ...]]
+    fingerprints: set[int]
+    simulated: bool
+    generators: Generators | None = None
+    paths: dict[Key, LinearPath] = field(default_factory=dict)
+    fusion: dict[Key, Weights] = field(default_factory=dict)
+    blend: dict[Key, Weights] = field(default_factory=dict)
+
+    def known(self, key: Key) -> Key:
+        """Return ``key`` or, for a subject who was not in training, that of anyone."""
+        return key if key in self.views else key.generic
+
+    def layouts_for(self, recording: Recording, subject: str) -> list[Layout]:
+        """Return the layouts that could take ``recording``, the subject's own first."""
+        keys = [key for who in (subject, ANYONE) for key in self.views if key.subject == who]
+        layouts = {key.layout: self.views[key].layout for key in keys}
+        return [layout for layout in layouts.values() if layout.fits(recording)]
+
+    def vectors(self, words: Sequence[str]) -> Floats:
+        """Return the centred unit vectors of ``words``, ``(n_words, n_dims)``."""
+        return self.centred(self.lexicon.vectors.lookup(words))
+
+    def centred(self, vectors: Floats) -> Floats:
+        """Remove what all words share, and their length, which tells mostly of frequency."""
+        return unit(unit(vectors) - self.centre)
+
+    def experts(self, key: Key) -> dict[str, Key]:
+        """Return who can judge a subject's trials, and through whose view."""
+        paths = {POOLED: key.generic} if key.subject == ANYONE else {OWN: key, POOLED: key.generic}
+        return {NETWORK: key} | {name: k for name, k in paths.items() if k in self.paths}
+
+    def embed_trials(self, key: Key, windows: Floats, names: Iterable[str]) -> ByExpert:
+        """Return the named experts' unit vectors for ``(n_trials, n_chans, n_times)``."""
+        embedded = {}
+        for name in names:
+            view = self.views[seen_as := self.experts(key)[name]]
+            if name == NETWORK:
+                inputs = view.inputs(windows), np.full(len(windows), view.index)
+                embedded[name] = _apply(
+                    self.network, lambda *x: self.network(key.layout, *x), inputs
+                )
+            else:
+                embedded[name] = unit(view.features(windows) @ self.paths[seen_as].decoding)
+        return embedded
+
+    def project(self, vectors: Floats) -> Floats:
+        """Return the network's unit vectors for words' centred `vectors`."""
+        return _apply(self.network, self.network.project, [vectors])
+
+    def embed_words(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
+        """Return the named experts' unit vectors for words' centred `vectors`."""
+        return {
+            name: self.project(vectors)
+            if name == NETWORK
+            else unit(vectors @ self.paths[self.experts(key)[name]].coding)
+            for name in names
+        }
+
+    def deviations(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
+        """Return how the named experts expect responses to depart from the subject's mean."""
+        view, expected = self.views[key], {}
+        for name in names:
+            if name == NETWORK:
+                assert self.generators is not None
+                inputs = self.project(vectors), np.full(len(vectors), view.index)
+                output = _apply(self.generators, self.generators[key.layout], inputs)
+                expected[name] = (
+                    output if view.axes is None else (output[..., 0] @ view.images.T)[..., None]
+                )
+            else:
+                path = self.paths[self.experts(key)[name]]
+                expected[name] = view.unbinned(vectors @ path.coding @ path.encoding)
+        return expected
+
+    def blended(self, key: Key, vectors: Floats) -> Floats:
+        """Return the experts' joint `deviations`, ``(n_words, n_chans, n_times)``."""
+        expected = self.deviations(key, vectors, self.blend[key])
+        return np.sum([weight * expected[name] for name, weight in self.blend[key].items()], axis=0)
+
+    def to_dict(self) -> Checkpoint:
+        """Return tensors and plain values: all but the weights of ``network``."""
+        by_key: dict[str, Mapping[Key, Any]] = {
+            "views": {key: view.to_dict() for key, view in self.views.items()},
+            "paths": {key: vars(path) for key, path in self.paths.items()},
+            "fusion": self.fusion,
+            "blend": self.blend,
+        }
+        return _converted(
+            {
+                "preprocessing": asdict(self.preprocessing),
+                "lexicon": self.lexicon.to_dict(),
+                "centre": self.centre,
+                "words": self.words,
+                "fingerprints": np.array(sorted(self.fingerprints), np.int64),
+                "simulated": self.simulated,
+                "generators": self.generators and dict(self.generators.state_dict()),
+                **{name: list(values.items()) for name, values in by_key.items()},
+            },
+            np.ndarray,
+            torch.tensor,
+        )
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        """Build the model that ``checkpoint`` holds."""
+        weights, generators = checkpoint["state_dict"], None
+        network = Benji(**checkpoint["network"]).eval()
+        network.load_state_dict({name: weights[f"network.{name}"] for name in network.state_dict()})
+        if state := checkpoint["model"]["generators"]:
+            generators = Generators(network.settings).eval()
+            generators.load_state_dict(state)
+        saved = _converted(checkpoint["model"], Tensor, lambda tensor: tensor.cpu().numpy())
+        return cls(
+            network,
+            Preprocessing(**saved["preprocessing"]),
+            Lexicon.from_dict(saved["lexicon"]),
+            saved["centre"],
+            {Key(*key): View.from_dict(view) for key, view in saved["views"]},
+            saved["words"],
+            {*saved["fingerprints"].tolist()},
+            saved["simulated"],
+            generators,
+            {
+                Key(*key): LinearPath(**path | {"profile": Profile(*path["profile"])})
+                for key, path in saved["paths"]
+            },
+            *({Key(*key): own for key, own in saved[name]} for name in ("fusion", "blend")),
+        )
+
+
+def joined(embedded: Mapping[str, Floats], weights: Mapping[str, float]) -> Floats:
+    """Join the experts' vectors, of trials or of words, so that their products are logits."""
+    return np.hstack([weight**0.5 * embedded[name] for name, weight in weights.items()])
+
+
+@torch.inference_mode()
+def _apply(network: nn.Module, function: Any, arrays: Sequence[np.ndarray]) -> Floats:
+    """Call ``function`` where ``network`` is, in float32 whatever the training's precision."""
+    device = next(network.parameters()).device
+    with torch.autocast(device.type, enabled=False):
+        return function(*(torch.from_numpy(array).to(device) for array in arrays)).cpu().numpy()
+
+
+def _converted(value: Any, kind: type, convert: Any) -> Any:
+    """Convert every ``kind`` in nested containers. Named tuples become plain ones."""
+    if isinstance(value, dict):
+        return {name: _converted(item, kind, convert) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_converted(item, kind, convert) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return convert(value) if isinstance(value, kind) else value

@@ -1,0 +1,85 @@
+"""BENJI's LightningModule for stage 2."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from neurolingua.benji.batches import Batch
+from neurolingua.benji.generators import Generators
+from neurolingua.benji.loss import band_loss, roughness_form
+from neurolingua.benji.model import Model
+from neurolingua.benji.stage import Share, Stage
+from neurolingua.benji.views import View
+from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.neurodata.signals import Floats
+
+
+class ReconstructionModule(Stage):
+    """Trains the generators of ``model``, whose stage 1 stays frozen.
+
+    Get one from `BenjiModule.reconstruction`, whose hyperparameters are the ``settings``.
+    A generator is given a word and a subject. It never sees the trial that it is to predict.
+    """
+
+    learner: Generators
+    network: Generators
+
+    def __init__(self, model: Model, settings: dict[str, Any]) -> None:
+        super().__init__()
+        self.save_hyperparameters(settings, logger=False)
+        self.model = model
+        model.generators = self.adopt(model.generators or Generators(model.network.settings))
+        self._roughness = {
+            view.index: torch.from_numpy(roughness_form(view.layout.grid, view.images))
+            for view in model.views.values()
+            if view.layout.grid is not None
+        }
+        self._sums = np.zeros(2)
+
+    def describe(self) -> Checkpoint:
+        return {"network": self.model.network.settings}
+
+    def training_step(self, batch: Batch) -> Tensor:
+        losses = []
+        for name, share in self.by_layout(batch, _targets).items():
+            output = self.learner[name](self._projected(share), share.masked_subjects()).float()
+            losses.append(F.mse_loss(output, share.signals) + self._penalty(share, output))
+        return self.finish_step(torch.stack(losses).mean())
+
+    def validation_step(self, batch: Batch) -> None:
+        for name, share in self.by_layout(batch, _targets).items():
+            error = self.network[name](self._projected(share), share.subjects) - share.signals
+            self._sums += [float(x.square().mean((1, 2)).sum()) for x in (error, share.signals)]
+
+    def on_validation_epoch_end(self) -> None:
+        error, total = np.sum(self.gathered(self._sums), axis=0).tolist()
+        self._sums = np.zeros(2)
+        self.log("val/variance_explained", 1 - error / total, prog_bar=True)
+        self.log("val/score", 1 - error / total)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self.make_optimizer(self.hparams["generator_lr"], self.hparams["weight_decay"])
+
+    def _projected(self, share: Share) -> Tensor:
+        return self.tensor(self.model.project(self.model.vectors(share.words)))
+
+    def _penalty(self, share: Share, output: Tensor) -> Tensor | float:
+        layout, settings = share.layout, self.hparams
+        if not layout.is_fmri:
+            loss = band_loss(output, share.signals, layout.sfreq, settings["band_loss"])
+            return settings["band_weight"] * loss
+        roughness: Tensor | float = 0.0
+        for index, form in self._roughness.items():
+            own = output[share.subjects == index, :, 0]
+            roughness += (own @ form.to(own) * own).sum()
+        return settings["smoothness_weight"] * roughness / len(output)
+
+
+def _targets(view: View, windows: Floats) -> Floats:
+    """Return departures from the subject's mean; in fMRI, along their principal axes."""
+    deviations = view.deviations(windows)
+    return deviations if view.axes is None else view.components(deviations[..., 0])

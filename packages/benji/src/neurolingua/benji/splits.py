@@ -1,0 +1,269 @@
+"""Dividing trials so that no stimulus, and no stretch of signal, lies in two parts."""
+
+import bisect
+import hashlib
+import itertools
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from neurolingua.benji.trials import Item, Trial, by_key
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.recording import PARTS, Part, Recording, Segment
+from neurolingua.neurodata.splits import Split, Splitter
+from neurolingua.neurodata.stimuli import group_by_stimulus
+
+logger = logging.getLogger(__name__)
+
+Trials = dict[Part, list[Trial]]
+
+HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
+
+_PASSAGE_WORDS, _PASSAGE_DISTINCT = 12, 10  # so long and varied that chance never repeats it
+
+
+def with_passages(recording: Recording) -> Recording:
+    """Add an event for each passage of words, by which splits know a story under any name."""
+    events = recording.events
+    words = events[events["kind"] == "word"]
+    texts = [text.casefold() for text in words["text"]]
+    passages = [tuple(texts[i : i + _PASSAGE_WORDS]) for i in range(len(texts))]
+    counts = Counter(passages)
+    rows = [
+        (onset, 0.0, "", "passage", hashlib.sha256(repr(passage).encode()).hexdigest()[:16])
+        for onset, passage in zip(words["onset"], passages, strict=True)
+        if len({*passage}) >= _PASSAGE_DISTINCT and counts[passage] == 1
+    ]
+    if recording.epoch_length or not rows:  # epochs are often sorted by word
+        return recording
+    marks = pd.DataFrame(rows, columns=["onset", "duration", "text", "kind", "group"])
+    joined = pd.concat([events, marks]).fillna({"group": ""})
+    return replace(recording, events=joined.sort_values("onset", kind="stable", ignore_index=True))
+
+
+@dataclass(frozen=True)
+class TrialSplitter:
+    """A rule for splitting trials, which treats each subject's data as its design requires.
+
+    Attributes
+    ----------
+    splitter : Splitter
+        The rule for recordings and subjects.
+    fold : int or None
+    by_word : bool
+        Hold out words even where they repeat.
+    rows : mapping of str to int
+        The words' places in their vector file, in whose order they are dealt out.
+    """
+
+    splitter: Splitter
+    fold: int | None
+    by_word: bool
+    rows: Mapping[str, int]
+
+    def split(self, trials: Sequence[Trial]) -> tuple[Split, Trials]:
+        """Return the parts as segments, by which stimuli are compared, and as trials."""
+        rule, wholes = self.splitter, _wholes(trials)
+        if rule.by == "subject":
+            split = rule.assign(wholes, self.fold)
+        else:
+            split = self._by_content(trials)
+            if rule.test_subjects or rule.by == "both":
+                fold = None if rule.test_subjects else self.fold
+                folds = None if rule.test_subjects else rule.folds
+                people = replace(rule, by="subject", folds=folds).assign(wholes, fold)
+                new = {segment.subject for segment in people.test}
+                split = replace(
+                    split,
+                    train=[segment for segment in split.train if segment.subject not in new],
+                    val=[segment for segment in split.val if segment.subject not in new],
+                    held_out=f"{split.held_out}, and {people.held_out}",
+                    holds_out_subjects=True,
+                )
+        parts = {part: trials_in(getattr(split, part), trials) for part in PARTS}
+        return split, _kept_apart(parts)
+
+    def _by_content(self, trials: Sequence[Trial]) -> Split:
+        marked, unique, repeated = list[Trial](), list[Trial](), list[Trial]()
+        is_auto = self.splitter.by in ("auto", "both") and not self.by_word
+        for own in by_key(trials).values():
+            n_once = sum(count == 1 for count in Counter(t.word for t in own).values())
+            if is_auto and any(trial.recording.split for trial in own):
+                marked += own
+            elif self.by_word or (is_auto and 2 * n_once > len(own)):
+                unique += own
+            else:
+                repeated += own
+        splits = [self._as_marked(marked)] if marked else []
+        if unique and (by_word := self._hold_out_words(unique)):
+            splits.append(by_word)
+        else:
+            repeated += unique
+        return _joined(splits + self._hold_out_recordings(repeated))
+
+    def _as_marked(self, trials: Sequence[Trial]) -> Split:
+        """Follow the data's own split. Without validation data, split its training data again."""
+        rule, wholes = replace(self.splitter, by="auto", test_subjects=()), _wholes(trials)
+        marks = {whole.recording.split for whole in wholes}
+        if "val" in marks or "train" not in marks or None in marks or rule.folds:
+            return rule.assign(wholes, self.fold)
+        shares = {"val_fraction": min(0.1, (1 - rule.val_fraction) / 2)}
+        rule = replace(rule, test_fraction=rule.val_fraction, **shares)  # type: ignore[arg-type]
+        unmarked = {w.recording: replace(w.recording, split=None) for w in wholes}
+        train = [t for t in trials if t.recording.split == "train"]
+        inner = replace(self, splitter=rule)._by_content(
+            [replace(trial, recording=unmarked[trial.recording]) for trial in train]
+        )
+        original = {copy: recording for recording, copy in unmarked.items()}
+
+        def restored(segments: list[Segment]) -> list[Segment]:
+            return [replace(s, recording=original[s.recording]) for s in segments]
+
+        test = [whole for whole in wholes if whole.recording.split == "test"]
+        parts = restored(inner.train + inner.val), restored(inner.test), test
+        return Split(*parts, "the recordings marked as test")
+
+    def _hold_out_words(self, trials: Sequence[Trial]) -> Split | None:
+        """Deal out words in turn, keeping together those that share a sentence or a group."""
+        rule, families = self.splitter, _word_families(trials, self.rows)
+        n_turns = rule.folds or round(1 / rule.test_fraction)
+        if len(families) < max(6, 2 * n_turns):
+            if not self.by_word:
+                return None
+            raise InputError(
+                f"The data has {len(families)} words or groups of words that share no sentence "
+                "or story: too few to hold out. Use --data.split auto, with --data.unseen_words."
+            )
+        if rule.folds:
+            test = families[self.fold :: rule.folds]
+        else:
+            test = spread(families, rule.test_fraction)
+        rest = [family for family in families if family not in test]
+        val = spread(rest, rule.val_fraction * len(families) / len(rest))
+        part_of = {word: "val" for family in val for word in family}
+        part_of |= {word: "test" for family in test for word in family}
+        parts: list[list[Segment]] = [
+            [trial for trial in trials if part_of.get(trial.word, "train") == part]
+            for part in PARTS
+        ]
+        held_out = f"{sum(map(len, test))} of {sum(map(len, families))} words"
+        return Split(parts[0], parts[1], parts[2], held_out)
+
+    def _hold_out_recordings(self, trials: Sequence[Trial]) -> list[Split]:
+        """Deal out shared stimuli to all subjects alike, and each subject's own runs apart."""
+        if not trials:
+            return []
+        key_of = {trial.recording: trial.key for trial in trials}
+        wholes = _wholes(trials)
+        stimuli = group_by_stimulus(wholes)
+        audience = defaultdict(set)
+        for whole, stimulus in zip(wholes, stimuli, strict=True):
+            audience[stimulus].add(key_of[whole.recording])
+        pools: dict[object, dict[Segment, int]] = defaultdict(dict)
+        for whole, stimulus in zip(wholes, stimuli, strict=True):
+            owner = key_of[whole.recording] if len(audience[stimulus]) == 1 else None
+            pools[owner][whole] = stimulus
+        by = self.splitter.by if self.splitter.by in ("stimulus", "span") else "auto"
+        rule = replace(self.splitter, by=by, test_subjects=())
+        splits = []
+        for pool in pools.values():
+            has_few = len({*pool.values()}) < 3 and by != "span"
+            pieces = [piece for whole in pool for piece in _sentences(whole)] if has_few else pool
+            split = rule.assign(pieces, self.fold)
+            splits.append(replace(split, held_out=split.held_out.replace("stimuli", "runs")))
+        return splits
+
+
+def spread(items: Sequence[Item], share: float) -> list[Item]:
+    """Return a share of ``items``, at least two, evenly spaced."""
+    n_chosen = min(len(items), max(2, round(share * len(items))))
+    return [items[(2 * i + 1) * len(items) // (2 * n_chosen)] for i in range(n_chosen)]
+
+
+def trials_in(segments: Iterable[Segment], trials: Sequence[Trial]) -> list[Trial]:
+    """Return the trials whose word begins in one of ``segments``, or that are one themselves."""
+    of_recording = defaultdict(list)
+    for trial in trials:
+        of_recording[trial.recording].append(trial)
+    found = []
+    for segment in segments:
+        if isinstance(segment, Trial):
+            found.append(segment)
+            continue
+        own, sfreq = of_recording[segment.recording], segment.recording.sfreq
+        first, last = (
+            bisect.bisect_left(own, edge / sfreq, key=lambda trial: trial.onset)
+            for edge in (segment.start, segment.stop)
+        )
+        found += own[first:last]
+    return sorted(found, key=lambda trial: (trial.key, trial.recording.name, trial.number))
+
+
+def _wholes(trials: Iterable[Trial]) -> list[Segment]:
+    return [recording.whole() for recording in dict.fromkeys(t.recording for t in trials)]
+
+
+def _sentences(whole: Segment) -> list[Segment]:
+    """Cut a recording where its sentences begin."""
+    recording, events = whole.recording, whole.recording.events
+    starts = (events["onset"][events["kind"] == "sentence"] * recording.sfreq).astype(int)
+    cuts = sorted({0, *starts[1:], whole.stop})
+    return [Segment(recording, start, stop) for start, stop in itertools.pairwise(cuts)]
+
+
+def _joined(splits: Sequence[Split]) -> Split:
+    train, val, test = ([s for split in splits for s in split.parts[part]] for part in PARTS)
+    held_out = name_some([*dict.fromkeys(split.held_out for split in splits)], limit=3)
+    return Split(train, val, test, held_out, holds_out_span=any(s.holds_out_span for s in splits))
+
+
+def _word_families(trials: Sequence[Trial], rows: Mapping[str, int]) -> list[tuple[str, ...]]:
+    """Group the words that sentences or event groups link, in the order of their vectors."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    words = sorted({trial.word for trial in trials}, key=rows.__getitem__)
+    linked, first_in = DisjointSet(words), dict[str, str]()
+    for recording, own in itertools.groupby(trials, lambda trial: trial.recording):
+        events = recording.events
+        groups = events[events["kind"] == "word"].get("group")
+        sentences = events[events["kind"] == "sentence"]
+        starts, texts = sentences["onset"].tolist(), ["", *sentences["text"].str.casefold()]
+        for trial in own:
+            group = "" if groups is None else groups.iloc[trial.number]
+            for context in filter(None, (group, texts[bisect.bisect(starts, trial.onset)])):
+                linked.merge(trial.word, first_in.setdefault(context, trial.word))
+    families = defaultdict(list)
+    for word in words:
+        families[linked[word]].append(word)
+    return [tuple(family) for family in families.values()]
+
+
+def _kept_apart(parts: Trials) -> Trials:
+    """Leave out the trials that share signal with a later part's, or in fMRI nearly do."""
+    val = _clear_of(parts["val"], parts["test"], HAEMODYNAMIC_SPAN)
+    train = _clear_of(_clear_of(parts["train"], val, 0), parts["test"], HAEMODYNAMIC_SPAN)
+    if n_lost := len(parts["train"]) + len(parts["val"]) - len(train) - len(val):
+        logger.info("Left out %d trials that lie too close to held-out ones.", n_lost)
+    return {"train": train, "val": val, "test": parts["test"]}
+
+
+def _clear_of(trials: Sequence[Trial], others: Sequence[Trial], fmri_span: float) -> list[Trial]:
+    def place(trial: Trial) -> tuple[object, float]:
+        recording = trial.recording
+        return recording.origin or recording, recording.offset + trial.start / recording.sfreq
+
+    taken = defaultdict(list)
+    for file, start in sorted(map(place, others), key=lambda found: found[1]):
+        taken[file].append(start)
+
+    def is_clear(trial: Trial) -> bool:
+        is_series = trial.layout.is_fmri and not trial.recording.epoch_length
+        reach = max(trial.duration, fmri_span * is_series) - 1e-6
+        file, start = place(trial)
+        starts = taken[file]
+        return bisect.bisect(starts, start - reach) == bisect.bisect(starts, start + reach)
+
+    return list(filter(is_clear, trials))

@@ -1,0 +1,101 @@
+"""What the LightningModules of both stages share."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurolingua.benji.batches import Batch
+from neurolingua.benji.calibration import complete
+from neurolingua.benji.data import BenjiDataModule
+from neurolingua.benji.layouts import Layout
+from neurolingua.benji.model import Model
+from neurolingua.benji.trials import Item
+from neurolingua.benji.views import View
+from neurolingua.common.module import AveragingModule
+from neurolingua.neurodata.signals import Floats
+
+_SHARE_AS_ANYONE = 0.2
+
+
+class Share(NamedTuple):
+    """One encoder's share of a batch."""
+
+    layout: Layout
+    signals: Tensor
+    subjects: Tensor
+    words: list[str]
+
+    def masked_subjects(self) -> Tensor:
+        """Pass some trials of EEG and MEG as anyone's, so that the generic layer learns too."""
+        if self.layout.is_fmri:
+            return self.subjects
+        return self.subjects * (torch.rand_like(self.subjects.float()) > _SHARE_AS_ANYONE)
+
+
+class Stage(AveragingModule):
+    """Trains one network of a `Model`.
+
+    Attributes
+    ----------
+    completes_model : bool
+        Whether a fit ends with `complete`. The commands call that once, after both stages.
+    """
+
+    package = "benji"
+    model: Model
+    completes_model = True
+
+    def complete(self, data: BenjiDataModule) -> None:
+        """Fit the linear paths, and calibrate the model."""
+        complete(self.model, data.trials["train"], data.trials["val"], self.hparams["linear_path"])
+
+    def on_fit_end(self) -> None:
+        if self.completes_model:
+            self.complete(self._data)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Return ``array`` on the module's device."""
+        return torch.from_numpy(array).to(self.device)
+
+    def by_layout(
+        self, batch: Batch, transform: Callable[[View, Floats], Floats]
+    ) -> dict[str, Share]:
+        """Transform each subject's windows through their view, and join those of one encoder."""
+        groups = defaultdict(list)
+        for group in batch:
+            groups[group.key.layout].append((self.model.views[self.model.known(group.key)], group))
+        return {
+            name: Share(
+                own[0][0].layout,
+                self.tensor(np.vstack([transform(view, group.windows) for view, group in own])),
+                self.tensor(np.array([view.index for view, group in own for _ in group.words])),
+                [word for _, group in own for word in group.words],
+            )
+            for name, own in groups.items()
+        }
+
+    def finish_step(self, loss: Tensor) -> Tensor:
+        """Log ``loss``, and tie it to every weight if processes must agree on their gradients."""
+        self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
+        if self.trainer.world_size == 1:
+            return loss
+        # A batch may lack a modality, and DDP would wait for that encoder.
+        return loss + 0 * sum(weights.sum() for weights in self.learner.parameters())
+
+    def gathered(self, value: Item) -> list[Item]:
+        """Return every process's ``value``."""
+        values = [value] * self.trainer.world_size
+        if len(values) > 1:
+            torch.distributed.all_gather_object(values, value)
+        return values
+
+    @property
+    def _data(self) -> BenjiDataModule:
+        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, BenjiDataModule):
+            raise TypeError("Pass a BenjiDataModule to the Trainer, as datamodule.")
+        return data

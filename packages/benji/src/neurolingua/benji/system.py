@@ -1,0 +1,111 @@
+"""BENJI, as the shared commands see it."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from neurolingua.benji import scoring
+from neurolingua.benji.baseline import fit_ridges, load_ridges, save_ridges
+from neurolingua.benji.data import BenjiDataModule
+from neurolingua.benji.evaluation import evaluate
+from neurolingua.benji.model import ByExpert, Model
+from neurolingua.benji.module import BenjiModule
+from neurolingua.benji.predictions import Predictions
+from neurolingua.benji.trials import by_key, read_windows
+from neurolingua.common import workflow
+from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.configs import read_config
+from neurolingua.common.findings import Findings, Section
+from neurolingua.common.runs import RunFolder
+from neurolingua.common.stages import Stages
+from neurolingua.common.system import System
+from neurolingua.neurodata.tables import write_table
+
+logger = logging.getLogger(__name__)
+
+_RIDGE, _PREDICTIONS, _TABLE, _SAMPLE = (
+    "ridge.npz",
+    "predictions.npz",
+    "predictions.csv",
+    "sample.npy",
+)
+
+
+class BenjiSystem(System[BenjiDataModule, Predictions]):
+    """Word decoding and generation, with ridge in either direction as their baselines."""
+
+    title = "BENJI"
+    module_class = BenjiModule
+    data_class = BenjiDataModule
+    free_in_test = ("data.vectors",)
+
+    def train(self, module: BenjiModule, data: BenjiDataModule, stages: Stages) -> Checkpoint:
+        module.completes_model = False
+        best = stages.fit(module, data)
+        module.model = Model.from_checkpoint(best)
+        if n_epochs := module.hparams["generator_epochs"]:
+            logger.info("Stage 2: generating responses from words.")
+            second = module.reconstruction()
+            second.completes_model = False
+            weights = stages.fit(second, data, "generator", n_epochs)["state_dict"]
+            second.load_state_dict(weights, strict=False)  # it has the average alone
+        logger.info("Calibrating on the validation trials.")
+        module.complete(data)
+        return best | {"model": module.model.to_dict()}
+
+    def fit_baseline(self, data: BenjiDataModule, run: RunFolder) -> None:
+        model = _read_model(run)
+        ridges = fit_ridges(model, data.trials["train"], data.trials["val"])
+        if origin := read_config(run.config).get("from"):  # for the subjects that it brought
+            earlier = load_ridges(RunFolder(origin).path / _RIDGE)
+            ridges = {key: earlier[key] for key in model.views if key in earlier} | ridges
+        save_ridges(run.path / _RIDGE, ridges)
+
+    def collect(
+        self, outputs: Sequence[dict[int, ByExpert]], data: BenjiDataModule, run: RunFolder
+    ) -> Predictions:
+        model, trials = _read_model(run), data.trials["test"]
+        model.lexicon = data.lexicon
+        embedded = {trials[position]: own for batch in outputs for position, own in batch.items()}
+        ridges, split = load_ridges(run.path / _RIDGE), data.split
+        return evaluate(
+            model, ridges, trials, embedded, split.holds_out_subjects, data.schema.simulated
+        )
+
+    def save(self, predictions: Predictions, data: BenjiDataModule, run: RunFolder) -> None:
+        predictions.save(run.path / _PREDICTIONS)
+        write_table(run.path / _TABLE, predictions.decoded.table)
+        sensors = [own for own in by_key(data.trials["test"]).values() if not own[0].layout.is_fmri]
+        if data.reader == "simulated" and sensors:  # something to try decode on
+            np.save(run.path / _SAMPLE, read_windows(sensors[0]))
+
+    def load(self, run: RunFolder) -> Predictions:
+        return Predictions.load(run.path / _PREDICTIONS)
+
+    def assess(self, folds: Sequence[Predictions]) -> Findings:
+        return scoring.assess(folds)
+
+    def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
+        from neurolingua.benji.report import illustrate  # matplotlib is slow to import
+
+        return illustrate(folds)
+
+
+def _read_model(run: RunFolder) -> Model:
+    return Model.from_checkpoint(read_checkpoint(run.model, "benji"))
+
+
+def demo(arguments: Sequence[str]) -> None:
+    """Run ``benji demo``."""
+    workflow.fit(BenjiSystem(), arguments, "demo")
+
+
+def fit(arguments: Sequence[str]) -> None:
+    """Run ``benji fit``."""
+    workflow.fit(BenjiSystem(), arguments)
+
+
+def test(arguments: Sequence[str]) -> None:
+    """Run ``benji test``."""
+    workflow.test(BenjiSystem(), arguments)

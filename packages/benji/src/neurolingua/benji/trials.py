@@ -1,0 +1,111 @@
+"""Trials: one window of signal per word.
+
+Every window of a layout has the same length and is encoded alone, so neither a word's
+duration nor the gaps to its neighbours can give it away.
+"""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from neurolingua.benji.layouts import Layout
+from neurolingua.neurodata.recording import Recording, Segment
+from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
+
+Item = TypeVar("Item")
+
+ANYONE = ""  # the subject of a layout's generic input layer
+
+
+class Key(NamedTuple):
+    """One subject, as one encoder sees them."""
+
+    layout: str
+    subject: str
+
+    @property
+    def generic(self) -> "Key":
+        """Anyone, as the same encoder sees them."""
+        return Key(self.layout, ANYONE)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial(Segment):
+    """The window around one word, which is row ``number`` of the recording's word events."""
+
+    layout: Layout
+    number: int
+    onset: float
+    word: str
+
+    @property
+    def key(self) -> Key:
+        """Whose trial it is, and for which encoder."""
+        return Key(self.layout.name, self.subject)
+
+    def read(self) -> Floats:
+        """Return ``(n_chans, n_times)``: less the baseline or, in fMRI, averaged over volumes."""
+        window = self.recording.signal.read(self.start, self.stop)
+        if self.layout.is_fmri:
+            return window.mean(axis=1, keepdims=True)
+        n_before = round(-self.layout.tmin * self.layout.sfreq)
+        return window - window[:, : n_before if n_before > 0 else None].mean(axis=1, keepdims=True)
+
+    def fingerprint(self) -> int | None:
+        """Identify the trial by its middle sample, whatever its file is called; None if flat."""
+        middle = (self.start + self.stop) // 2
+        sample = self.recording.signal.read(middle, middle + 1)
+        digest = hashlib.blake2b(sample.tobytes(), digest_size=7).digest()
+        return int.from_bytes(digest) if np.ptp(sample) else None
+
+
+def cut_trials(recording: Recording, layout: Layout) -> list[Trial]:
+    """Return the trials whose window lies in the recording, in one epoch, and in no bad span."""
+    sfreq, events = recording.sfreq, recording.events
+    is_table = layout.is_fmri and recording.epoch_length
+    length = recording.epoch_length if is_table else max(1, round(layout.duration * sfreq))
+    period = recording.epoch_length or recording.signal.n_times
+    words = events[events["kind"] == "word"]
+    trials = []
+    for number, (onset, word) in enumerate(zip(words["onset"], words["text"], strict=True)):
+        start = math.floor((onset + layout.tmin) * sfreq + (1e-6 if layout.is_fmri else 0.5))
+        stop = start + (length or 1)
+        is_inside = 0 <= start < stop <= recording.signal.n_times
+        is_bad = any(a * sfreq < stop and start < b * sfreq for a, b in recording.bad_spans)
+        if is_inside and start // period == (stop - 1) // period and not is_bad:
+            trials.append(Trial(recording, start, stop, layout, number, onset, word))
+    return trials
+
+
+def read_windows(trials: Iterable[Trial]) -> Floats:
+    """Return ``(n_trials, n_chans, n_times)`` for trials of one layout."""
+    return np.stack([trial.read() for trial in trials])
+
+
+def in_blocks(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
+    """Divide trials of one layout into blocks that are small enough to read at once."""
+    step = 1 + BLOCK_VALUES // (trials[0].layout.n_chans * trials[0].layout.n_times)
+    return [trials[first : first + step] for first in range(0, len(trials), step)]
+
+
+def transformed(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> Floats:
+    """Return ``transform(read_windows(trials))``, computed block by block."""
+    return np.concatenate([transform(read_windows(block)) for block in in_blocks(trials)])
+
+
+def by_key(trials: Iterable[Trial]) -> dict[Key, list[Trial]]:
+    """Group trials by subject and encoder."""
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[trial.key].append(trial)
+    return dict(groups)
+
+
+def thin(items: Sequence[Item], limit: int) -> list[Item]:
+    """Return at most ``limit`` of ``items``, evenly spaced."""
+    return [items[i] for i in np.linspace(0, len(items) - 1, min(limit, len(items)), dtype=int)]

@@ -1,0 +1,174 @@
+"""Views: how one subject's trials are scaled and reduced, as learnt from training trials alone.
+
+Nothing is measured on the trials that are decoded, so each decodes the same in any company.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from neurolingua.benji.layouts import Layout
+from neurolingua.benji.pca import decompose
+from neurolingua.benji.trials import Key, Trial, by_key, in_blocks, read_windows, thin, transformed
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.signals import ArraySignal, Floats, Signal
+
+MAX_TRIALS = 50_000  # of one subject, for PCA and the linear path
+BIN = 0.05  # s over which features average
+
+_SAMPLE_VALUES = 2**25
+_KEPT_VALUES = 2**24  # a smaller matrix of features is computed once
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One subject's trials, or anyone's, as the model takes them.
+
+    Attributes
+    ----------
+    layout : Layout
+    index : int
+        The subject's row in the encoder's subject layers; 0 is anyone.
+    centre, gain : array, shape (n_chans, 1)
+        What scales each channel.
+    clip : float
+        Limit on scaled samples.
+    mean : array, shape (n_chans, n_times)
+        The mean scaled response.
+    mean_features : array, shape (n_features,)
+    axes : array, shape (n_chans, n_components), or None
+        In fMRI, the principal axes of the voxels; zero columns fill up.
+    """
+
+    layout: Layout
+    index: int
+    centre: Floats
+    gain: Floats
+    clip: float
+    mean: Floats
+    mean_features: Floats
+    axes: Floats | None = None
+
+    @classmethod
+    def fit(
+        cls, trials: Sequence[Trial], index: int, preprocessing: Preprocessing, n_components: int
+    ) -> "View":
+        """Measure ``trials``, which share a layout."""
+        layout = trials[0].layout
+        sample = read_windows(thin(trials, _SAMPLE_VALUES // (layout.n_chans * layout.n_times) + 2))
+        scaled = preprocessing.scale(ArraySignal(np.hstack(list(sample))))
+        # Windows of EEG and MEG are centred on their baselines, in whatever unit they come.
+        centre, zero = scaled.centre * layout.is_fmri, np.zeros(1, np.float32)
+        view = cls(layout, index, centre, scaled.gain, preprocessing.clip or np.inf, zero, zero)
+        trials = thin(trials, MAX_TRIALS)
+        view = replace(
+            view,
+            mean=_average(view.deviations, trials),
+            mean_features=_average(view.features, trials),
+        )
+        if not layout.is_fmri:
+            return view
+        matrix = view.matrix(trials)
+        axes = decompose(matrix, n_components).axes(matrix)
+        return replace(view, axes=np.pad(axes, ((0, 0), (0, n_components - axes.shape[1]))))
+
+    def inputs(self, windows: Floats) -> Floats:
+        """Return what the encoder takes: ``(n_trials, n_chans or n_components, n_times)``."""
+        if self.axes is None:
+            return self._normalised(windows)
+        return self.components(self.features(windows))
+
+    def components(self, voxels: Floats) -> Floats:
+        """Return ``(n_trials, n_components, 1)`` with about the variance of ``voxels``."""
+        assert self.axes is not None
+        return (voxels @ self.axes * self._share**0.5)[..., None]
+
+    @property
+    def images(self) -> Floats:
+        """What undoes `components`: the image of each, ``(n_chans, n_components)``."""
+        assert self.axes is not None
+        return self.axes / self._share**0.5
+
+    def features(self, windows: Floats) -> Floats:
+        """Return what the linear path takes: centred means of bins, ``(n_trials, n_features)``."""
+        return self.binned(self._normalised(windows)) - self.mean_features
+
+    def deviations(self, windows: Floats) -> Floats:
+        """Return what stage 2 predicts: scaled windows less the mean response."""
+        return ((windows - self.centre) * self.gain).clip(-self.clip, self.clip) - self.mean
+
+    def plain_features(self, windows: Floats) -> Floats:
+        """Return what the baselines take, and what generated responses are compared with."""
+        return self.binned(self.deviations(windows))
+
+    def restore(self, deviations: Floats) -> Floats:
+        """Undo `deviations`: return windows in the unit of the recordings."""
+        spread = np.divide(1, self.gain, out=np.zeros_like(self.gain), where=self.gain > 0)
+        return (deviations + self.mean) * spread + self.centre
+
+    def binned(self, windows: Floats) -> Floats:
+        """Average windows in bins of about `BIN` seconds, and flatten them."""
+        n_bins = min(self.layout.n_times, max(1, round(self.layout.duration / BIN)))
+        return F.adaptive_avg_pool1d(torch.from_numpy(windows), n_bins).flatten(1).numpy()
+
+    def unbinned(self, features: Floats) -> Floats:
+        """Interpolate features into windows, ``(n_trials, n_chans, n_times)``."""
+        bins = torch.from_numpy(features).unflatten(1, (self.layout.n_chans, -1))
+        return F.interpolate(bins, self.layout.n_times, mode="linear").numpy()
+
+    def matrix(self, trials: Sequence[Trial]) -> Signal:
+        """Return the trials' `features`, as `pca` takes them."""
+        return trial_matrix(self.features, trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values and arrays, for a checkpoint."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {"layout": self.layout.to_dict()}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "View":
+        """Undo `to_dict`."""
+        return cls(**values | {"layout": Layout.from_dict(values["layout"])})
+
+    @property
+    def _share(self) -> float:
+        return np.shape(self.axes)[1] / self.layout.n_chans  # type: ignore[arg-type]
+
+    def _normalised(self, windows: Floats) -> Floats:
+        """Scale channels, then each trial to unit power, which tames artefacts and other units."""
+        scaled = (windows - self.centre) * self.gain
+        size = np.sqrt(np.square(scaled).mean(axis=(1, 2), keepdims=True))
+        return (scaled / np.where(size > 0, size, 1)).clip(-self.clip, self.clip)
+
+
+def with_generic(trials: Sequence[Trial]) -> dict[Key, list[Trial]]:
+    """Group trials by subject and, for EEG and MEG, once more under anyone."""
+    groups = by_key(trials)
+    for trial in trials:
+        if not trial.layout.is_fmri:
+            groups.setdefault(trial.key.generic, []).append(trial)
+    return groups
+
+
+def trial_matrix(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> Signal:
+    """Return ``(n_features, n_trials)``, computed from the windows as it is read."""
+    matrix = _Transformed(transform, trials)
+    return ArraySignal(matrix.read()) if matrix.n_chans * matrix.n_times < _KEPT_VALUES else matrix
+
+
+class _Transformed(Signal):
+    def __init__(self, transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> None:
+        self.transform, self.trials = transform, trials
+        self.n_chans, self.n_times = transform(read_windows(trials[:1])).shape[1], len(trials)
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return transformed(self.transform, self.trials[start:stop]).T
+
+
+def _average(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> Floats:
+    sums = [transform(read_windows(block)).sum(axis=0) for block in in_blocks(trials)]
+    return np.sum(sums, axis=0) / len(trials)
