@@ -19,7 +19,8 @@ decoder, rng = load(args.run), np.random.default_rng(0)
 abstained = {"background activity": [], "white noise": []}
 with tempfile.TemporaryDirectory() as folder:
     # The same head and the same background as the first typist, but no response to the keys.
-    Typing(n_subjects=1, n_sentences=args.sentences, snr=0).write(Path(folder, "silent"))
+    typist = Typing(1, args.sentences, sfreq=decoder.schema.preprocessing.sfreq, snr=0)
+    typist.write(Path(folder, "silent"))
     for listing in find_recordings(Path(folder, "silent")):
         recording = listing.read()
         segments = recording.events.query("kind == 'sentence'")[["onset", "duration"]].to_numpy()

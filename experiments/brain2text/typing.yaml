@@ -1,8 +1,8 @@
-# The default recipe on the simulated typists, at half the rate and for few epochs, to suit a CPU.
+# The default recipe on typists simulated at 50 Hz, for as many epochs as suit a CPU.
 data:
   preprocessing:
     notch: null
     lowpass: null
     sfreq: 50
 trainer:
-  max_epochs: 4
+  max_epochs: 3

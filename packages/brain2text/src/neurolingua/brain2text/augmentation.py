@@ -11,7 +11,7 @@ from neurolingua.brain2text.settings import Augmentation
 
 
 def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
-    """Offset, stretch and mask the signals, and hand some to the generic input layer."""
+    """Stretch, disturb and mask the signals, and hand some to the generic input layer."""
     signal, lengths, subjects, presses = batch.inputs
     (n, n_times, n_chans), device = signal.shape, signal.device
     factor = 1 + settings.stretch * (2 * float(torch.rand(())) - 1)
@@ -25,6 +25,8 @@ def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
     lengths = (lengths * factor).long().clamp(1, n_stretched)
 
     signal += settings.offset * torch.randn(n, 1, n_chans, device=device)
+    if settings.noise:
+        signal += settings.noise * torch.randn_like(signal)
     n_masks = 1 if settings.shared_masks else n
     in_time = _outside_span(n_masks, n_stretched, settings.time_mask * sfreq, device)
     signal *= (in_time & length_mask(lengths, n_stretched))[..., None]

@@ -52,16 +52,17 @@ def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -
     return encoder
 
 
-def check_targets(encoder: Encoder, data: Brain2TextDataModule) -> None:
+def check_keys(data: Brain2TextDataModule) -> None:
+    """Refuse data that the synchronous encoder cannot read."""
+    if untimed := [str(s) for part in PARTS for s in data.sentences(part) if not s.has_keys]:
+        raise InputError(
+            f"The synchronous model needs key events, which {name_some(untimed, 2)} lack. "
+            "Add them, or use the default model."
+        )
+
+
+def check_targets(encoder: AsynchronousEncoder, data: Brain2TextDataModule) -> None:
     """Report the sentences that ``encoder`` cannot learn, or refuse them if they are most."""
-    if not isinstance(encoder, AsynchronousEncoder):
-        every = (sentence for part in PARTS for sentence in data.sentences(part))
-        if untimed := [str(s) for s in every if not s.has_keys]:
-            raise InputError(
-                f"The synchronous model needs key events, and {name_some(untimed, 2)} has none. "
-                "Add them, or use the default model."
-            )
-        return
     train = data.sentences("train")
     n_frames = encoder.n_frames(torch.tensor([sentence.n_times for sentence in train]))
     needed = [int(frames_needed(torch.from_numpy(data.alphabet.encode(s.typed)))) for s in train]

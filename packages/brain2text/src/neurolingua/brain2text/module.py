@@ -10,7 +10,12 @@ from torch import Tensor, nn
 
 from neurolingua.brain2text.augmentation import augment
 from neurolingua.brain2text.batches import Batch
-from neurolingua.brain2text.building import check_targets, new_encoder, with_more_subjects
+from neurolingua.brain2text.building import (
+    check_keys,
+    check_targets,
+    new_encoder,
+    with_more_subjects,
+)
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoded
@@ -108,6 +113,8 @@ class Brain2TextModule(AveragingModule):
     def build(self, data: Brain2TextDataModule) -> None:
         """Make the networks for ``data``, unless they exist."""
         data.with_presses = self.shape.kind == "synchronous"
+        if data.with_presses:
+            check_keys(data)
         if hasattr(self, "decoder"):
             self.decoder.schema.check_same_input(data.schema)
             return
@@ -121,7 +128,8 @@ class Brain2TextModule(AveragingModule):
             encoder = with_more_subjects(earlier.encoder, self.shape, len(data.schema.subjects))
         else:
             encoder = new_encoder(self.shape, data)
-        check_targets(encoder, data)
+        if isinstance(encoder, AsynchronousEncoder):
+            check_targets(encoder, data)
         longest = max(max(s.duration for s in train), earlier.longest if earlier else 0)
         self.sentences = sorted(
             {s.text for s in train} | {*(self.origin or {}).get("sentences", ())}

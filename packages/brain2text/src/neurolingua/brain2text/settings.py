@@ -91,6 +91,8 @@ class Augmentation:
     ----------
     offset : float
         Deviation of a constant that is added to each channel.
+    noise : float
+        Deviation of white noise that is added.
     stretch : float
         Largest share by which a batch is made longer or shorter.
     time_mask : float
@@ -104,6 +106,7 @@ class Augmentation:
     """
 
     offset: float = 0.1
+    noise: float = 0.0
     stretch: float = 0.15
     time_mask: float = 0.2
     channel_mask: float = 0.0
@@ -112,7 +115,7 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         check_shares(self, "stretch", "channel_mask", "generic")
-        check_least(0, self, "offset", "time_mask")
+        check_least(0, self, "offset", "noise", "time_mask")
 
 
 @dataclass(frozen=True)
