@@ -89,7 +89,8 @@ class Preprocessing:
         self, recording: Recording, features: Features = compute_features
     ) -> list[Recording]:
         """Return the recording after all steps but scaling; with ``speech``, its trials."""
-        recording = drop_stray_events(recording, self.lag * (recording.modality == "fmri"))
+        is_delayed = recording.modality == "fmri" and not recording.epoch_length
+        recording = drop_stray_events(recording, self.lag * is_delayed)
         if not (self.speech and recording.sounds):
             return [self.prepare_signal(recording)]
         trials = [(self.prepare_signal(trial), sound) for trial, sound in cut_trials(recording)]
