@@ -60,6 +60,9 @@ class Schema:
         """
         recording = self.prepare(recording)
         _warn_of_gaps(recording)
+        if recording.signal.n_times == 1:  # a .npy file's lone column would read as a row
+            yield recording
+            return
         with TemporaryDirectory() as folder:
             signal = write_signal(Path(folder, "signal.npy"), recording.signal)
             yield replace(recording, signal=signal)
