@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from neurolingua.benji.layouts import FMRI
 from neurolingua.benji.linear import RANK
@@ -37,28 +38,14 @@ def fit_ridges(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> di
     for name in model.words:
         own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
         fitted = {k: _solve(model, k, own, PENALTIES) for k, own in with_generic(own_train).items()}
-        judged = {key: thin(own, _MAX_VALIDATION_TRIALS) for key, own in by_key(own_val).items()}
-        words = sorted({trial.word for own in judged.values() for trial in own})
-        ways = [lambda key, known=fitted: key if key in known else key.generic]
-        ways += [lambda key: key.generic] * (name != FMRI)
-        # Axes: own or pooled ridge, penalty, and decoding or encoding.
-        scores = np.array(
-            [
-                np.mean(
-                    [
-                        _validate(model, way(k), fitted[way(k)], own, words)
-                        for k, own in judged.items()
-                    ],
-                    axis=0,
-                )
-                for way in ways
-            ]
-        )
-        kept = scores.max(axis=1)[:, 0].argmax()
+        scores = {False: _validate(model, fitted, own_val, pooled=False)}
+        if name != FMRI:
+            scores[True] = _validate(model, fitted, own_val, pooled=True)
+        only_pooled = max(scores, key=lambda pooled: scores[pooled][:, 0].max())
         for key, own in with_generic(own_train + own_val).items():
-            if key in model.views and (not kept or key == key.generic):
-                best = scores[-1 if key == key.generic else 0].argmax(axis=0)
-                first, second = _solve(model, key, own, [PENALTIES[index] for index in best])
+            if key in model.views and ((is_pooled := key == key.generic) or not only_pooled):
+                penalties = [PENALTIES[best] for best in scores[is_pooled].argmax(axis=0)]
+                first, second = _solve(model, key, own, penalties)
                 ridges[key] = Ridge(first.decoding, second.encoding)
     return ridges
 
@@ -86,24 +73,32 @@ def _solve(
     return [
         Ridge(
             spectrum.solve(matrix, vectors, penalty),
-            products @ np.linalg.inv(gram + penalty * identity),
+            products @ linalg.inv(gram + penalty * identity),
         )
         for penalty in penalties
     ]
 
 
 def _validate(
-    model: Model, key: Key, ridges: Sequence[Ridge], trials: Sequence[Trial], words: list[str]
+    model: Model, fitted: Mapping[Key, Sequence[Ridge]], trials: Sequence[Trial], pooled: bool
 ) -> Floats:
-    """Return each ridge's rank accuracy in both directions."""
-    features, vectors = transformed(model.views[key].plain_features, trials), model.vectors(words)
-    right = np.searchsorted(words, [trial.word for trial in trials])
-    return np.array(
-        [
-            [
-                accuracy_among(unit(features @ ridge.decoding), vectors, right).mean(),
-                accuracy_among(shapes(features), shapes(vectors @ ridge.encoding.T), right).mean(),
-            ]
-            for ridge in ridges
+    """Sum the subjects' rank accuracies in both directions, ``(n_penalties, 2)``."""
+    scores = []
+    for key, own in by_key(trials).items():
+        used = key if key in fitted and not pooled else key.generic
+        if used not in fitted:  # an earlier subject of a fine-tuned model
+            continue
+        sample = thin(own, _MAX_VALIDATION_TRIALS)
+        words, right = np.unique([trial.word for trial in sample], return_inverse=True)
+        if len(words) < 2:
+            continue
+        features = transformed(model.views[used].plain_features, sample)
+        vectors = model.vectors(words.tolist())
+        scores += [
+            (
+                accuracy_among(unit(features @ decoding), vectors, right).mean(),
+                accuracy_among(shapes(features), shapes(vectors @ encoding.T), right).mean(),
+            )
+            for decoding, encoding in fitted[used]
         ]
-    )
+    return np.reshape(scores, (-1, len(PENALTIES), 2)).sum(axis=0)

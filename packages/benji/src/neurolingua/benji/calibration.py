@@ -4,14 +4,13 @@ Every choice is made on validation trials, and departs from the simpler option o
 gain. The linear paths are then fitted once more, to the validation trials as well.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from scipy import optimize, special
 
-from neurolingua.benji.linear import PENALTIES, LinearPath, Sample, fit_paths
+from neurolingua.benji.linear import SETTINGS, LinearPath, Sample, Setting, fit_paths
 from neurolingua.benji.model import NETWORK, OWN, POOLED, Model, Weights
-from neurolingua.benji.ranking import rank_accuracy
 from neurolingua.benji.trials import ANYONE, Key, Trial, in_blocks, read_windows, thin
 from neurolingua.benji.views import MAX_TRIALS, with_generic
 from neurolingua.common.statistics import Doubles
@@ -28,16 +27,19 @@ def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear:
     for name in model.words:
         own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
         judged = _as_judged(model, thin(own_val, _MAX_VALIDATION_TRIALS))
-        penalties = _choose_penalties(model, own_train, judged) if linear else {}
+        chosen = _choose_settings(model, own_train, judged) if linear else {}
         fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
         for key in [key for key in model.views if key.layout == name]:
             model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
         if linear:
-            choices = sorted({*penalties.values()})
-            paths = _fit_paths(model, own_train + own_val, choices)
-            for key in paths[0]:
-                penalty = penalties.get(_kind(key)) or penalties[POOLED]
-                model.paths[key] = paths[choices.index(penalty)][key]
+            paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
+            for kind in (OWN, POOLED):
+                if setting := chosen.get(kind) or chosen.get(POOLED):
+                    _install(model, paths[setting], kind)
+
+
+def _install(model: Model, paths: dict[Key, LinearPath], kind: str) -> None:
+    model.paths |= {key: path for key, path in paths.items() if _kind(key) == kind}
 
 
 def _kind(key: Key) -> str:
@@ -54,40 +56,36 @@ def _as_judged(model: Model, trials: Sequence[Trial]) -> dict[str, Groups]:
 
 
 def _fit_paths(
-    model: Model, trials: Sequence[Trial], penalties: Sequence[float]
-) -> list[dict[Key, LinearPath]]:
+    model: Model, trials: Sequence[Trial], settings: Collection[Setting]
+) -> dict[Setting, dict[Key, LinearPath]]:
     words = sorted({trial.word for trial in trials})
     vectors = dict(zip(words, model.vectors(words), strict=True))
-    groups = {
-        k: thin(own, MAX_TRIALS) for k, own in with_generic(trials).items() if k in model.views
-    }
+    fitted = model.views.keys() - model.inherited
+    groups = {k: thin(own, MAX_TRIALS) for k, own in with_generic(trials).items() if k in fitted}
     samples = {
         key: Sample(model.views[key].matrix(own), [trial.word for trial in own], vectors)
         for key, own in groups.items()
     }
     name = trials[0].layout.name
     earlier = {key: path.profile for key, path in model.paths.items() if key.layout == name}
-    return fit_paths(samples, earlier, penalties)
+    return fit_paths(samples, earlier, settings)
 
 
-def _choose_penalties(
+def _choose_settings(
     model: Model, train: Sequence[Trial], judged: dict[str, Groups]
-) -> dict[str, float]:
-    """Give ``model`` the paths with the least penalty that no other clearly beats."""
-    candidates = _fit_paths(model, train, PENALTIES)
-    model.paths |= candidates[0]
-    chosen = {}
+) -> dict[str, Setting]:
+    """Give ``model`` the paths of the default setting, unless another is clearly better."""
+    candidates, default, chosen = _fit_paths(model, train, SETTINGS), SETTINGS[0], {}
+    model.paths |= candidates[default]
     for kind, groups in judged.items():
-        scores = []
-        for paths in candidates:
-            model.paths |= {key: path for key, path in paths.items() if _kind(key) == kind}
+        ranks = {}
+        for setting, paths in candidates.items():
+            _install(model, paths, kind)
             cosines, right = _cosines(model, groups, [kind])
-            ranks = (cosines[..., 0] >= cosines[range(len(right)), right]).sum(axis=1)
-            scores.append(rank_accuracy(ranks, max(2, cosines.shape[1])))
-        best = max(scores, key=np.mean)
-        index = next(i for i, score in enumerate(scores) if not _is_clear(best - score, 1))
-        model.paths |= {key: path for key, path in candidates[index].items() if _kind(key) == kind}
-        chosen[kind] = PENALTIES[index]
+            ranks[setting] = (cosines[..., 0] >= cosines[range(len(right)), right]).sum(axis=1)
+        best = min(ranks, key=lambda setting: ranks[setting].mean())
+        chosen[kind] = best if _is_clear(ranks[default] - ranks[best], 1.5) else default
+        _install(model, candidates[chosen[kind]], kind)
     return chosen
 
 

@@ -57,7 +57,7 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
     args = parser.parse_args(arguments)
     if args.out.suffix != ".csv":
-        parser.error(f"--out must end in .csv, got {args.out}.")
+        parser.error(f"the file to write must end in .csv, got {args.out}.")
     check_output(args.out, [args.file, args.words, args.events], args.overwrite)
 
     from neurolingua.benji.decoder import load
@@ -104,21 +104,22 @@ def generate(arguments: Sequence[str]) -> None:
     parser = _parser("generate", "Write the response that a word is expected to evoke.", output)
     parser.add_argument("word", help="any word that has a vector")
     args = parser.parse_args(arguments)
+    if not args.out.name.endswith((".fif", ".nii", ".nii.gz", ".csv")):
+        parser.error(f"the file to write must end in {output}; got {args.out}.")
     check_output(args.out, [args.run], args.overwrite)
 
     from neurolingua.benji import responses
     from neurolingua.benji.decoder import load
+    from neurolingua.benji.layouts import FMRI
 
     decoder = load(args.run, args.vectors)
-    endings = {
-        key: responses.endings(decoder.model.views[key].layout)
-        for key in decoder.keys(args.subject, args.modality)
-    }
-    keys = [key for key in endings if args.out.name.endswith(endings[key])]
-    if endings and not keys:
-        known = " or ".join(dict.fromkeys(own[0] for own in endings.values()))
-        parser.error(f"--out must end in {known}, got {args.out}.")
+    is_fmri = not args.out.name.endswith(".fif")
+    keys = [k for k in decoder.keys(args.subject, args.modality) if (k.layout == FMRI) == is_fmri]
+    if not keys and (FMRI not in decoder.model.words or args.subject or args.modality):
+        keys = decoder.keys(args.subject, args.modality)[:1]  # whose ending will not fit
     key = decoder.choose(keys, args.subject)
+    if not args.out.name.endswith(endings := responses.endings(decoder.model.views[key].layout)):
+        raise InputError(f"For {key.layout}, --out must end in {endings[0]}; got {args.out}.")
     response = decoder.generate(args.word, args.subject, key.layout)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     responses.save(response, args.out)

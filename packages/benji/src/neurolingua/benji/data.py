@@ -13,11 +13,18 @@ import torch
 from torch.utils.data import DataLoader
 
 from neurolingua.benji.batches import OrderedTrials, RandomTrials
+from neurolingua.benji.checks import check_channels, check_no_copies, check_sizes
 from neurolingua.benji.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
 from neurolingua.benji.lexicon import Lexicon
 from neurolingua.benji.model import Model
-from neurolingua.benji.splits import Trials, TrialSplitter, spread, trials_in, with_passages
-from neurolingua.benji.trials import Key, Trial, by_key, cut_trials
+from neurolingua.benji.splits import (
+    Trials,
+    TrialSplitter,
+    trials_in,
+    whole_recordings,
+    with_passages,
+)
+from neurolingua.benji.trials import Key, Trial, by_key, cut_trials, word_events
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
@@ -25,7 +32,7 @@ from neurolingua.common.schema import Schema
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
-from neurolingua.neurodata.recording import PARTS, Part, Recording
+from neurolingua.neurodata.recording import Part, Recording
 from neurolingua.neurodata.simulators import Words
 from neurolingua.neurodata.sources import find_recordings, select_subjects, simulated_root
 from neurolingua.neurodata.splits import Split
@@ -38,7 +45,6 @@ HoldOut = Literal["auto", "word", "stimulus", "span", "subject", "both"]
 
 DEFAULT_VECTORS = "glove.6B.300d"
 MIN_FMRI_WINDOW = 4.0  # s, unless set
-MIN_TRAINING_TRIALS = 4  # per subject and modality
 
 
 class BenjiDataModule(RecordingDataModule):
@@ -77,6 +83,7 @@ class BenjiDataModule(RecordingDataModule):
     """
 
     lexicon: Lexicon
+    words: set[str]
     trials: Trials
     fingerprints: set[int]
 
@@ -118,7 +125,7 @@ class BenjiDataModule(RecordingDataModule):
                 raise InputError(f"{name} must be at least 2, got {count}.")
         self.vectors, self.text_encoder, self.datasets = vectors, text_encoder, datasets
         self.tmin, self.tmax, self.fmri_window = tmin, tmax, fmri_window
-        self.by_word, self.unseen_words, self.max_words = split == "word", unseen_words, max_words
+        self._word_rules = split == "word", unseen_words, max_words
         self.batch_size, self.simulation = batch_size, simulation
 
     def listings(self) -> list[Listing]:
@@ -154,21 +161,19 @@ class BenjiDataModule(RecordingDataModule):
     ) -> None:
         """Set up a test part alone: as in training if the model met this data, else all new."""
         model = Model.from_checkpoint(checkpoint)
-        trials = self._cut(model, takes_new_layouts=False)
+        trials = self._cut(model)
+        for trial in trials:
+            if trial.layout.name not in model.words:
+                raise InputError(
+                    f"The model has no encoder for the channels of {trial.recording.name}."
+                )
         if is_own_data or any(trial.fingerprint() in model.fingerprints for trial in trials):
             self._divide(trials)
+            self.split, test = replace(self.split, train=[], val=[]), self.trials["test"]
         else:
-            wholes = [r.whole() for r in dict.fromkeys(trial.recording for trial in trials)]
-            if any(whole.recording.split for whole in wholes):
-                test = [whole for whole in wholes if whole.recording.split == "test"]
-            else:
-                is_met = are_known(known.segments, wholes)
-                is_allowed = self.splitter.allow_shared_stimuli
-                test = [w for w, met in zip(wholes, is_met, strict=True) if is_allowed or not met]
-            self.split = Split([], [], test, f"{len(test)} of {len(wholes)} recordings")
-            self.trials = {"test": trials_in(test, trials)}
-        self.split = replace(self.split, train=[], val=[])
-        self.trials |= {"train": [], "val": []}
+            self.split = self._new_recordings(trials, known)
+            test = trials_in(self.split.test, trials)
+        self.trials = {"train": [], "val": [], "test": test}
         self._leave_out_unknown_voxels({*model.views})
         if len({trial.word for trial in self.trials["test"]}) < 2:
             raise InputError(
@@ -201,30 +206,29 @@ class BenjiDataModule(RecordingDataModule):
         return self.loader(batches, batches.n_batches)
 
     def _set_up_training(self, model: Model | None) -> None:
-        self._divide(self._cut(model, takes_new_layouts=True))
+        self._divide(self._cut(model))
         self._leave_out_unknown_voxels(
             {*by_key(self.trials["train"]), *(model.views if model else ())}
         )
-        self._check_sizes()
+        check_sizes(self.trials, self.split.held_out)
+        check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
         self.split = replace(self.split, shared_stimulus=shared)
         learnt = self.trials["train"] + self.trials["val"]
         self.fingerprints = {*filter(None, (trial.fingerprint() for trial in learnt))}
-        self._refuse_copies(self.fingerprints)
+        check_no_copies(self.trials["test"], self.fingerprints)
 
-    def _cut(self, model: Model | None, takes_new_layouts: bool) -> list[Trial]:
+    def _cut(self, model: Model | None) -> list[Trial]:
         """Return all trials of words that have a vector, and settle the schema and the lexicon."""
         loaded = self._load()
-        recordings = [with_passages(r) for r in loaded if (r.events["kind"] == "word").any()]
-        if wordless := [r.name for r in loaded if not (r.events["kind"] == "word").any()]:
+        recordings = [with_passages(r) for r in loaded if len(word_events(r))]
+        if wordless := name_some([r.name for r in loaded if word_events(r).empty], limit=3):
             if not recordings:
-                raise InputError(
-                    f"No words are given for {name_some(wordless, 3)}. Name its events."
-                )
-            logger.warning("Left out, having no words: %s.", name_some(wordless, limit=3))
-        layouts = self._layouts(recordings, model, takes_new_layouts)
+                raise InputError(f"No words are given for {wordless}. Name its events.")
+            logger.warning("Left out, having no words: %s.", wordless)
+        layouts = self._layouts(recordings, model)
         trials = [t for r in recordings for t in cut_trials(layouts[r].arrange(r), layouts[r])]
-        n_words = sum(int((r.events["kind"] == "word").sum()) for r in recordings)
+        n_words = sum(len(word_events(recording)) for recording in recordings)
         if 2 * len(trials) < n_words:
             raise InputError(
                 f"Only {len(trials)} of {n_words} words have a whole window of good signal. "
@@ -234,50 +238,42 @@ class BenjiDataModule(RecordingDataModule):
             logger.warning("Left out %d words without a whole window of good signal.", n_lost)
         subjects = tuple(sorted({recording.subject for recording in recordings}))
         simulated = any(r.simulated for r in recordings) or bool(model and model.simulated)
-        self.schema = Schema(self.preprocessing, 0, None, subjects, simulated)
+        self.schema = Schema(
+            self.preprocessing, 0, None, subjects, simulated
+        )  # layouts have channels
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
         return self._with_vectors(trials)
 
     def _layouts(
-        self, recordings: Sequence[Recording], model: Model | None, takes_new: bool
+        self, recordings: Sequence[Recording], model: Model | None
     ) -> dict[Recording, Layout]:
-        layouts = {}
-        for recording in recordings if model else ():
-            assert model is not None
-            if found := model.layouts_for(recording, recording.subject):
-                layouts[recording] = found[0]
-            elif not takes_new and recording.modality != FMRI:
-                raise InputError(f"The model has no encoder for the sensors of {recording.name}.")
-        taken = {key.layout for key in model.views} - {FMRI} if model else set()
-        for name, group in group_by_device([r for r in recordings if r not in layouts]):
+        """Give each recording the model's layout that takes it, or else a new one."""
+        layouts = {
+            recording: found[0]
+            for recording in recordings
+            if model and (found := model.layouts_for(recording, recording.subject))
+        }
+        others = [recording for recording in recordings if recording not in layouts]
+        for name, group in group_by_device(others, taken=model.words if model else ()):
             window = self.tmin, self.tmax
             if name == FMRI:
-                seconds = [
-                    d for r in group for d in r.events["duration"][r.events["kind"] == "word"]
-                ]
-                window = 0.0, self.fmri_window or max(MIN_FMRI_WINDOW, float(np.median(seconds)))
-            while name in taken:
-                name += "-new"
+                usual = np.median(np.hstack([word_events(r)["duration"] for r in group]))
+                window = 0.0, self.fmri_window or max(MIN_FMRI_WINDOW, float(usual))
             layouts |= dict.fromkeys(group, Layout.of(name, group, *window))
         return layouts
 
     def _read_lexicon(self, texts: set[str], model: Model | None) -> Lexicon:
-        if model is not None:
-            # The checkpoint's vectors are enough for its own words, wherever their file now is.
-            is_enough = all(map(model.lexicon.spell, texts))
-            file = self._vector_file()
-            is_at_hand = Path(file).expanduser().is_file()
-            is_named = file in GLOVE_NAMES and bool(model.lexicon.checksum)
-            is_read = not is_enough and (is_at_hand or is_named)
-            return model.lexicon.covering(texts, file if is_read else None, self.cache)
-        if self.text_encoder:
-            return Lexicon.from_encoder(self.text_encoder, texts)
-        return Lexicon(read_vectors(self._vector_file(), cache=self.cache))
-
-    def _vector_file(self) -> str | Path:
         root = simulated_root(self.simulation, self.cache) if self.reader == "simulated" else None
         own = Path(root or self.source or "", "stimuli", "vectors.txt")
-        return self.vectors or (own if own.is_file() else DEFAULT_VECTORS)
+        file = self.vectors or (own if own.is_file() else DEFAULT_VECTORS)
+        if model is None:
+            if self.text_encoder:
+                return Lexicon.from_encoder(self.text_encoder, texts)
+            return Lexicon(read_vectors(file, cache=self.cache))
+        # The checkpoint's vectors are enough for its own words, wherever their file now is.
+        is_needed = model.lexicon.checksum and not all(map(model.lexicon.spell, texts))
+        is_read = Path(file).expanduser().is_file() or (is_needed and file in GLOVE_NAMES)
+        return model.lexicon.covering(texts, file if is_read else None, self.cache)
 
     def _with_vectors(self, trials: Sequence[Trial]) -> list[Trial]:
         counts = Counter(trial.word for trial in trials)
@@ -291,73 +287,47 @@ class BenjiDataModule(RecordingDataModule):
                     "Name vectors that have them with --data.vectors, or correct the events."
                 )
             logger.warning("Left out %s, having no vector: %s.", lost, name_some(missing, 12))
+        self.words = {trial.word for trial in kept}
         return kept
 
     def _divide(self, trials: Sequence[Trial]) -> None:
-        splitter = TrialSplitter(self.splitter, self.fold, self.by_word, self.lexicon.rows)
-        self.split, parts = splitter.split(trials)
-        if self.max_words:
-            counts: dict[str, Counter[str]] = {trial.layout.name: Counter() for trial in trials}
-            for trial in parts["train"]:
-                counts[trial.layout.name][trial.word] += 1
-            common = {
-                (name, w) for name, c in counts.items() for w, _ in c.most_common(self.max_words)
-            }
-            by_word = {segment for segment in self.split.val + self.split.test}
-            for part in PARTS:
-                parts[part] = [
-                    t for t in parts[part] if (t.layout.name, t.word) in common or t in by_word
-                ]
-        if self.unseen_words:
-            words = sorted({t.word for t in parts["train"]}, key=self.lexicon.rows.__getitem__)
-            unseen = {*spread(words, self.unseen_words)}
-            for part in ("train", "val"):
-                parts[part] = [trial for trial in parts[part] if trial.word not in unseen]
-            held_out = f"{self.split.held_out}, and {len(unseen)} of {len(words)} words"
-            self.split = replace(self.split, held_out=held_out)
-        self.trials = parts
+        rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)
+        self.split, self.trials = rule.split(trials)
+
+    def _new_recordings(self, trials: Sequence[Trial], known: KnownStimuli) -> Split:
+        """Test what is marked as test or, without marks, what the model has not met."""
+        wholes = whole_recordings(trials)
+        if any(whole.recording.split for whole in wholes):
+            test = [whole for whole in wholes if whole.recording.split == "test"]
+        elif self.splitter.allow_shared_stimuli:
+            test = wholes
+        else:
+            is_met = are_known(known.segments, wholes)
+            test = [whole for whole, met in zip(wholes, is_met, strict=True) if not met]
+        return Split([], [], test, f"{len(test)} of {len(wholes)} recordings")
 
     def _leave_out_unknown_voxels(self, known: set[Key]) -> None:
         """Leave out the fMRI of subjects who are not in training: voxels do not correspond."""
         for part in ("val", "test"):
-            lost = [t for t in self.trials[part] if t.layout.is_fmri and t.key not in known]
-            if not lost:
-                continue
-            who = name_some(sorted({trial.subject for trial in lost}))
-            cause = f"Voxels do not correspond between people, so the fMRI of {who} cannot be"
-            if len(lost) == len(self.trials[part]):
-                raise InputError(f"{cause} decoded untrained.\nAdd a subject with fit --from RUN.")
-            logger.warning("%s scored without training on it, and is left out.", cause)
-            self.trials[part] = [
-                t for t in self.trials[part] if t.key in known or not t.layout.is_fmri
-            ]
-
-    def _check_sizes(self) -> None:
-        mend = f"Holding out {self.split.held_out} leaves too little. Add data, or change --data.split."
-        for name in sorted({t.layout.name for part in PARTS for t in self.trials[part]}):
-            for part in PARTS:
-                if len({t.word for t in self.trials[part] if t.layout.name == name}) < 2:
-                    raise InputError(f"The {part} part has fewer than two words in {name}.\n{mend}")
-        for key, own in by_key(self.trials["train"]).items():
-            if len(own) < MIN_TRAINING_TRIALS or len({trial.word for trial in own}) < 2:
-                raise InputError(
-                    f"Subject {key.subject} has {len(own)} training trials in {key.layout}.\n{mend}"
+            trials = self.trials[part]
+            kept = [trial for trial in trials if trial.key in known or not trial.layout.is_fmri]
+            if who := name_some(sorted({trial.subject for trial in {*trials} - {*kept}})):
+                cause = (
+                    f"Voxels do not correspond between people, and training has no fMRI of {who}"
                 )
-            if not any(trial.fingerprint() for trial in own):
-                raise InputError(f"{own[0].recording.name} is flat on every channel. Leave it out.")
+                if not kept or (
+                    self.split.holds_out_subjects and {k.layout for k in known} == {FMRI}
+                ):
+                    raise InputError(
+                        f"{cause}.\nTrain on all, or add a subject with fit --from RUN."
+                    )
+                logger.warning("%s. It is left out.", cause)
+            self.trials[part] = kept
 
     def _check_test_is_new(self, model: Model, known: KnownStimuli) -> None:
-        self._refuse_copies(model.fingerprints)
+        check_no_copies(self.trials["test"], model.fingerprints)
         shared = self.splitter.check_stimuli({"training": known.segments, "test": self.split.test})
         self.split = replace(self.split, shared_stimulus=self.split.shared_stimulus or shared)
-
-    def _refuse_copies(self, fingerprints: set[int]) -> None:
-        for trial in self.trials["test"]:
-            if trial.fingerprint() in fingerprints:
-                raise InputError(
-                    f"The test trial of '{trial.word}' in {trial.recording.name} has the very "
-                    "samples of one in training.\nRemove the copy, or test on other recordings."
-                )
 
 
 def _within(folder: str, listing: Listing) -> Listing:

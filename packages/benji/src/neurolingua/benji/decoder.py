@@ -1,12 +1,10 @@
 """Decoding and generating with a trained model. This needs torch but not Lightning."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from neurolingua.benji import responses
 from neurolingua.benji.layouts import FMRI, Layout
 from neurolingua.benji.model import Model, joined
 from neurolingua.benji.ranking import best_words
-from neurolingua.benji.trials import ANYONE, Key, Trial, cut_trials, transformed
+from neurolingua.benji.trials import ANYONE, Key, Trial, cut_trials, transformed, word_events
 from neurolingua.common.checkpoints import read_checkpoint
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.errors import InputError, name_some
@@ -24,7 +22,6 @@ from neurolingua.neurodata.events import make_events, read_events
 from neurolingua.neurodata.formats import Source, open_recording
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
-from neurolingua.neurodata.storage import write_signal
 
 logger = logging.getLogger(__name__)
 
@@ -93,9 +90,7 @@ class Decoder:
         candidates, vectors = self._candidates(
             self.model.words[key.layout] if words is None else words
         )
-        with TemporaryDirectory() as folder:
-            trials = self._cut(recording, self.model.views[key].layout, Path(folder))
-            embedded = transformed(lambda windows: self.embed(key, windows), trials)
+        trials, embedded = self._embed_recording(recording, key)
         repeats = defaultdict(list)
         for row, trial in enumerate(trials):
             repeats[trial.word if average else row].append(row)
@@ -103,9 +98,8 @@ class Decoder:
         embedded = np.stack([embedded[rows].sum(axis=0) for rows in repeats.values()])
         numbers = [trials[rows[0]].number for rows in repeats.values()]
 
-        top = min(
-            top or (MAX_LISTED if len(candidates) <= MAX_LISTED else DEFAULT_TOP), len(candidates)
-        )
+        top = top or (DEFAULT_TOP if len(candidates) > MAX_LISTED else MAX_LISTED)
+        top = min(top, len(candidates))
         if top * len(numbers) > MAX_ROWS:
             raise InputError(
                 f"{len(numbers)} trials with {top} words each are too many. Lower top."
@@ -222,12 +216,9 @@ class Decoder:
         is_array = isinstance(source, np.ndarray) or str(source).endswith(".npy")
         are_voxels = is_array and (modality == FMRI or {*self.model.words} == {FMRI})
         recording = open_recording(source, sfreq, channels, modality=FMRI if are_voxels else None)
-        if events is None and isinstance(source, str | Path) and not recording.epoch_length:
-            path = Path(source).expanduser()
-            beside = path.with_name(
-                re.sub(r"_(eeg|meg|ieeg|bold)\..*|(?<=bold)_.*", "", path.name) + "_events.tsv"
-            )
-            events = beside if beside.is_file() else None
+        has_trials = recording.epoch_length or len(word_events(recording))
+        if events is None and isinstance(source, str | Path) and not has_trials:
+            events = _events_beside(Path(source).expanduser())
         if events is None:
             return recording
         if recording.epoch_length:
@@ -259,39 +250,34 @@ class Decoder:
             )
         return self.model.known(key)
 
-    def _cut(self, recording: Recording, layout: Layout, scratch: Path) -> list[Trial]:
-        preprocessing = self.model.preprocessing
+    def _embed_recording(self, recording: Recording, key: Key) -> tuple[list[Trial], Floats]:
+        layout = self.model.views[key].layout
         if recording.events.empty:
             recording = _with_own_windows(recording, layout)
-        if layout.is_fmri:
-            recording = preprocessing.prepare_signal(layout.arrange(recording))
-        else:
-            recording = Schema(preprocessing, layout.n_chans, layout.channels, (), False).prepare(
-                recording
-            )
-        # Windows overlap and are short; a scratch file lets the signal be filtered once.
-        recording = replace(
-            recording, signal=write_signal(scratch / "signal.npy", recording.signal)
-        )
-        trials = cut_trials(recording, layout)
-        window = f"{layout.tmin:.3g} to {layout.tmin + layout.duration:.3g} s"
-        if not trials:
-            raise InputError(
-                f"No word in {recording.name} has good signal from {window} around it. "
-                "Check the onsets, which are in seconds."
-            )
-        if not any(trial.read().any() for trial in trials):
-            raise InputError(
-                f"{recording.name} is flat on every channel: there is nothing to decode."
-            )
-        notes = list(recording.notes)
-        if n_lost := (recording.events["kind"] == "word").sum() - len(trials):
-            notes.append(f"{n_lost} trials lack good signal from {window}, and are left out.")
-        if bad := [name for name in recording.bad_channels if name in (recording.channels or ())]:
-            notes.append(f"These channels are marked bad, and read as zeros: {name_some(bad)}.")
-        for note in notes:
-            logger.warning("%s: %s", recording.name, note)
-        return trials
+        schema = Schema(self.model.preprocessing, layout.n_chans, layout.channels, (), False)
+        with schema.opened(layout.arrange(recording) if layout.is_fmri else recording) as prepared:
+            trials = cut_trials(prepared, layout)
+            window = f"good signal from {layout.tmin:.3g} to {layout.tmin + layout.duration:.3g} s"
+            if not trials:
+                raise InputError(
+                    f"No word in {recording.name} has {window} around it. "
+                    "Check the onsets, which are in seconds, or the length of the epochs."
+                )
+            if not any(trial.read().any() for trial in trials):
+                raise InputError(
+                    f"{recording.name} is flat on every channel: there is nothing to decode."
+                )
+            if n_lost := len(word_events(prepared)) - len(trials):
+                logger.warning(
+                    "%s: %d trials lack %s, and are left out.", recording.name, n_lost, window
+                )
+            return trials, transformed(lambda windows: self.embed(key, windows), trials)
+
+
+def _events_beside(path: Path) -> Path | None:
+    """Return the table that BIDS puts beside a recording, if it is there."""
+    table = path.with_name(f"{path.name.rpartition('_')[0]}_events.tsv")
+    return table if table.is_file() else None
 
 
 def _with_own_windows(recording: Recording, layout: Layout) -> Recording:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +18,6 @@ from neurolingua.benji.trials import (
     Key,
     Trial,
     by_key,
-    in_blocks,
-    read_windows,
     thin,
     transformed,
 )
@@ -91,9 +89,7 @@ class _Group:
         """Keep few enough trials, and only their words, to generate all at once."""
         trials = thin(self.trials, MAX_GENERATED)
         words = sorted({trial.word for trial in trials})
-        return _Group(
-            self.model, self.ridge, trials, words, words, self.is_new_word, self.is_headline
-        )
+        return replace(self, trials=trials, candidates=words)
 
     @cached_property
     def asked(self) -> Indices:
@@ -103,11 +99,11 @@ class _Group:
         one word keeps their dependence.
         """
         right = np.searchsorted(self.candidates, [trial.word for trial in self.trials])
-        starts_block = np.diff(right, prepend=-1) != 0
+        block = np.cumsum(np.diff(right, prepend=right[0]) != 0)
         first = self.trials[0]
         rng = np.random.default_rng([*f"{first.key}{first.recording.name}{first.number}".encode()])
-        labels = rng.permuted(np.tile(right[starts_block], (N_SHIFTS, 1)), axis=1)
-        return np.column_stack([right, labels.T[starts_block.cumsum() - 1]])
+        order = rng.random((block[-1] + 1, N_SHIFTS))[block].argsort(axis=0)
+        return np.column_stack([right, right[order]])
 
     def decoded(self, embedded: Mapping[Trial, ByExpert]) -> Ranked:
         model, key, weights = self.model, self.key, self.model.fusion[self.key]
@@ -165,6 +161,15 @@ class _Group:
     def deviations(self) -> Floats:
         """Return the candidates' generated departures from the mean response."""
         return self.model.blended(self.key, self.model.vectors(self.candidates))
+
+    def mean_responses(self) -> Floats:
+        """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
+        known, right = self.model.vectors(self.model.words[self.key.layout]), self.asked[:, 0]
+        along = self.model.vectors(self.candidates) @ np.linalg.eigh(known.T @ known)[1][:, -1]
+        is_high = (along.argsort().argsort() >= len(along) // 2)[right]
+        both = np.stack([transformed(self.view.deviations, self.trials), self.deviations()[right]])
+        contrast = both[:, is_high].mean(axis=1) - both[:, ~is_high].mean(axis=1)
+        return np.stack([self.view.mean + both.mean(axis=1), contrast])
 
     def regions(self) -> Iterator[dict[str, object]]:
         """Yield the spatial correlation of generated with measured fMRI, region by region."""
@@ -241,36 +246,11 @@ def _groups(
 
 
 def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:
-    """Average over subjects: all trials, and the contrast of two halves of the words.
-
-    The halves lie on either side of the vectors' main axis. Their contrast shows what depends
-    on the word, which the mean over all words hides.
-    """
+    """Average the mean responses over the subjects of each layout."""
     responses, layouts = defaultdict(list), {}
     for group in groups:
-        model, view, right = group.model, group.view, group.asked[:, 0]
-        known = model.vectors(model.words[group.key.layout])
-        along = (
-            model.vectors(group.candidates) @ np.linalg.eigh(known.T @ known).eigenvectors[:, -1]
-        )
-        is_high = (along > np.median(along))[right]
-        shares = np.stack(
-            [
-                np.full(len(right), 1 / len(right)),
-                is_high / max(1, is_high.sum()) - ~is_high / (~is_high).sum(),
-            ]
-        )
-        measured, first = np.zeros((2, *view.mean.shape)), 0
-        for block in in_blocks(group.trials):
-            measured += np.tensordot(
-                shares[:, first : first + len(block)], view.deviations(read_windows(block)), 1
-            )
-            first += len(block)
-        expected = np.tensordot(shares @ np.eye(len(along))[right], group.deviations(), 1)
-        both = np.stack([measured, expected], axis=1)
-        both[0] += view.mean
-        responses[view.layout.name].append(both)
-        layouts[view.layout.name] = view.layout
+        responses[group.key.layout].append(group.mean_responses())
+        layouts[group.key.layout] = group.view.layout
     return {
         name: Evoked(
             np.mean(responses[name], axis=0, dtype=np.float32),

@@ -1,8 +1,9 @@
 """Layouts: the sensors or voxels that an encoder takes, and its window around a word."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -124,11 +125,13 @@ class Layout:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Layout":
         """Undo `to_dict`."""
-        return cls(**values | {"grid": values["grid"] and Grid(**values["grid"])})
+        return replace(cls(**values), grid=values["grid"] and Grid(**values["grid"]))
 
 
-def group_by_device(recordings: Sequence[Recording]) -> list[tuple[str, list[Recording]]]:
-    """Return the recordings of each layout, with its name."""
+def group_by_device(
+    recordings: Sequence[Recording], taken: Collection[str] = ()
+) -> list[tuple[str, list[Recording]]]:
+    """Return the recordings of each layout, with a name that is not ``taken``."""
     voxels = defaultdict(list)
     devices: dict[str, list[list[Recording]]] = defaultdict(list)
     for recording in sorted(recordings, key=lambda r: not r.modality):
@@ -143,11 +146,11 @@ def group_by_device(recordings: Sequence[Recording]) -> list[tuple[str, list[Rec
                 break
         else:
             devices[recording.modality or UNKNOWN].append([recording])
-    return [
-        (f"{modality}-{number}" if number > 1 else modality, group)
-        for modality, groups in devices.items()
-        for number, group in enumerate(groups, start=1)
-    ] + [(FMRI, group) for group in voxels.values()]
+    named: list[tuple[str, list[Recording]]] = []
+    for modality, groups in devices.items():
+        names = (f"{modality}-{n}" if n > 1 else modality for n in itertools.count(1))
+        named += zip((name for name in names if name not in taken), groups, strict=False)
+    return named + [(FMRI, group) for group in voxels.values()]
 
 
 def _are_alike(channels: Sequence[str] | None, n_chans: int, recording: Recording) -> bool:

@@ -85,7 +85,7 @@ class Lexicon:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":
         """Undo `to_dict`."""
-        return cls(**values | {"vectors": WordVectors(**values["vectors"])})
+        return replace(cls(**values), vectors=WordVectors(**values["vectors"]))
 
     def _agrees_with(self, other: "Lexicon") -> bool:
         if self.checksum:

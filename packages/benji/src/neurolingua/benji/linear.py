@@ -6,7 +6,7 @@ much of their own variance follows the codes. Then trials and vectors are both r
 codes, and meet there. The constants were chosen on validation words and runs of real fMRI.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,15 +16,31 @@ from neurolingua.benji.pca import Spectrum, combine, decompose
 from neurolingua.benji.trials import ANYONE, Key
 from neurolingua.neurodata.signals import ArraySignal, Derived, Floats, Signal
 
-PENALTIES = (0.1, 1.0, 10.0, 100.0)  # in units of a trial's power
 RANK = 1000  # components that regression may use
 N_CODES = 64
 
 _PROFILE_RANK = 128
 _SHRINKAGE = 3.0  # components stronger than this count fully, as structure and as shared noise
 _VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.2, 1.0, 5.0
-_EMPHASIS = 1.5  # the power of a feature's agreement that weights it
 _TRUSTED_TRIALS = 70  # the scale on which generated patterns stop avoiding noisy directions
+
+
+class Setting(NamedTuple):
+    """What validation chooses.
+
+    Attributes
+    ----------
+    emphasis : float
+        The power of a feature's agreement that weights it. High suits few informative features.
+    penalty : float
+        Ridge's penalty, in units of a trial's power.
+    """
+
+    emphasis: float
+    penalty: float
+
+
+SETTINGS = tuple(Setting(e, p) for e in (1.5, 0.5) for p in (0.1, 3.0, 100.0))  # the default first
 
 
 class Profile(NamedTuple):
@@ -80,8 +96,8 @@ class Sample:
         """Sum the components of the trials, or of their weighted features, by word."""
         sums = np.zeros((len(self.words), len(spectrum.powers)), np.float32)
         np.add.at(sums, self.word_of, spectrum.scores)
-        factors = sums / self.roots * np.sqrt(_share(spectrum.powers, _SHRINKAGE))
-        scores, powers = _leading(factors, _PROFILE_RANK)
+        sums *= np.sqrt(_share(spectrum.powers, _SHRINKAGE)) / self.roots
+        scores, powers = _leading(sums, _PROFILE_RANK)
         return Profile(self.words, scores * np.sqrt(powers))
 
     def codes(self, others: Sequence[Profile]) -> Spectrum:
@@ -97,30 +113,30 @@ class Sample:
 
     def by_trial(self, codes: Floats) -> Floats:
         """Repeat the words' orthonormal codes for their trials, keeping them orthonormal."""
-        return (codes / self.roots)[self.word_of]
+        return np.divide(codes, self.roots)[self.word_of]
 
-    def weights(self, codes: Spectrum) -> Floats:
-        """Weight each feature by the share of its own variance that follows the codes."""
+    def agreement(self, codes: Spectrum) -> Floats:
+        """Return the share of each feature's own variance that follows the codes.
+
+        Its own variance is what the strong components, which many features share, leave.
+        """
         scores, powers = self.spectrum
         shared = combine(self.matrix, scores * _share(powers, _SHRINKAGE))
         targets = self.by_trial(codes.scores * codes.powers**2)
         following = np.zeros((self.matrix.n_chans, targets.shape[1]), np.float32)
-        own, total = np.zeros((2, self.matrix.n_chans), np.float32)
+        own = np.zeros(self.matrix.n_chans, np.float32)
         for first, block in self.matrix.blocks():
             rows = slice(first, first + block.shape[1])
-            total += np.square(block).sum(axis=1)
             block -= shared @ scores[rows].T
             own += np.square(block).sum(axis=1)
             following += block @ targets[rows]
-        weights = (np.square(following).sum(axis=1) / np.where(own > 0, own, 1)) ** _EMPHASIS
-        power = float(np.square(weights, dtype=float) @ total) / total.size / len(scores)
-        return weights / (power**0.5 or 1)
+        return np.divide(np.square(following).sum(axis=1), np.where(own > 0, own, 1))
 
 
 def fit_paths(
-    samples: Mapping[Key, Sample], earlier: Mapping[Key, Profile], penalties: Sequence[float]
-) -> list[dict[Key, LinearPath]]:
-    """Fit the views of one encoder together, once for each penalty.
+    samples: Mapping[Key, Sample], earlier: Mapping[Key, Profile], settings: Collection[Setting]
+) -> dict[Setting, dict[Key, LinearPath]]:
+    """Fit the views of one encoder together, once for each of ``settings``.
 
     ``earlier`` are the profiles of subjects whose trials are no longer at hand.
     """
@@ -131,23 +147,26 @@ def fit_paths(
         return samples[key].codes([p for k, p in others.items() if k not in (key, key.generic)])
 
     profiles = {key: sample.profile(sample.spectrum) for key, sample in samples.items()}
-    weighted = {
-        key: _Weighted(sample.matrix, sample.weights(consensus(key, profiles)))
-        for key, sample in samples.items()
-    }
-    spectra = {key: decompose(matrix, RANK) for key, matrix in weighted.items()}
-    profiles = {key: sample.profile(spectra[key]) for key, sample in samples.items()}
-
-    paths: list[dict[Key, LinearPath]] = [{} for _ in penalties]
-    for key, sample in samples.items():
-        axes, powers = consensus(key, profiles)
-        vectors, matrix = sample.vectors, weighted[key]
-        gram = vectors.T @ vectors + _VECTOR_PENALTY * np.eye(vectors.shape[1], dtype=np.float32)
-        coding = np.linalg.solve(gram, vectors.T @ (axes * powers))
-        encoding = _patterns(sample, sample.by_trial(axes))
-        for fitted, penalty in zip(paths, penalties, strict=True):
-            decoding = spectra[key].solve(matrix, sample.by_trial(axes * powers), penalty)
-            fitted[key] = LinearPath(matrix.weights * decoding, coding, encoding, profiles[key])
+    agreement = {key: sample.agreement(consensus(key, profiles)) for key, sample in samples.items()}
+    paths: dict[Setting, dict[Key, LinearPath]] = {setting: {} for setting in settings}
+    for emphasis in {setting.emphasis for setting in settings}:
+        weighted = {
+            k: _Weighted(own.matrix, agreement[k] ** emphasis) for k, own in samples.items()
+        }
+        spectra = {key: decompose(matrix, RANK) for key, matrix in weighted.items()}
+        profiles = {key: sample.profile(spectra[key]) for key, sample in samples.items()}
+        for key, sample in samples.items():
+            (axes, powers), matrix = consensus(key, profiles), weighted[key]
+            gram = sample.vectors.T @ sample.vectors
+            gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
+            coding = np.linalg.solve(gram, sample.vectors.T @ (axes * powers))
+            encoding, codes = (
+                _patterns(sample, sample.by_trial(axes)),
+                sample.by_trial(axes * powers),
+            )
+            for setting in (setting for setting in settings if setting.emphasis == emphasis):
+                decoding = matrix.weights * spectra[key].solve(matrix, codes, setting.penalty)
+                paths[setting][key] = LinearPath(decoding, coding, encoding, profiles[key])
     return paths
 
 
@@ -159,9 +178,13 @@ def _patterns(sample: Sample, codes: Floats) -> Floats:
 
 
 class _Weighted(Derived):
+    """``source`` with its features weighted, and a mean power of 1."""
+
     def __init__(self, source: Signal, weights: Floats) -> None:
         super().__init__(source)
-        self.weights = weights[:, None]
+        squares = sum(np.square(block, dtype=float).sum(axis=1) for _, block in source.blocks())
+        power = float(np.mean(np.square(weights, dtype=float) * squares)) / self.n_times
+        self.weights = weights[:, None] / (power**0.5 or 1)
 
     def _read(self, start: int, stop: int) -> Floats:
         return self.source.read(start, stop) * self.weights

@@ -54,6 +54,8 @@ class Model:
     generators : Generators or None
         Stage 2.
     paths : dict of Key to LinearPath
+    inherited : set of Key
+        The generic views whose linear paths came from an earlier model, and stay as they are.
     fusion, blend : dict of Key to dict of str to float
         The experts' weights in decoding and in generation. They are empty until training ends.
     """
@@ -68,6 +70,7 @@ class Model:
     simulated: bool
     generators: Generators | None = None
     paths: dict[Key, LinearPath] = field(default_factory=dict)
+    inherited: set[Key] = field(default_factory=set)
     fusion: dict[Key, Weights] = field(default_factory=dict)
     blend: dict[Key, Weights] = field(default_factory=dict)
 
@@ -158,6 +161,7 @@ class Model:
                 "words": self.words,
                 "fingerprints": np.array(sorted(self.fingerprints), np.int64),
                 "simulated": self.simulated,
+                "inherited": sorted(self.inherited),
                 "generators": self.generators and dict(self.generators.state_dict()),
                 **{name: list(values.items()) for name, values in by_key.items()},
             },
@@ -189,6 +193,7 @@ class Model:
                 Key(*key): LinearPath(**path | {"profile": Profile(*path["profile"])})
                 for key, path in saved["paths"]
             },
+            {Key(*key) for key in saved["inherited"]},
             *({Key(*key): own for key, own in saved[name]} for name in ("fusion", "blend")),
         )
 

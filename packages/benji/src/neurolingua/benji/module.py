@@ -1,9 +1,7 @@
 """BENJI's LightningModule for stage 1."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,22 +9,18 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.benji.batches import Batch
-from neurolingua.benji.data import BenjiDataModule
-from neurolingua.benji.generators import Generators
-from neurolingua.benji.layouts import FMRI
+from neurolingua.benji.building import new_model
 from neurolingua.benji.loss import BandLoss, adversarial, supervised_contrastive
 from neurolingua.benji.model import NETWORK, ByExpert, Model, joined
-from neurolingua.benji.network import Benji, Shape, take_weights
-from neurolingua.benji.ranking import rank_accuracy, ranks_of, unit
+from neurolingua.benji.network import Benji
+from neurolingua.benji.ranking import rank_accuracy, ranks_of
 from neurolingua.benji.reconstruction import ReconstructionModule
 from neurolingua.benji.stage import Stage
-from neurolingua.benji.trials import ANYONE, Key, by_key
-from neurolingua.benji.views import View, with_generic
+from neurolingua.benji.trials import Key
+from neurolingua.benji.views import View
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recording import Part
-
-logger = logging.getLogger(__name__)
 
 
 class BenjiModule(Stage):
@@ -109,14 +103,13 @@ class BenjiModule(Stage):
     def setup(self, stage: str) -> None:
         data = self._data
         if not hasattr(self, "model"):
-            self.model = self._new_model(data, self.origin and Model.from_checkpoint(self.origin))
+            origin = Model.from_checkpoint(self.origin) if self.origin else None
+            self.model = new_model(data, self.hparams, origin)
             self.adopt(self.model.network)
-        if data.preprocessing != self.model.preprocessing or not all(
-            (view := self.model.views.get(self.model.known(key)))
-            and view.layout.equals(own[0].layout)
-            for trials in data.trials.values()
-            for key, own in by_key(trials).items()
-        ):
+        layouts = {trial.key: trial.layout for trials in data.trials.values() for trial in trials}
+        views = {key: self.model.views.get(self.model.known(key)) for key in layouts}
+        is_alike = all(view and view.layout.equals(layouts[key]) for key, view in views.items())
+        if data.preprocessing != self.model.preprocessing or not is_alike:
             raise InputError(
                 "The data differs from the model's in its preprocessing or channels. To apply a "
                 "model to other data, use the test command or load(), which adapt the data to it."
@@ -150,30 +143,21 @@ class BenjiModule(Stage):
 
     def training_step(self, batch: Batch) -> Tensor:
         learner, settings = self.learner, self.hparams
+        strength = min(1, max(0, self._warmed(self.global_step) - 1))
         embedded, words, modalities, hiding = [], [], [], []
         for name, share in self.by_layout(batch, View.inputs).items():
             embedded.append(learner(name, share.signals, share.masked_subjects()))
             words += share.words
             modalities += [share.layout.modality] * len(share.words)
             adversary, classes = learner.adversaries[name], share.subjects - 1
-            hiding.append(adversarial(adversary, embedded[-1], classes, self._ramp(after=1)))
-        trials, projected = (
-            torch.cat(embedded),
-            learner.project(self.tensor(self.model.vectors(words))),
-        )
-        is_match, is_same_modality = (
-            self.tensor(np.equal.outer(x, x)) for x in (np.array(words), np.array(modalities))
-        )
-        logits = trials @ projected.T / learner.temperature
-        loss = (
-            supervised_contrastive(logits, is_match) / 2
-            + supervised_contrastive(logits.T, is_match) / 2
-            + settings["cross_modal_weight"]
-            * supervised_contrastive(
-                trials @ trials.T / learner.temperature, is_match, ~is_same_modality
-            )
-            + settings["adversarial_weight"] * torch.stack(hiding).mean()
-        )
+            hiding.append(adversarial(adversary, embedded[-1], classes, strength))
+        trials, temperature = torch.cat(embedded), learner.temperature
+        is_match, is_alike = self._pairs(words), self._pairs(modalities)
+        logits = trials @ learner.project(self.tensor(self.model.vectors(words))).T / temperature
+        loss = torch.stack([supervised_contrastive(x, is_match) for x in (logits, logits.T)]).mean()
+        across = supervised_contrastive(trials @ trials.T / temperature, is_match, ~is_alike)
+        loss += settings["cross_modal_weight"] * across
+        loss += settings["adversarial_weight"] * torch.stack(hiding).mean()
         return self.finish_step(loss)
 
     def validation_step(self, batch: Batch) -> None:
@@ -194,16 +178,16 @@ class BenjiModule(Stage):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
-        warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._ramp(0, step))
+        warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, self._warmed(n)))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
 
-    def _ramp(self, after: int, step: int | None = None) -> float:
-        """Rise from 0 to 1 over the warm-up's length, starting ``after`` that many lengths."""
+    def _pairs(self, labels: list[str]) -> Tensor:
+        return self.tensor(np.array(labels)[:, None] == np.array(labels))
+
+    def _warmed(self, step: int) -> float:
+        """Return how many times over the warm-up has passed."""
         per_epoch = self._data.n_training_batches / self.trainer.world_size
-        length = max(1.0, self.hparams["warmup_epochs"] * per_epoch)
-        return float(
-            np.clip((1 + (self.global_step if step is None else step)) / length - after, 0, 1)
-        )
+        return float((1 + step) / max(1, self.hparams["warmup_epochs"] * per_epoch))
 
     def _embed(self, batch: Batch, experts: Callable[[Key], list[str]]) -> dict[int, ByExpert]:
         embedded = {}
@@ -239,78 +223,3 @@ class BenjiModule(Stage):
         self.log(f"{part}/top1", top1)
         self.log(f"{part}/rank_accuracy", accuracy, prog_bar=True)
         return accuracy
-
-    def _new_model(self, data: BenjiDataModule, origin: Model | None) -> Model:
-        """Build a model for ``data``, which keeps the subjects and weights of ``origin``."""
-        train, val = data.trials["train"], data.trials["val"]
-        learnt = defaultdict(set)
-        for trial in train + val:
-            learnt[trial.layout.name].add(trial.word)
-        views = (
-            {key: view for key, view in origin.views.items() if key.layout in learnt}
-            if origin
-            else {}
-        )
-        n_components = self.hparams["n_components"]
-        for key, own in with_generic(train).items():
-            if key not in views:
-                n_before = sum(k.layout == key.layout and k.subject != ANYONE for k in views)
-                index = 0 if key.subject == ANYONE else 1 + n_before
-                views[key] = View.fit(own, index, data.preprocessing, n_components)
-        shapes: dict[str, Shape] = {
-            key.layout: {
-                "n_chans": view.layout.n_chans if view.axes is None else view.axes.shape[1],
-                "n_times": view.layout.n_times,
-                "sfreq": float(view.layout.sfreq),
-                "n_subjects": max(v.index for k, v in views.items() if k.layout == key.layout),
-            }
-            for key, view in views.items()
-        }
-        vectors = data.lexicon.vectors.lookup(sorted({trial.word for trial in train}))
-        sizes = {name: self.hparams[name] for name in ("width", "hidden", "subject_layers")}
-        network = Benji(shapes, vectors.shape[1], dropout=self.hparams["dropout"], **sizes)
-        in_use = {trial.word for trials in data.trials.values() for trial in trials}
-        centre, fingerprints, paths = unit(vectors).mean(axis=0), data.fingerprints, {}
-        if origin:
-            _check_same_sizes(origin, sizes, n_components)
-            take_weights(network, origin.network)
-            for name in origin.words.keys() - learnt.keys():
-                logger.warning("The new data has no %s, so the new model will not take it.", name)
-            for name, words in learnt.items():
-                words.update(origin.words.get(name, ()))
-            centre, fingerprints = origin.centre, fingerprints | origin.fingerprints
-            paths = {key: path for key, path in origin.paths.items() if key in views}
-        return Model(
-            network,
-            data.preprocessing,
-            data.lexicon.excerpt(in_use.union(*learnt.values())),
-            centre,
-            views,
-            {name: tuple(sorted(words)) for name, words in learnt.items()},
-            fingerprints,
-            data.schema.simulated,
-            origin and origin.generators and _grown(origin.generators, network),
-            paths if self.hparams["linear_path"] else {},
-        )
-
-
-def _check_same_sizes(origin: Model, sizes: dict[str, Any], n_components: int) -> None:
-    settings = origin.network.settings
-    was = [*settings["hidden"], settings["width"], settings["subject_layers"]]
-    n_before = settings["shapes"].get(FMRI, {}).get("n_chans", n_components)
-    if [*was, n_before] != [
-        *sizes["hidden"],
-        sizes["width"],
-        sizes["subject_layers"],
-        n_components,
-    ]:
-        raise InputError(
-            "Fine-tuning keeps the run's width, hidden, n_components and subject_layers. "
-            "Leave them out."
-        )
-
-
-def _grown(generators: Generators, network: Benji) -> Generators:
-    grown = Generators(network.settings).eval()
-    take_weights(grown, generators)
-    return grown

@@ -7,6 +7,7 @@ It is only ever read in blocks, so memory grows with the number of components, n
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from neurolingua.neurodata.signals import Floats, Signal
@@ -31,14 +32,14 @@ class Spectrum(NamedTuple):
     def solve(self, matrix: Signal, targets: Floats, penalty: float) -> Floats:
         """Return ridge's ``(n_features, n_targets)`` weights for ``(n_trials, n_targets)``."""
         dual = self.scores @ (self.scores.T @ targets / (self.powers[:, None] + penalty))
-        return combine(matrix, dual) / matrix.n_chans
+        return combine(matrix, dual / matrix.n_chans)
 
     def axes(self, matrix: Signal) -> Floats:
         """Return the principal axes, ``(n_features, n_components)``."""
         return combine(matrix, self.scores / np.sqrt(self.powers * matrix.n_chans))
 
 
-def combine(matrix: Signal, weights: Floats) -> Floats:
+def combine(matrix: Signal, weights: NDArray[np.floating]) -> Floats:
     """Return ``X.T @ weights``: weighted sums of trials, ``(n_features, n_sums)``."""
     sums = np.zeros((matrix.n_chans, weights.shape[1]), np.float32)
     for first, block in matrix.blocks():

@@ -14,7 +14,7 @@ Indices = NDArray[np.int64]
 def unit(rows: Floats) -> Floats:
     """Scale each row to length 1; a row of zeros stays."""
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    return rows / np.where(lengths > 0, lengths, 1)
+    return np.divide(rows, np.where(lengths > 0, lengths, 1))
 
 
 def shapes(rows: Floats) -> Floats:

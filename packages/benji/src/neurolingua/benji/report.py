@@ -37,7 +37,7 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
             {"Held out": _spoken(condition), "Modality": modality, "Trials": len(own)}
             | {"Words": int(own["n_candidates"].median())}
             | {
-                label: f"{scores[name]:.3f} ({scores[f'{name}_chance']:.2f})"
+                label: f"{scores[name]:.3f}\N{NO-BREAK SPACE}({scores[f'{name}_chance']:.2f})"
                 for name, label in (labels | {"balanced_accuracy": "Balanced"}).items()
             }
             | {"Ridge": scores["rank_accuracy_ridge"], "Network": scores["rank_accuracy_network"]}
@@ -94,7 +94,7 @@ def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
             f"ERPs and topographies: {name}" + ", first fold" * (len(folds) > 1),
             "Test trials beside generated responses, in units of a channel's spread, at the "
             "channel where the generated one is largest in the N400 window (shaded, and mapped). "
-            "The lower row contrasts two halves of the words, so it shows what depends on the word.",
+            "The lower row contrasts two halves of the words: it shows what depends on the word.",
             _plot_evoked(first),
         )
     if len(regions := pd.concat([fold.regions for fold in folds])):
@@ -128,9 +128,11 @@ def _plot_confusions(table: pd.DataFrame) -> Figure:
     words = sorted(table["word"].value_counts().index[:_MAX_CONFUSED])
     shares = pd.crosstab(table["word"], table["prediction"], normalize="index")
     shares = shares.reindex(index=words, columns=words, fill_value=0)
-    figure = Figure(figsize=(WIDTH, 2.6 + 0.14 * len(words)))
+    figure = Figure(figsize=(WIDTH, 2.2 + 0.13 * len(words)))
     axes = figure.subplots()
-    image = axes.imshow(shares.to_numpy(float), cmap="Blues", vmin=0, interpolation="none")
+    image = axes.imshow(
+        shares.to_numpy(float), cmap="Blues", vmin=0, interpolation="none", aspect="auto"
+    )
     names = [word[:16] for word in words]
     axes.set_xticks(range(len(words)), names, rotation=90, fontsize=8)
     axes.set_yticks(range(len(words)), names, fontsize=8)

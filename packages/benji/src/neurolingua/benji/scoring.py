@@ -52,7 +52,7 @@ def assess(folds: Sequence[Predictions]) -> Findings:
         evidence,
         extras,
         ridge_method="Ridge maps scaled trials to word vectors; validation chose its penalty.",
-        null_method=f"The same rankings, with each subject's words permuted {statistics.N_SHIFTS} times.",
+        null_method=f"The same rankings, for {statistics.N_SHIFTS} permutations of the words.",
         simulated=folds[0].simulated,
     )
 
@@ -112,7 +112,7 @@ def summarise(table: pd.DataFrame) -> dict[str, float]:
         "calibration_error": statistics.calibration_error(table["confidence"], is_right),
         "abstained": weights @ table["abstained"],
     }
-    return {name: float(value) for name, value in scores.items()}
+    return {name: round(float(value), 12) for name, value in scores.items()}
 
 
 def summarise_generation(table: pd.DataFrame) -> dict[str, float]:
@@ -127,7 +127,7 @@ def summarise_generation(table: pd.DataFrame) -> dict[str, float]:
         "round_trip": weights @ table["round_trip"],
         "round_trip_chance": weights @ (1 / n),
     }
-    return {name: float(value) for name, value in scores.items()}
+    return {name: round(float(value), 12) for name, value in scores.items()}
 
 
 def _independent_units(table: pd.DataFrame) -> tuple[np.ndarray, str]:

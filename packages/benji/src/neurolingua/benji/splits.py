@@ -5,12 +5,12 @@ import hashlib
 import itertools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from neurolingua.benji.trials import Item, Trial, by_key
+from neurolingua.benji.trials import Item, Trial, by_key, word_events
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recording import PARTS, Part, Recording, Segment
 from neurolingua.neurodata.splits import Split, Splitter
@@ -27,8 +27,7 @@ _PASSAGE_WORDS, _PASSAGE_DISTINCT = 12, 10  # so long and varied that chance nev
 
 def with_passages(recording: Recording) -> Recording:
     """Add an event for each passage of words, by which splits know a story under any name."""
-    events = recording.events
-    words = events[events["kind"] == "word"]
+    events, words = recording.events, word_events(recording)
     texts = [text.casefold() for text in words["text"]]
     passages = [tuple(texts[i : i + _PASSAGE_WORDS]) for i in range(len(texts))]
     counts = Counter(passages)
@@ -53,38 +52,54 @@ class TrialSplitter:
     splitter : Splitter
         The rule for recordings and subjects.
     fold : int or None
-    by_word : bool
-        Hold out words even where they repeat.
     rows : mapping of str to int
         The words' places in their vector file, in whose order they are dealt out.
+    by_word : bool
+        Hold out words even where they repeat.
+    unseen_words, max_words
+        As in `BenjiDataModule`.
     """
 
     splitter: Splitter
     fold: int | None
-    by_word: bool
     rows: Mapping[str, int]
+    by_word: bool = False
+    unseen_words: float = 0.0
+    max_words: int | None = None
 
     def split(self, trials: Sequence[Trial]) -> tuple[Split, Trials]:
         """Return the parts as segments, by which stimuli are compared, and as trials."""
-        rule, wholes = self.splitter, _wholes(trials)
-        if rule.by == "subject":
-            split = rule.assign(wholes, self.fold)
+        if self.splitter.by == "subject":
+            split = self.splitter.assign(whole_recordings(trials), self.fold)
         else:
-            split = self._by_content(trials)
-            if rule.test_subjects or rule.by == "both":
-                fold = None if rule.test_subjects else self.fold
-                folds = None if rule.test_subjects else rule.folds
-                people = replace(rule, by="subject", folds=folds).assign(wholes, fold)
-                new = {segment.subject for segment in people.test}
-                split = replace(
-                    split,
-                    train=[segment for segment in split.train if segment.subject not in new],
-                    val=[segment for segment in split.val if segment.subject not in new],
-                    held_out=f"{split.held_out}, and {people.held_out}",
-                    holds_out_subjects=True,
-                )
-        parts = {part: trials_in(getattr(split, part), trials) for part in PARTS}
-        return split, _kept_apart(parts)
+            split = self._without_new_subjects(self._by_content(trials), trials)
+        parts = _kept_apart({part: trials_in(getattr(split, part), trials) for part in PARTS})
+        if self.max_words:  # trials that were dealt out by word are segments themselves, and stay
+            parts = _commonest(parts, self.max_words, {*split.train, *split.val, *split.test})
+        if self.unseen_words:
+            words = sorted({trial.word for trial in parts["train"]}, key=self.rows.__getitem__)
+            unseen = {*_spread(words, self.unseen_words)}
+            for part in ("train", "val"):
+                parts[part] = [trial for trial in parts[part] if trial.word not in unseen]
+            held_out = f"{split.held_out}, and {len(unseen)} of {len(words)} words"
+            split = replace(split, held_out=held_out)
+        return split, parts
+
+    def _without_new_subjects(self, split: Split, trials: Sequence[Trial]) -> Split:
+        rule, fold = self.splitter, self.fold
+        if rule.test_subjects:  # they are the same in every fold
+            rule, fold = replace(rule, folds=None), None
+        elif rule.by != "both":
+            return split
+        people = replace(rule, by="subject").assign(whole_recordings(trials), fold)
+        new = {segment.subject for segment in people.test}
+        return replace(
+            split,
+            train=[segment for segment in split.train if segment.subject not in new],
+            val=[segment for segment in split.val if segment.subject not in new],
+            held_out=f"{split.held_out}, and {people.held_out}",
+            holds_out_subjects=True,
+        )
 
     def _by_content(self, trials: Sequence[Trial]) -> Split:
         marked, unique, repeated = list[Trial](), list[Trial](), list[Trial]()
@@ -106,12 +121,12 @@ class TrialSplitter:
 
     def _as_marked(self, trials: Sequence[Trial]) -> Split:
         """Follow the data's own split. Without validation data, split its training data again."""
-        rule, wholes = replace(self.splitter, by="auto", test_subjects=()), _wholes(trials)
+        rule, wholes = replace(self.splitter, by="auto", test_subjects=()), whole_recordings(trials)
         marks = {whole.recording.split for whole in wholes}
         if "val" in marks or "train" not in marks or None in marks or rule.folds:
             return rule.assign(wholes, self.fold)
-        shares = {"val_fraction": min(0.1, (1 - rule.val_fraction) / 2)}
-        rule = replace(rule, test_fraction=rule.val_fraction, **shares)  # type: ignore[arg-type]
+        spare = min(0.1, (1 - rule.val_fraction) / 2)
+        rule = replace(rule, test_fraction=rule.val_fraction, val_fraction=spare)
         unmarked = {w.recording: replace(w.recording, split=None) for w in wholes}
         train = [t for t in trials if t.recording.split == "train"]
         inner = replace(self, splitter=rule)._by_content(
@@ -140,9 +155,9 @@ class TrialSplitter:
         if rule.folds:
             test = families[self.fold :: rule.folds]
         else:
-            test = spread(families, rule.test_fraction)
+            test = _spread(families, rule.test_fraction)
         rest = [family for family in families if family not in test]
-        val = spread(rest, rule.val_fraction * len(families) / len(rest))
+        val = _spread(rest, rule.val_fraction * len(families) / len(rest))
         part_of = {word: "val" for family in val for word in family}
         part_of |= {word: "test" for family in test for word in family}
         parts: list[list[Segment]] = [
@@ -157,7 +172,7 @@ class TrialSplitter:
         if not trials:
             return []
         key_of = {trial.recording: trial.key for trial in trials}
-        wholes = _wholes(trials)
+        wholes = whole_recordings(trials)
         stimuli = group_by_stimulus(wholes)
         audience = defaultdict(set)
         for whole, stimulus in zip(wholes, stimuli, strict=True):
@@ -177,7 +192,7 @@ class TrialSplitter:
         return splits
 
 
-def spread(items: Sequence[Item], share: float) -> list[Item]:
+def _spread(items: Sequence[Item], share: float) -> list[Item]:
     """Return a share of ``items``, at least two, evenly spaced."""
     n_chosen = min(len(items), max(2, round(share * len(items))))
     return [items[(2 * i + 1) * len(items) // (2 * n_chosen)] for i in range(n_chosen)]
@@ -202,7 +217,8 @@ def trials_in(segments: Iterable[Segment], trials: Sequence[Trial]) -> list[Tria
     return sorted(found, key=lambda trial: (trial.key, trial.recording.name, trial.number))
 
 
-def _wholes(trials: Iterable[Trial]) -> list[Segment]:
+def whole_recordings(trials: Iterable[Trial]) -> list[Segment]:
+    """Return each recording that ``trials`` come from, as one segment."""
     return [recording.whole() for recording in dict.fromkeys(t.recording for t in trials)]
 
 
@@ -228,7 +244,7 @@ def _word_families(trials: Sequence[Trial], rows: Mapping[str, int]) -> list[tup
     linked, first_in = DisjointSet(words), dict[str, str]()
     for recording, own in itertools.groupby(trials, lambda trial: trial.recording):
         events = recording.events
-        groups = events[events["kind"] == "word"].get("group")
+        groups = word_events(recording).get("group")
         sentences = events[events["kind"] == "sentence"]
         starts, texts = sentences["onset"].tolist(), ["", *sentences["text"].str.casefold()]
         for trial in own:
@@ -239,6 +255,18 @@ def _word_families(trials: Sequence[Trial], rows: Mapping[str, int]) -> list[tup
     for word in words:
         families[linked[word]].append(word)
     return [tuple(family) for family in families.values()]
+
+
+def _commonest(parts: Trials, n_words: int, exempt: Collection[Segment]) -> Trials:
+    """Keep each modality's commonest training words, and the trials that are ``exempt``."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for trial in parts["train"]:
+        counts[trial.layout.name][trial.word] += 1
+    kept = {(name, word) for name, own in counts.items() for word, _ in own.most_common(n_words)}
+    return {
+        part: [t for t in trials if (t.layout.name, t.word) in kept or t in exempt]
+        for part, trials in parts.items()
+    }
 
 
 def _kept_apart(parts: Trials) -> Trials:

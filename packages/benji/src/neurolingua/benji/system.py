@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+from lightning.fabric.utilities.seed import reset_seed
 
 from neurolingua.benji import scoring
 from neurolingua.benji.baseline import fit_ridges, load_ridges, save_ridges
@@ -39,6 +40,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     module_class = BenjiModule
     data_class = BenjiDataModule
     free_in_test = ("data.vectors",)
+    path_options = ("data.vectors", "data.text_encoder")
 
     def train(self, module: BenjiModule, data: BenjiDataModule, stages: Stages) -> Checkpoint:
         module.completes_model = False
@@ -46,6 +48,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         module.model = Model.from_checkpoint(best)
         if n_epochs := module.hparams["generator_epochs"]:
             logger.info("Stage 2: generating responses from words.")
+            reset_seed()  # so that a resumed run starts it as an unbroken one would
             second = module.reconstruction()
             second.completes_model = False
             weights = stages.fit(second, data, "generator", n_epochs)["state_dict"]

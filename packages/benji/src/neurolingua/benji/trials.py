@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from neurolingua.benji.layouts import Layout
 from neurolingua.neurodata.recording import Recording, Segment
@@ -48,6 +49,11 @@ class Trial(Segment):
         """Whose trial it is, and for which encoder."""
         return Key(self.layout.name, self.subject)
 
+    @property
+    def events(self) -> pd.DataFrame:
+        """The events that begin with the trial's word. Its window may reach into others."""
+        return self.recording.events[self.recording.events["onset"] == self.onset]
+
     def read(self) -> Floats:
         """Return ``(n_chans, n_times)``: less the baseline or, in fMRI, averaged over volumes."""
         window = self.recording.signal.read(self.start, self.stop)
@@ -64,17 +70,22 @@ class Trial(Segment):
         return int.from_bytes(digest) if np.ptp(sample) else None
 
 
+def word_events(recording: Recording) -> pd.DataFrame:
+    """Return the events that are words."""
+    return recording.events[recording.events["kind"] == "word"]
+
+
 def cut_trials(recording: Recording, layout: Layout) -> list[Trial]:
     """Return the trials whose window lies in the recording, in one epoch, and in no bad span."""
-    sfreq, events = recording.sfreq, recording.events
-    is_table = layout.is_fmri and recording.epoch_length
-    length = recording.epoch_length if is_table else max(1, round(layout.duration * sfreq))
+    sfreq, words = recording.sfreq, word_events(recording)
     period = recording.epoch_length or recording.signal.n_times
-    words = events[events["kind"] == "word"]
+    is_table = layout.is_fmri and recording.epoch_length
+    length = period if is_table else max(1, round(layout.duration * sfreq))
     trials = []
     for number, (onset, word) in enumerate(zip(words["onset"], words["text"], strict=True)):
+        # The volume that holds the time, or the sample that is nearest to it.
         start = math.floor((onset + layout.tmin) * sfreq + (1e-6 if layout.is_fmri else 0.5))
-        stop = start + (length or 1)
+        stop = start + length
         is_inside = 0 <= start < stop <= recording.signal.n_times
         is_bad = any(a * sfreq < stop and start < b * sfreq for a, b in recording.bad_spans)
         if is_inside and start // period == (stop - 1) // period and not is_bad:

@@ -132,7 +132,7 @@ class View:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "View":
         """Undo `to_dict`."""
-        return cls(**values | {"layout": Layout.from_dict(values["layout"])})
+        return replace(cls(**values), layout=Layout.from_dict(values["layout"]))
 
     @property
     def _share(self) -> float:

@@ -1,0 +1,86 @@
+"""Building an untrained model for some data, from nothing or from a trained one."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from neurolingua.benji.data import BenjiDataModule
+from neurolingua.benji.generators import Generators
+from neurolingua.benji.layouts import FMRI
+from neurolingua.benji.model import Model
+from neurolingua.benji.network import Benji, Shape, take_weights
+from neurolingua.benji.ranking import unit
+from neurolingua.benji.trials import ANYONE, Key
+from neurolingua.benji.views import View, with_generic
+from neurolingua.neurodata.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_SIZES = ("width", "hidden", "subject_layers")
+
+
+def new_model(data: BenjiDataModule, settings: Mapping[str, Any], origin: Model | None) -> Model:
+    """Return a model for ``data``, with the subjects, words and weights of any ``origin``.
+
+    ``settings`` are the hyperparameters of a `BenjiModule`.
+    """
+    words = defaultdict(set)
+    for trial in data.trials["train"] + data.trials["val"]:
+        words[trial.layout.name].add(trial.word)
+    views = {k: view for k, view in origin.views.items() if k.layout in words} if origin else {}
+    for name, own in words.items():
+        own.update(origin.words.get(name, ()) if origin else ())
+    # Earlier subjects keep their rows in the subject layers, and their axes the size.
+    n_components = next((v.images.shape[1] for k, v in views.items() if k.layout == FMRI), None)
+    if n_components not in (None, settings["n_components"]):
+        raise InputError("Fine-tuning keeps the run's n_components. Leave it out.")
+    for key, trials in with_generic(data.trials["train"]).items():
+        if key not in views:
+            index = 0 if key.subject == ANYONE else 1 + _n_subjects(views, key.layout)
+            views[key] = View.fit(trials, index, data.preprocessing, settings["n_components"])
+
+    vectors = data.lexicon.vectors.lookup(sorted({trial.word for trial in data.trials["train"]}))
+    shapes = {
+        key.layout: _shape(view, _n_subjects(views, key.layout)) for key, view in views.items()
+    }
+    sizes = {name: settings[name] for name in (*_SIZES, "dropout")}
+    model = Model(
+        Benji(shapes, vectors.shape[1], **sizes),
+        data.preprocessing,
+        data.lexicon.excerpt(data.words.union(*words.values())),
+        unit(vectors).mean(axis=0),
+        views,
+        {name: tuple(sorted(own)) for name, own in words.items()},
+        data.fingerprints,
+        data.schema.simulated,
+    )
+    if origin:
+        _inherit(model, origin, settings["linear_path"])
+    return model
+
+
+def _n_subjects(views: Mapping[Key, View], name: str) -> int:
+    return sum(key.layout == name and key.subject != ANYONE for key in views)
+
+
+def _shape(view: View, n_subjects: int) -> Shape:
+    layout = view.layout
+    n_chans = layout.n_chans if view.axes is None else view.axes.shape[1]
+    return Shape(n_chans=n_chans, n_times=layout.n_times, sfreq=layout.sfreq, n_subjects=n_subjects)
+
+
+def _inherit(model: Model, origin: Model, with_paths: bool) -> None:
+    for name in _SIZES:
+        if model.network.settings[name] != origin.network.settings[name]:
+            raise InputError(f"Fine-tuning keeps the run's {name}. Leave it out.")
+    for name in sorted(origin.words.keys() - model.words.keys()):
+        logger.warning("The new data has no %s, so the new model will not take it.", name)
+    take_weights(model.network, origin.network)
+    if origin.generators:
+        model.generators = Generators(model.network.settings).eval()
+        take_weights(model.generators, origin.generators)
+    model.centre, model.fingerprints = origin.centre, model.fingerprints | origin.fingerprints
+    if with_paths:
+        model.paths = {key: path for key, path in origin.paths.items() if key in model.views}
+        model.inherited = {key for key in model.paths if key.subject == ANYONE}

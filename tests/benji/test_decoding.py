@@ -1,0 +1,203 @@
+import json
+from pathlib import Path
+
+import mne
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from neurolingua.benji import BenjiModule, lexicon, load
+from neurolingua.benji.lexicon import Lexicon
+from neurolingua.neurodata import InputError, read_vectors
+from tests.benji import people
+from tests.benji.conftest import as_raw
+from tests.benji.people import WORDS
+
+
+@pytest.fixture(scope="module")
+def decoder(run):
+    return load(run)
+
+
+@pytest.fixture(scope="module")
+def raw():
+    return as_raw(people.run("01", "new"))
+
+
+def assert_same(first, second):
+    pd.testing.assert_frame_equal(first, second, atol=1e-4, check_exact=False)
+
+
+@pytest.mark.parametrize("modality", ["eeg", "fmri"])
+def test_decode_gives_what_test_scored(benji, run, source, tmp_path, modality):
+    scored = pd.read_csv(run / "predictions.csv")
+    scored = scored.query("subject == '01' and modality == @modality and not is_new_word")
+    file, out = source.with_name(scored["recording"].iloc[0]), tmp_path / "ranked.csv"
+    benji("decode", run, file, "--subject", "01", "--out", out)
+    ranked = pd.read_csv(out)
+    assert list(ranked)[:4] == ["trial", "rank", "word", "probability"]
+    assert ranked.groupby("trial")["probability"].sum().to_numpy() == pytest.approx(1, abs=1e-5)
+    best = ranked.query("rank == 1").set_index("trial").loc[scored["trial"]]
+    assert best["word"].tolist() == scored["prediction"].tolist()
+    np.testing.assert_allclose(best["probability"], scored["confidence"], atol=1e-4)
+
+
+def test_a_trial_decodes_alike_in_any_form_company_order_unit_and_label(decoder, raw):
+    usual = decoder(raw, subject="01")
+    events = np.c_[np.rint(raw.annotations.onset * 40).astype(int), np.tile([0, 1], (32, 1))]
+    epochs = mne.Epochs(raw, events, None, -0.2, 0.9, None, preload=True, verbose="error")
+    assert_same(decoder(epochs, subject="01"), usual)  # whose labels are all "1"
+    assert_same(decoder(epochs[:1], subject="01"), usual.query("trial == 0"))
+    array = epochs.copy().crop(tmin=-0.1).get_data()
+    assert_same(decoder(1e6 * array, subject="01", sfreq=40), usual)
+    assert_same(decoder(array[0], subject="01", sfreq=40), usual.query("trial == 0"))
+    shuffled = raw.copy().reorder_channels(raw.ch_names[::-1])
+    assert_same(
+        decoder(shuffled.rename_channels({"Fp1": "FP1", "MEG 0111": "MEG0111"}), subject="01"),
+        usual,
+    )
+
+
+def test_a_stranger_takes_the_generic_layer_and_any_word_can_be_ranked(decoder, caplog):
+    words = WORDS[30:] * 6
+    raw = as_raw(people.run("stranger", 0, words))
+    ranked = decoder(raw, WORDS[30:], average=True)
+    assert_same(decoder(raw, WORDS[30:], "stranger", average=True), ranked)
+    assert "generic layer" in caplog.text
+    assert ranked["rank"][ranked["word"] == np.array(words)[ranked["trial"]]].mean() < 6
+
+
+def test_word_lists_abstention_and_all_words(benji, run, raw, tmp_path):
+    raw.save(file := tmp_path / "new_raw.fif", verbose="error")
+    (words := tmp_path / "words.txt").write_bytes(
+        b"\xef\xbb\xbfbat\r\n\r\nBEN \r\nbat\r\nqqq\r\nrax\r\n"
+    )
+    command = "decode", run, file, "--subject", "01", "--out", tmp_path / "r.csv", "--overwrite"
+    printed = benji(*command, "--words", words, "--json", "--min-confidence", 0.9)
+    ranked = pd.read_csv(tmp_path / "r.csv")
+    assert {*ranked["word"]} == {"bat", "ben", "rax"}
+    assert "'qqq'" in printed.err
+    assert "doubtful" in printed.err
+    assert 0 < json.loads(printed.out)["n_abstained"] == ranked["abstained"].sum() / 3 < 32
+    benji(*command, "--words", words, "--min-confidence", 0.9, "--abstain")
+    assert_same(
+        pd.read_csv(tmp_path / "r.csv"), ranked[~ranked["abstained"]].reset_index(drop=True)
+    )
+    benji(*command, "--all-words")
+    assert {*pd.read_csv(tmp_path / "r.csv")["word"]} == {*WORDS}
+
+
+def test_generate_writes_files_that_the_fields_tools_read(benji, run, tmp_path):
+    for word in ("bat", "rax"):
+        for name in (f"{word}-ave.fif", f"{word}.nii.gz"):
+            benji("generate", run, word, "--subject", "01", "--out", tmp_path / name)
+    bat, rax = (
+        mne.read_evokeds(tmp_path / f"{w}-ave.fif", 0, verbose="error") for w in ("bat", "rax")
+    )
+    assert (bat.ch_names, bat.comment, bat.tmin) == (people.CHANNELS, "bat", pytest.approx(-0.1))
+    difference = np.abs(bat.data - rax.data).max(axis=0)
+    assert 1e-7 < difference.max() < 1e-5  # volts, as the recordings were
+    assert bat.times[difference.argmax()] == pytest.approx(0.4, abs=0.08)
+
+    bat, rax = (nibabel.load(tmp_path / f"{word}.nii.gz") for word in ("bat", "rax"))
+    assert bat.header.get_zooms() == (3, 3, 3)
+    truth = np.subtract(*people.voxels("01", ["bat", "rax"], gain=1e6))
+    assert np.corrcoef((bat.get_fdata() - rax.get_fdata()).ravel(), truth)[0, 1] > 0.6
+
+
+def test_voxels_without_a_grid_generate_a_table_that_decodes(vectors, tmp_path):
+    decoder = people.Fitted(people.set_up([people.table(tmp_path, "a")], vectors)).decoder
+    decoder.generate("Bat", "a").to_csv(tmp_path / "bat.csv", index=False)
+    assert decoder(tmp_path / "bat.csv", subject="a")["word"][0] == "bat"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("decode p0r0_bold.nii --out r.csv", "Give --subject"),
+        ("decode p0r0_bold.nii --subject 7 --out r.csv", "fit --from"),
+        ("decode p0r0_raw.fif --out r.txt", "must end in .csv"),
+        ("decode p0r0_raw.fif --out manifest.csv", "exists"),
+        ("decode p0r0_raw.fif --words manifest.csv --out r.csv", "needs two words"),
+        ("decode p0r0_raw.fif --top 0 --out r.csv", "top must be"),
+        ("decode p0r0_raw.fif --modality meg --out r.csv", "modality must be one of eeg, fmri"),
+        ("generate qqq --subject 01 --out q.nii", "no vector for 'qqq'"),
+        ("generate bat --subject 7 --out q.nii", "subject '7'"),
+        ("generate bat --out q.nii", "Give --subject"),
+        ("generate bat --subject 01 --out q.png", "must end in -ave.fif"),
+        ("generate bat --subject 01 --out q.csv", "must end in .nii.gz"),
+    ],
+)
+def test_a_mistake_takes_two_lines(benji, run, source, monkeypatch, arguments, message):
+    monkeypatch.chdir(source.parent)
+    verb, *rest = arguments.split()
+    printed = benji(verb, run, *rest, status=2)
+    assert message in printed.err
+    assert len(printed.err.splitlines()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("signal", "message"),
+    [
+        (np.ones((6, 400)), "no word onsets"),
+        (np.ones((3, 5, 36)), "has 5 channels"),
+        (np.ones((3, 6, 20)), "length of the epochs"),
+        (np.zeros((3, 6, 36)), "flat"),
+        (np.full((3, 6, 36), np.nan), "NaN"),
+    ],
+)
+def test_an_array_that_cannot_be_decoded_says_why(decoder, signal, message):
+    with pytest.raises(InputError, match=message):
+        decoder(signal, sfreq=40)
+
+
+def test_of_many_vectors_a_checkpoint_keeps_those_in_use_and_knows_the_rest(
+    vectors, tmp_path, monkeypatch
+):
+    whole = Lexicon(read_vectors(vectors))
+    assert whole.excerpt(["bat"]) is whole
+    monkeypatch.setattr(lexicon, "MAX_STORED_WORDS", 10)
+    excerpt = whole.excerpt(["rax", "bat"])
+    assert excerpt.vectors.words == ("bat", "rax")
+    assert excerpt.covering([], vectors).spell("Ben") == "ben"
+    other = people.write_vectors(tmp_path / "v.txt", people.VECTORS | {"ben": np.ones(6)})
+    for kept in (excerpt, whole):
+        with pytest.raises(InputError, match="other vectors"):
+            kept.covering([], other)
+
+
+def test_a_text_encoder_gives_any_word_a_vector(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "dog", "cat", "##s"]
+    transformers.BertTokenizer({t: n for n, t in enumerate(tokens)}).save_pretrained(tmp_path)
+    config = transformers.BertConfig(
+        vocab_size=8, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4
+    )
+    (bert := transformers.BertModel(config).eval()).save_pretrained(tmp_path)
+    encoded = Lexicon.from_encoder(str(tmp_path), ["Dog", "dogs", "qqq"]).covering(["cats!"], None)
+    assert encoded.vectors.words == ("dog", "dogs", "cats")
+    expected = bert(torch.tensor([[2, 5, 3]])).last_hidden_state[0, 1].detach()
+    np.testing.assert_allclose(encoded.vectors.lookup(["dog"])[0], expected, atol=1e-5)
+    with pytest.raises(InputError, match="cannot be loaded"):
+        Lexicon.from_encoder(str(tmp_path / "missing"), ["dog"])
+
+
+def test_a_checkpoint_of_format_1_decodes_and_generates_as_it_did():
+    folder = Path(__file__).with_name("format1")
+    decoder, expected = load(folder), np.load(folder / "expected.npz")
+    for name, values in outputs_of(decoder).items():
+        np.testing.assert_allclose(values, expected[name], atol=2e-3)
+    assert BenjiModule.load_from_checkpoint(folder / "model.ckpt").hparams["width"] == 4
+
+
+def outputs_of(decoder):
+    epochs = np.sin(np.arange(2 * 3 * 20) ** 1.3).reshape(2, 3, 20)
+    voxels = np.sin(np.arange(2 * 8) ** 1.3).reshape(2, 8, 1)
+    return {
+        "eeg": decoder(epochs, subject="a", sfreq=20)["probability"],
+        "fmri": decoder(voxels, subject="a", sfreq=1, modality="fmri")["probability"],
+        "evoked": decoder.generate("bat", "a", "eeg").data,
+        "voxels": decoder.generate("bat", "a", "fmri").iloc[0, 1:].to_numpy(float),
+    }

@@ -1,0 +1,158 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import balanced_accuracy_score
+
+from neurolingua.benji import BenjiDataModule, scoring
+from neurolingua.benji.predictions import Predictions
+from neurolingua.common.configs import find_config, read_config
+from neurolingua.neurodata import Preprocessing
+from tests.benji import people
+from tests.benji.people import WORDS, Fitted, run, runs, set_up
+
+
+def test_runs_words_and_subjects_are_scored_apart(vectors, tmp_path):
+    words = people.stream(0).permutation(WORDS[:20] * 2).tolist()
+    recordings = [
+        run(s, n, people.stream(s, n).permutation(words).tolist()) for s in "abc" for n in range(4)
+    ]
+    predictions = Fitted(
+        set_up(recordings, vectors, unseen_words=0.25, test_subjects=["c"])
+    ).predictions()
+    scores = scoring.assess([predictions]).metrics()
+    for condition, n_words in {
+        "runs": 15,
+        "words": 5,
+        "subjects": 15,
+        "subjects_and_words": 5,
+    }.items():
+        assert scores[f"test/rank_accuracy/{condition}"] > 0.75
+        assert scores[f"test/top1_chance/{condition}"] == pytest.approx(1 / n_words)
+    assert scores["test/top1"] == pytest.approx(scores["test/top1/subjects"])
+    assert scores["test/rank_accuracy_among_all/words"] > 0.75
+    assert scores["test/generation_r2/words"] > max(0, scores["test/generation_r2_shuffled/words"])
+
+    table = predictions.decoded.table.query("is_headline")
+    reference = balanced_accuracy_score(table["word"], table["prediction"])
+    assert scores["test/balanced_accuracy"] == pytest.approx(reference)
+    predictions.save(tmp_path / "p.npz")
+    assert scoring.assess([Predictions.load(tmp_path / "p.npz")]).metrics() == pytest.approx(scores)
+
+
+def test_continuous_drifting_noise_scores_chance_though_timing_tells_the_word(vectors):
+    def talk(subject, number):
+        words = people.stream(subject, number, "talk").choice(8, 120)
+        noise = run(subject, number, [WORDS[w] for w in words], gain=0, pace=0.15 + 0.08 * words)
+        noise = replace(noise, events=noise.events.assign(duration=0.15 + 0.08 * words))
+        return people.with_signal(noise, lambda x: x + 0.3 * x.cumsum(axis=1))
+
+    scores = Fitted(set_up([talk(s, n) for s in "ab" for n in range(4)], vectors)).scores()
+    for key in ("rank_accuracy", "rank_accuracy_ridge", "generation_accuracy"):
+        assert scores[f"test/{key}"] == pytest.approx(0.5, abs=0.06)
+    assert scores["test/rank_accuracy_p"] > 0.05
+    assert scores["test/abstained"] == 1
+
+
+def test_noise_with_new_words_scores_chance(vectors, tmp_path):
+    tables = [people.table(tmp_path, s, responses=people.voxels(s, WORDS, 0)) for s in "abcdef"]
+    scores = Fitted(set_up(tables, vectors, test_fraction=0.3)).scores()
+    assert scores["test/rank_accuracy"] == pytest.approx(0.5, abs=0.08)
+
+
+def test_naming_the_commonest_word_does_not_beat_the_null(vectors):
+    words = [WORDS[0]] * 24 + WORDS[1:5] * 2
+    recordings = [run("a", n, people.stream(n).permutation(words).tolist(), 0) for n in range(4)]
+    fitted = Fitted(set_up(recordings, vectors))
+    key = fitted.data.trials["test"][0].key
+    fitted.model.fusion[key] = {"own": 0.0}  # equal scores, so the first word always wins
+    scores = fitted.scores()
+    assert scores["test/top1"] == scores["test/top1_majority"] == 0.75
+    assert scores["test/balanced_accuracy"] == scores["test/top1_chance"] == pytest.approx(0.2)
+    assert scores["test/top1_p"] > 0.05
+
+
+def test_probabilities_are_calibrated_and_repeats_add_up(vectors):
+    def long(subject, number):
+        return run(
+            subject, number, people.stream(subject, number).choice(WORDS[:8], 150).tolist(), 0.25
+        )
+
+    parts = ["train"] * 3 + ["val"] + ["test"] * 2
+    recordings = [replace(long(s, n), split=p) for s in "ab" for n, p in enumerate(parts)]
+    fitted = Fitted(set_up(recordings, vectors))
+    scores = fitted.scores()
+    assert 0.3 < scores["test/top1"] < 0.8
+    assert scores["test/calibration_error"] < 0.07  # sampling alone gives 0.04 with 600 trials
+
+    new = recordings[-1]
+    given = {"events": new.events, "sfreq": new.sfreq, "top": 1}
+    pooled = fitted.decoder(new.signal.read(), subject="b", average=True, **given)
+    assert (pooled["word"] == new.events["text"].unique()).mean() > scores["test/top1"] + 0.2
+    assert not pooled["abstained"].any()
+
+
+def test_changing_only_the_test_words_changes_nothing_that_is_fitted(vectors, tmp_path):
+    def fitted(change):
+        responses = {subject: people.voxels(subject, WORDS) for subject in "ab"}
+        for own in responses.values():
+            own[::5] = change(own[::5])
+        tables = [people.table(tmp_path, s, responses=own) for s, own in responses.items()]
+        return Fitted(set_up(tables, vectors, folds=5, fold=0))
+
+    first, second = fitted(lambda x: x), fitted(lambda x: 50 * x[::-1] + 1)
+    assert first.scores()["test/rank_accuracy"] > second.scores()["test/rank_accuracy"] + 0.2
+    for name in ("views", "paths", "centre", "words", "fusion", "blend"):
+        np.testing.assert_equal(*(plain(fit.model.to_dict()[name]) for fit in (first, second)))
+
+
+def plain(value):
+    if isinstance(value, dict | list | tuple):
+        return [plain(item) for item in (value.items() if isinstance(value, dict) else value)]
+    return np.asarray(value)
+
+
+def test_tesla_score_as_any_other_unit(vectors):
+    usual, tiny = (
+        Fitted(
+            set_up([people.with_signal(r, lambda x, u=unit: x * u) for r in runs()], vectors)
+        ).scores()
+        for unit in (1, 1e-13)
+    )
+    assert usual["test/top1"] > 0.7
+    for key in ("top1", "top1_ridge", "calibration_error", "generation_r2"):
+        assert tiny[f"test/{key}"] == pytest.approx(usual[f"test/{key}"], abs=2e-3)
+
+
+def test_few_trials_get_a_wide_interval_and_an_honest_p_value():
+    ranks = np.r_[[1] * 5, [4] * 11]
+    table = pd.DataFrame({"rank": ranks, "rank_ridge": ranks, "word": np.arange(16) % 6})
+    table = table.assign(subject="a", modality="eeg", recording="r", n_candidates=6, seconds=1.0)
+    null = np.random.default_rng(0).integers(1, 7, (16, 999))
+    ranked = scoring.Ranked(table.assign(is_headline=True, is_new_subject=False), null)
+    evidence = scoring._weigh("top1", *scoring.SCORES["top1"], ranked)
+    assert evidence.null.p_value == pytest.approx(0.11, abs=0.03)
+    assert evidence.score.low < 1 / 6 < evidence.score.high
+
+
+def real(config, source, vectors, fold):
+    settings = read_config(find_config(config, "benji"))["data"]
+    settings["preprocessing"] = Preprocessing(sfreq=64, **settings.get("preprocessing", {}))
+    data = BenjiDataModule(source, vectors=vectors, fold=fold, **settings)
+    data.setup()
+    return Fitted(data)
+
+
+def test_the_linear_path_beats_ridge_on_a_fold_of_pereira(real_data):
+    vectors = real_data / "glove" / "pereira-180.300d.txt"
+    scores = real("pereira", real_data / "pereira", vectors, 0).scores()
+    assert scores["test/top1_chance"] == pytest.approx(1 / 36)
+    assert scores["test/rank_accuracy"] > scores["test/rank_accuracy_ridge"] + 0.03 > 0.63
+    assert scores["test/generation_accuracy"] > scores["test/generation_accuracy_ridge"]
+
+
+def test_haxby_decodes_from_raw_images(real_data):
+    fitted = real("haxby", real_data / "haxby", real_data / "glove" / "common-3091.50d.txt", 0)
+    assert [trial.n_times for trial in fitted.data.trials["test"]] == [9] * 7
+    assert fitted.scores()["test/top1"] > 0.8
