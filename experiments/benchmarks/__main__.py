@@ -3,7 +3,18 @@
 import argparse
 import importlib
 
-NAMES = ("step", "ridge", "error_rates", "prepare", "envelope", "batches", "beam", "typing_step")
+NAMES = (
+    "step",
+    "ridge",
+    "error_rates",
+    "prepare",
+    "envelope",
+    "batches",
+    "beam",
+    "typing_step",
+    "eegnet",
+    "ranking",
+)
 
 parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
 parser.add_argument("--only", choices=NAMES, help="run one benchmark")

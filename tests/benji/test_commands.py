@@ -78,6 +78,7 @@ def test_a_fit_that_is_stopped_in_stage_2_resumes_to_the_same_model(
         benji("fit", *data, *TINY, "--out", tmp_path / "run", status=130)
     refused = benji("generate", tmp_path / "run", "bat", "--out", tmp_path / "a.fif", status=2)
     assert "--resume" in refused.err
+    assert len(load(tmp_path / "run")(source.with_name("p0r0_raw.fif"), top=1)) == 32
     benji("fit", "--out", tmp_path / "run", "--resume")
     assert metrics(tmp_path / "run") == pytest.approx(metrics(run))
     ours, theirs = checkpoint(tmp_path / "run"), checkpoint(run)

@@ -6,9 +6,11 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from neurolingua.benji import BenjiDataModule, scoring
+from neurolingua.benji.linear import Sample
 from neurolingua.benji.predictions import Predictions
+from neurolingua.benji.ranking import unit
 from neurolingua.common.configs import find_config, read_config
-from neurolingua.neurodata import Preprocessing
+from neurolingua.neurodata import ArraySignal, Preprocessing
 from tests.benji import people
 from tests.benji.people import WORDS, Fitted, run, runs, set_up
 
@@ -134,6 +136,17 @@ def test_few_trials_get_a_wide_interval_and_an_honest_p_value():
     evidence = scoring._weigh("top1", *scoring.SCORES["top1"], ranked)
     assert evidence.null.p_value == pytest.approx(0.11, abs=0.03)
     assert evidence.score.low < 1 / 6 < evidence.score.high
+
+
+def test_one_noisy_companion_does_not_outvote_the_vectors():
+    def sample(subject):
+        noise = people.stream(subject).normal(size=(60, 4)) @ people.stream(0).normal(size=(4, 99))
+        return Sample(ArraySignal(noise.T), WORDS, vectors)
+
+    vectors = dict(zip(WORDS, unit(np.float32([*people.VECTORS.values()])), strict=True))
+    own, other = sample("a"), sample("b")
+    leading = own.codes([other.profile(other.spectrum)]).scores[:, 0]
+    assert np.linalg.norm(own.codes([]).scores.T @ leading) > 0.8
 
 
 def real(config, source, vectors, fold):

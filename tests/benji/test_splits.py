@@ -12,7 +12,9 @@ from neurolingua.benji.layouts import Layout
 from neurolingua.benji.trials import cut_trials
 from neurolingua.neurodata import InputError, Preprocessing, make_events, open_recording
 from tests.benji import people
+from tests.benji.conftest import as_raw
 from tests.benji.people import WORDS, run, runs, set_up
+from tests.helpers import write_manifest
 
 
 def of(data, part, what):
@@ -36,7 +38,7 @@ def test_every_subject_gives_runs_to_every_part(vectors):
 
 def test_a_story_is_known_by_its_words_whoever_heard_it_under_whatever_name(vectors):
     heard = {(s, n): (n + ord(s)) % 5 for s in "abc" for n in range(5)}
-    recordings = [run(s, n, story(k, 60)) for (s, n), k in heard.items()]
+    recordings = [run(s, n, story("opening")[n:] + story(k, 70)) for (s, n), k in heard.items()]
     data = set_up(recordings, vectors)
     assert are_apart(data, lambda t: heard[t.subject, int(t.recording.name[-1])])
 
@@ -190,21 +192,26 @@ def test_windows_have_one_length_and_avoid_bad_spans_and_edges():
 
 
 def test_data_sets_keep_their_own_people_and_caps(vectors, tmp_path):
-    reader = tmp_path / "lab.py"
-    reader.write_text(
-        "from functools import partial\n"
-        "from neurolingua.neurodata import Listing\n"
-        "from tests.benji.people import run\n"
-        "def find(root):\n"
-        "    read = partial(run, '01', channels=[*root.name])\n"
-        "    return [Listing(f'01-{n}', '01', partial(read, n), ()) for n in range(4)]\n"
-    )
     for name in ("abc", "wxyz"):
         (tmp_path / name).mkdir()
-    datasets = dict.fromkeys(("abc", "wxyz"), str(reader))
+        for number, recording in enumerate(runs(["01"], channels=[*name])):
+            as_raw(recording).save(tmp_path / name / f"{number}_raw.fif", verbose="error")
+        write_manifest(
+            tmp_path / name, [{"recording": f"{n}_raw.fif", "subject": "01"} for n in range(4)]
+        )
+    with pytest.raises(InputError, match="by name"):
+        BenjiDataModule(tmp_path, datasets={"abc": "stranger.py"})
+    datasets = dict.fromkeys(("abc", "wxyz"), "manifest")
     data = BenjiDataModule(tmp_path, datasets=datasets, vectors=vectors, preprocessing=people.PLAIN)
     data.setup()
     assert of(data, "test", lambda trial: trial.key) == {("eeg", "abc/01"), ("eeg-2", "wxyz/01")}
+
+
+def test_epochs_cut_at_another_rate_still_give_their_window():
+    layout = Layout.of("eeg", [open_recording(np.ones((2, 999)), 256)], -0.1, 0.8)
+    epochs = mne.EpochsArray(np.ones((3, 2, 58)), mne.create_info(2, 64, "eeg"), tmin=-6 / 64)
+    resampled = Preprocessing(sfreq=256).prepare_signal(open_recording(epochs))
+    assert [trial.start for trial in cut_trials(resampled, layout)] == [0, 232, 464]
 
 
 def test_real_epochs_shorten_the_window_to_what_they_have(real_data):

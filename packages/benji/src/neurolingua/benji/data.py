@@ -112,6 +112,9 @@ class BenjiDataModule(RecordingDataModule):
             raise InputError("preprocessing.sfreq must be set: the encoders work at one rate.")
         if vectors and text_encoder:
             raise InputError("Give vectors or a text_encoder, not both.")
+        if any(reader.endswith(".py") for reader in (datasets or {}).values()):
+            # A run's settings may be a stranger's, and testing it must run no code.
+            raise InputError("datasets takes readers by name. Install yours as an entry point.")
         if not MIN_WINDOW <= tmax - tmin <= 30:
             raise InputError(
                 f"tmax must be {MIN_WINDOW:g} to 30 s after tmin, got {tmax - tmin:g}."

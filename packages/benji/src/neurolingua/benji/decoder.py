@@ -12,7 +12,7 @@ import pandas as pd
 
 from neurolingua.benji import responses
 from neurolingua.benji.layouts import FMRI, Layout
-from neurolingua.benji.model import Model, joined
+from neurolingua.benji.model import NETWORK, Model, joined
 from neurolingua.benji.ranking import best_words
 from neurolingua.benji.trials import ANYONE, Key, Trial, cut_trials, transformed, word_events
 from neurolingua.common.checkpoints import read_checkpoint
@@ -145,9 +145,10 @@ class Decoder:
             The table, of one row, is for voxels that have no grid.
         """
         key = self.choose(self.keys(subject, modality), subject)
-        if not self.model.blend[key]:
+        if not self.model.blend.get(key):
             raise InputError(
-                "The model has no second stage. Train it with generator_epochs above 0."
+                "The model has no second stage. Finish its training with fit --resume, or train "
+                "with generator_epochs above 0."
             )
         lexicon = self.model.lexicon.covering([word], None)
         if (spelt := lexicon.spell(word)) is None:
@@ -296,7 +297,8 @@ def load(run: str | Path, vectors: str | Path | None = None) -> Decoder:
     """Return the decoder of a run folder or a checkpoint file, with any further ``vectors``."""
     model = Model.from_checkpoint(read_checkpoint(run, "benji"))
     if not model.fusion:
-        raise InputError(f"The training of {run} is unfinished. Continue it with fit --resume.")
+        logger.warning("%s is from before training ended, so it is not calibrated.", run)
+        model.fusion = {key: {NETWORK: 1 / model.network.temperature.item()} for key in model.views}
     if vectors is not None and model.lexicon.encoder:
         raise InputError(f"The run takes its vectors from {model.lexicon.encoder}. Leave them out.")
     model.lexicon = model.lexicon.covering([], vectors)

@@ -13,14 +13,7 @@ from neurolingua.benji.decoder import MIN_CONFIDENCE, Decoder
 from neurolingua.benji.model import NETWORK, ByExpert, Model, joined
 from neurolingua.benji.predictions import Evoked, Predictions, Ranked
 from neurolingua.benji.ranking import Indices, best_words, ranks_of, shapes, unit
-from neurolingua.benji.trials import (
-    ANYONE,
-    Key,
-    Trial,
-    by_key,
-    thin,
-    transformed,
-)
+from neurolingua.benji.trials import ANYONE, Key, Trial, by_key, thin, transformed
 from neurolingua.benji.views import View
 from neurolingua.common.statistics import N_SHIFTS
 from neurolingua.neurodata.errors import InputError
@@ -43,23 +36,11 @@ def evaluate(
         raise InputError("The test data has too few words to rank. Hold out more.")
     generating = [g.thinned() for g in groups if model.blend[g.key]]
     generating = [group for group in generating if len({t.word for t in group.trials}) > 1]
-    weights = {
-        (stage, key.layout, "anyone" if key.subject == ANYONE else "known"): own
-        for stage, by_key in (("decoding", model.fusion), ("generation", model.blend))
-        for key, own in by_key.items()
-    }
     return Predictions(
         Ranked.join([group.decoded(embedded) for group in groups]),
         Ranked.join([group.generated() for group in generating]) if generating else None,
         pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
-        pd.DataFrame(
-            [
-                (*place, name, weight)
-                for place, own in weights.items()
-                for name, weight in own.items()
-            ],
-            columns=["stage", "layout", "subjects", "expert", "weight"],
-        ),
+        _weights(model),
         _evoked([g for g in generating if g.is_headline and not g.view.layout.is_fmri]),
         simulated,
     )
@@ -67,7 +48,11 @@ def evaluate(
 
 @dataclass(frozen=True)
 class _Group:
-    """One subject's test trials in one modality, whose words are all new or all known."""
+    """One subject's test trials in one modality, whose words are all new or all known.
+
+    They are ranked among ``candidates``, and once more among ``all_words``, new and known.
+    ``ridge`` is their baseline, with the view that it was fitted through.
+    """
 
     model: Model
     ridge: tuple[View, Ridge]
@@ -135,10 +120,8 @@ class _Group:
     def generated(self) -> Ranked:
         vectors, right = self.model.vectors(self.candidates), self.asked[:, 0]
         deviations, (view, ridge) = self.deviations(), self.ridge
-        measured, expected = (
-            transformed(self.view.plain_features, self.trials),
-            self.view.binned(deviations),
-        )
+        measured = transformed(self.view.plain_features, self.trials)
+        expected = self.view.binned(deviations)
         ranks = ranks_of(shapes(measured), shapes(expected), self.asked)
         by_ridge = ranks_of(
             shapes(transformed(view.plain_features, self.trials)),
@@ -175,10 +158,8 @@ class _Group:
         """Yield the spatial correlation of generated with measured fMRI, region by region."""
         if (grid := self.view.layout.grid) is None:
             return
-        measured, expected = (
-            transformed(self.view.plain_features, self.trials),
-            self.deviations()[..., 0],
-        )
+        measured = transformed(self.view.plain_features, self.trials)
+        expected = self.deviations()[..., 0]
         is_live = self.view.gain[:, 0] > 0
         regions = {"whole mask": is_live}
         for label in np.unique(grid.labels) if grid.labels is not None else ():
@@ -243,6 +224,18 @@ def _groups(
                 is_new,
                 place == 0 and (key not in model.views or not only_new),
             )
+
+
+def _weights(model: Model) -> pd.DataFrame:
+    """List the experts' weights, which are the same for all known subjects of a layout."""
+    rows = [
+        (stage, key.layout, "anyone" if key.subject == ANYONE else "known", expert, weight)
+        for stage, fitted in (("decoding", model.fusion), ("generation", model.blend))
+        for key, weights in fitted.items()
+        for expert, weight in weights.items()
+    ]
+    columns = ["stage", "layout", "subjects", "expert", "weight"]
+    return pd.DataFrame(rows, columns=columns).drop_duplicates()
 
 
 def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:

@@ -22,6 +22,7 @@ N_CODES = 64
 _PROFILE_RANK = 128
 _SHRINKAGE = 3.0  # components stronger than this count fully, as structure and as shared noise
 _VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.2, 1.0, 5.0
+_QUORUM = 7  # fewer other subjects have less say, as their noise does not average out
 _TRUSTED_TRIALS = 70  # the scale on which generated patterns stop avoiding noisy directions
 
 
@@ -106,7 +107,7 @@ class Sample:
         factors = [scores * np.sqrt(_VECTOR_WEIGHT * _share(powers, _VECTOR_SHRINKAGE))]
         for words, theirs in others:
             rows = {word: row for row, word in enumerate(words)}
-            padded = np.pad(theirs, ((0, 1), (0, 0))) / len(others) ** 0.5
+            padded = np.pad(theirs, ((0, 1), (0, 0))) / max(len(others), _QUORUM) ** 0.5
             factors.append(padded[[rows.get(word, -1) for word in self.words]])
         scores, powers = _leading(np.hstack(factors), N_CODES)
         return Spectrum(scores, powers / powers.max(initial=0))

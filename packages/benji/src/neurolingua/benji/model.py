@@ -5,8 +5,9 @@ MEG, the linear path pooled over subjects. Each gives a cosine between the trial
 The logit is their weighted sum, which is one product of two joined vectors.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -104,9 +105,7 @@ class Model:
             view = self.views[seen_as := self.experts(key)[name]]
             if name == NETWORK:
                 inputs = view.inputs(windows), np.full(len(windows), view.index)
-                embedded[name] = _apply(
-                    self.network, lambda *x: self.network(key.layout, *x), inputs
-                )
+                embedded[name] = _apply(self.network, partial(self.network, key.layout), inputs)
             else:
                 embedded[name] = unit(view.features(windows) @ self.paths[seen_as].decoding)
         return embedded
@@ -131,10 +130,9 @@ class Model:
             if name == NETWORK:
                 assert self.generators is not None
                 inputs = self.project(vectors), np.full(len(vectors), view.index)
-                output = _apply(self.generators, self.generators[key.layout], inputs)
-                expected[name] = (
-                    output if view.axes is None else (output[..., 0] @ view.images.T)[..., None]
-                )
+                expected[name] = _apply(self.generators, self.generators[key.layout], inputs)
+                if view.layout.is_fmri:
+                    expected[name] = (expected[name][..., 0] @ view.images.T)[..., None]
             else:
                 path = self.paths[self.experts(key)[name]]
                 expected[name] = view.unbinned(vectors @ path.coding @ path.encoding)
@@ -204,14 +202,16 @@ def joined(embedded: Mapping[str, Floats], weights: Mapping[str, float]) -> Floa
 
 
 @torch.inference_mode()
-def _apply(network: nn.Module, function: Any, arrays: Sequence[np.ndarray]) -> Floats:
+def _apply(
+    network: nn.Module, function: Callable[..., Tensor], arrays: Sequence[np.ndarray]
+) -> Floats:
     """Call ``function`` where ``network`` is, in float32 whatever the training's precision."""
     device = next(network.parameters()).device
     with torch.autocast(device.type, enabled=False):
         return function(*(torch.from_numpy(array).to(device) for array in arrays)).cpu().numpy()
 
 
-def _converted(value: Any, kind: type, convert: Any) -> Any:
+def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
     """Convert every ``kind`` in nested containers. Named tuples become plain ones."""
     if isinstance(value, dict):
         return {name: _converted(item, kind, convert) for name, item in value.items()}

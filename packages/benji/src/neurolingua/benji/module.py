@@ -82,7 +82,7 @@ class BenjiModule(Stage):
         warmup_epochs: int = 1,
         average_decay: float = 0.95,
         generator_epochs: int = 15,
-        generator_lr: float = 3e-3,
+        generator_lr: float = 5e-4,
         band_weight: float = 0.1,
         band_loss: BandLoss = "error",
         smoothness_weight: float = 0.05,

@@ -22,19 +22,22 @@ Trials = dict[Part, list[Trial]]
 
 HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
 
-_PASSAGE_WORDS, _PASSAGE_DISTINCT = 12, 10  # so long and varied that chance never repeats it
+# A passage is longer than a reader's standard opening, and too varied to recur by chance.
+_PASSAGE_WORDS, _PASSAGE_DISTINCT = 64, 10
 
 
 def with_passages(recording: Recording) -> Recording:
     """Add an event for each passage of words, by which splits know a story under any name."""
     events, words = recording.events, word_events(recording)
     texts = [text.casefold() for text in words["text"]]
-    passages = [tuple(texts[i : i + _PASSAGE_WORDS]) for i in range(len(texts))]
-    counts = Counter(passages)
+    starts = range(max(1, len(texts) - _PASSAGE_WORDS + 1))
+    passages = [texts[start : start + _PASSAGE_WORDS] for start in starts]
+    names = [hashlib.sha256(" ".join(own).encode()).hexdigest()[:16] for own in passages]
+    counts = Counter(names)  # words that go round in a cycle are no story
     rows = [
-        (onset, 0.0, "", "passage", hashlib.sha256(repr(passage).encode()).hexdigest()[:16])
-        for onset, passage in zip(words["onset"], passages, strict=True)
-        if len({*passage}) >= _PASSAGE_DISTINCT and counts[passage] == 1
+        (onset, 0.0, "", "passage", name)
+        for onset, name, own in zip(words["onset"], names, passages, strict=False)
+        if len({*own}) >= _PASSAGE_DISTINCT and counts[name] == 1
     ]
     if recording.epoch_length or not rows:  # epochs are often sorted by word
         return recording

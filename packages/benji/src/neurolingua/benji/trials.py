@@ -22,6 +22,8 @@ Item = TypeVar("Item")
 
 ANYONE = ""  # the subject of a layout's generic input layer
 
+_SLACK = 0.012  # s
+
 
 class Key(NamedTuple):
     """One subject, as one encoder sees them."""
@@ -85,10 +87,14 @@ def cut_trials(recording: Recording, layout: Layout) -> list[Trial]:
     for number, (onset, word) in enumerate(zip(words["onset"], words["text"], strict=True)):
         # The volume that holds the time, or the sample that is nearest to it.
         start = math.floor((onset + layout.tmin) * sfreq + (1e-6 if layout.is_fmri else 0.5))
+        first = math.floor(onset * sfreq + 1e-6) // period * period if recording.epoch_length else 0
+        # Epochs that were cut at another rate can fall short of the window by part of a sample.
+        fitted = min(max(start, first), first + period - length)
+        if recording.epoch_length and abs(fitted - start) <= _SLACK * sfreq:
+            start = fitted
         stop = start + length
-        is_inside = 0 <= start < stop <= recording.signal.n_times
         is_bad = any(a * sfreq < stop and start < b * sfreq for a, b in recording.bad_spans)
-        if is_inside and start // period == (stop - 1) // period and not is_bad:
+        if first <= start and stop <= min(first + period, recording.signal.n_times) and not is_bad:
             trials.append(Trial(recording, start, stop, layout, number, onset, word))
     return trials
 

@@ -13,6 +13,6 @@ data:
     n_runs: 4
     sfreq: 64
 model:
-  generator_epochs: 3
+  generator_epochs: 4
 trainer:
-  max_epochs: 6
+  max_epochs: 7

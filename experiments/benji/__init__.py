@@ -1,0 +1,1 @@
+"""The experiments behind BENJI's figures in docs/benchmarks.md."""
