@@ -1,12 +1,14 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import mne
 import numpy as np
 import pytest
 import torch
 from lightning import Trainer
+from rapidfuzz.distance import Levenshtein
 
 from neurolingua.brain2text import (
     Alphabet,
@@ -76,8 +78,6 @@ def test_test_repeats_the_scores_and_never_sees_the_references(
 
 
 def cer(text, reference):
-    from rapidfuzz.distance import Levenshtein
-
     return Levenshtein.distance(text, reference) / len(reference)
 
 
@@ -195,10 +195,12 @@ def test_the_synchronous_model_reads_keys_at_their_times(brain2text, fit, source
     out, scores = fit(source, "--model.encoder.kind", "synchronous", "--trainer.max_epochs", "4")
     assert scores["test/cer"] < 0.5 * scores["test/cer_null"]
     signal, events = typing(NEW[:2])
+    events.append((events[1][0] + 0.02, 0, "Shift", "key"))
     np.save(tmp_path / "new.npy", signal)
     command = "decode", out, tmp_path / "new.npy", "--sfreq", SFREQ
     lines = brain2text(*command, "--segments", write_events(tmp_path / "keys.tsv", events)).out
     assert cer(lines, "\n".join(NEW[:2])) < 0.4
+    assert len(lines.splitlines()[0]) <= len(NEW[0])
     assert "synchronous model needs" in brain2text(*command, status=2).err
 
 
@@ -217,6 +219,38 @@ def test_fine_tuning_adds_a_subject_and_keeps_the_test_sentences_unseen(brain2te
     torch.testing.assert_close(new.encoder.context.state_dict(), old.encoder.context.state_dict())
     leaky = brain2text(*command, "--out", tmp_path / "x", "--data.test_fraction", "0.5", status=2)
     assert "in earlier training and" in leaky.err
+
+
+def test_fine_tuning_only_the_new_layer_leaves_the_others_as_they_were(brain2text, run, tmp_path):
+    source = write_source(tmp_path, {"03": typing(TEXTS, seed=7, shift=1)})
+    options = (
+        "--trainer.max_epochs=2",
+        "--trainer.check_val_every_n_epoch=5",
+        "--model.shared_rate=0",
+    )
+    brain2text("fit", "--from", run, "--data.source", source, "--out", tmp_path / "run", *options)
+    old, new = (load(folder).encoder.state_dict() for folder in (run, tmp_path / "run"))
+    assert not torch.allclose(new["sensors.own_weight"][2], old["sensors.own_weight"].mean(0))
+    kept = {name: tensor[:2] if ".own_" in name else tensor for name, tensor in new.items()}
+    torch.testing.assert_close(kept, old)
+    assert (tmp_path / "run" / "history.csv").read_text().splitlines()[1].startswith("1,")
+
+
+def test_sentences_that_the_ngram_has_read_are_not_tested(brain2text, fit, small_source, tmp_path):
+    (text := tmp_path / "book.txt").write_text("\n".join(TEXTS[:20] + NEW[:7]))
+    out, _ = fit(small_source, "--data.lm_text", text)
+    other = write_source(tmp_path / "other", {"01": typing(NEW)})
+    assert "7 of 10 test sentences" in brain2text("test", out, "--data.source", other).err
+    assert "lm_text" not in brain2text("test", out).err
+
+
+def test_a_checkpoint_of_format_1_decodes_as_it_did():
+    folder = Path(__file__).with_name("format1")
+    (result,) = load(folder)(typing(["ten bee tab"])[0][:, 80:], SFREQ, subject="01")
+    expected = json.loads((folder / "decoded.json").read_text())
+    assert (result.text, result.alternatives) == (expected["text"], expected["alternatives"])
+    assert result.word_confidences == pytest.approx(expected["word_confidences"], abs=0.01)
+    assert Brain2TextModule.load_from_checkpoint(folder / "model.ckpt").shape.width == 8
 
 
 def test_an_exported_ngram_reads_back(brain2text, run, tmp_path):

@@ -143,7 +143,7 @@ def test_a_model_that_is_missing_pickled_or_of_other_layers_is_refused(qwen, tmp
     for name in (tmp_path, tmp_path / "absent"):
         with pytest.raises(InputError, match="cannot be loaded"):
             LLM(str(name))
-    with pytest.raises(InputError, match="has no layers c_attn"):
+    with pytest.raises(InputError, match="cannot adapt c_attn"):
         llm.add_adapter(2, "c_attn")
 
 

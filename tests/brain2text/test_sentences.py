@@ -52,7 +52,7 @@ def test_the_split_is_the_papers(real_data):
 
 
 def test_ctc_learns_the_keys_and_scores_use_the_prompt():
-    keys = [(2.0, "H"), (2.2, "#"), (2.4, "space"), (2.6, "Shift"), (2.8, "o")]
+    keys = [(2.0, "H"), (2.2, "#"), (2.4, "<SPACE>"), (2.6, "F1"), (2.8, "o")]
     events = [(2, 1, "Hi, yo!", "sentence"), *((at, 0.1, key, "key") for at, key in keys)]
     (sentence,) = cut_sentences([recording(*events)], ENGLISH)
     assert (sentence.text, sentence.typed, sentence.start, sentence.stop) == (
@@ -62,6 +62,17 @@ def test_ctc_learns_the_keys_and_scores_use_the_prompt():
         345,
     )
     np.testing.assert_allclose(sentence.times, [40, 80, 120])
+
+
+@pytest.mark.parametrize("name", [" ", "Space ", "Key.space", "space bar"])
+def test_the_space_bar_has_many_names_but_must_have_one(name):
+    def typed(key):
+        events = (1, 1, "a b", "sentence"), (1, 0, "a", "key"), (1.5, 0, key, "key")
+        return cut_sentences([recording(*events)], ENGLISH)[0].typed
+
+    assert typed(name) == "a "
+    with pytest.raises(InputError, match="no key is the space bar"):
+        typed("Backspace")
 
 
 def test_words_alone_make_a_sentence_and_rows_without_kind_are_sentences():

@@ -1,5 +1,6 @@
 """The characters that a model writes, and the one way in which text is reduced to them."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from neurolingua.neurodata.errors import InputError
 BLANK = 0
 MAX_LETTERS = 250
 
+_SPACE_BAR = re.compile(r"\W*(key\W*_?)?space\W*(bar)?\W*", re.IGNORECASE)
 _APOSTROPHES = "'`\N{RIGHT SINGLE QUOTATION MARK}\N{ACUTE ACCENT}\N{MODIFIER LETTER APOSTROPHE}"
 
 
@@ -58,6 +60,13 @@ class Alphabet:
     def spell(self, character: str) -> str:
         """Return what `normalise` makes of one character."""
         return _spell(character, self.letters)
+
+    def spell_key(self, name: str) -> str:
+        """Return the character that a key of this name types, or nothing if it is not ours."""
+        if name == " " or _SPACE_BAR.fullmatch(name):
+            return " "
+        character = unicodedata.normalize("NFC", name.strip())
+        return self.spell(character).strip()[:1] if len(character) == 1 else ""
 
     def encode(self, text: str) -> NDArray[np.int64]:
         """Return the labels of normalised ``text``."""

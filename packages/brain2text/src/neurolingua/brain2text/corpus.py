@@ -1,9 +1,10 @@
 """The text that the n-gram learns from, without the sentences that it will be scored on."""
 
+import hashlib
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from neurolingua.brain2text.alphabet import Alphabet
@@ -37,6 +38,12 @@ def read_corpus(source: str | Path, alphabet: Alphabet, held_out: Collection[str
     n_removed = len(sentences) - len(kept)
     logger.info("Read %d sentences of text, less %d held out.", len(sentences), n_removed)
     return kept
+
+
+def fingerprints(sentences: Iterable[str]) -> list[int]:
+    """Return a 64-bit number per sentence, by which a checkpoint knows it without holding it."""
+    digests = (hashlib.sha256(sentence.encode()).digest()[:8] for sentence in sentences)
+    return [int.from_bytes(digest, signed=True) for digest in digests]
 
 
 def without(sentences: Sequence[str], held_out: Collection[str]) -> list[str]:

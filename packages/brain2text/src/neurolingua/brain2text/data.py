@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any, cast
@@ -14,11 +15,13 @@ from torch.utils.data import DataLoader
 
 from neurolingua.brain2text.alphabet import Alphabet
 from neurolingua.brain2text.batches import EvaluationBatches, Example, TrainingBatches
-from neurolingua.brain2text.corpus import find_texts
+from neurolingua.brain2text.corpus import find_texts, fingerprints, read_corpus
 from neurolingua.brain2text.scaling import scale_recording
 from neurolingua.brain2text.sensors import GENERIC
 from neurolingua.brain2text.sentences import Sentence, cut_sentences, draw_for
+from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
+from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
@@ -100,6 +103,24 @@ class Brain2TextDataModule(RecordingDataModule):
             raise InputError("Simulated data takes no source. To train on your own, use fit.")
         return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
 
+    def setup_for_model(
+        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
+    ) -> None:
+        """Leave out, of other data, the sentences that the n-gram met in its extra text."""
+        super().setup_for_model(checkpoint, known, is_own_data)
+        test, met = self.sentences("test"), {*checkpoint["corpus"].tolist()}
+        marks = fingerprints(sentence.text for sentence in test)
+        new: list[Segment] = [s for s, mark in zip(test, marks, strict=True) if mark not in met]
+        if len(new) == len(test):
+            return
+        cause = f"{len(test) - len(new)} of {len(test)} test sentences are in the run's lm_text"
+        if self.splitter.allow_shared_stimuli:
+            self.split = replace(self.split, shared_stimulus=cause)
+            return
+        logger.warning("%s, and are left out.", cause)
+        self.split = replace(self.split, test=new)
+        self.check_split()
+
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         if self.sessions_as_subjects:
             recordings = [
@@ -120,6 +141,16 @@ class Brain2TextDataModule(RecordingDataModule):
     def sentences(self, part: Part) -> list[Sentence]:
         """Return one part of the split."""
         return cast(list[Sentence], self.split.parts[part])
+
+    @cached_property
+    def held_out(self) -> set[str]:
+        """The validation and test sentences."""
+        return {sentence.text for part in ("val", "test") for sentence in self.sentences(part)}
+
+    @cached_property
+    def corpus(self) -> list[str]:
+        """The sentences of ``lm_text``, less those that are held out."""
+        return read_corpus(self.lm_text, self.alphabet, self.held_out) if self.lm_text else []
 
     def examples(self, part: Part) -> list[Example]:
         """Return the sentences of one part, scaled by their recordings' statistics.

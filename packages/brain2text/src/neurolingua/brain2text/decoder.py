@@ -111,7 +111,7 @@ class Decoder:
             raise InputError("This decoder is not tuned yet. Call the module's tune(data) first.")
         index = self._index(subject)
         if isinstance(segments, str | Path):
-            segments, presses = read_segments(Path(segments).expanduser())
+            segments, presses = read_segments(Path(segments).expanduser(), self.alphabet)
         with self.schema.opened(open_recording(source, sfreq, channels)) as recording:
             signal = scale_recording(recording, self.schema.preprocessing)
             if not signal.gain.any():

@@ -65,7 +65,8 @@ class LLM:
         try:
             self._lora = peft.LoraModel(self.model, {"default": config}, "default")
         except ValueError as error:
-            raise InputError(f"{self.name} has no layers {targets}. Try all-linear.") from error
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"LoRA cannot adapt {targets} in {self.name}: {cause}") from error
         self.adapter = {k: p for k, p in self.model.named_parameters() if p.requires_grad}
 
     def load_adapter(self, adapter: Mapping[str, Tensor]) -> None:

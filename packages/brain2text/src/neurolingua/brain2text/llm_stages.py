@@ -71,7 +71,8 @@ def train_reader(
             parts = [_with_clues(reader, part) for part in parts]
     else:
         train = spread_out(train, settings.max_sentences)
-        parts = [lessons(examples, reader.place(device).clues) for examples in (train, val)]
+        clues = reader.place(device).clues
+        parts = [lessons(part, lambda batch: _on_cpu(clues(batch))) for part in (train, val)]
     if not settings.epochs:
         return reader.export()
 
@@ -128,8 +129,12 @@ def _clues(reader: Reader, lessons: Sequence[Lesson]) -> list[Clue]:
     return reader.clues(Encoded(*(tensor.to(reader.words.bias.device) for tensor in padded)))
 
 
+def _on_cpu(clues: Sequence[Clue]) -> list[Clue]:
+    return [Clue(guess, vectors.cpu()) for guess, vectors in clues]
+
+
 def _with_clues(reader: Reader, lessons: Sequence[Lesson]) -> list[Lesson]:
-    return [lesson._replace(given=_clues(reader, [lesson])[0]) for lesson in lessons]
+    return [lesson._replace(given=_on_cpu(_clues(reader, [lesson]))[0]) for lesson in lessons]
 
 
 class _Buckets(Dataset[list[Lesson]]):

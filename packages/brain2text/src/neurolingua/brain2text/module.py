@@ -1,6 +1,7 @@
 """The LightningModule: the encoder's training, which the LLM's losses may join."""
 
 import copy
+import logging
 from collections import defaultdict
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
@@ -14,6 +15,7 @@ from neurolingua.brain2text.building import (
     check_keys,
     check_targets,
     new_encoder,
+    restore_subjects,
     with_more_subjects,
 )
 from neurolingua.brain2text.data import Brain2TextDataModule
@@ -30,6 +32,8 @@ from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate
 from neurolingua.common.module import AveragingModule
 from neurolingua.neurodata.errors import InputError, check_choice
+
+logger = logging.getLogger(__name__)
 
 Group = TypeVar("Group")
 OptimizerName = Literal["muon", "adamw"]
@@ -134,17 +138,33 @@ class Brain2TextModule(AveragingModule):
         self.sentences = sorted(
             {s.text for s in train} | {*(self.origin or {}).get("sentences", ())}
         )
+        present = {sentence.subject for sentence in train}
+        self._absent = [at for at, name in enumerate(data.schema.subjects) if name not in present]
         self._take(Decoder(encoder, data.schema, data.alphabet, longest))
         if self.llm.last_start is not None:
             self.reader = self.new_reader()
 
     def new_reader(self) -> Reader:
-        """Load the LLM. It continues from the origin's reader, if that is of the same kind."""
-        reader = Reader(self.llm, self.decoder.encoder.width, self.decoder.alphabet)
-        saved = (self.origin or {}).get("reader")
-        if saved and all(saved["settings"][k] == getattr(self.llm, k) for k in Language.SHAPE):
-            reader.load(saved)
+        """Load the LLM, and continue from the origin's reader if that is of the same kind."""
+        sizes = self.decoder.encoder.width, self.decoder.alphabet
+        if not (self.origin and (saved := self.origin.get("reader"))):
+            return Reader(self.llm, *sizes)
+        earlier = self.origin["hyper_parameters"]["llm"]
+        if changed := [key for key in Language.SHAPE if earlier[key] != getattr(self.llm, key)]:
+            logger.warning("The LLM's %s is new, so its stages start anew.", changed[0])
+            return Reader(self.llm, *sizes)
+        reader = Reader(
+            replace(self.llm, rank=saved["settings"]["rank"]), *sizes
+        )  # a soup's is more
+        reader.load(saved)
         return reader
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        """Losses that would join late are there from the start, if they have a trained reader."""
+        super().start_from(checkpoint)
+        if checkpoint.get("reader"):
+            llm = self.llm  # None stays None
+            self.llm = replace(llm, align_from=llm.align_from and 0, read_from=llm.read_from and 0)
 
     def _take(self, decoder: Decoder) -> None:
         self.decoder, encoder = decoder, self.adopt(decoder.encoder)
@@ -204,6 +224,18 @@ class Brain2TextModule(AveragingModule):
     def on_fit_start(self) -> None:
         if self.reader:
             self.reader.place(self.device)
+
+    def on_train_epoch_start(self) -> None:
+        if self.origin:  # a few new subjects must not move everyone's statistics
+            for layer in self.learner.modules():
+                if isinstance(layer, nn.BatchNorm1d):
+                    layer.eval()
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.origin:
+            for encoder in (self.learner, self.network):
+                restore_subjects(encoder, self.origin["state_dict"], self._absent)
 
     def training_step(self, batch: Batch) -> Tensor:
         batch = augment(batch, self.augmentation, self._data.sfreq)

@@ -1,31 +1,38 @@
 """Where the sentences of a new recording lie: from a table, or from pauses in the output."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neurolingua.brain2text.alphabet import Alphabet
 from neurolingua.brain2text.sentences import AFTER, MAX_SECONDS
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import read_table
 
+logger = logging.getLogger(__name__)
+
 PAUSE = 1.5  # s without a character, which ends a sentence
 
 
-def read_segments(path: Path) -> tuple[Doubles, Doubles]:
+def read_segments(path: Path, alphabet: Alphabet) -> tuple[Doubles, Doubles]:
     """Read the sentences' ``(n, 2)`` onsets and durations, and the times of any key presses.
 
-    In an events table, the rows of kind ``sentence`` count.
+    In an events table, the rows of kind ``sentence`` count, and the keys in ``alphabet``.
     """
-    rows = [row for row in read_table(path, ("onset", "duration")) if row.optional("onset")]
+    table = read_table(path, ("onset", "duration"))
+    if len(rows := [row for row in table if row.optional("onset")]) < len(table):
+        logger.warning("%s: dropped %d rows without onset.", path, len(table) - len(rows))
     kinds = [(row.optional("kind") or row.optional("trial_type") or "").lower() for row in rows]
-    spans, presses = [], []
+    spans, presses, has_sentences = [], [], "sentence" in kinds
     for row, kind in zip(rows, kinds, strict=True):
         if kind == "key":
-            presses.append(row.number("onset"))
-        elif kind == "sentence" or "sentence" not in kinds:
+            if "text" not in row.cells or alphabet.spell_key(row.cells["text"]):
+                presses.append(row.number("onset"))
+        elif kind == "sentence" or not has_sentences:
             if not (duration := row.number("duration")):
                 raise row.error("a segment needs a duration, in seconds.")
             spans.append((row.number("onset"), duration))

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from neurolingua.brain2text.pretrained import load_pretrained
 from neurolingua.common.statistics import Doubles
+from neurolingua.neurodata.errors import InputError
 
 _MAX_TOKENS, _BATCH = 128, 32
 
@@ -18,6 +19,8 @@ class Meanings:
 
     def __init__(self, name: str) -> None:
         self.model, self.tokenizer = load_pretrained(name, "AutoModel", dtype="float32")
+        if self.tokenizer.pad_token is None or self.model.config.is_encoder_decoder:
+            raise InputError(f"{name} is no text encoder. Name one such as RoBERTa, for SemER.")
         self.vectors: dict[str, torch.Tensor] = {}
 
     @torch.no_grad()

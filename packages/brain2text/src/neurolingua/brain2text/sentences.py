@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from neurolingua.brain2text.alphabet import Alphabet
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.recording import Recording, Segment
 
@@ -79,6 +79,11 @@ def cut_sentences(recordings: Sequence[Recording], alphabet: Alphabet) -> list[S
             f"No sentence can be used. Left out: {causes}.\nGive each recording an events table "
             "with a sentence's onset, duration and text in each row, timed in seconds."
         )
+    keyed = [sentence for sentence in sentences if sentence.has_keys and " " in sentence.text]
+    if keyed and not any(" " in sentence.typed for sentence in keyed):
+        raise InputError(
+            f"{keyed[0]} has several words, but no key is the space bar. Name it space."
+        )
     if lost:
         logger.warning("Left out: %s.", causes)
     return sentences
@@ -106,7 +111,11 @@ def with_margins(
 
 
 def _check_spelling(recordings: Sequence[Recording], alphabet: Alphabet) -> None:
-    counts = Counter("".join(text for r in recordings for text in r.events["text"]))
+    events = pd.concat(recording.events[["text", "kind"]] for recording in recordings)
+    is_key = events["kind"] == "key"
+    if others := [key for key in events["text"][is_key].unique() if not alphabet.spell_key(key)]:
+        logger.info("Keys that are not in the alphabet: %s.", name_some(list(map(repr, others))))
+    counts = Counter("".join(events["text"][~is_key]))
     letters = Counter({c: n for c, n in counts.items() if c.isalpha()})
     lost = Counter({c: n for c, n in letters.items() if not alphabet.spell(c)})
     shown = "".join(character for character, _ in lost.most_common(20))
@@ -174,8 +183,8 @@ def _time_keys(
     names: NDArray[np.object_], onsets: NDArray[np.float64], alphabet: Alphabet
 ) -> tuple[str, list[float]]:
     """Keep the presses of letters and of the space bar."""
-    keys = [" " if n.lower() in (" ", "space") else alphabet.normalise(n) for n in names]
-    kept = [index for index, key in enumerate(keys) if len(key) == 1]
+    keys = list(map(alphabet.spell_key, names))
+    kept = [index for index, key in enumerate(keys) if key]
     return "".join(keys[index] for index in kept), onsets[kept].tolist()
 
 

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
+from neurolingua.brain2text.search import MAX_WIDTH
 from neurolingua.neurodata.errors import InputError, check_choice
 
 Kind = Literal["asynchronous", "synchronous"]
@@ -148,6 +149,8 @@ class Search:
     def __post_init__(self) -> None:
         check_least(1, self, "order", "width", "max_labels")
         check_least(0, self, "weight")
+        if self.width > MAX_WIDTH:
+            raise InputError(f"search.width must be at most {MAX_WIDTH}, got {self.width}.")
 
 
 @dataclass(frozen=True)

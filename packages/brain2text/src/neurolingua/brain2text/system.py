@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
 from neurolingua.brain2text import scoring
 from neurolingua.brain2text.baseline import fit_ridge, ridge_texts
+from neurolingua.brain2text.corpus import fingerprints
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.llm_stages import train_reader
@@ -62,7 +64,8 @@ class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
             checkpoint = checkpoint | {"reader": saved}
         logger.info("Tuning the decoder on validation data.")
         writer = tune_writer(decoder, data.examples("val"), ngram, module.search, reader)
-        return checkpoint | {"writer": writer.to_checkpoint()}
+        corpus = torch.tensor(fingerprints(data.corpus), dtype=torch.int64)
+        return checkpoint | {"writer": writer.to_checkpoint(), "corpus": corpus}
 
     def fit_baseline(self, data: Brain2TextDataModule, run: RunFolder) -> None:
         decoder = Decoder.from_checkpoint(read_checkpoint(run.path, "brain2text"))

@@ -13,7 +13,6 @@ import numpy as np
 from neurolingua.brain2text.arpa import read_arpa
 from neurolingua.brain2text.batches import Example, spread_out
 from neurolingua.brain2text.confidence import Confidence, Signs, signal_signs
-from neurolingua.brain2text.corpus import read_corpus
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.ngram import NGram
@@ -39,11 +38,8 @@ def train_ngram(data: Brain2TextDataModule, settings: Search, sentences: Sequenc
     if settings.arpa:
         logger.warning("If %s has met the test sentences, scores are inflated.", settings.arpa)
         return read_arpa(Path(settings.arpa).expanduser(), data.alphabet)
-    held_out = {s.text for part in ("val", "test") for s in data.sentences(part)}
-    sentences = [sentence for sentence in sentences if sentence not in held_out]
-    if data.lm_text:
-        sentences += read_corpus(data.lm_text, data.alphabet, held_out)
-    return NGram.train(sentences, data.alphabet, settings.order)
+    kept = [sentence for sentence in sentences if sentence not in data.held_out]
+    return NGram.train(kept + data.corpus, data.alphabet, settings.order)
 
 
 def tune_writer(

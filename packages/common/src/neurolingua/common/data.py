@@ -231,8 +231,8 @@ class RecordingDataModule(LightningDataModule):
             test += [
                 s for s, met in zip(spans, are_known(known.segments, spans), strict=True) if not met
             ]
-        n_tested = len({segment.recording for segment in test})
-        return test, f"the stimuli new to the model, in {n_tested} of {len(segments)} recordings"
+        n_tested, n_all = (len({s.recording for s in part}) for part in (test, segments))
+        return test, f"the stimuli new to the model, in {n_tested} of {n_all} recordings"
 
     def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
         """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""

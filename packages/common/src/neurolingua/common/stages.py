@@ -21,6 +21,8 @@ from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_EVERY_EPOCH = {"max_steps": -1, "check_val_every_n_epoch": 1, "val_check_interval": None}
+
 
 @dataclass(frozen=True)
 class Stages:
@@ -52,12 +54,12 @@ class Stages:
         name : str or None
             A later stage's name. Its files go to ``stages/NAME`` in the run folder.
         max_epochs : int or None
-            The stage's own length, in place of the Trainer's limits on epochs and steps.
+            The stage's own length, in place of the Trainer's limits and validation schedule.
         """
         run = self.run if name is None else self.run.stage(name)
         run.path.mkdir(parents=True, exist_ok=True)
         keeper = RunKeeper(run, self.options.config.patience)
-        own = {} if max_epochs is None else {"max_epochs": max_epochs, "max_steps": -1}
+        own = {} if max_epochs is None else {"max_epochs": max_epochs, **_EVERY_EPOCH}
         # W&B charts the first stage; the steps of later ones would start again from 0.
         loggers = self.loggers if name is None else ()
         trainer = self.options.build_trainer([SeedEachEpoch(), keeper], loggers, run.path, **own)

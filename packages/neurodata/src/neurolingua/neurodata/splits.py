@@ -179,10 +179,8 @@ class Splitter:
         if parts["train"] and not parts["val"]:
             # Split the training data again, and validate on what that would test on.
             rule = Splitter("auto", min(0.1, (1 - self.val_fraction) / 2), self.val_fraction)
-            unmarked_train = [
-                replace(s, recording=replace(s.recording, split=None)) for s in parts["train"]
-            ]
-            inner = rule.assign(unmarked_train)
+            copies = {r: replace(r, split=None) for r in {s.recording for s in parts["train"]}}
+            inner = rule.assign(replace(s, recording=copies[s.recording]) for s in parts["train"])
             parts |= {"train": inner.train + inner.val, "val": inner.test}
         return parts
 
