@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := $(patsubst %/pyproject.toml,%,$(wildcard packages/*/pyproject.toml))
+SYSTEMS := shine benji brain2text
 DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: install demo test lint format bench wheels
@@ -17,7 +18,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/shine demo --out $(DEMO)
+	for system in $(SYSTEMS); do $(BIN)/$$system demo --out $(DEMO)/$$system || exit; done
 
 test: install
 	$(BIN)/pytest

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.brain2text.typists import sentences, typing, write_source
 from tests.helpers import ROOT, run_process, simulated_rows, write_manifest
 
 PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
@@ -50,6 +51,9 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     np.save(tmp_path / "new.npy", rows[0]["recording"])
     soundfile.write(tmp_path / "story.wav", np.sin(np.arange(16_000.0)), 16_000)
     (tmp_path / "vectors.txt").write_text("dog 1 0\ncat 0 1\n")
+    if page.stem == "brain2text":
+        write_source(tmp_path, {"01": typing(sentences(20))})
+        np.save(tmp_path / "new.npy", typing(sentences(1))[0])
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "python"):
         exec(

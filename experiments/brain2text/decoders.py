@@ -66,4 +66,5 @@ write_table(args.out / "predictions.csv", table)
 names = "greedy", "ngram", "text_only", "llm", "soup_factors", "soup_products", "prediction"
 scores = {n: sentence_scores(table, n).groupby(table["subject"]).mean().mean() for n in names}
 by_sentence = {name: sentence_scores(table, name)[["cer", "wer"]].mean() for name in names}
-print(pd.DataFrame(scores).T.join(pd.DataFrame(by_sentence).T, rsuffix="_by_sentence").round(3))
+both = pd.DataFrame(scores).T.join(pd.DataFrame(by_sentence).T, rsuffix="_by_sentence")
+print(both.round(3).to_string())

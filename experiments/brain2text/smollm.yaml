@@ -2,7 +2,7 @@
 model:
   llm:
     name: HuggingFaceTB/SmolLM2-135M
-    max_sentences: 384
+    max_sentences: 288
     epochs: 1
     batch_size: 4
 trainer:

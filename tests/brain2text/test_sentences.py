@@ -150,3 +150,11 @@ def test_every_character_falls_in_one_piece_of_bounded_length(gaps):
     assert (inside.sum(axis=1) == 1).all()
     assert (spans[:, 1] <= 4).all()
     assert (np.diff(spans[:, 0]) > 0).all()
+
+
+def test_folds_test_every_sentence_once():
+    texts = [f"{a} {b}" for a in "abcdefghij" for b in "uvwxyz"]
+    rows = [(at / 8, 0.1, text, "sentence") for at, text in enumerate(texts)]
+    found, rule = cut_sentences([recording(*rows)], ENGLISH), Brain2TextDataModule(folds=3, fold=0)
+    tested = [[s.text for s in rule.splitter.split(found, fold).test] for fold in range(3)]
+    assert tested == [[t for t in texts if int(3 * draw_for(t)) == fold] for fold in range(3)]

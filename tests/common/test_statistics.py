@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy.stats import pearsonr
 
-from neurolingua.common.statistics import N_SHIFTS, bootstrap, shift_null, shifted_correlations
+from neurolingua.common.statistics import (
+    N_SHIFTS,
+    bootstrap,
+    calibration_error,
+    shift_null,
+    shifted_correlations,
+)
 from tests.helpers import envelope
 
 
@@ -48,3 +54,7 @@ def test_p_values_are_valid_when_listeners_of_one_stimulus_err_alike():
 def test_many_short_stimuli_add_up_to_strong_evidence():
     targets = [envelope(story, 2)[0] for story in range(50)]
     assert null_of(np.roll(targets, 3, axis=1), targets, range(50)).p_value == 0.001
+
+
+def test_calibration_error_weighs_each_bins_gap_by_its_size():
+    assert calibration_error([0.25] * 4 + [1.0], [1, 0, 0, 0, 0]) == pytest.approx(0.2)

@@ -1,11 +1,13 @@
 import csv
 import io
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.neurodata import InputError, read_events
+from neurolingua.neurodata.tables import unquote, write_table
 
 CLEAN = "onset,duration,text\n0.5,0.25,café\n1.25,0.1,naïve\n"
 ROWS = [[0.5, 0.25, "café", "word"], [1.25, 0.1, "naïve", "word"]]
@@ -92,3 +94,13 @@ def test_any_text_that_a_csv_writer_saves_comes_back(read, texts, separator):
 def test_mistakes_name_the_file_and_the_cause(read, text, message):
     with pytest.raises(InputError, match=rf"events\.csv.*{message}"):
         read(text)
+
+
+@given(st.text("'=+-@ \t\ra1,\"", min_size=1))
+def test_written_text_is_never_a_formula_and_comes_back(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    write_table(path, pd.DataFrame({"text": [text], "number": [-1.5]}))
+    with path.open(newline="") as file:
+        _, (cell, number) = csv.reader(file)
+    assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+    assert (unquote(cell), number) == (text, "-1.5")

@@ -255,3 +255,11 @@ def test_simulated_listeners_of_real_speech_from_a_bids_root(shine, real_data, t
     recording = next(root.rglob("*_eeg.vhdr"))
     shine("decode", tmp_path / "run", recording, "--out", tmp_path / "pred.npy")
     assert len(np.load(tmp_path / "pred.npy")) == 11
+
+
+def test_fine_tuning_starts_from_the_runs_weights_and_settings(shine, run, source, tmp_path):
+    command = "fit", "--from", run, "--data.source", source, "--trainer.max_epochs", "0", "--json"
+    scores = json.loads(shine(*command, "--out", tmp_path / "same").out)
+    assert scores["test/envelope_r"] == pytest.approx(scores_of(run)["test/envelope_r"])
+    leaky = shine(*command, "--out", tmp_path / "leaky", "--data.test_fraction", "0.5", status=2)
+    assert "in earlier training and" in leaky.err
