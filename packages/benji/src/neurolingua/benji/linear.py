@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from neurolingua.benji.pca import Spectrum, combine, decompose
 from neurolingua.benji.trials import ANYONE, Key
@@ -133,6 +134,21 @@ class Sample:
             following += block @ targets[rows]
         return np.divide(np.square(following).sum(axis=1), np.where(own > 0, own, 1))
 
+    def coding(self, decoded: Floats) -> Floats:
+        """Regress the codes that the trials decode to on their words' vectors.
+
+        Aiming at these, rather than at the true codes, makes a mean of repeats meet its word.
+        """
+        vectors = self.by_trial(self.vectors)
+        gram = vectors.T @ vectors
+        gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
+        return linalg.solve(gram, vectors.T @ decoded, assume_a="pos")
+
+    def encoding(self, codes: Floats) -> Floats:
+        """Regress the trials on their codes, damping the directions in which few trials mislead."""
+        doubt = (len(codes) / _TRUSTED_TRIALS) ** 2
+        return combine(self.matrix, codes - self.spectrum.fitted(codes, doubt)).T
+
 
 def fit_paths(
     samples: Mapping[Key, Sample], earlier: Mapping[Key, Profile], settings: Collection[Setting]
@@ -158,24 +174,12 @@ def fit_paths(
         profiles = {key: sample.profile(spectra[key]) for key, sample in samples.items()}
         for key, sample in samples.items():
             (axes, powers), matrix = consensus(key, profiles), weighted[key]
-            gram = sample.vectors.T @ sample.vectors
-            gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
-            coding = np.linalg.solve(gram, sample.vectors.T @ (axes * powers))
-            encoding, codes = (
-                _patterns(sample, sample.by_trial(axes)),
-                sample.by_trial(axes * powers),
-            )
+            codes, encoding = sample.by_trial(axes * powers), sample.encoding(sample.by_trial(axes))
             for setting in (setting for setting in settings if setting.emphasis == emphasis):
                 decoding = matrix.weights * spectra[key].solve(matrix, codes, setting.penalty)
+                coding = sample.coding(spectra[key].fitted(codes, setting.penalty))
                 paths[setting][key] = LinearPath(decoding, coding, encoding, profiles[key])
     return paths
-
-
-def _patterns(sample: Sample, codes: Floats) -> Floats:
-    """Regress the trials on their codes, damping the directions in which few trials mislead."""
-    scores, powers = sample.spectrum
-    doubt = _share(powers, (len(scores) / _TRUSTED_TRIALS) ** 2)
-    return combine(sample.matrix, codes - (scores * doubt) @ (scores.T @ codes)).T
 
 
 class _Weighted(Derived):

@@ -34,6 +34,11 @@ class Spectrum(NamedTuple):
         dual = self.scores @ (self.scores.T @ targets / (self.powers[:, None] + penalty))
         return combine(matrix, dual / matrix.n_chans)
 
+    def fitted(self, targets: Floats, penalty: float) -> Floats:
+        """Return what that ridge predicts for its own trials."""
+        shares = np.divide(self.powers, self.powers + penalty)
+        return (self.scores * shares) @ (self.scores.T @ targets)
+
     def axes(self, matrix: Signal) -> Floats:
         """Return the principal axes, ``(n_features, n_components)``."""
         return combine(matrix, self.scores / np.sqrt(self.powers * matrix.n_chans))
