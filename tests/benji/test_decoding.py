@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import mne
@@ -105,6 +106,18 @@ def test_generate_writes_files_that_the_fields_tools_read(benji, run, tmp_path):
     assert bat.header.get_zooms() == (3, 3, 3)
     truth = np.subtract(*people.voxels("01", ["bat", "rax"], gain=1e6))
     assert np.corrcoef((bat.get_fdata() - rax.get_fdata()).ravel(), truth)[0, 1] > 0.6
+
+
+def test_eeg_and_meg_share_one_evoked_file(benji, vectors, tmp_path):
+    meg = people.runs("a", channels=[*"uvwxy"], modality="meg", channel_types=("mag",) * 5)
+    data = people.set_up(people.runs("a") + [replace(r, name=f"m{r.name}") for r in meg], vectors)
+    module = BenjiModule(**people.TINY)
+    module.model = people.Fitted(data).model
+    module.adopt(module.model.network)
+    torch.save(module.export(), model := tmp_path / "model.ckpt")
+    benji("generate", model, "bat", "--subject", "a", "--out", tmp_path / "bat-ave.fif")
+    evoked = mne.read_evokeds(tmp_path / "bat-ave.fif", 0, verbose="error")
+    assert evoked.get_channel_types() == ["eeg"] * 6 + ["mag"] * 5
 
 
 def test_voxels_without_a_grid_generate_a_table_that_decodes(vectors, tmp_path):

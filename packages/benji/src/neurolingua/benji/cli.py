@@ -117,12 +117,18 @@ def generate(arguments: Sequence[str]) -> None:
     keys = [k for k in decoder.keys(args.subject, args.modality) if (k.layout == FMRI) == is_fmri]
     if not keys and (FMRI not in decoder.model.words or args.subject or args.modality):
         keys = decoder.keys(args.subject, args.modality)[:1]  # whose ending will not fit
-    key = decoder.choose(keys, args.subject)
-    if not args.out.name.endswith(endings := responses.endings(decoder.model.views[key].layout)):
-        raise InputError(f"For {key.layout}, --out must end in {endings[0]}; got {args.out}.")
-    response = decoder.generate(args.word, args.subject, key.layout)
+    layouts = [decoder.model.views[key].layout for key in keys]
+    if not responses.fit_one_file(layouts):
+        decoder.choose(keys, args.subject)  # says what is missing
+    names = [layout.name for layout in layouts]
+    if not args.out.name.endswith(endings := responses.endings(layouts[0])):
+        raise InputError(f"For {names[0]}, --out must end in {endings[0]}; got {args.out}.")
+    response, *others = (decoder.generate(args.word, args.subject, name) for name in names)
+    if others:
+        response.add_channels(others)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     responses.save(response, args.out)
-    logger.info("Wrote %s: %s.%s", args.out, key.layout, _SIMULATED * decoder.model.simulated)
+    note = _SIMULATED * decoder.model.simulated
+    logger.info("Wrote %s: %s.%s", args.out, " and ".join(names), note)
     if args.json:
-        print(json.dumps({"out": str(args.out), "modality": key.layout}))
+        print(json.dumps({"out": str(args.out), "modalities": names}))

@@ -1,6 +1,7 @@
 """Generated responses as the objects and files that the field's tools read."""
 
 import gzip
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,14 @@ def endings(layout: Layout) -> tuple[str, ...]:
     if not layout.is_fmri:
         return (".fif",)
     return (".csv",) if layout.grid is None else (".nii.gz", ".nii")
+
+
+def fit_one_file(layouts: Sequence[Layout]) -> bool:
+    """Whether there is one layout, or an EEG and an MEG layout that one evoked file can hold."""
+    names = [name for layout in layouts for name in layout.channels or ["unnamed"]]
+    is_pair = sorted(layout.name for layout in layouts) == ["eeg", "meg"]
+    is_aligned = len({(layout.tmin, layout.n_times) for layout in layouts}) == 1
+    return len(layouts) == 1 or (is_pair and is_aligned and len({*names}) == len(names))
 
 
 def as_object(response: Floats, layout: Layout, word: str, origin: str) -> Any:
