@@ -74,6 +74,8 @@ def _inherit(model: Model, origin: Model, with_paths: bool) -> None:
     for name in _SIZES:
         if model.network.settings[name] != origin.network.settings[name]:
             raise InputError(f"Fine-tuning keeps the run's {name}. Leave it out.")
+    if with_paths and not origin.paths:
+        raise InputError("The run has no linear paths to add to. Leave linear_path out.")
     for name in sorted(origin.words.keys() - model.words.keys()):
         logger.warning("The new data has no %s, so the new model will not take it.", name)
     take_weights(model.network, origin.network)

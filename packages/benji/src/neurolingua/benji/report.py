@@ -32,20 +32,23 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
     overall = scoring.summarise(headline)
     for (condition, modality), own in table.groupby([scoring.conditions(table), "modality"]):
         scores = scoring.summarise(own)
-        labels = {name: label for name, (label, _) in scoring.SCORES.items()}
         rows.append(
-            {"Held out": _spoken(condition), "Modality": modality, "Trials": len(own)}
-            | {"Words": int(own["n_candidates"].median())}
-            | {
-                label: f"{scores[name]:.3f}\N{NO-BREAK SPACE}({scores[f'{name}_chance']:.2f})"
-                for name, label in (labels | {"balanced_accuracy": "Balanced"}).items()
+            {
+                "Held out": _spoken(condition),
+                "Modality": modality,
+                "Trials": len(own),
+                "Rank accuracy": scores["rank_accuracy"],
+                "Ridge": scores["rank_accuracy_ridge"],
+                "Network": scores["rank_accuracy_network"],
+                **{f"Top-{k}": _beside_chance(scores, f"top{k}") for k in (1, 3, 10)},
+                "Balanced": scores["balanced_accuracy"],
             }
-            | {"Ridge": scores["rank_accuracy_ridge"], "Network": scores["rank_accuracy_network"]}
         )
     yield Section(
         "Held-out runs, words and subjects",
-        "Chance is in brackets. Ridge, and the network without the linear paths, are scored by "
-        "rank accuracy. New words are ranked among the new words alone. In the headline, always "
+        "Chance is in brackets; it is 0.5 for rank accuracy, and that of top-1 for balanced "
+        "accuracy. Ridge, and the network without the linear paths, are scored by rank accuracy. "
+        "New words are ranked among the new words alone. In the headline, always "
         f"naming the commonest word would give a top-1 of {overall['top1_majority']:.3f}.",
         table=pd.DataFrame(rows),
     )
@@ -116,8 +119,14 @@ def _experts(weights: pd.DataFrame) -> Section:
         "Who decides",
         "The weights that validation trials gave the network and the linear paths. The network "
         "gets none unless it clearly helps.",
-        table=table.reset_index().rename(columns=names),
+        table=table.reindex(columns=list(_EXPERTS), fill_value=0.0)
+        .reset_index()
+        .rename(columns=names),
     )
+
+
+def _beside_chance(scores: dict[str, float], name: str) -> str:
+    return f"{scores[name]:.3f}\N{NO-BREAK SPACE}({scores[f'{name}_chance']:.3f})"
 
 
 def _spoken(condition: object) -> str:
