@@ -15,8 +15,8 @@ from neurolingua.brain2text import (
 )
 from neurolingua.brain2text.augmentation import augment
 from neurolingua.brain2text.batches import Batch
-from neurolingua.brain2text.building import with_more_subjects
 from neurolingua.brain2text.encoder import Inputs
+from neurolingua.brain2text.finetuning import with_more_subjects
 from neurolingua.brain2text.loss import UNKNOWN, ctc_loss, frames_needed, label_frames
 from neurolingua.brain2text.optimizer import Muon
 from neurolingua.brain2text.sensors import GENERIC, flatten_positions

@@ -1,16 +1,14 @@
-"""Making an encoder for a data set: anew, or from a trained one."""
+"""Making a new encoder for a data set, and checking that it can learn from it."""
 
 import logging
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from neurolingua.brain2text.batches import spread_out
 from neurolingua.brain2text.data import Brain2TextDataModule
-from neurolingua.brain2text.decoder import ENCODERS
-from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoder
+from neurolingua.brain2text.decoder import ENCODERS, Decoder
+from neurolingua.brain2text.encoder import AsynchronousEncoder
 from neurolingua.brain2text.loss import frames_needed
 from neurolingua.brain2text.sensors import MergingLayer, SubjectLayer
 from neurolingua.brain2text.settings import Architecture
@@ -22,7 +20,7 @@ logger = logging.getLogger(__name__)
 _N_WHITENED = 100  # sentences from which the channels' covariance is measured
 
 
-def new_encoder(shape: Architecture, data: Brain2TextDataModule) -> Encoder:
+def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
     """Build an encoder sized to the training data, and fit its input layer's fixed part."""
     train, schema = data.sentences("train"), data.schema
     known = (s.recording.positions for s in train if s.recording.positions is not None)
@@ -38,27 +36,7 @@ def new_encoder(shape: Architecture, data: Brain2TextDataModule) -> Encoder:
         encoder.sensors.place(positions)
     else:
         logger.info("The channels have no positions, so the merger knows them by their order.")
-    return encoder
-
-
-def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:
-    """Copy an encoder, with the dropout of ``shape``. New subjects start as the generic one."""
-    shape = Architecture(**trained.settings["shape"]).with_dropout_of(shape)
-    settings: dict[str, Any] = trained.settings | {"n_subjects": n_subjects, "shape": shape}
-    encoder, weights = type(trained)(**settings), trained.state_dict()
-    for name, own in weights.items():
-        if name.startswith("sensors.own_"):
-            weights[name] = torch.cat([own, own.mean(0).expand(n_subjects - len(own), -1, -1)])
-    encoder.load_state_dict(weights)
-    return encoder
-
-
-@torch.no_grad()
-def restore_subjects(encoder: nn.Module, weights: dict[str, Tensor], subjects: list[int]) -> None:
-    """Give ``subjects`` their stored layers back, which decay and the generic layer wear down."""
-    for name, own in encoder.named_parameters():
-        if name.startswith("sensors.own_"):
-            own[subjects] = weights[f"network.{name}"][subjects].to(own)
+    return Decoder(encoder, schema, data.alphabet, max(sentence.duration for sentence in train))
 
 
 def check_keys(data: Brain2TextDataModule) -> None:

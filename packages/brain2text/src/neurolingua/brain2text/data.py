@@ -23,12 +23,10 @@ from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recording import Part, Recording, Segment
 from neurolingua.neurodata.signals import Signal
 from neurolingua.neurodata.simulators import Typing
-from neurolingua.neurodata.sources import find_recordings, simulated_root
 
 logger = logging.getLogger(__name__)
 
@@ -95,13 +93,6 @@ class Brain2TextDataModule(RecordingDataModule):
         self.sessions_as_subjects, self.simulation = sessions_as_subjects, simulation
         self.splicing, self.rest, self.batch_size = splicing, rest, batch_size
         self._examples: dict[Part, list[Example]] = {}
-
-    def listings(self) -> list[Listing]:
-        if self.reader != "simulated":
-            return super().listings()
-        if self.source is not None:
-            raise InputError("Simulated data takes no source. To train on your own, use fit.")
-        return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
 
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool

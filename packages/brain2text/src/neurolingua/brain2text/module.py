@@ -1,7 +1,5 @@
 """The LightningModule: the encoder's training, which the LLM's losses may join."""
 
-import copy
-import logging
 from collections import defaultdict
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
@@ -11,16 +9,11 @@ from torch import Tensor, nn
 
 from neurolingua.brain2text.augmentation import augment
 from neurolingua.brain2text.batches import Batch
-from neurolingua.brain2text.building import (
-    check_keys,
-    check_targets,
-    new_encoder,
-    restore_subjects,
-    with_more_subjects,
-)
+from neurolingua.brain2text.building import check_keys, check_targets, new_decoder
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoded
+from neurolingua.brain2text.finetuning import continued_decoder, continued_reader, restore_subjects
 from neurolingua.brain2text.layers import length_mask
 from neurolingua.brain2text.loss import UNKNOWN, ctc_loss, frames_needed, label_frames, timing_loss
 from neurolingua.brain2text.optimizer import Muon, warm_cosine
@@ -32,8 +25,6 @@ from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate
 from neurolingua.common.module import AveragingModule
 from neurolingua.neurodata.errors import InputError, check_choice
-
-logger = logging.getLogger(__name__)
 
 Group = TypeVar("Group")
 OptimizerName = Literal["muon", "adamw"]
@@ -122,42 +113,24 @@ class Brain2TextModule(AveragingModule):
         if hasattr(self, "decoder"):
             self.decoder.schema.check_same_input(data.schema)
             return
-        train, earlier = (
-            data.sentences("train"),
-            self.origin and Decoder.from_checkpoint(self.origin),
-        )
-        if earlier and earlier.alphabet != data.alphabet:
-            raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
-        if earlier:
-            encoder = with_more_subjects(earlier.encoder, self.shape, len(data.schema.subjects))
+        train, origin = data.sentences("train"), self.origin or {}
+        if origin:
+            self._take(continued_decoder(origin, self.shape, data))
         else:
-            encoder = new_encoder(self.shape, data)
-        if isinstance(encoder, AsynchronousEncoder):
+            self._take(new_decoder(self.shape, data))
+        if isinstance(encoder := self.decoder.encoder, AsynchronousEncoder):
             check_targets(encoder, data)
-        longest = max(max(s.duration for s in train), earlier.longest if earlier else 0)
-        self.sentences = sorted(
-            {s.text for s in train} | {*(self.origin or {}).get("sentences", ())}
-        )
+        self.sentences = sorted({*(s.text for s in train), *origin.get("sentences", ())})
         present = {sentence.subject for sentence in train}
         self._absent = [at for at, name in enumerate(data.schema.subjects) if name not in present]
-        self._take(Decoder(encoder, data.schema, data.alphabet, longest))
         if self.llm.last_start is not None:
             self.reader = self.new_reader()
 
     def new_reader(self) -> Reader:
-        """Load the LLM, and continue from the origin's reader if that is of the same kind."""
-        sizes = self.decoder.encoder.width, self.decoder.alphabet
-        if not (self.origin and (saved := self.origin.get("reader"))):
-            return Reader(self.llm, *sizes)
-        earlier = self.origin["hyper_parameters"]["llm"]
-        if changed := [key for key in Language.SHAPE if earlier[key] != getattr(self.llm, key)]:
-            logger.warning("The LLM's %s is new, so its stages start anew.", changed[0])
-            return Reader(self.llm, *sizes)
-        reader = Reader(
-            replace(self.llm, rank=saved["settings"]["rank"]), *sizes
-        )  # a soup's is more
-        reader.load(saved)
-        return reader
+        """Load the LLM, with the origin's adapter if there is one."""
+        if self.origin and self.origin.get("reader"):
+            return continued_reader(self.origin, self.llm, self.decoder)
+        return Reader(self.llm, self.decoder.encoder.width, self.decoder.alphabet)
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Losses that would join late are there from the start, if they have a trained reader."""
@@ -176,11 +149,8 @@ class Brain2TextModule(AveragingModule):
                 self.timing.load_state_dict({k: weights[f"timing.{k}"] for k in ("weight", "bias")})
 
     def setup(self, stage: str) -> None:
-        if (
-            stage == "fit"
-            and (start := self.llm.last_start)
-            and self.trainer.max_epochs in range(start + 1)
-        ):
+        start = self.llm.last_start
+        if stage == "fit" and start and self.trainer.max_epochs in range(start + 1):
             raise InputError(f"An LLM loss starts at epoch {start}. Raise --trainer.max_epochs.")
         self.build(self._data)
 
@@ -206,9 +176,8 @@ class Brain2TextModule(AveragingModule):
     def export(self) -> Checkpoint:
         checkpoint = super().export() | {"sentences": self.sentences}
         if self.timing:  # for fine-tuning
-            checkpoint["state_dict"] |= (
-                copy.deepcopy(self.timing).cpu().state_dict(prefix="timing.")
-            )
+            weights = self.timing.state_dict(prefix="timing.").items()
+            checkpoint["state_dict"] |= {name: tensor.cpu().clone() for name, tensor in weights}
         return checkpoint | {"reader": self.reader and self.reader.export()} | self._stored
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:

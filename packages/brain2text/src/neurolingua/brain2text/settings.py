@@ -1,7 +1,7 @@
 """The groups of ``--model`` options."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from neurolingua.brain2text.search import MAX_WIDTH
 from neurolingua.neurodata.errors import InputError, check_choice
@@ -194,8 +194,6 @@ class Language:
     beams : int
         Beams in generation.
     """
-
-    SHAPE: ClassVar = ("name", "rank", "targets", "neuro_tokens")
 
     name: str | None = None
     rank: int = 16

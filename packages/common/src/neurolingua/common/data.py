@@ -21,11 +21,13 @@ from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording, Segment, good_pieces
+from neurolingua.neurodata.simulators import Listening, Typing, Words
 from neurolingua.neurodata.sources import (
     find_recordings,
     list_recordings,
     load_listings,
     select_subjects,
+    simulated_root,
 )
 from neurolingua.neurodata.splits import HoldOut, Split, Splitter
 from neurolingua.neurodata.stimuli import are_known
@@ -99,6 +101,7 @@ class RecordingDataModule(LightningDataModule):
 
     schema: Schema
     split: Split
+    simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
 
     def __init__(
         self,
@@ -140,7 +143,11 @@ class RecordingDataModule(LightningDataModule):
         """List the recordings to use."""
         if self._given:
             return select_subjects(self._given, self.subjects)
-        return find_recordings(self.source, self.reader, self.subjects, self.cache)
+        if self.reader != "simulated" or self.simulation is None:
+            return find_recordings(self.source, self.reader, self.subjects, self.cache)
+        if self.source is not None:
+            raise InputError("Simulated data takes no source. To train on your own, use fit.")
+        return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         """Cut ``recordings`` into the pieces that a split deals out; by default, not at all."""

@@ -15,12 +15,10 @@ from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
-from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Part, Recording, Segment
 from neurolingua.neurodata.simulators import Listening
-from neurolingua.neurodata.sources import find_recordings, simulated_root
 from neurolingua.neurodata.stimuli import read_envelope
 from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
 
@@ -81,13 +79,6 @@ class ShineDataModule(RecordingDataModule):
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
         self._examples: dict[Part, list[Example]] = {}
-
-    def listings(self) -> list[Listing]:
-        if self.reader != "simulated":
-            return super().listings()
-        if self.source is not None:
-            raise InputError("Simulated data takes no source. To train on your own, use fit.")
-        return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
 
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool

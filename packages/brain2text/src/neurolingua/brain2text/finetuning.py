@@ -1,0 +1,64 @@
+"""Continuing from a trained run, with new subjects beside its own."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurolingua.brain2text.data import Brain2TextDataModule
+from neurolingua.brain2text.decoder import Decoder
+from neurolingua.brain2text.encoder import Encoder
+from neurolingua.brain2text.reader import Reader
+from neurolingua.brain2text.settings import Architecture, Language
+from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.neurodata.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_SHAPING_THE_READER = ("name", "rank", "targets", "neuro_tokens")
+
+
+def continued_decoder(
+    origin: Checkpoint, shape: Architecture, data: Brain2TextDataModule
+) -> Decoder:
+    """Return the origin's encoder, with a layer for each subject of ``data``."""
+    earlier = Decoder.from_checkpoint(origin)
+    if earlier.alphabet != data.alphabet:
+        raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
+    encoder = with_more_subjects(earlier.encoder, shape, len(data.schema.subjects))
+    longest = max(earlier.longest, *(sentence.duration for sentence in data.sentences("train")))
+    return Decoder(encoder, data.schema, data.alphabet, longest)
+
+
+def continued_reader(origin: Checkpoint, settings: Language, decoder: Decoder) -> Reader:
+    """Return the origin's reader or, if ``settings`` ask for another kind, a new one."""
+    saved, earlier = origin["reader"], origin["hyper_parameters"]["llm"]
+    if changed := [key for key in _SHAPING_THE_READER if earlier[key] != getattr(settings, key)]:
+        logger.warning("The LLM's %s is new, so its stages start anew.", changed[0])
+        return Reader(settings, decoder.encoder.width, decoder.alphabet)
+    settings = replace(settings, rank=saved["settings"]["rank"])  # a soup's may be higher
+    reader = Reader(settings, decoder.encoder.width, decoder.alphabet)
+    reader.load(saved)
+    return reader
+
+
+def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:
+    """Copy an encoder, with the dropout of ``shape``. New subjects start as the generic one."""
+    shape = Architecture(**trained.settings["shape"]).with_dropout_of(shape)
+    settings: dict[str, Any] = trained.settings | {"n_subjects": n_subjects, "shape": shape}
+    encoder, weights = type(trained)(**settings), trained.state_dict()
+    for name, own in weights.items():
+        if name.startswith("sensors.own_"):
+            weights[name] = torch.cat([own, own.mean(0).expand(n_subjects - len(own), -1, -1)])
+    encoder.load_state_dict(weights)
+    return encoder
+
+
+@torch.no_grad()
+def restore_subjects(encoder: nn.Module, weights: dict[str, Tensor], subjects: list[int]) -> None:
+    """Give ``subjects`` their stored layers back, which decay and the generic layer wear down."""
+    for name, own in encoder.named_parameters():
+        if name.startswith("sensors.own_"):
+            own[subjects] = weights[f"network.{name}"][subjects].to(own)
