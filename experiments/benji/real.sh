@@ -16,4 +16,3 @@ fit() {
 fit pereira --config pereira "${pereira[@]}"
 fit haxby --config haxby "${haxby[@]}"
 python -m experiments.benji.borrowing "$data"
-fit pereira-paper --config paper --config pereira --data.fold 0 "${pereira[@]}"
