@@ -82,6 +82,7 @@ class BenjiDataModule(RecordingDataModule):
         The readers that the reader "simulated" generates.
     """
 
+    simulation: Words
     lexicon: Lexicon
     words: set[str]
     trials: Trials
