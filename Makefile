@@ -20,8 +20,9 @@ install: .venv/installed
 demo: install
 	for system in $(SYSTEMS); do $(BIN)/$$system demo --out $(DEMO)/$$system || exit; done
 
+# The tests' models are too small for threads to help, so two processes take a core each.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

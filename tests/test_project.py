@@ -2,7 +2,9 @@ import re
 import shlex
 import tomllib
 
+import jiwer
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 
@@ -32,12 +34,27 @@ def test_links_between_pages_lead_somewhere():
             assert anchor in {"", *anchors}, f"{page.name}: {target}#{anchor}"
 
 
-def test_the_quick_start(tmp_path):
-    (commands,) = (block for block in blocks(PAGES[0], "sh") if "shine demo" in block)
-    printed = [
-        run_process(*shlex.split(line, comments=True), cwd=tmp_path)
-        for line in commands.splitlines()
-    ]
+def quick_start(package, folder):
+    (commands,) = (block for block in blocks(PAGES[0], "sh") if f"{package} demo" in block)
+    lines = commands.splitlines()
+    return [run_process(*shlex.split(line, comments=True), cwd=folder) for line in lines]
+
+
+def test_the_quick_start_of_benji(tmp_path):
+    assert "Above chance" in quick_start("benji", tmp_path)[0]
+    assert (tmp_path / "ranked.csv").read_text().startswith("trial,rank,word,probability")
+    assert (tmp_path / "cat-ave.fif").exists()
+
+
+def test_the_quick_start_of_brain2text(tmp_path):
+    scores, text = quick_start("brain2text", tmp_path)
+    assert "Better than chance, and better than ridge" in scores
+    reference = pd.read_csv(tmp_path / "runs/typing/predictions.csv")["reference"][0]
+    assert jiwer.cer(reference, text.strip()) < 0.3
+
+
+def test_the_quick_start_of_shine(tmp_path):
+    printed = quick_start("shine", tmp_path)
     assert "Above chance" in printed[0]
     assert printed[1] == printed[0]
     assert np.load(tmp_path / "envelope.npy").shape[0] == 11

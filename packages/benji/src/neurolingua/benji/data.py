@@ -133,12 +133,7 @@ class BenjiDataModule(RecordingDataModule):
         self.batch_size, self.simulation = batch_size, simulation
 
     def listings(self) -> list[Listing]:
-        if self.reader == "simulated":
-            if self.source is not None:
-                raise InputError("Simulated data takes no source. To train on your own, use fit.")
-            root = simulated_root(self.simulation, self.cache)
-            return find_recordings(root, "bids", self.subjects)
-        if not (self.datasets and self.source):
+        if self.reader == "simulated" or not (self.datasets and self.source):
             return super().listings()
         listings = [
             _within(folder, listing)
