@@ -98,6 +98,15 @@ def test_from_adds_a_subject_and_keeps_the_others(benji, run, source, tmp_path):
     assert (first == second).mean() > 0.7
     generic = [load(folder).model.paths["eeg", ""].decoding for folder in (run, out)]
     assert (generic[0] == generic[1]).all()
+    before, after = (load(folder).model.fusion["fmri", "01"] for folder in (run, out))
+    assert after["own"] == before["own"]
+
+    namesake = new.with_name("namesake.csv")
+    pd.read_csv(new, dtype=str).assign(subject="01").to_csv(namesake, index=False)
+    refused = benji(
+        "fit", "--from", run, "--data.source", namesake, "--out", tmp_path / "x", status=2
+    )
+    assert "Include their earlier recordings" in refused.err
 
 
 def test_a_plain_trainer_fits_both_stages_and_saves_a_safe_checkpoint(vectors, tmp_path):

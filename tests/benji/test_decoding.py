@@ -214,3 +214,15 @@ def outputs_of(decoder):
         "evoked": decoder.generate("bat", "a", "eeg").data,
         "voxels": decoder.generate("bat", "a", "fmri").iloc[0, 1:].to_numpy(float),
     }
+
+
+def test_bare_epochs_of_another_length_must_say_when_they_start(decoder):
+    recording = people.run("01", "new")
+    signal, sfreq = recording.signal.read(), recording.sfreq
+    words = recording.events.query("1 < onset < @recording.duration - 1.5")
+    starts = np.rint((words["onset"] - 0.5) * sfreq).astype(int)
+    epochs = np.stack([signal[:, start : start + round(1.5 * sfreq)] for start in starts])
+    with pytest.raises(InputError, match="--tmin"):
+        decoder(epochs, subject="01", sfreq=sfreq)
+    ranked = decoder(epochs, words["text"].unique().tolist(), "01", sfreq=sfreq, tmin=-0.5, top=1)
+    assert np.mean(ranked["word"].to_numpy() == words["text"].to_numpy()) > 0.4

@@ -220,3 +220,9 @@ def test_real_epochs_shorten_the_window_to_what_they_have(real_data):
     layout = Layout.of("eeg", [epochs], -5, 5)
     assert len(cut_trials(epochs, layout)) == 200
     assert epochs.epoch_length - 2 <= layout.n_times <= epochs.epoch_length
+
+
+def test_a_span_that_holds_out_a_single_new_word_is_refused(vectors):
+    sorted_words = np.repeat(WORDS[:8], 20).tolist()
+    with pytest.raises(InputError, match="sorted by word"):
+        set_up([run("a", 0, sorted_words)], vectors)

@@ -8,10 +8,10 @@ from typing import Any
 from neurolingua.benji.data import BenjiDataModule
 from neurolingua.benji.generators import Generators
 from neurolingua.benji.layouts import FMRI
-from neurolingua.benji.model import Model
+from neurolingua.benji.model import NETWORK, Model
 from neurolingua.benji.network import Benji, Shape, take_weights
 from neurolingua.benji.ranking import unit
-from neurolingua.benji.trials import ANYONE, Key
+from neurolingua.benji.trials import ANYONE, Key, by_key
 from neurolingua.benji.views import View, with_generic
 from neurolingua.neurodata.errors import InputError
 
@@ -56,7 +56,7 @@ def new_model(data: BenjiDataModule, settings: Mapping[str, Any], origin: Model 
         data.schema.simulated,
     )
     if origin:
-        _inherit(model, origin, settings["linear_path"])
+        _inherit(model, origin, settings["linear_path"], {*by_key(data.trials["train"])})
     return model
 
 
@@ -70,7 +70,7 @@ def _shape(view: View, n_subjects: int) -> Shape:
     return Shape(n_chans=n_chans, n_times=layout.n_times, sfreq=layout.sfreq, n_subjects=n_subjects)
 
 
-def _inherit(model: Model, origin: Model, with_paths: bool) -> None:
+def _inherit(model: Model, origin: Model, with_paths: bool, present: set[Key]) -> None:
     for name in _SIZES:
         if model.network.settings[name] != origin.network.settings[name]:
             raise InputError(f"Fine-tuning keeps the run's {name}. Leave it out.")
@@ -85,4 +85,13 @@ def _inherit(model: Model, origin: Model, with_paths: bool) -> None:
     model.centre, model.fingerprints = origin.centre, model.fingerprints | origin.fingerprints
     if with_paths:
         model.paths = {key: path for key, path in origin.paths.items() if key in model.views}
-        model.inherited = {key for key in model.paths if key.subject == ANYONE}
+        model.inherited = model.paths.keys() - present
+        # New subjects' trials say nothing of how far to trust those paths, or for their
+        # subjects the retuned network.
+        for key in model.inherited:
+            fusion, blend = (
+                {name: weight for name, weight in weights[key].items() if name != NETWORK}
+                for weights in (origin.fusion, origin.blend)
+            )
+            if fusion and blend:
+                model.fusion[key], model.blend[key] = fusion, blend

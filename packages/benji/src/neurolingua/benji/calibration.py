@@ -30,7 +30,8 @@ def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear:
         chosen = _choose_settings(model, own_train, judged) if linear else {}
         fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
         for key in [key for key in model.views if key.layout == name]:
-            model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
+            if not (key in model.inherited and key in model.fusion):
+                model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
         if linear:
             paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
             for kind in (OWN, POOLED):

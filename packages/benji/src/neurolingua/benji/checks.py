@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from neurolingua.benji.splits import Trials
-from neurolingua.benji.trials import Trial, by_key, read_windows
+from neurolingua.benji.trials import Key, Trial, by_key, read_windows
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.signals import BLOCK_VALUES
 
@@ -23,9 +23,30 @@ def check_sizes(parts: Trials, held_out: str) -> None:
         for part, trials in parts.items():
             if len({trial.word for trial in trials if trial.layout.name == name}) < 2:
                 raise InputError(f"The {part} part has fewer than two words in {name}.\n{mend}")
+        known = {t.word for t in parts["train"] + parts["val"] if t.layout.name == name}
+        tested = [trial.word for trial in parts["test"] if trial.layout.name == name]
+        new = [word for word in tested if word not in known]
+        if len({*new}) == 1 and 2 * len(new) > len(tested):
+            raise InputError(
+                f"Most test trials in {name} are of one new word, '{new[0]}', which cannot be "
+                "ranked.\nIf trials are sorted by word, use --data.split word or a split column."
+            )
     for (name, subject), own in by_key(parts["train"]).items():
         if len(own) < MIN_TRAINING_TRIALS or len({trial.word for trial in own}) < 2:
             raise InputError(f"Subject {subject} has {len(own)} training trials in {name}.\n{mend}")
+
+
+def check_subjects_continue(
+    train: Sequence[Trial], known: Collection[Key], fingerprints: Collection[int]
+) -> None:
+    """Refuse to fine-tune a known subject without their earlier trials, which would be lost."""
+    for key, own in by_key(train).items():
+        if key in known and not any(trial.fingerprint() in fingerprints for trial in own):
+            raise InputError(
+                f"The run has a subject {key.subject} in {key.layout}, whose model would be "
+                "replaced.\nInclude their earlier recordings or, if this is another person, "
+                "rename them."
+            )
 
 
 def check_channels(trials: Sequence[Trial]) -> None:

@@ -53,7 +53,10 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("--average", action="store_true", help="pool the trials of each event text")
     parser.add_argument("--abstain", action="store_true", help="leave out doubtful trials")
     parser.add_argument("--min-confidence", type=float, default=0.5, help="what is doubtful (0.5)")
-    parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
+    rate = parser.add_mutually_exclusive_group()
+    rate.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
+    rate.add_argument("--tr", type=float, help="seconds per volume, if not the NIfTI header's")
+    parser.add_argument("--tmin", type=float, help="second at which a .npy file's epochs start")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
     args = parser.parse_args(arguments)
     if args.out.suffix != ".csv":
@@ -76,7 +79,8 @@ def decode(arguments: Sequence[str]) -> None:
         words,
         args.subject,
         events=args.events,
-        sfreq=args.sfreq,
+        sfreq=1 / args.tr if args.tr else args.sfreq,
+        tmin=args.tmin,
         channels=args.channels and read_channel_names(args.channels),
         modality=args.modality,
         average=args.average,

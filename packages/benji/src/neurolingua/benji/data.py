@@ -13,7 +13,12 @@ import torch
 from torch.utils.data import DataLoader
 
 from neurolingua.benji.batches import OrderedTrials, RandomTrials
-from neurolingua.benji.checks import check_channels, check_no_copies, check_sizes
+from neurolingua.benji.checks import (
+    check_channels,
+    check_no_copies,
+    check_sizes,
+    check_subjects_continue,
+)
 from neurolingua.benji.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
 from neurolingua.benji.lexicon import Lexicon
 from neurolingua.benji.model import Model
@@ -153,6 +158,7 @@ class BenjiDataModule(RecordingDataModule):
         if self.preprocessing != model.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
         self._set_up_training(model)
+        check_subjects_continue(self.trials["train"], model.views, model.fingerprints)
         self._check_test_is_new(model, known)
 
     def setup_for_model(

@@ -48,6 +48,7 @@ class Decoder:
         sfreq: float | None = None,
         channels: Sequence[str] | None = None,
         modality: str | None = None,
+        tmin: float | None = None,
         average: bool = False,
         top: int | None = None,
         min_confidence: float = MIN_CONFIDENCE,
@@ -57,8 +58,7 @@ class Decoder:
         Parameters
         ----------
         source : path, array, mne.io.Raw or mne.Epochs
-            An array is ``(n_chans, n_times)`` or ``(n_epochs, n_chans, n_times)``; its epochs
-            start where the model's window does.
+            An array is ``(n_chans, n_times)`` or ``(n_epochs, n_chans, n_times)``.
         words : sequence of str or None
             The candidates; by default, the words of training.
         subject : str or None
@@ -68,6 +68,9 @@ class Decoder:
             events table beside the file. Their texts are used only by ``average``.
         sfreq, channels, modality
             What an array cannot say; see `neurodata.open_recording`.
+        tmin : float or None
+            The second, from the word, at which an array's epochs start. It may be left out if
+            they are as long as the model's window, and start with it.
         average : bool
             Pool the trials whose events have the same text, and number them by the first.
         top : int or None
@@ -90,10 +93,12 @@ class Decoder:
         candidates, vectors = self._candidates(
             self.model.words[key.layout] if words is None else words
         )
-        trials, embedded = self._embed_recording(recording, key)
+        trials, embedded = self._embed_recording(recording, key, tmin)
         repeats = defaultdict(list)
         for row, trial in enumerate(trials):
             repeats[trial.word if average else row].append(row)
+        if average:
+            logger.warning("Pooled %d trials into %d, by their texts.", len(trials), len(repeats))
         # Repeats are independent evidence, so their logits add.
         embedded = np.stack([embedded[rows].sum(axis=0) for rows in repeats.values()])
         numbers = [trials[rows[0]].number for rows in repeats.values()]
@@ -251,10 +256,17 @@ class Decoder:
             )
         return self.model.known(key)
 
-    def _embed_recording(self, recording: Recording, key: Key) -> tuple[list[Trial], Floats]:
+    def _embed_recording(
+        self, recording: Recording, key: Key, tmin: float | None
+    ) -> tuple[list[Trial], Floats]:
         layout = self.model.views[key].layout
+        if layout.is_fmri and abs(recording.sfreq / layout.sfreq - 1) > 0.01:
+            logger.warning(
+                "%s has a volume every %.3g s, and training %.3g s. If that is wrong, give --tr.",
+                *(recording.name, 1 / recording.sfreq, 1 / layout.sfreq),
+            )
         if recording.events.empty:
-            recording = _with_own_windows(recording, layout)
+            recording = _with_own_windows(recording, layout, tmin)
         schema = Schema(self.model.preprocessing, layout.n_chans, layout.channels, (), False)
         with schema.opened(layout.arrange(recording) if layout.is_fmri else recording) as prepared:
             trials = cut_trials(prepared, layout)
@@ -281,22 +293,33 @@ def _events_beside(path: Path) -> Path | None:
     return table if table.is_file() else None
 
 
-def _with_own_windows(recording: Recording, layout: Layout) -> Recording:
+def _with_own_windows(recording: Recording, layout: Layout, tmin: float | None) -> Recording:
     """Take each epoch of a bare array, or an array about one window long, for a trial."""
     length = recording.epoch_length or recording.signal.n_times
     if not recording.epoch_length and (layout.is_fmri or recording.duration > 2 * layout.duration):
         raise InputError(
             f"{recording.name} has no word onsets. Name a table of them with --events."
         )
+    seconds = length / recording.sfreq
+    if (
+        tmin is None
+        and not layout.is_fmri
+        and abs(seconds - layout.duration) > 2.5 / min(recording.sfreq, layout.sfreq)
+    ):
+        raise InputError(
+            f"The epochs of {recording.name} last {seconds:.3g} s, and the model's window "
+            f"{layout.duration:.3g} s. Say with --tmin at which second from the word they start."
+        )
+    tmin = layout.tmin if tmin is None else tmin
     starts = np.arange(0, recording.signal.n_times, length) / recording.sfreq
-    events = make_events((start - layout.tmin, 0.0, f"{start}", "word") for start in starts)
+    events = make_events((start - tmin, 0.0, f"{start}", "word") for start in starts)
     return replace(recording, events=events, epoch_length=length)
 
 
 def load(run: str | Path, vectors: str | Path | None = None) -> Decoder:
     """Return the decoder of a run folder or a checkpoint file, with any further ``vectors``."""
     model = Model.from_checkpoint(read_checkpoint(run, "benji"))
-    if not model.fusion:
+    if model.fusion.keys() != model.views.keys():
         logger.warning("%s is from before training ended, so it is not calibrated.", run)
         model.fusion = {key: {NETWORK: 1 / model.network.temperature.item()} for key in model.views}
     if vectors is not None and model.lexicon.encoder:

@@ -227,7 +227,7 @@ def _groups(
 
 
 def _weights(model: Model) -> pd.DataFrame:
-    """List the experts' weights, which are the same for all known subjects of a layout."""
+    """List the experts' weights, averaged over the known subjects of each layout."""
     rows = [
         (stage, key.layout, "anyone" if key.subject == ANYONE else "known", expert, weight)
         for stage, fitted in (("decoding", model.fusion), ("generation", model.blend))
@@ -235,7 +235,9 @@ def _weights(model: Model) -> pd.DataFrame:
         for expert, weight in weights.items()
     ]
     columns = ["stage", "layout", "subjects", "expert", "weight"]
-    return pd.DataFrame(rows, columns=columns).drop_duplicates()
+    return (
+        pd.DataFrame(rows, columns=columns).groupby(columns[:-1], sort=False).mean().reset_index()
+    )
 
 
 def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:

@@ -92,7 +92,7 @@ class Lexicon:
             return self.checksum == _checksum(other.vectors)
         shared = [word for word in self.rows if word in other.rows]
         own, others = self.vectors.lookup(shared), other.vectors.lookup(shared)
-        return own.shape == others.shape and np.allclose(own, others, atol=1e-3)
+        return bool(shared) and own.shape == others.shape and np.allclose(own, others, atol=1e-3)
 
     def _joined(self, other: "Lexicon") -> "Lexicon":
         if other.rows.keys() >= self.rows.keys():

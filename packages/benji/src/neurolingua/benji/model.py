@@ -56,7 +56,7 @@ class Model:
         Stage 2.
     paths : dict of Key to LinearPath
     inherited : set of Key
-        The generic views whose linear paths came from an earlier model, and stay as they are.
+        The views whose linear paths came from an earlier model, and stay as they are.
     fusion, blend : dict of Key to dict of str to float
         The experts' weights in decoding and in generation. They are empty until training ends.
     """
