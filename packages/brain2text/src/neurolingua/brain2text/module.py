@@ -174,7 +174,7 @@ class Brain2TextModule(AveragingModule):
             self._stored = {key: checkpoint.get(key) for key in ("writer", "reader")}
 
     def export(self) -> Checkpoint:
-        checkpoint = super().export() | {"sentences": self.sentences}
+        checkpoint: Checkpoint = super().export() | {"sentences": self.sentences}
         if self.timing:  # for fine-tuning
             weights = self.timing.state_dict(prefix="timing.").items()
             checkpoint["state_dict"] |= {name: tensor.cpu().clone() for name, tensor in weights}
