@@ -51,7 +51,7 @@ def test_a_trial_decodes_alike_in_any_form_company_order_unit_and_label(decoder,
     epochs = mne.Epochs(raw, events, None, -0.2, 0.9, None, preload=True, verbose="error")
     assert_same(decoder(epochs, subject="01"), usual)  # whose labels are all "1"
     assert_same(decoder(epochs[:1], subject="01"), usual.query("trial == 0"))
-    array = epochs.copy().crop(tmin=-0.1).get_data()
+    array = epochs.copy().crop(-0.1, 0.8).get_data()
     assert_same(decoder(1e6 * array, subject="01", sfreq=40), usual)
     assert_same(decoder(array[0], subject="01", sfreq=40), usual.query("trial == 0"))
     shuffled = raw.copy().reorder_channels(raw.ch_names[::-1])
@@ -156,7 +156,7 @@ def test_a_mistake_takes_two_lines(benji, run, source, monkeypatch, arguments, m
     [
         (np.ones((6, 400)), "no word onsets"),
         (np.ones((3, 5, 36)), "has 5 channels"),
-        (np.ones((3, 6, 20)), "length of the epochs"),
+        (np.ones((3, 6, 20)), "last 0.5 s"),
         (np.zeros((3, 6, 36)), "flat"),
         (np.full((3, 6, 36), np.nan), "NaN"),
     ],
