@@ -104,6 +104,13 @@ def test_a_whole_file_is_cut_at_its_pauses_whatever_its_unit_and_channel_order(
     assert np.mean(list(map(cer, lines, NEW))) < 0.2
 
 
+def test_semer_is_scored_on_request(brain2text, run):
+    model = "--data.semantic_model", "sentence-transformers/all-MiniLM-L6-v2"
+    scores = json.loads(brain2text("test", run, *model, "--json").out)
+    assert 0 <= scores["test/semer"] <= scores["test/semer/greedy"] < 0.5
+    assert "test/semer" not in scores_of(run)
+
+
 def test_noise_is_marked_and_withheld(brain2text, run, tmp_path):
     noise = np.random.default_rng(1).standard_normal((40, len(CHANNELS), 2 * SFREQ))
     assert np.mean([result.abstained for result in load(run)(noise, SFREQ, subject="01")]) >= 0.95
