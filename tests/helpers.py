@@ -75,3 +75,16 @@ def call(main, *arguments):
     logger = logging.getLogger("neurolingua")
     with mock.patch.dict(os.environ), mock.patch.multiple(logger, handlers=[], propagate=True):
         return main(list(map(str, arguments)))
+
+
+def command(main, capfd):
+    """Return a function that calls ``main``, checks its status and returns what it printed."""
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        returned = call(main, *arguments)
+        printed = capfd.readouterr()
+        assert returned == status, printed.err
+        return printed
+
+    return run

@@ -5,7 +5,7 @@ import torch
 
 from neurolingua.benji.cli import main
 from tests.benji import people
-from tests.helpers import call, write_manifest
+from tests.helpers import call, command, write_manifest
 
 TINY = [
     *("--model.width", "8", "--model.hidden", "[16]", "--model.n_components", "8"),
@@ -24,14 +24,7 @@ def seeded():
 
 @pytest.fixture
 def benji(capfd):
-    def run(*arguments, status=0):
-        capfd.readouterr()
-        returned = call(main, *arguments)
-        printed = capfd.readouterr()
-        assert returned == status, printed.err
-        return printed
-
-    return run
+    return command(main, capfd)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,11 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from neurolingua.brain2text.cli import main
 from tests.brain2text.typists import LETTERS, SFREQ, WORDS, sentences, typing, write_source
-from tests.helpers import call
+from tests.helpers import call, command
 
 TINY = [
     *("--model.encoder.conv_width", "16", "--model.encoder.width", "32"),
@@ -25,14 +24,7 @@ TEXTS = sentences(60)
 
 @pytest.fixture
 def brain2text(capfd):
-    def run(*arguments, status=0):
-        capfd.readouterr()
-        returned = call(main, *arguments)
-        out, err = capfd.readouterr()
-        assert returned == status, err
-        return SimpleNamespace(out=out, err=err)
-
-    return run
+    return command(main, capfd)
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from neurolingua.shine.cli import main
-from tests.helpers import call, simulated_rows, write_manifest
+from tests.helpers import call, command, simulated_rows, write_manifest
 
 TINY = [
     *("--model.width", "8", "--model.lr", "0.01", "--data.batch_size", "8"),
@@ -15,14 +14,7 @@ CHANNELS = ["Fp1", "Cz", "MEG 0111", "Oz"]
 
 @pytest.fixture
 def shine(capfd):
-    def run(*arguments, status=0):
-        capfd.readouterr()
-        returned = call(main, *arguments)
-        out, err = capfd.readouterr()
-        assert returned == status, err
-        return SimpleNamespace(out=out, err=err)
-
-    return run
+    return command(main, capfd)
 
 
 @pytest.fixture
