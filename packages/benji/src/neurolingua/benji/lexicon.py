@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from neurolingua.common.pretrained import load_pretrained
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.signals import Floats
@@ -124,18 +125,7 @@ def _encode(name: str, words: Sequence[str]) -> WordVectors:
     """
     import torch
 
-    try:
-        import transformers
-    except ImportError:
-        raise InputError("A text encoder needs transformers: pip install transformers.") from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).eval()
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"The text encoder {name} cannot be loaded: {cause}") from error
+    model, tokenizer = load_pretrained(name, "AutoModel")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     known = [word for word in words if tokenizer.unk_token not in tokenizer.tokenize(word)]
     blocks: list[Floats] = [np.empty((0, model.config.hidden_size), np.float32)]

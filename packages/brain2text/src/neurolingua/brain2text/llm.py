@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from neurolingua.brain2text.layers import length_mask
-from neurolingua.brain2text.pretrained import load_pretrained
+from neurolingua.common.pretrained import load_pretrained
 from neurolingua.neurodata.errors import InputError, name_some
 
 Adapter = dict[str, Tensor]

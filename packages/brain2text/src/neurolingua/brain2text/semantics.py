@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from neurolingua.brain2text.pretrained import load_pretrained
+from neurolingua.common.pretrained import load_pretrained
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import InputError
 

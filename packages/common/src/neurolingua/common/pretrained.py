@@ -8,8 +8,12 @@ from neurolingua.neurodata.errors import InputError
 
 def load_pretrained(name: str, auto_class: str, **options: Any) -> tuple[Any, Any]:
     """Return the frozen model and the tokenizer of a hub name or a folder."""
-    import transformers  # slow to import, and a run without a pretrained model needs none of it
-
+    try:
+        import transformers  # slow to import, and optional for all packages but brain2text
+    except ImportError:
+        raise InputError(
+            f"The model {name} needs transformers: pip install transformers."
+        ) from None
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     source = str(Path(name).expanduser())
