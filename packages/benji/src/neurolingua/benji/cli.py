@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from neurolingua.common.commands import shared_commands
 from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import check_output
@@ -13,9 +14,7 @@ logger = logging.getLogger(__name__)
 
 _DESCRIPTION = "Rank words from EEG, MEG and fMRI, and generate the response to a word."
 _COMMANDS = {
-    "demo": Command("train on simulated readers, offline", "neurolingua.benji.system:demo"),
-    "fit": Command("train both stages, test and write a report", "neurolingua.benji.system:fit"),
-    "test": Command("print the scores of a run", "neurolingua.benji.system:test"),
+    **shared_commands("benji", "readers"),
     "decode": Command("rank words for each trial of a recording", "neurolingua.benji.cli:decode"),
     "generate": Command("write the response to a word", "neurolingua.benji.cli:generate"),
 }

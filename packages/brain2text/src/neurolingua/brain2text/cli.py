@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from neurolingua.common.commands import shared_commands
 from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.files import check_output
 
@@ -14,9 +15,7 @@ logger = logging.getLogger(__name__)
 _DESCRIPTION = "Decode sentences from continuous MEG, EEG or EMG."
 _HERE = "neurolingua.brain2text"
 _COMMANDS = {
-    "demo": Command("train on simulated typists, offline", f"{_HERE}.system:demo"),
-    "fit": Command("train, test and write a report", f"{_HERE}.system:fit"),
-    "test": Command("print the scores of a run", f"{_HERE}.system:test"),
+    **shared_commands("brain2text", "typists"),
     "decode": Command("print the sentences in a new recording", f"{_HERE}.cli:decode"),
     "export-arpa": Command("write a run's n-gram as an ARPA file", f"{_HERE}.cli:export_arpa"),
 }

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from neurolingua.common.commands import shared_commands
 from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.files import atomic, check_output
 
@@ -12,9 +13,7 @@ logger = logging.getLogger(__name__)
 
 _DESCRIPTION = "Reconstruct the envelope and Mel bands of heard speech from EEG or MEG."
 _COMMANDS = {
-    "demo": Command("train on simulated listeners, offline", "neurolingua.shine.system:demo"),
-    "fit": Command("train, test and write a report", "neurolingua.shine.system:fit"),
-    "test": Command("print the scores of a run", "neurolingua.shine.system:test"),
+    **shared_commands("shine", "listeners"),
     "decode": Command("reconstruct speech from a new recording", "neurolingua.shine.cli:decode"),
 }
 
