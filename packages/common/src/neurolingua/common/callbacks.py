@@ -62,13 +62,12 @@ class RunKeeper(Checkpoint):
         self._clock = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
         trainer.should_stop |= self._is_out_of_patience()
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.check_val_every_n_epoch and trainer.current_epoch + 1 == trainer.max_epochs:
-            trainer.check_val_every_n_epoch = 1  # else the last epochs could never be kept
-
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         # Asking to stop makes Lightning validate the steps of a last, partial epoch.
         trainer.should_stop |= trainer.global_step == trainer.max_steps
+        is_last_epoch = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if trainer.check_val_every_n_epoch and is_last_epoch:
+            trainer.check_val_every_n_epoch = 1  # else the last epochs could never be kept
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:

@@ -43,3 +43,12 @@ def find_config(name: str, package: str) -> Path:
     if name not in packaged:
         raise InputError(f"--config '{name}' is neither a file nor one of {', '.join(packaged)}.")
     return packaged[name]
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Spell nested settings with dots, as the options do."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat

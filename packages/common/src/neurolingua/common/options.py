@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from neurolingua.common.checkpoints import read_checkpoint
-from neurolingua.common.configs import find_config, read_config
+from neurolingua.common.configs import find_config, flatten, read_config
 from neurolingua.common.hardware import trainer_settings
 from neurolingua.common.runs import HEADER, RunFolder
 from neurolingua.common.system import System
@@ -98,7 +98,7 @@ class Options(LightningCLI):
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{key}": value for key, value in _TRAINER_DEFAULTS.items()})
         for name in {"test": [], "fit": ["defaults"], "demo": ["defaults", "demo"]}[self.verb]:
-            parser.set_defaults(_flatten(read_config(find_config(name, self.package))))
+            parser.set_defaults(flatten(read_config(find_config(name, self.package))))
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         """Apply the user's arguments over the settings of a run that is tested or resumed."""
@@ -252,14 +252,6 @@ def _make_trainer(asked: Settings) -> Trainer:
         return Trainer(**settings)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"--trainer: {str(error).splitlines()[0]}") from error
-
-
-def _flatten(settings: Settings, prefix: str = "") -> Settings:
-    flat: Settings = {}
-    for key, value in settings.items():
-        is_section = isinstance(value, dict)
-        flat |= _flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
-    return flat
 
 
 def _as_option(settings: Settings) -> str:

@@ -1,0 +1,110 @@
+"""Grid files: a table of a paper, as the options of its runs."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from neurolingua.common.configs import flatten, read_config
+from neurolingua.neurodata.errors import InputError
+
+PACKAGES = ("shine", "benji", "brain2text")
+
+Settings = dict[str, Any]
+
+_KEYS = {"package": str, "seeds": list, "settings": dict, "rows": dict, "small": dict}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The rows of a table.
+
+    Attributes
+    ----------
+    name : str
+        The experiment, by which W&B groups its runs.
+    package : str
+    seeds : list of int
+    rows : dict
+        By name, the layers of settings of each row. Later layers win.
+    """
+
+    name: str
+    package: str
+    seeds: list[int]
+    rows: dict[str, list[Settings]]
+
+    @classmethod
+    def read(cls, path: Path, small: bool = False) -> Self:
+        """Read and check a grid file, or its small form."""
+        full = _checked(path, read_config(path))
+        form = _checked(path, full.get("small", {})) if small else {}
+        if small and not form:
+            raise InputError(f"{path} has no small form. Add 'small:', or leave --small out.")
+        if full.get("package") not in PACKAGES:
+            raise InputError(f"{path} needs 'package:', one of {', '.join(PACKAGES)}.")
+        seeds = (full | form).get("seeds", [0])
+        if not seeds or not all(type(seed) is int for seed in seeds):
+            raise InputError(f"{path}: seeds must be whole numbers, such as [0, 1, 2].")
+        rows: dict[str, list[Settings]] = {}
+        for name, own in (full | form).get("rows", {}).items():
+            if not re.fullmatch(r"\w[\w.+-]*", str(name)) or not isinstance(own or {}, dict):
+                raise InputError(f"{path}: write the row '{name}' as 'a-name: {{option: value}}'.")
+            if (origin := (own or {}).get("from")) is not None and str(origin) not in rows:
+                raise InputError(f"{path}: '{name}' is from '{origin}', which is no earlier row.")
+            layers = full.get("settings"), own, form.get("settings")
+            rows[str(name)] = [flatten(layer or {}) for layer in layers]
+        if not rows:
+            raise InputError(f"{path} needs 'rows:', with a name and settings for each.")
+        return cls(path.stem + "-small" * small, full["package"], list(dict.fromkeys(seeds)), rows)
+
+    def origin(self, row: str) -> str | None:
+        """Return the row that ``row`` fine-tunes, if any."""
+        origin = self.rows[row][1].get("from")
+        return None if origin is None else str(origin)
+
+    def lineage(self, row: str) -> list[str]:
+        """Return ``row`` after the rows that must finish before it."""
+        if row not in self.rows:
+            raise InputError(f"{self.name} has no row '{row}', only {', '.join(self.rows)}.")
+        return [*self.lineage(origin), row] if (origin := self.origin(row)) else [row]
+
+    def options(self, row: str) -> list[str]:
+        """Return the row's options for ``fit``: all configs, and then all single settings."""
+        configs, settings = [], {}
+        for layer in self.rows[row]:
+            names = layer.get("config", [])
+            configs += names if isinstance(names, list) else [names]
+            settings |= {key: value for key, value in layer.items() if key != "config"}
+        if self.origin(row):
+            del settings["from"]
+        return [f"--config={name}" for name in configs] + as_options(settings)
+
+
+def as_options(settings: Mapping[str, Any]) -> list[str]:
+    """Spell ``settings`` as ``--key=value``."""
+    return [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
+
+
+def joined(arguments: Sequence[str]) -> list[str]:
+    """Spell each ``--key value`` as ``--key=value``."""
+    options: list[str] = []
+    for argument in arguments:
+        if argument.startswith("--") or argument == "-c":
+            options.append(argument)
+        elif options and "=" not in options[-1]:
+            options[-1] += f"={argument}"
+        else:
+            raise InputError(f"'{argument}' follows no option. Name one grid file, first.")
+    return options
+
+
+def _checked(path: Path, section: Settings) -> Settings:
+    for key, value in section.items():
+        if key not in _KEYS:
+            raise InputError(f"{path}: '{key}' is not one of {', '.join(_KEYS)}.")
+        if not isinstance(value, _KEYS[key]):
+            raise InputError(f"{path}: '{key}' must be a {_KEYS[key].__name__}, got {value!r}.")
+    return section
