@@ -1,10 +1,12 @@
 """Grid files: a table of a paper, as the options of its runs."""
 
+import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 from typing import Any, Self
 
 from neurolingua.common.configs import flatten, read_config
@@ -14,7 +16,12 @@ PACKAGES = ("shine", "benji", "brain2text")
 
 Settings = dict[str, Any]
 
-_KEYS = {"package": str, "seeds": list, "settings": dict, "rows": dict, "small": dict}
+_KEYS = {
+    **dict.fromkeys(("package", "stage"), str),
+    **dict.fromkeys(("seeds", "scores"), list),
+    **dict.fromkeys(("settings", "vary", "rows", "space", "small"), dict),
+    "trials": int,
+}
 
 
 @dataclass(frozen=True)
@@ -29,36 +36,41 @@ class Grid:
     seeds : list of int
     rows : dict
         By name, the layers of settings of each row. Later layers win.
+    form : dict
+        All sections of the file, or of its small form.
     """
 
     name: str
     package: str
     seeds: list[int]
     rows: dict[str, list[Settings]]
+    form: Settings
 
     @classmethod
     def read(cls, path: Path, small: bool = False) -> Self:
         """Read and check a grid file, or its small form."""
         full = _checked(path, read_config(path))
-        form = _checked(path, full.get("small", {})) if small else {}
-        if small and not form:
+        changes = _checked(path, full.get("small", {})) if small else {}
+        if small and not changes:
             raise InputError(f"{path} has no small form. Add 'small:', or leave --small out.")
-        if full.get("package") not in PACKAGES:
+        form = full | changes
+        if form.get("package") not in PACKAGES:
             raise InputError(f"{path} needs 'package:', one of {', '.join(PACKAGES)}.")
-        seeds = (full | form).get("seeds", [0])
+        seeds = form.get("seeds", [0])
         if not seeds or not all(type(seed) is int for seed in seeds):
             raise InputError(f"{path}: seeds must be whole numbers, such as [0, 1, 2].")
+        shared, last = (flatten(section.get("settings", {})) for section in (full, changes))
         rows: dict[str, list[Settings]] = {}
-        for name, own in (full | form).get("rows", {}).items():
-            if not re.fullmatch(r"\w[\w.+-]*", str(name)) or not isinstance(own or {}, dict):
-                raise InputError(f"{path}: write the row '{name}' as 'a-name: {{option: value}}'.")
-            if (origin := (own or {}).get("from")) is not None and str(origin) not in rows:
+        for name, own in _rows(path, form.get("rows", {}), form.get("vary", {})):
+            if not re.fullmatch(r"\w[\w.+@-]*", name) or name in rows:
+                raise InputError(f"{path}: '{name}' must be one row's name, and suit a folder.")
+            if (origin := own.get("from")) is not None and str(origin) not in rows:
                 raise InputError(f"{path}: '{name}' is from '{origin}', which is no earlier row.")
-            layers = full.get("settings"), own, form.get("settings")
-            rows[str(name)] = [flatten(layer or {}) for layer in layers]
+            rows[name] = [shared, own, last]
         if not rows:
             raise InputError(f"{path} needs 'rows:', with a name and settings for each.")
-        return cls(path.stem + "-small" * small, full["package"], list(dict.fromkeys(seeds)), rows)
+        name = path.stem + "-small" * small
+        return cls(name, form["package"], list(dict.fromkeys(seeds)), rows, form)
 
     def origin(self, row: str) -> str | None:
         """Return the row that ``row`` fine-tunes, if any."""
@@ -99,6 +111,26 @@ def joined(arguments: Sequence[str]) -> list[str]:
         else:
             raise InputError(f"'{argument}' follows no option. Name one grid file, first.")
     return options
+
+
+def _rows(path: Path, rows: Settings, vary: Settings) -> Iterator[tuple[str, Settings]]:
+    """Repeat each row for all values of the ``$variables`` in its name."""
+    for name, own in rows.items():
+        if not isinstance(own or {}, dict):
+            raise InputError(f"{path}: write the row '{name}' as '{name}: {{option: value}}'.")
+        variables = Template(str(name)).get_identifiers()
+        if unknown := [key for key in variables if not isinstance(vary.get(key), list)]:
+            raise InputError(f"{path}: give ${unknown[0]} a list of values under 'vary:'.")
+        for values in itertools.product(*(vary[key] for key in variables)):
+            chosen = dict(zip(variables, values, strict=True))
+            settings = {key: _fill(value, chosen) for key, value in flatten(own or {}).items()}
+            yield _fill(str(name), chosen), settings
+
+
+def _fill(value: Any, variables: Settings) -> Any:
+    if isinstance(value, list):
+        return [_fill(item, variables) for item in value]
+    return Template(value).safe_substitute(variables) if isinstance(value, str) else value
 
 
 def _checked(path: Path, section: Settings) -> Settings:

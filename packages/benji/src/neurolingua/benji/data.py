@@ -34,6 +34,7 @@ from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.schema import Schema
+from neurolingua.common.subsets import Subset
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
@@ -113,7 +114,8 @@ class BenjiDataModule(RecordingDataModule):
     ) -> None:
         check_choice("split", split, HoldOut)
         by = "auto" if split == "word" else split
-        super().__init__(source, preprocessing=preprocessing, split=by, **kwargs)
+        # Subsets are of segments, not of trials. Naming the option here keeps it from --help.
+        super().__init__(source, preprocessing=preprocessing, split=by, subset=Subset(), **kwargs)
         if preprocessing.sfreq is None:
             raise InputError("preprocessing.sfreq must be set: the encoders work at one rate.")
         if vectors and text_encoder:

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.schema import Schema
+from neurolingua.common.subsets import Subset
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.channels import common_channels, match_channels
 from neurolingua.neurodata.errors import InputError
@@ -97,6 +98,8 @@ class RecordingDataModule(LightningDataModule):
         Folder for preprocessed recordings; by default $NEUROLINGUA_CACHE or the user's cache.
     num_workers : int
         Processes that load batches; 0 loads them in the training process.
+    subset : Subset
+        Train on a random part of the data.
     """
 
     schema: Schema
@@ -118,13 +121,14 @@ class RecordingDataModule(LightningDataModule):
         allow_shared_stimuli: bool = False,
         cache: str | Path | None = None,
         num_workers: int = 0,
+        subset: Subset = Subset(),
     ) -> None:
         super().__init__()
         self.source, self.reader, self.subjects = source, reader, subjects
         self.preprocessing, self.cache = preprocessing, Cache(cache)
         if num_workers < 0:
             raise InputError(f"num_workers must not be negative, got {num_workers}.")
-        self.fold, self.num_workers = fold, num_workers
+        self.fold, self.num_workers, self.subset = fold, num_workers, subset
         held_out = tuple(test_subjects or ())
         self.splitter = Splitter(
             split, val_fraction, test_fraction, held_out, folds, allow_shared_stimuli
@@ -161,10 +165,10 @@ class RecordingDataModule(LightningDataModule):
         if hasattr(self, "split"):
             return
         recordings = self._load()
-        channels = common_channels(recordings)
+        channels = self.subset.of_channels(common_channels(recordings))
         n_chans = len(channels) if channels else recordings[0].signal.n_chans
         matched = [match_channels(recording, channels, n_chans) for recording in recordings]
-        split = self.splitter.split(self._checked_segments(matched), self.fold)
+        split = self._split(matched)
         subjects = tuple(sorted({segment.subject for segment in split.train}))
         simulated = any(recording.simulated for recording in recordings)
         self.schema = Schema(self.preprocessing, n_chans, channels, subjects, simulated)
@@ -179,8 +183,10 @@ class RecordingDataModule(LightningDataModule):
         earlier = Schema.from_dict(checkpoint["schema"])
         if self.preprocessing != earlier.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
+        if self.subset.sensors < 1:
+            raise InputError("Fine-tuning keeps the run's channels. Leave subset.sensors out.")
         recordings = [earlier.arrange(recording) for recording in self._load()]
-        split = self.splitter.split(self._checked_segments(recordings), self.fold)
+        split = self._split(recordings)
         shared = self.splitter.check_stimuli(
             {"earlier training": known.segments, "test": split.test}
         )
@@ -259,6 +265,10 @@ class RecordingDataModule(LightningDataModule):
     def _load(self) -> list[Recording]:
         recordings = load_listings(self.listings(), self.preprocessing, self.cache)
         return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
+
+    def _split(self, recordings: Sequence[Recording]) -> Split:
+        split = self.splitter.split(self._checked_segments(recordings), self.fold)
+        return self.subset.of_split(split)
 
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         segments = self.segments(recordings)

@@ -35,6 +35,7 @@ _FREE_IN_TEST = (
 )
 _OF_ONE_SOURCE = (
     *("source", "cache", "subjects", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
+    "subset",
 )
 _GENERIC_READERS = ("simulated", "manifest", "bids", "file")
 _HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "precision", "enable_progress_bar")
