@@ -52,7 +52,8 @@ class ReconstructionModule(Stage):
 
     def validation_step(self, batch: Batch) -> None:
         for name, share in self.by_layout(batch, _targets).items():
-            error = self.network[name](self._projected(share), share.subjects) - share.signals
+            with torch.autocast(self.device.type, enabled=False):
+                error = self.network[name](self._projected(share), share.subjects) - share.signals
             self._sums += [float(x.square().mean((1, 2)).sum()) for x in (error, share.signals)]
 
     def on_validation_epoch_end(self) -> None:

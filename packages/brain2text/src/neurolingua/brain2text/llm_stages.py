@@ -192,7 +192,8 @@ class _Stage(LightningModule):
     def validation_step(self, batch: list[Lesson]) -> None:
         self.reader.eval()
         if batch:
-            self.val_loss.update(self.loss(batch), len(batch))
+            with torch.autocast(self.device.type, enabled=False):
+                self.val_loss.update(self.loss(batch), len(batch))
 
     def on_validation_epoch_end(self) -> None:
         loss = float(self.val_loss.compute())

@@ -14,13 +14,11 @@ from lightning.pytorch.callbacks import Callback, Checkpoint
 
 from neurolingua.common.checkpoints import write_checkpoint
 from neurolingua.common.module import AveragingModule
-from neurolingua.common.runs import RunFolder, write_text
+from neurolingua.common.runs import MONITOR, RunFolder, write_text
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 
 logger = logging.getLogger(__name__)
-
-MONITOR = "val/score"
 
 
 class SeedEachEpoch(Callback):
@@ -61,6 +59,14 @@ class RunKeeper(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._clock = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
         trainer.should_stop |= self._is_out_of_patience()
+        # Lightning tells a plateau schedule an epoch's score only after last.ckpt is saved.
+        for config in trainer.lr_scheduler_configs:
+            is_plateau = config.reduce_on_plateau and config.interval == "epoch" and self.history
+            if (
+                is_plateau
+                and config.scheduler.last_epoch < trainer.current_epoch // config.frequency
+            ):
+                config.scheduler.step(self.history[-1][config.monitor])  # type: ignore[arg-type, index]
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         # Asking to stop makes Lightning validate the steps of a last, partial epoch.

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,9 @@ class Options(LightningCLI):
                 type=str | None,
                 help="Fine-tune a finished run, whose settings become the defaults.",
             )
+            parser.add_argument(
+                "--skip_test", action="store_true", help="Stop before testing; --resume goes on."
+            )
             parser.add_argument("--wandb", metavar="PROJECT", type=str | None, help="Log to W&B.")
             parser.add_argument(
                 "--patience",
@@ -108,7 +112,7 @@ class Options(LightningCLI):
             [a for a in arguments if not a.startswith("--print_config")]
         )
         stored = self._stored_settings()
-        self.stored = parser.parse_object(stored, self.config.clone())
+        self.stored = parser.parse_object(deepcopy(stored), self.config.clone())  # it alters lists
         self.config = parser.parse_args([_as_option(stored or self._inherited()), *arguments])
         for key in ("from", *self._path_options):  # a hub's model is named as a path would be
             if (name := self.config.get(key)) and (path := Path(name).expanduser()).exists():
@@ -166,7 +170,7 @@ class Options(LightningCLI):
         """Return the settings that repeat the run, or one fold of it, as YAML."""
         config = self.config.clone()
         config.data.fold = fold
-        for key in ("out", "resume", "json"):
+        for key in ("out", "resume", "skip_test", "json"):
             config.pop(key)
         return str(self.parser.dump(config, skip_unset=False))
 
@@ -217,7 +221,7 @@ class Options(LightningCLI):
         """Inline configs, quote subjects' names, and let a switch stand without ``true``."""
         switches = {
             f"--{key}" for key, value in self.parser.get_defaults().items() if value is False
-        } - {"--resume", "--json"}
+        } - {"--resume", "--skip_test", "--json"}
         pending, result = list(arguments), []
         while pending:
             option, equals, value = (argument := pending.pop(0)).partition("=")

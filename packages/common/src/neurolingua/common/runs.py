@@ -10,6 +10,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 
 HEADER = "# The settings of a neurolingua run"
+MONITOR = "val/score"  # the column of history.csv that chooses the model; higher is better
 
 
 class RunFolder:
@@ -34,6 +35,12 @@ class RunFolder:
     def is_started(self) -> bool:
         """Whether a fit wrote here. Its header tells ``config.yaml`` from a user's own."""
         return self.config.is_file() and self.config.read_bytes().startswith(HEADER.encode())
+
+    @property
+    def package(self) -> str:
+        """The package that the header of ``config.yaml`` names."""
+        header = self.config.read_bytes().partition(b"\n")[0].decode(errors="replace")
+        return header.removeprefix(f"{HEADER}, for ").partition(" ")[0]
 
     def fold(self, index: int) -> "RunFolder":
         """Return the folder of one fold of a cross-validation."""

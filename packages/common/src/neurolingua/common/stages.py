@@ -9,7 +9,7 @@ from typing import Any
 
 import torch.distributed
 from lightning import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.utils.data import DataLoader
 
@@ -17,6 +17,7 @@ from neurolingua.common.callbacks import RunKeeper, SeedEachEpoch
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder
+from neurolingua.common.tracking import for_stage
 from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class Stages:
 
     options: Options
     run: RunFolder
-    loggers: Sequence[Logger] = ()
+    loggers: Sequence[WandbLogger] = ()
 
     @property
     def device(self) -> torch.device:
@@ -60,8 +61,7 @@ class Stages:
         run.path.mkdir(parents=True, exist_ok=True)
         keeper = RunKeeper(run, self.options.config.patience)
         own = {} if max_epochs is None else {"max_epochs": max_epochs, **_EVERY_EPOCH}
-        # W&B charts the first stage; the steps of later ones would start again from 0.
-        loggers = self.loggers if name is None else ()
+        loggers = self.loggers if name is None else for_stage(self.loggers, name)
         trainer = self.options.build_trainer([SeedEachEpoch(), keeper], loggers, run.path, **own)
         self._train(trainer, module, data, run)
         trainer.strategy.barrier()  # the stage's files are written

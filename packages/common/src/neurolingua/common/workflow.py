@@ -15,14 +15,14 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from neurolingua.common.callbacks import RunKeeper
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from neurolingua.common.data import RecordingDataModule
-from neurolingua.common.findings import Findings
+from neurolingua.common.findings import Findings, Section
 from neurolingua.common.hardware import is_first_process
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder, write_text
 from neurolingua.common.stages import Stages
 from neurolingua.common.system import System
-from neurolingua.common.tracking import wandb_loggers
+from neurolingua.common.tracking import log_results, wandb_loggers
 from neurolingua.neurodata.console import show_notes, stdout_to_stderr
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.splits import Split
@@ -49,9 +49,9 @@ def fit(system: AnySystem, arguments: Sequence[str], verb: str = "fit") -> None:
             findings = None
             for index in [index for index, fold in folds.items() if not fold.is_finished]:
                 findings = _fit_fold(system, options, index, data[index], folds[index])
-            if is_writer and len(folds) > 1:
+            if is_writer and len(folds) > 1 and not config.skip_test:
                 splits = [module.split for module in data.values()]
-                findings = _finish(system, run, list(folds.values()), splits)
+                findings, _ = _finish(system, run, list(folds.values()), splits)
     if findings:
         _print(findings, config.json)
         logger.info("Report: %s", run.report)
@@ -131,9 +131,8 @@ def _fit_fold(
     logger.info("Training on %.1f min of %s, holding out %s.", minutes, kind, split.held_out)
     _warn_of_shared_stimulus(split)
 
-    name = run.path.resolve().relative_to(RunFolder(config.out).path.resolve().parent).as_posix()
     tracking = wandb_loggers(
-        config.wandb, run, name, yaml.safe_load(settings), data.schema.simulated
+        config.wandb, RunFolder(config.out), run, yaml.safe_load(settings), data.schema.simulated
     )
     with tracking as loggers:
         stages = Stages(options, run, loggers)
@@ -143,6 +142,9 @@ def _fit_fold(
         del checkpoint
         if torch.distributed.is_initialized():
             torch.distributed.barrier()  # model.ckpt is written
+        if config.skip_test:
+            logger.info("Trained, and not tested. To test it, run fit with --resume alone.")
+            return None
         outputs = _predict(system, data, stages)
         if not is_first_process():
             return None
@@ -150,10 +152,12 @@ def _fit_fold(
         system.fit_baseline(data, run)
         system.save(system.collect(outputs, data, run), data, run)
         KnownStimuli.save(run.stimuli, split, origin and origin[1])
-        findings = _finish(system, run, [run], [split])
+        findings, sections = _finish(system, run, [run], [split])
         for tracker in module.trainer.loggers:
             tracker.log_metrics(findings.metrics(), module.trainer.global_step)
             tracker.save()
+        for tracker in loggers:
+            log_results(tracker, run, findings, sections)
     return findings
 
 
@@ -165,7 +169,7 @@ def _predict(system: AnySystem, data: RecordingDataModule, stages: Stages) -> li
 
 def _finish(
     system: AnySystem, run: RunFolder, folds: Sequence[RunFolder], splits: Sequence[Split]
-) -> Findings:
+) -> tuple[Findings, list[Section]]:
     """Write the report and then the scores, which mark the run as finished."""
     from neurolingua.common.report.page import render  # matplotlib is slow to import
 
@@ -174,7 +178,7 @@ def _finish(
     sections = system.illustrate(predictions)
     write_text(run.report, render(system.title, run, folds, splits, findings, sections))
     write_text(run.metrics, json.dumps(findings.metrics(), indent=2) + "\n")
-    return findings
+    return findings, sections
 
 
 def _warn_of_shared_stimulus(split: Split) -> None:

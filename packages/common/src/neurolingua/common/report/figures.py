@@ -35,12 +35,18 @@ def style() -> AbstractContextManager[None]:
     return mpl.rc_context(settings)
 
 
-def embed(figure: Figure) -> str:
-    """Return ``figure`` as a data URL."""
-    buffer = io.BytesIO()
+def as_svg(figure: Figure) -> str:
+    """Return ``figure`` as the text of an SVG file."""
+    buffer = io.StringIO()
     with mpl.rc_context({"svg.hashsalt": "report"}):
-        figure.savefig(buffer, format="svg", metadata={"Date": None}, transparent=True)
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def embed(picture: Figure | str) -> str:
+    """Return a figure, or what `as_svg` made of it, as a data URL."""
+    svg = picture if isinstance(picture, str) else as_svg(picture)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
 def plot_evidence(evidence: Evidence, title: str) -> Figure:

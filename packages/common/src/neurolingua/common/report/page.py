@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from neurolingua.common.callbacks import MONITOR
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.report import figures
-from neurolingua.common.runs import RunFolder
+from neurolingua.common.runs import MONITOR, RunFolder
 from neurolingua.neurodata.recording import Segment
 from neurolingua.neurodata.splits import Split
 
@@ -35,12 +34,7 @@ def render(
         }
         drawn = [(s, s.figure and figures.embed(s.figure)) for s in sections]
     recordings = [s.recording for segments in splits[0].parts.values() for s in segments]
-    environment = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["score"] = lambda value: f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
-    environment.filters["duration"] = _duration
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         title=title,
         name=run.path.resolve().name,
         findings=findings,
@@ -58,6 +52,16 @@ def render(
         config=run.config.read_text(encoding="utf-8"),
         version=version("neurolingua-common"),
     )
+
+
+def template(name: str) -> Template:
+    """Return one of the pages that lie beside this file. It escapes all that it is given."""
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["score"] = lambda value: f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
+    environment.filters["duration"] = _duration
+    return environment.get_template(name)
 
 
 def _describe(name: str, segments: Sequence[Segment]) -> dict[str, object]:
