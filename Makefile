@@ -5,7 +5,7 @@ PACKAGES := $(patsubst %/pyproject.toml,%,$(wildcard packages/*/pyproject.toml))
 SYSTEMS := shine benji brain2text
 DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test lint format bench wheels
+.PHONY: install demo test test-slow lint format bench wheels
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ demo: install
 # The tests' models are too small for threads to help, so two processes take a core each.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# Every grid's small form, every launcher with every package, and real kills.
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, Self
 
+from experiments.jobs import Job
 from neurolingua.common.configs import flatten, read_config
 from neurolingua.neurodata.errors import InputError
 
@@ -70,7 +71,19 @@ class Grid:
         if not rows:
             raise InputError(f"{path} needs 'rows:', with a name and settings for each.")
         name = path.stem + "-small" * small
-        return cls(name, form["package"], list(dict.fromkeys(seeds)), rows, form)
+        return cls(name, form["package"], seeds, rows, form)
+
+    def jobs(
+        self, out: Path, rows: Sequence[str], seeds: Sequence[int], extra: Sequence[str]
+    ) -> list[Job]:
+        """Return the runs of ``rows`` and their origins, a seed at a time."""
+        wanted = {name for row in rows for name in self.lineage(row)}
+        return [
+            Job(self.package, self.name, row, seed, out, self.options(row, extra), self.origin(row))
+            for seed in dict.fromkeys(seeds)
+            for row in self.rows
+            if row in wanted
+        ]
 
     def origin(self, row: str) -> str | None:
         """Return the row that ``row`` fine-tunes, if any."""
@@ -83,8 +96,8 @@ class Grid:
             raise InputError(f"{self.name} has no row '{row}', only {', '.join(self.rows)}.")
         return [*self.lineage(origin), row] if (origin := self.origin(row)) else [row]
 
-    def options(self, row: str) -> list[str]:
-        """Return the row's options for ``fit``: all configs, and then all single settings."""
+    def options(self, row: str, extra: Sequence[str]) -> list[str]:
+        """Return the row's options for ``fit``: all configs, the single settings, and ``extra``."""
         configs, settings = [], {}
         for layer in self.rows[row]:
             names = layer.get("config", [])
@@ -92,7 +105,7 @@ class Grid:
             settings |= {key: value for key, value in layer.items() if key != "config"}
         if self.origin(row):
             del settings["from"]
-        return [f"--config={name}" for name in configs] + as_options(settings)
+        return [f"--config={name}" for name in configs] + as_options(settings) + joined(extra)
 
 
 def as_options(settings: Mapping[str, Any]) -> list[str]:

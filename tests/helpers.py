@@ -1,6 +1,7 @@
 import csv
 import logging
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -88,3 +89,8 @@ def command(main, capfd):
         return printed
 
     return run
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

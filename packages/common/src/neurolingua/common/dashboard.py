@@ -1,5 +1,6 @@
 """What to look at when runs are compared, and the W&B workspace that shows it."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,11 @@ class Dashboard:
     curves: Mapping[str, Sequence[str]]
     tables: Sequence[str]
     figures: Mapping[str, str]
+
+    @staticmethod
+    def of(package: str) -> "Dashboard":
+        """Return the dashboard of a model package."""
+        return pkgutil.resolve_name(f"neurolingua.{package}.dashboard:DASHBOARD")
 
     def compare(self, arguments: Sequence[str]) -> None:
         """Run ``PACKAGE compare``."""

@@ -1,7 +1,6 @@
 """Logging to Weights & Biases: settings, curves, scores and predictions, never signals."""
 
 import os
-import pkgutil
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any
 import pandas as pd
 from lightning.pytorch.loggers import WandbLogger
 
-from neurolingua.common.dashboard import STEP
+from neurolingua.common.dashboard import STEP, Dashboard
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.hardware import is_first_process
 from neurolingua.common.runs import RunFolder, write_text
@@ -86,7 +85,7 @@ def log_results(
         tables["predictions"] = pd.read_csv(
             path, nrows=_MAX_ROWS, converters=texts, keep_default_na=False
         )
-    wanted = pkgutil.resolve_name(f"neurolingua.{run.package}.dashboard:DASHBOARD").figures
+    wanted = Dashboard.of(run.package).figures
     drawn = {section.title: section.figure for section in sections if section.figure}
     logger.log_metrics(
         {key: wandb.Table(dataframe=table) for key, table in tables.items()}

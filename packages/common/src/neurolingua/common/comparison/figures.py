@@ -23,7 +23,7 @@ def draw(comparison: Comparison) -> dict[str, tuple[str, Figure]]:
     rows, keys, reference = comparison.rows, comparison.keys, comparison.reference
     drawn = {"scores": ("Each row's seeds and their mean.", _plot_scores(rows, keys))}
     for setting, curves in itertools.groupby(comparison.curves, lambda curve: curve.setting):
-        caption = f"Over {setting}: means and standard deviations, and the line that fits them."
+        caption = f"Over {setting}: the seeds, their means, and the line that fits those."
         drawn[setting] = caption, _plot_curves(list(curves), keys)
     pairs = comparison.table.query("subjects > 1")
     if paired := [row for row in rows if row.name in {*pairs["row"]}]:
@@ -82,8 +82,9 @@ def _plot_curves(curves: Sequence[Curve], keys: Sequence[str]) -> Figure:
     for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
         for curve, color in zip(curves, itertools.cycle(_CURVE_COLORS)):
             seeds, line = [row.by_seed(key) for row in curve.rows], curve.fit(key)
-            means, spreads = [s.mean() for s in seeds], [s.std() for s in seeds]
-            axes.errorbar(curve.x, means, spreads, fmt="o", color=color, capsize=3)
+            axes.plot(curve.x, [s.mean() for s in seeds], "o", color=color)
+            places = np.repeat(curve.x, list(map(len, seeds)))
+            axes.plot(places, np.hstack(seeds), "_", color=color, markersize=11)
             x, per = (np.log10(curve.x), "decade") if curve.is_logarithmic else (curve.x, "unit")
             slope = f"{line['slope']:+.3f} per {per}, r = {line['r']:.2f}"
             label = ": ".join(filter(None, (curve.label, slope)))

@@ -1,0 +1,27 @@
+"""A language model of no size or skill, with which the small forms run offline."""
+
+from pathlib import Path
+
+from neurolingua.neurodata.files import atomic
+
+
+def write_tiny_model(folder: Path) -> None:
+    """Write a one-layer Qwen3 with random weights, whose tokens are bytes."""
+    import tokenizers
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    pairs = tokenizers.ByteLevelBPETokenizer()
+    pairs.train_from_iterator([], special_tokens=["<e>"], show_progress=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=pairs._tokenizer, eos_token="<e>"
+    )
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 1}
+    config = transformers.Qwen3Config(
+        vocab_size=len(tokenizer), num_attention_heads=1, num_key_value_heads=1, **sizes
+    )
+    with atomic(folder) as scratch, torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        transformers.Qwen3ForCausalLM(config).save_pretrained(scratch)
+        tokenizer.save_pretrained(scratch)
