@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from neurolingua.neurodata.channels import match_channels
+from neurolingua.neurodata.channels import choose_channels, match_channels
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.preprocessing import Preprocessing, emg
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.storage import write_signal
 
@@ -43,14 +43,28 @@ class Schema:
         """Return ``recording`` with the model's channels, in the model's order."""
         return match_channels(recording, self.channels, self.n_chans)
 
+    @property
+    def sensors(self) -> tuple[tuple[str, ...] | None, int]:
+        """The names and the number of the channels that preprocessing starts from."""
+        if self.preprocessing.emg_features and self.channels:
+            names = emg.electrodes(self.channels)
+            return names, len(names)
+        return self.channels, self.n_chans
+
+    def choose(self, recording: Recording) -> Recording:
+        """Keep the channels that training chose; unnamed ones get the model's names."""
+        if recording.channels is None:
+            names, n_chans = self.sensors
+            recording = replace(match_channels(recording, names, n_chans), channels=names)
+        choice = self.preprocessing.channels
+        if not choice or recording.channel_types is None:  # names will choose just as well
+            return recording
+        return choose_channels(recording, choice)
+
     def prepare(self, recording: Recording) -> Recording:
         """Preprocess a new recording as in training, but for scaling, and arrange it."""
-        if recording.channels is None:
-            recording = replace(self.arrange(recording), channels=self.channels)
-        settings = self.preprocessing
-        if recording.channel_types is None:  # names will choose the channels just as well
-            settings = replace(settings, channels=None)
-        return self.arrange(settings.prepare_signal(recording))
+        settings = replace(self.preprocessing, channels=None)
+        return self.arrange(settings.prepare_signal(self.choose(recording)))
 
     @contextmanager
     def opened(self, recording: Recording) -> Iterator[Recording]:
@@ -78,7 +92,10 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""
-        return asdict(self)
+        values = asdict(self)
+        if not self.preprocessing.causal:  # resuming compares these with older checkpoints'
+            del values["preprocessing"]["causal"]
+        return values
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":

@@ -11,22 +11,41 @@ from neurolingua.neurodata.signals import Derived, Floats, Signal
 
 def bridge_bad_spans(recording: Recording) -> Recording:
     """Replace each bad stretch, NaN and all, with a line between its neighbours."""
+    return _fill(recording, _Bridged)
+
+
+def blank_bad_spans(recording: Recording) -> Recording:
+    """Replace each bad stretch with NaN, for a filter that cannot wait for its end."""
+    return _fill(recording, _Blanked)
+
+
+def _fill(recording: Recording, kind: type["_Filled"]) -> Recording:
     if not recording.bad_spans:
         return recording
     good = [(piece.start, piece.stop) for piece in recording.whole().without_bad_spans()]
     edges = [0, *(edge for piece in good for edge in piece), recording.signal.n_times]
     gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
-    return replace(recording, signal=_Bridged(recording.signal, gaps))
+    return replace(recording, signal=kind(recording.signal, gaps))
 
 
-class _Bridged(Derived):
+class _Filled(Derived):
     def __init__(self, source: Signal, gaps: Sequence[tuple[int, int]]) -> None:
         super().__init__(source)
         self.gaps = gaps
 
     def pick(self, rows: Sequence[int]) -> Signal:
-        return _Bridged(self.source.pick(rows), self.gaps)
+        return type(self)(self.source.pick(rows), self.gaps)
 
+
+class _Blanked(_Filled):
+    def _read(self, start: int, stop: int) -> Floats:
+        block = self.source.read(start, stop)
+        for first, last in self.gaps:
+            block[:, max(0, first - start) : max(0, last - start)] = np.nan
+        return block
+
+
+class _Bridged(_Filled):
     def _read(self, start: int, stop: int) -> Floats:
         block = self.source.read(start, stop)
         for first, last in self.gaps:

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Derived, Floats, Signal
@@ -19,25 +20,62 @@ def emg_features(recording: Recording, sfreq: float) -> Recording:
     They are the mean and log power of the low band, and the log power and zero-crossing
     rate of the rest.
     """
+    frames = _Frames(recording.signal, recording.sfreq, sfreq)
+    blur = recording.blur + _FRAME / 2 + _SMOOTHING
+    return replace(with_features(recording, frames), sfreq=sfreq, blur=blur)
+
+
+def with_features(recording: Recording, features: Signal) -> Recording:
+    """Replace the signal with its ``features``, named after their channels."""
     names = recording.channels or [f"EMG {row + 1}" for row in range(recording.signal.n_chans)]
     return replace(
         recording,
-        signal=_Frames(recording.signal, recording.sfreq, sfreq),
-        sfreq=sfreq,
+        signal=features,
         modality="emg",
         channels=tuple(f"{name} {feature}" for name in names for feature in FEATURES),
         channel_types=None,
         positions=None,
-        blur=recording.blur + _FRAME / 2 + _SMOOTHING,
     )
+
+
+def electrodes(features: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the channels that `with_features` named ``features`` after."""
+    return tuple(name.removesuffix(f" {FEATURES[0]}") for name in features[:: len(FEATURES)])
+
+
+def features_at(
+    sfreq: float, raw: NDArray[np.float64], centres: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return ``(4 * n_chans, n_centres)``, from samples without a mean, within `reach`."""
+    from scipy.ndimage import correlate1d
+
+    def average(values: np.ndarray, seconds: float) -> np.ndarray:
+        length = 2 * _half(seconds, sfreq) + 1
+        return correlate1d(values, np.full(length, 1 / length))
+
+    low = average(average(raw, _SMOOTHING), _SMOOTHING)
+    high = raw - low
+    crossings = np.diff(high > 0, prepend=high[:, :1] > 0).astype(float)
+    series = np.stack([low, low**2, high**2, crossings], axis=1)
+    features = average(series, _FRAME)[..., (centres.round(6) + 0.5).astype(int)]
+    features[:, 1:3] = np.log(features[:, 1:3] + np.finfo(np.float32).tiny)
+    return features.reshape(len(FEATURES) * len(raw), -1)
+
+
+def reach(sfreq: float) -> int:
+    """Return how many samples to either side of its centre a frame may depend on."""
+    return _half(_FRAME, sfreq) + 2 * _half(_SMOOTHING, sfreq) + 2
+
+
+def _half(seconds: float, sfreq: float) -> int:
+    return int(seconds * sfreq) // 2
 
 
 class _Frames(Derived):
     def __init__(self, source: Signal, sfreq: float, new_sfreq: float) -> None:
         super().__init__(source)
-        self.step = sfreq / new_sfreq
+        self.sfreq, self.step = sfreq, sfreq / new_sfreq
         self.n_chans, self.n_times = 4 * source.n_chans, math.ceil(source.n_times / self.step)
-        self.frame, self.smoothing = (int(t * sfreq) // 2 * 2 + 1 for t in (_FRAME, _SMOOTHING))
         total = sum(block.sum(axis=1, dtype=np.float64) for _, block in source.blocks())
         self.mean = np.reshape(total, (-1, 1)) / source.n_times
 
@@ -46,23 +84,8 @@ class _Frames(Derived):
         return math.ceil(self.source.block_length / max(self.step, 4))
 
     def _read(self, start: int, stop: int) -> Floats:
-        from scipy.ndimage import correlate1d
-
-        def average(values: np.ndarray, length: int) -> np.ndarray:
-            return correlate1d(values, np.full(length, 1 / length))
-
-        centres = (
-            np.rint(np.arange(start, stop) * self.step)
-            .astype(int)
-            .clip(max=self.source.n_times - 1)
-        )
-        reach = self.frame + self.smoothing
-        first, last = max(0, centres[0] - reach), min(self.source.n_times, centres[-1] + reach + 1)
+        n_source, margin = self.source.n_times, reach(self.sfreq)
+        centres = np.rint(np.arange(start, stop) * self.step).clip(max=n_source - 1)
+        first, last = max(0, int(centres[0]) - margin), min(n_source, int(centres[-1]) + margin + 1)
         raw = self.source.read(first, last) - self.mean
-        low = average(average(raw, self.smoothing), self.smoothing)
-        high = raw - low
-        crossings = np.diff(high > 0, prepend=high[:, :1] > 0).astype(float)
-        series = np.stack([low, low**2, high**2, crossings], axis=1)
-        features = average(series, self.frame)[..., centres - first]
-        features[:, 1:3] = np.log(features[:, 1:3] + np.finfo(np.float32).tiny)
-        return features.reshape(self.n_chans, -1).astype(np.float32)
+        return features_at(self.sfreq, raw, centres - first).astype(np.float32)

@@ -36,11 +36,7 @@ def filter_recording(
 ) -> Recording:
     """Filter and resample the signal, refusing NaN, and resample the stimulus with it."""
     old, new = recording.sfreq, sfreq or recording.sfreq
-    if new > MAX_UPSAMPLING * old or (highpass or 0) >= old / 2:
-        raise InputError(
-            f"{recording.name} is sampled at {old:g} Hz, too slowly for these settings. "
-            "Check that sfreq is in samples per second."
-        )
+    check_rates(recording, highpass, new)
     if highpass and 4 * old / min(highpass, 2) > MAX_TAPS:
         raise InputError(f"A highpass of {highpass:g} Hz is too low for {old:g} Hz. Raise it.")
     signal: Signal = Finite(recording.signal, recording.name, old)
@@ -53,6 +49,20 @@ def filter_recording(
         signal = Filtered(signal, old, new, kernel, keeps_mean=not highpass)
     blur = recording.blur + len(kernel) // 2 / old
     return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
+
+
+def check_rates(recording: Recording, highpass: float | None, new_sfreq: float) -> None:
+    """Refuse a recording whose rate is too low for the settings."""
+    if new_sfreq > MAX_UPSAMPLING * recording.sfreq or (highpass or 0) >= recording.sfreq / 2:
+        raise InputError(
+            f"{recording.name} is sampled at {recording.sfreq:g} Hz, too slowly for these "
+            "settings. Check that sfreq is in samples per second."
+        )
+
+
+def n_resampled(n_times: float, step: float) -> int:
+    """Count the multiples of ``step`` from 0 to below ``n_times``."""
+    return max(0, math.ceil(round(n_times / step, 6)))
 
 
 def resample(signal: Signal, sfreq: float, new_sfreq: float) -> Signal:
@@ -77,14 +87,20 @@ def _filter_epochs(
         return recording
     rows = ArraySignal(recording.signal.read().reshape(-1, length))
     epochs = Filtered(rows, old, new, kernel, keeps_mean=not highpass).read()
+    return with_epochs(recording, epochs.reshape(n_chans, -1, epochs.shape[1]), new)
+
+
+def with_epochs(recording: Recording, epochs: Floats, new: float) -> Recording:
+    """Replace the epochs with ``(n_chans, n_epochs, n_times)`` at the ``new`` rate."""
+    old, length = recording.sfreq, recording.epoch_length or 1
     # Each epoch's length is rounded up, which moves the later ones.
-    events, gain = recording.events, epochs.shape[1] / new - length / old
+    events, gain = recording.events, epochs.shape[2] / new - length / old
     onsets = events["onset"] + (events["onset"] * old + 0.5) // length * gain
     return replace(
         recording,
-        signal=ArraySignal(epochs.reshape(n_chans, -1)),
+        signal=ArraySignal(epochs.reshape(len(epochs), -1)),
         sfreq=new,
-        epoch_length=epochs.shape[1],
+        epoch_length=epochs.shape[2],
         events=events.assign(onset=onsets),
     )
 
@@ -143,7 +159,7 @@ class Filtered(Derived):
         super().__init__(source)
         self.kernel, self.keeps_mean = kernel, keeps_mean
         self.reach, self.step = len(kernel) // 2, sfreq / new_sfreq  # in source samples
-        self.n_times = math.ceil(round(source.n_times / self.step, 6))
+        self.n_times = n_resampled(source.n_times, self.step)
         # With a simple ratio the grids coincide often, and a plain inverse FFT resamples.
         ratio = Fraction(1 / self.step).limit_denominator(1000)
         self.ratio = ratio if math.isclose(ratio, 1 / self.step, rel_tol=1e-12) else None

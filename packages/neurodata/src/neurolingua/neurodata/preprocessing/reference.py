@@ -13,23 +13,32 @@ from neurolingua.neurodata.signals import Derived, Floats, Signal
 
 def rereference(recording: Recording, reference: str) -> Recording:
     """Subtract from the good EEG channels their ``"average"``, or the mean of named ones."""
+    if not (found := reference_rows(recording, reference, _varies(recording))):
+        return recording
+    return replace(recording, signal=_Rereferenced(recording.signal, *found))
+
+
+def reference_rows(
+    recording: Recording, reference: str, is_live: np.ndarray | None = None
+) -> tuple[list[int], list[int]] | None:
+    """Return the good EEG rows, if there are any, and the rows whose mean is their reference."""
     n_chans = recording.signal.n_chans
     types = recording.channel_types or (recording.modality or "eeg",) * n_chans
     names = recording.channels or ("",) * n_chans
-    is_live = _varies(recording)
+    is_live = np.ones(n_chans, bool) if is_live is None else is_live
     rows = [
         row
         for row in range(n_chans)
         if types[row] == "eeg" and is_live[row] and names[row] not in recording.bad_channels
     ]
     if not rows:
-        return recording
+        return None
     sources = rows if reference == "average" else find_channels(recording, reference.split(","))
     if any(types[row] != "eeg" or names[row] in recording.bad_channels for row in sources):
         raise InputError(
             f"{recording.name}: the reference {reference} is marked bad, or is not EEG."
         )
-    return replace(recording, signal=_Rereferenced(recording.signal, rows, sources))
+    return rows, sources
 
 
 def _varies(recording: Recording) -> np.ndarray:

@@ -7,9 +7,11 @@ from typing import Literal
 from neurolingua.neurodata.channels import choose_channels
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
+from neurolingua.neurodata.preprocessing.causal import filter_causally
 from neurolingua.neurodata.preprocessing.emg import emg_features
 from neurolingua.neurodata.preprocessing.filtering import filter_recording
 from neurolingua.neurodata.preprocessing.reference import rereference
+from neurolingua.neurodata.preprocessing.running import RunningScale
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.preprocessing.trials import (
     Features,
@@ -52,6 +54,8 @@ class Preprocessing:
         Scale each channel by mean and deviation, or by median and interquartile range.
     clip : float or None
         Limit on the scaled samples.
+    causal : bool
+        Use filters that can follow a live signal. brain2text then scales by the past, too.
     """
 
     channels: str | None = None
@@ -66,6 +70,7 @@ class Preprocessing:
     lag: float = 0.0
     scaling: Literal["standard", "robust"] = "standard"
     clip: float | None = None
+    causal: bool = False
 
     def __post_init__(self) -> None:
         for name in ("notch", "highpass", "lowpass", "sfreq", "clip"):
@@ -102,6 +107,8 @@ class Preprocessing:
             return clean_voxels(recording, self.detrend, self.lag)
         if self.channels:
             recording = choose_channels(recording, self.channels)
+        if self.causal:
+            return filter_causally(recording, self)
         recording = bridge_bad_spans(recording)
         sfreq = None if self.emg_features else self.sfreq
         recording = filter_recording(recording, self.notch, self.highpass, self.lowpass, sfreq)
@@ -117,6 +124,10 @@ class Preprocessing:
         Call this on each segment after splitting, so that no part's scaling knows another's.
         """
         return Scaled(signal, self.clip, self.scaling == "robust", sample)
+
+    def running_scale(self, n_chans: int, sfreq: float) -> RunningScale:
+        """Return what scales and clips a causally filtered signal by its past."""
+        return RunningScale(n_chans, sfreq, self.clip, self.scaling == "robust")
 
 
 def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:

@@ -1,0 +1,306 @@
+"""Filtering and resampling a signal as it arrives, in chunks of any size.
+
+The high-pass and the notch are recursive, and read no later sample. The low-pass, which also
+resamples, and the EMG features are short and centred, so events keep their times. Their reach
+is the look-ahead.
+
+A sample is missing if it is not finite, or if its channel is flat. It comes out as 0, as the
+samples of a bad channel do, and nothing else does.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.preprocessing import emg
+from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans, bridge_bad_spans
+from neurolingua.neurodata.preprocessing.filtering import (
+    check_rates,
+    n_resampled,
+    resample,
+    with_epochs,
+)
+from neurolingua.neurodata.preprocessing.reference import reference_rows
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Derived, Finite, Floats, Signal
+
+if TYPE_CHECKING:
+    from neurolingua.neurodata.preprocessing.settings import Preprocessing
+
+Doubles = NDArray[np.float64]
+
+FLAT = 0.5  # s without any change, after which a channel is flat
+_PERIODS = 2  # of its cut-off, which the low-pass reaches to either side
+_NOTCH_WIDTH = 2.0  # Hz
+_EMG_MEMORY = 3.0  # s, of the running mean that EMG features leave out
+_OUTPUTS_AT_ONCE = 64
+_TINY = np.finfo(np.float32).tiny
+
+
+class CausalFilter:
+    """All steps of ``settings`` between the choice of channels and the scaling.
+
+    Parameters
+    ----------
+    recording : Recording
+        Gives the rate and the channels. Its samples are not read.
+    settings : Preprocessing
+
+    Attributes
+    ----------
+    lookahead : float
+        Seconds past its own time that an output sample depends on.
+    n_chans : int
+        Channels of the output.
+    """
+
+    def __init__(self, recording: Recording, settings: "Preprocessing") -> None:
+        old, new = recording.sfreq, settings.sfreq or recording.sfreq
+        check_rates(recording, settings.highpass, new)
+        self.n_chans, self.step = recording.signal.n_chans, old / new
+        self._n_in = self._n_out = 0
+        self._windows: list[_Windows] = []
+        rate = old if settings.emg_features else new
+        nyquist = min(old, rate) / 2
+        cutoff = min(settings.lowpass or nyquist, nyquist)
+        if rate != old or cutoff < nyquist:
+            reach = _PERIODS * old / cutoff
+            self._windows.append(_Windows(partial(_low_pass, reach), old / rate, reach))
+        # Higher harmonics fall in the low-pass's stop band.
+        top = min(1.5 * cutoff, old / 2 - _NOTCH_WIDTH)
+        lines = np.arange(settings.notch, top, settings.notch) if settings.notch else np.empty(0)
+        if settings.emg_features:
+            features = partial(emg.features_at, old)
+            self._windows.append(_Windows(features, self.step, emg.reach(old), len(emg.FEATURES)))
+            self.n_chans *= len(emg.FEATURES)
+        self.lookahead = sum(windows.reach for windows in self._windows) / old
+        self._recursive = _Recursive(recording.signal.n_chans, old, settings.highpass, lines)
+        self._centring = _Centring(_EMG_MEMORY * old) if settings.emg_features else None
+        self._reference = settings.reference and reference_rows(recording, settings.reference)
+
+    @property
+    def is_flat(self) -> NDArray[np.bool_]:
+        """Whether each input channel has kept one value for `FLAT` seconds."""
+        recursive = self._recursive
+        return (recursive.n_same >= recursive.n_flat) & (self._n_in > recursive.n_flat)
+
+    def push(self, samples: Floats, is_last: bool = False) -> Floats:
+        """Take ``(n_chans, n_times)`` samples, and return the output that they complete.
+
+        The last chunk completes all of it, as if the signal kept its final value.
+        """
+        self._n_in += samples.shape[1]
+        block = self._recursive.push(samples)
+        if self._reference:
+            rows, sources = self._reference
+            block[rows] -= np.ma.masked_invalid(block[sources]).mean(axis=0).filled(np.nan)
+        if self._centring and block.size:
+            block = self._centring.push(block)
+        for windows in self._windows:
+            block = windows.push(block, is_last)
+        output = block[:, : n_resampled(self._n_in, self.step) - self._n_out].astype(np.float32)
+        self._n_out += output.shape[1]
+        output[output == 0] = _TINY
+        output[~np.isfinite(output)] = 0
+        return output
+
+
+class _Recursive:
+    """The high-pass and the notches. Missing samples pass them by, and come out as NaN."""
+
+    def __init__(self, n_chans: int, sfreq: float, highpass: float | None, lines: Doubles) -> None:
+        from scipy import signal  # slow to import
+
+        notches = [signal.iirnotch(line, line / _NOTCH_WIDTH, sfreq) for line in lines]
+        sections = [np.concatenate(notch) for notch in notches]
+        if highpass:
+            sections += [*signal.butter(2, highpass, "highpass", fs=sfreq, output="sos")]
+        self.filter = partial(signal.sosfilt, np.array(sections)) if sections else None
+        self.state, self.keeps_mean = np.zeros((len(sections), n_chans, 2)), not highpass
+        self.n_flat = max(2, round(FLAT * sfreq))
+        self.n_same = np.full(n_chans, self.n_flat)  # a channel is flat until it first changes
+        self.last: Doubles | None = None
+        self.is_missing = np.ones(n_chans, bool)
+        # The filters last got `held`. They get a sample less `level`, which takes up any jump
+        # over missing samples, so that they do not ring.
+        self.held, self.level = np.zeros((2, n_chans))
+
+    def push(self, samples: Floats) -> Doubles:
+        block = np.array(samples, np.float64, order="C")
+        if not block.size:
+            return block
+        block[np.isinf(samples)] = np.nan
+        rows, times = self._blank_flat(block)
+        if not self.filter:
+            return block
+        outputs = []
+        for start, stop in itertools.pairwise(sorted({0, *times, block.shape[1]})):
+            # The step to a rail is forgotten, or it would still ring when the channel returns.
+            self.state[:, rows[times == start]] = self.held[rows[times == start]] = 0
+            outputs.append(self._apply(block[:, start:stop]))
+        return np.hstack(outputs)
+
+    def _apply(self, block: Doubles) -> Doubles:
+        assert self.filter is not None
+        is_missing = np.isnan(block)
+        steady = block - self.level[:, None]
+        if len(rows := np.flatnonzero(self.is_missing | is_missing.any(axis=1))):
+            before = np.where(self.is_missing, np.nan, self.held + self.level)[rows, None]
+            steps = np.nan_to_num(np.diff(block[rows], prepend=before))
+            steady[rows] = self.held[rows, None] + steps.cumsum(axis=1)
+            self.level[rows] = np.nan_to_num(block[rows, -1] - steady[rows, -1])
+        self.held, self.is_missing = steady[:, -1].copy(), is_missing[:, -1]
+        output: Doubles
+        output, self.state = self.filter(steady, zi=self.state)
+        if self.keeps_mean:
+            output += block - steady
+        output[is_missing] = np.nan
+        return output
+
+    def _blank_flat(self, block: Doubles) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Write NaN where channels are flat, and return the rows and times of its onsets."""
+        last = block[:, :1] if self.last is None else self.last
+        is_same = np.hstack([block[:, :1] == last, block[:, 1:] == block[:, :-1]])
+        rows, times = np.flatnonzero(is_same.any(axis=1)), np.arange(block.shape[1])
+        changes = np.where(is_same[rows], -1 - self.n_same[rows, None], times)
+        n_same = times - np.maximum.accumulate(changes, axis=1)
+        self.last, self.n_same = block[:, -1:].copy(), np.zeros_like(self.n_same)
+        self.n_same[rows] = n_same[:, -1]
+        block[rows] = np.where(n_same < self.n_flat, block[rows], np.nan)
+        turned, times = np.nonzero(n_same == self.n_flat)
+        return rows[turned], times
+
+
+class _Centring:
+    """Subtracts a running mean. Unlike a high-pass, it is not misled by a noisy first sample."""
+
+    def __init__(self, n_remembered: float) -> None:
+        self.decay, self.state = math.exp(-1 / n_remembered), np.zeros(1)
+
+    def push(self, block: Doubles) -> Doubles:
+        from scipy.signal import lfilter
+
+        terms = np.stack([np.nan_to_num(block), ~np.isnan(block)])
+        state = np.broadcast_to(self.state, (2, len(block), 1))
+        (total, count), self.state = lfilter([1], [1, -self.decay], terms, zi=state)
+        return block - total / count.clip(1)
+
+
+class _Windows:
+    """Evaluates ``function(samples, centres)``, which reads within ``reach``, at each ``step``.
+
+    It gives ``n_features`` rows a channel, which are NaN where a sample within reach is.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Doubles, Doubles], Doubles],
+        step: float,
+        reach: float,
+        n_features: int = 1,
+    ) -> None:
+        self.function, self.step, self.reach, self.n_features = function, step, reach, n_features
+        self.margin = math.ceil(reach)
+        self.kept: Doubles | None = None
+        self.first, self.n_done = -self.margin, 0  # the sample that `kept` starts with; outputs
+
+    def push(self, block: Doubles, is_last: bool) -> Doubles:
+        outputs = [np.empty((self.n_features * len(block), 0))]
+        if self.kept is None:
+            if not block.size:
+                return outputs[0]
+            self.kept = np.full((len(block), self.margin), np.nan)
+        kept = np.hstack([self.kept, block])
+        if is_last:
+            kept = np.pad(kept, ((0, 0), (0, self.margin)), "edge")
+        n_ready = n_resampled(self.first + kept.shape[1] - self.reach, self.step)
+        for at in range(self.n_done, n_ready, _OUTPUTS_AT_ONCE):
+            centres = np.arange(at, min(at + _OUTPUTS_AT_ONCE, n_ready)) * self.step - self.first
+            outputs.append(self._evaluate(kept, centres))
+        first = min(int(n_ready * self.step) - self.margin, self.first + kept.shape[1] - 1)
+        self.kept, self.first, self.n_done = kept[:, first - self.first :], first, n_ready
+        return np.hstack(outputs)
+
+    def _evaluate(self, kept: Doubles, centres: Doubles) -> Doubles:
+        starts = np.ceil((centres - self.reach).round(6)).astype(int)
+        stops = np.floor((centres + self.reach).round(6)).astype(int) + 1
+        first = starts[0]
+        samples = kept[:, first : stops[-1]]
+        if not (is_missing := np.isnan(samples)).any():
+            return self.function(samples, centres - first)
+        output = self.function(np.where(is_missing, 0, samples), centres - first)
+        counts = np.pad(is_missing.cumsum(axis=1), ((0, 0), (1, 0)))
+        is_touched = counts[:, stops - first] > counts[:, starts - first]
+        return np.where(is_touched.repeat(self.n_features, axis=0), np.nan, output)
+
+
+def _low_pass(reach: float, samples: Doubles, centres: Doubles) -> Doubles:
+    return samples @ _taps(reach, samples.shape[1], tuple(centres.tolist()))
+
+
+@lru_cache(maxsize=4)  # at a simple ratio of rates, the same few recur
+def _taps(reach: float, n_times: int, centres: tuple[float, ...]) -> Doubles:
+    """Interpolate with a sinc in a Hann window, which halves the amplitude at its cut-off."""
+    distances = (np.arange(n_times)[:, None] - np.array(centres)) / reach
+    weights = np.sinc(2 * _PERIODS * distances) * np.cos(np.pi / 2 * distances) ** 2
+    weights[np.abs(distances) >= 1] = 0
+    return weights / weights.sum(axis=0)
+
+
+def filter_causally(recording: Recording, settings: "Preprocessing") -> Recording:
+    """Send a stored recording, or each of its epochs, through a `CausalFilter`.
+
+    Its bad spans count as missing. NaN elsewhere is refused.
+    """
+    old, new = recording.sfreq, settings.sfreq or recording.sfreq
+    finite = Finite(bridge_bad_spans(recording).signal, recording.name, old)
+    source = blank_bad_spans(replace(recording, signal=finite)).signal
+    new_filter = partial(CausalFilter, recording, settings)
+    stimulus, recording = recording.stimulus, replace(recording, stimulus=None)
+    signal = _Replayed(source, new_filter)
+    if settings.emg_features:
+        recording = emg.with_features(recording, signal)
+    if length := recording.epoch_length:
+        starts = range(0, source.n_times, length)
+        epochs = [new_filter().push(source.read(at, at + length), True) for at in starts]
+        return with_epochs(recording, np.stack(epochs, axis=1), new)
+    stimulus = stimulus and resample(stimulus, old, new)
+    blur = signal.filter.lookahead + (1 / settings.highpass if settings.highpass else 0)
+    return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
+
+
+class _Replayed(Derived):
+    """``source`` through a filter. Reading on is cheap; reading back starts it anew."""
+
+    def __init__(self, source: Signal, new_filter: Callable[[], CausalFilter]) -> None:
+        super().__init__(source)
+        self.new_filter = new_filter
+        self._rewind()
+        self.n_chans = self.filter.n_chans
+        self.n_times = n_resampled(source.n_times, self.filter.step)
+
+    def _rewind(self) -> None:
+        self.filter, self.n_read, self.first = self.new_filter(), 0, 0
+        self.kept = np.empty((self.filter.n_chans, 0), np.float32)
+
+    def _read(self, start: int, stop: int) -> Floats:
+        if start < self.first:
+            self._rewind()
+        length = max(1, self.source.block_length // 8)  # the filter works on several copies
+        pieces, end = [self.kept[:, start - self.first :]], self.first + self.kept.shape[1]
+        while end < stop:
+            at, self.n_read = self.n_read, min(self.n_read + length, self.source.n_times)
+            is_last = self.n_read == self.source.n_times
+            block = self.filter.push(self.source.read(at, self.n_read), is_last)
+            if end + block.shape[1] > start:
+                pieces.append(block[:, max(0, start - end) :])
+            end += block.shape[1]
+        joined = np.hstack(pieces)
+        self.kept, self.first = joined[:, stop - start :].copy(), stop
+        return joined[:, : stop - start]
