@@ -18,3 +18,13 @@ neurodata simulate typing --n_sentences 1500 --text "$data/text/sherlock-holmes-
     --sfreq 50 --snr 0.035 --out "$out/typists"
 compare typing "$here/typing.yaml" "$out/typists" 120
 python "$here/abstention.py" "$out/typing"
+
+# The causal models: from scratch, and taught by the runs above.
+emg=(--data.source "$data/emg-uka" --data.lm_text "$data/text" --model.encoder.lookahead 0.36)
+brain2text fit --config emg-uka --config causal "${emg[@]}" --trainer.max_epochs 20 \
+    --out "$out/emg-causal"
+brain2text fit --from "$out/emg" --config causal "${emg[@]}" --trainer.max_epochs 10 \
+    --trainer.check_val_every_n_epoch 2 --out "$out/emg-taught"
+brain2text fit --from "$out/typing" --config causal --data.source "$out/typists" \
+    --trainer.max_epochs 1 --out "$out/typing-taught"
+python "$here/streaming.py" "$out/typing-taught" --sfreq 50 --snr 0.035

@@ -1,4 +1,5 @@
 from .alphabet import Alphabet as Alphabet
+from .causal import CausalEncoder as CausalEncoder
 from .data import Brain2TextDataModule as Brain2TextDataModule
 from .decoder import Decoder as Decoder
 from .decoder import load as load
@@ -9,5 +10,7 @@ from .settings import Architecture as Architecture
 from .settings import Augmentation as Augmentation
 from .settings import Language as Language
 from .settings import Search as Search
+from .stream import Stream as Stream
+from .stream import Update as Update
 from .synchronous import SynchronousEncoder as SynchronousEncoder
 from .writer import Decoded as Decoded

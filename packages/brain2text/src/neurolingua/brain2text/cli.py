@@ -1,22 +1,33 @@
 """The ``brain2text`` command."""
 
+import itertools
 import json
 import logging
+import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from neurolingua.common.commands import shared_commands
 from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.files import check_output
 
+if TYPE_CHECKING:
+    from neurolingua.brain2text.decoder import Decoder
+    from neurolingua.brain2text.writer import Decoded
+
 logger = logging.getLogger(__name__)
 
 _DESCRIPTION = "Decode sentences from continuous MEG, EEG or EMG."
 _HERE = "neurolingua.brain2text"
+_FILE = ".npy (channels by times), or a file MNE reads"
+_MAX_CHUNK = 3600  # s
 _COMMANDS = {
     **shared_commands("brain2text", "typists"),
     "decode": Command("print the sentences in a new recording", f"{_HERE}.cli:decode"),
+    "stream": Command("print sentences while they are typed", f"{_HERE}.cli:stream"),
     "export-arpa": Command("write a run's n-gram as an ARPA file", f"{_HERE}.cli:export_arpa"),
 }
 
@@ -28,39 +39,107 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def decode(arguments: Sequence[str]) -> None:
     """Run ``brain2text decode``."""
-    parser = BriefErrors(prog="brain2text decode", description="Print a line per sentence.")
-    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
-    parser.add_argument("file", type=Path, help=".npy (channels by times), or a file MNE reads")
+    parser = _decoding_parser("decode", "Print a line per sentence.")
+    parser.add_argument("file", type=Path, help=_FILE)
     parser.add_argument("--segments", type=Path, help="table of sentences: onset and duration")
-    parser.add_argument("--subject", help="who was recorded; by default, a generic input layer")
-    parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
-    parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
-    parser.add_argument("--llm", help="name or folder of the run's base LLM, if it has moved")
-    parser.add_argument("--abstain", action="store_true", help="leave doubtful lines empty")
     parser.add_argument("--json", action="store_true", help="print all that is known, as JSON")
     args = parser.parse_args(arguments)
 
-    import torch
-
-    from neurolingua.brain2text.decoder import load
-    from neurolingua.neurodata.channels import read_channel_names
-
-    decoder = load(args.run, args.llm).to("cuda" if torch.cuda.is_available() else "cpu")
-    channels = args.channels and read_channel_names(args.channels)
-    transcript = decoder(args.file, args.sfreq, channels, args.subject, args.segments)
-    if decoder.schema.simulated:
-        logger.info("The model was trained on simulated data.")
+    decoder, channels = _load(args)
+    transcript = decoder(
+        args.file, args.sfreq, channels, args.subject, args.segments, (), args.pause
+    )
     if not transcript:
         logger.warning("No sentence was found in %s.", args.file)
-    for number, result in enumerate(transcript, start=1):
-        if result.abstained:
-            verdict = "is withheld" if args.abstain else "is doubtful"
-            logger.warning("Sentence %d %s: confidence %.2f.", number, verdict, result.confidence)
-    results = [result.withheld() if args.abstain else result for result in transcript]
+    results = [_judged(result, n, args.abstain) for n, result in enumerate(transcript, start=1)]
     if args.json:
         print(json.dumps(list(map(asdict, results)), indent=2))
     elif results:
         print(*results, sep="\n")
+
+
+def stream(arguments: Sequence[str]) -> None:
+    """Run ``brain2text stream``."""
+    parser = _decoding_parser("stream", "Print sentences as they are typed, with a causal run.")
+    parser.add_argument("file", nargs="?", default="-", help=f"{_FILE}; or - for standard input")
+    parser.add_argument("--chunk", type=float, default=0.2, help="seconds read at once (0.2)")
+    parser.add_argument("--realtime", action="store_true", help="go at the recording's own pace")
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "float64", "int16", "int32"),
+        default="float32",
+        help="of standard input: little-endian, all channels of each sample in turn (float32)",
+    )
+    args = parser.parse_intermixed_args(arguments)
+    if not 0 < args.chunk <= _MAX_CHUNK:
+        parser.error(f"A chunk must be above 0 and at most {_MAX_CHUNK} s, got {args.chunk:g}.")
+
+    from neurolingua.brain2text.live import paced, partial_line, piped
+    from neurolingua.brain2text.stream import Update, chunks
+
+    decoder, channels = _load(args)
+    decoder.check_causal()
+    if args.file != "-":
+        recording = decoder.open(args.file, args.sfreq, channels)
+        running = decoder.stream_like(recording, args.subject, args.pause)
+        source = chunks(recording, args.chunk)
+    elif args.sfreq is None or sys.stdin.isatty():
+        parser.error("Name a file, or pipe raw samples in and give their --sfreq.")
+    else:
+        running = decoder.stream(args.sfreq, channels, args.subject, args.pause)
+        n_times = max(1, round(args.chunk * args.sfreq))
+        source = piped(sys.stdin.buffer, running.n_chans, n_times, args.dtype)
+
+    numbers = itertools.count(1)
+    with partial_line() as show_partial:
+
+        def show(update: Update) -> None:
+            show_partial(update.partial)
+            for result in update.sentences:
+                print(_judged(result, next(numbers), args.abstain), flush=True)
+
+        try:
+            for chunk in paced(source, running.sfreq) if args.realtime else source:
+                show(running.push(chunk))
+        finally:  # Ctrl-C or a damaged file must not lose the sentence under way
+            show(running.finish())
+    if next(numbers) == 1:
+        logger.warning("No sentence was found.")
+
+
+def _decoding_parser(verb: str, description: str) -> BriefErrors:
+    parser = BriefErrors(prog=f"brain2text {verb}", description=description)
+    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
+    parser.add_argument("--subject", help="who was recorded; by default, a generic input layer")
+    parser.add_argument("--sfreq", type=float, help="sampling rate of bare samples, in Hz")
+    parser.add_argument("--channels", type=Path, help="file with bare samples' channel names")
+    parser.add_argument("--pause", type=float, help="seconds of rest that end a sentence (1.5)")
+    parser.add_argument("--llm", help="name or folder of the run's base LLM, if it has moved")
+    parser.add_argument("--abstain", action="store_true", help="leave doubtful lines empty")
+    return parser
+
+
+def _load(args: Namespace) -> tuple["Decoder", tuple[str, ...] | None]:
+    """Return the run's decoder and the channels' names, and fill in the pause."""
+    import torch
+
+    from neurolingua.brain2text.decoder import load
+    from neurolingua.brain2text.segments import PAUSE
+    from neurolingua.neurodata.channels import read_channel_names
+
+    args.pause = PAUSE if args.pause is None else args.pause
+    decoder = load(args.run, args.llm).to("cuda" if torch.cuda.is_available() else "cpu")
+    if decoder.schema.simulated:
+        logger.info("The model was trained on simulated data.")
+    return decoder, args.channels and read_channel_names(args.channels)
+
+
+def _judged(result: "Decoded", number: int, abstain: bool) -> "Decoded":
+    """Mark a doubtful sentence on standard error and, if asked to, withhold it."""
+    if result.abstained:
+        verdict = "is withheld" if abstain else "is doubtful"
+        logger.warning("Sentence %d %s: confidence %.2f.", number, verdict, result.confidence)
+    return result.withheld() if abstain else result
 
 
 def export_arpa(arguments: Sequence[str]) -> None:

@@ -94,6 +94,14 @@ class Brain2TextDataModule(RecordingDataModule):
         self.splicing, self.rest, self.batch_size = splicing, rest, batch_size
         self._examples: dict[Part, list[Example]] = {}
 
+    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Let the preprocessing turn causal, for a causal encoder that starts from another."""
+        if self.preprocessing.causal:
+            schema = checkpoint["schema"]
+            causal = {"preprocessing": schema["preprocessing"] | {"causal": True}}
+            checkpoint = checkpoint | {"schema": schema | causal}
+        super().setup_for_tuning(checkpoint, known)
+
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
     ) -> None:

@@ -12,13 +12,22 @@ from numpy.typing import ArrayLike
 
 from neurolingua.brain2text.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.batches import Example, group_by_length, pad_inputs
+from neurolingua.brain2text.causal import CausalEncoder
 from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoded, Encoder, Inputs
+from neurolingua.brain2text.frames import FrameStream
 from neurolingua.brain2text.ngram import NGram
 from neurolingua.brain2text.scaling import scale_recording
-from neurolingua.brain2text.segments import check_segments, read_segments, split_at_pauses
+from neurolingua.brain2text.segments import (
+    PAUSE,
+    check_pause,
+    check_segments,
+    read_segments,
+    split_at_pauses,
+)
 from neurolingua.brain2text.sensors import GENERIC
 from neurolingua.brain2text.sentences import with_margins
 from neurolingua.brain2text.settings import Architecture
+from neurolingua.brain2text.stream import BLOCK, Stream, chunks
 from neurolingua.brain2text.synchronous import SynchronousEncoder
 from neurolingua.brain2text.writer import Decoded, Writer, restore_ngram, unpad_log_probs
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
@@ -27,14 +36,18 @@ from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats import Source, open_recording
 from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Signal
+from neurolingua.neurodata.signals import ArraySignal, Signal
 from neurolingua.neurodata.windows import covering_windows
 
 logger = logging.getLogger(__name__)
 
 Output = TypeVar("Output")
 
-ENCODERS = {"asynchronous": AsynchronousEncoder, "synchronous": SynchronousEncoder}
+ENCODERS = {
+    "asynchronous": AsynchronousEncoder,
+    "causal": CausalEncoder,
+    "synchronous": SynchronousEncoder,
+}
 _LEEWAY = 1.5  # times the longest training sentence; an input up to that is one sentence
 
 
@@ -73,6 +86,11 @@ class Decoder:
         """Whether this is the synchronous model, which must be told when keys were pressed."""
         return isinstance(self.encoder, SynchronousEncoder)
 
+    @property
+    def is_causal(self) -> bool:
+        """Whether this model can decode a stream."""
+        return isinstance(self.encoder, CausalEncoder)
+
     def to(self, device: str | torch.device) -> Self:
         """Move the networks to ``device``."""
         self.encoder.to(device)
@@ -88,6 +106,7 @@ class Decoder:
         subject: str | None = None,
         segments: ArrayLike | str | Path | None = None,
         presses: ArrayLike = (),
+        pause: float = PAUSE,
     ) -> Transcript:
         """Preprocess ``source`` as in training, and decode its sentences.
 
@@ -104,20 +123,27 @@ class Decoder:
         segments : array of shape (n, 2), path or None
             The sentences' onsets and durations in seconds, or a table of them. Without it,
             each epoch or short recording is a sentence, and a long one is cut at its pauses.
+            A causal model takes a continuous recording of any length as a `stream`.
         presses : array
             The seconds at which keys were pressed, for the synchronous model.
+        pause : float
+            Seconds without a character that end a sentence, if there are no segments.
         """
-        if self.writer is None:
-            raise InputError("This decoder is not tuned yet. Call the module's tune(data) first.")
-        index = self._index(subject)
+        writer, index = self._tuned_writer(), self._index(subject)
+        check_pause(pause)
         if isinstance(segments, str | Path):
             segments, presses = read_segments(Path(segments).expanduser(), self.alphabet)
-        with self.schema.opened(open_recording(source, sfreq, channels)) as recording:
+        raw = self.open(source, sfreq, channels)
+        if self.is_causal and segments is None and not raw.epoch_length:
+            stream = self.stream_like(raw, subject, pause)
+            found = [result for c in chunks(raw, BLOCK) for result in stream.push(c).sentences]
+            return Transcript(found + stream.finish().sentences)
+        with self.schema.opened(raw) as recording:
             signal = scale_recording(recording, self.schema.preprocessing)
             if not signal.gain.any():
                 raise InputError(f"{recording.name} is flat on every channel.")
             if segments is None:
-                spans = self._find_sentences(recording, signal, index)
+                spans = self._find_sentences(recording, signal, index, pause)
             else:
                 spans = check_segments(segments, recording)
             order = spans[:, 0].argsort(kind="stable")
@@ -125,10 +151,68 @@ class Decoder:
             examples = [Example(signal.crop(*bound), index) for bound in bounds.tolist()]
             if self.needs_presses:
                 examples = _with_presses(examples, bounds, np.multiply(presses, recording.sfreq))
-            results = zip(self.apply(examples, self.writer), spans.tolist(), strict=True)
+            results = zip(self.apply(examples, writer), spans.tolist(), strict=True)
         return Transcript(
             replace(r, onset=onset, duration=length) for r, (onset, length) in results
         )
+
+    def stream(
+        self,
+        sfreq: float,
+        channels: Sequence[str] | None = None,
+        subject: str | None = None,
+        pause: float = PAUSE,
+    ) -> Stream:
+        """Start to decode a signal as it arrives. The model must be causal.
+
+        Parameters
+        ----------
+        sfreq : float
+            Samples per second of the chunks.
+        channels : sequence of str or None
+            Names of the chunks' rows. Without them they must be in the training order.
+        subject : str or None
+            Who is recorded, if they were in training. Without it, the generic layer is used.
+        pause : float
+            Seconds without a character that end a sentence.
+        """
+        names = None if channels is None else tuple(channels)
+        signal = ArraySignal(np.zeros((self.schema.sensors[1] if names is None else len(names), 1)))
+        layout = Recording("The stream", signal, sfreq, modality=self._modality, channels=names)
+        return self.stream_like(layout, subject, pause)
+
+    def stream_like(
+        self, layout: Recording, subject: str | None = None, pause: float = PAUSE
+    ) -> Stream:
+        """Start a `stream` with the rate and the channels of a recording."""
+        self.check_causal()
+        check_pause(pause)
+        encoder = cast(CausalEncoder, self.encoder)
+        frames = FrameStream(encoder, self.schema, layout, self._index(subject))
+        return Stream(layout, frames, self._tuned_writer(), pause)
+
+    def check_causal(self) -> None:
+        """Refuse a model that cannot decode a stream."""
+        if not self.is_causal:
+            raise InputError(
+                "This run is not causal: it reads whole sentences, so it cannot stream. "
+                "Use decode, or train with --config causal."
+            )
+
+    def open(
+        self, source: Source, sfreq: float | None = None, channels: Sequence[str] | None = None
+    ) -> Recording:
+        """Open a recording with the kind of channels that the model reads."""
+        return open_recording(source, sfreq, channels, modality=self._modality or None)
+
+    @property
+    def _modality(self) -> str:
+        return "emg" if self.schema.preprocessing.emg_features else ""
+
+    def _tuned_writer(self) -> Writer:
+        if self.writer is None:
+            raise InputError("This decoder is not tuned yet. Call the module's tune(data) first.")
+        return self.writer
 
     def apply(
         self, examples: Sequence[Example], function: Callable[[Encoded], Sequence[Output]]
@@ -163,7 +247,9 @@ class Decoder:
             )
         return subjects.index(subject)
 
-    def _find_sentences(self, recording: Recording, signal: Signal, subject: int) -> Doubles:
+    def _find_sentences(
+        self, recording: Recording, signal: Signal, subject: int, pause: float
+    ) -> Doubles:
         """Return ``(n, 2)`` onsets and durations, for a recording that came without them."""
         sfreq, longest = recording.sfreq, _LEEWAY * self.longest
         if (length := recording.epoch_length or signal.n_times) <= longest * sfreq:
@@ -180,7 +266,7 @@ class Decoder:
             samples = starts[at] + encoder.frame_centres(len(rows)).cpu().numpy().astype(float)
             is_own = (samples >= borders[at]) & (samples < borders[at + 1])
             times.append(samples[is_own & (rows.argmax(axis=1) != BLANK)] / sfreq)
-        return np.reshape(split_at_pauses(np.concatenate(times), self.longest), (-1, 2))
+        return np.reshape(split_at_pauses(np.concatenate(times), self.longest, pause), (-1, 2))
 
     def describe(self) -> Checkpoint:
         """Return the plain values from which `from_checkpoint` builds such an encoder."""

@@ -59,7 +59,7 @@ class Encoded(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """What both encoders share: their arguments, and the input layer.
+    """What all encoders share: their arguments, and the input layer.
 
     Parameters
     ----------
@@ -164,14 +164,21 @@ class AsynchronousEncoder(Encoder):
             x = block(x, mask)
         x = self.norm(self.downsampling(self.widening(x * mask) * mask))
         mask = length_mask(self.downsampling.n_frames(inputs.lengths), x.shape[1])[..., None].to(x)
-        early_logits = self._guess(x)
-        x = x + self.feedback(early_logits.softmax(dim=-1).view(*x.shape[:2], -1))
+        x, early_logits = self._condition(x)
         for layer in self.context:
             x = layer(x, mask)
+        logits, frames = self._read(x)
+        return Encoded(logits, self.n_frames(inputs.lengths), frames, early_logits)
+
+    def _condition(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the Conformer's input, and the guess that is fed into it."""
+        logits = self._guess(x)
+        return x + self.feedback(logits.softmax(dim=-1).view(*x.shape[:2], -1)), logits
+
+    def _read(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the logits for the Conformer's output, and the features of each."""
         frames = x.unsqueeze(2).expand(-1, -1, self.n_labels, -1).flatten(1, 2)
-        return Encoded(
-            self._guess(self.norm(x)), self.n_frames(inputs.lengths), frames, early_logits
-        )
+        return self._guess(self.norm(x)), frames
 
     def _guess(self, x: Tensor) -> Tensor:
         return self.head(x).view(len(x), self.n_labels * x.shape[1], -1)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from neurolingua.brain2text.causal import CausalEncoder
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.encoder import Encoder
@@ -27,9 +28,29 @@ def continued_decoder(
     earlier = Decoder.from_checkpoint(origin)
     if earlier.alphabet != data.alphabet:
         raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
-    encoder = with_more_subjects(earlier.encoder, shape, len(data.schema.subjects))
+    n_subjects = len(data.schema.subjects)
+    if becomes_causal(origin, shape):
+        teacher = continued_teacher(origin, shape, n_subjects)
+        own = replace(Architecture(**teacher.settings["shape"]), kind="causal")
+        settings = teacher.settings | {"shape": replace(own, lookahead=shape.lookahead)}
+        (student := CausalEncoder(**settings)).take_weights(teacher.state_dict())
+        encoder: Encoder = student
+    else:
+        encoder = with_more_subjects(earlier.encoder, shape, n_subjects)
     longest = max(earlier.longest, *(sentence.duration for sentence in data.sentences("train")))
     return Decoder(encoder, data.schema, data.alphabet, longest)
+
+
+def becomes_causal(origin: Checkpoint, shape: Architecture) -> bool:
+    """Return whether a causal encoder is to be made of a non-causal one."""
+    return (origin["decoder"]["encoder"]["shape"]["kind"], shape.kind) == ("asynchronous", "causal")
+
+
+def continued_teacher(origin: Checkpoint, shape: Architecture, n_subjects: int) -> Encoder:
+    """Return the origin's non-causal encoder, frozen, for one of the causal ``shape``."""
+    trained = Decoder.from_checkpoint(origin).encoder
+    asked = replace(shape, kind="asynchronous", lookahead=trained.settings["shape"]["lookahead"])
+    return with_more_subjects(trained, asked, n_subjects).requires_grad_(False).eval()
 
 
 def continued_reader(origin: Checkpoint, settings: Language, decoder: Decoder) -> Reader:

@@ -19,12 +19,19 @@ def length_mask(lengths: Tensor, n_times: int) -> Tensor:
 
 
 class TimeConv(nn.Conv1d):
-    """A convolution that keeps the length, computed channels-last so that nothing is copied."""
+    """A convolution, computed channels-last so that nothing is copied.
 
-    def forward(self, x: Tensor) -> Tensor:
-        (size,), (dilation,) = self.kernel_size, self.dilation
+    It keeps the length if ``padded``, and else loses `span` steps.
+    """
+
+    @property
+    def span(self) -> int:
+        """Steps from its first tap to its last."""
+        return self.dilation[0] * (self.kernel_size[0] - 1)
+
+    def forward(self, x: Tensor, padded: bool = True) -> Tensor:
         image, taps = x.mT.unsqueeze(2), self.weight.unsqueeze(2)
-        y = F.conv2d(image, taps, self.bias, 1, (0, dilation * (size // 2)), (1, dilation))
+        y = F.conv2d(image, taps, self.bias, 1, (0, padded * self.span // 2), (1, *self.dilation))
         return y.squeeze(2).mT
 
 
@@ -83,7 +90,10 @@ class ConvBlock(nn.Module):
         self.gain = nn.Parameter(torch.full((width,), 0.02))
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        branch = self.conv(self.input_dropout(x) * mask)
+        return self.join(x, self.conv(self.input_dropout(x) * mask), mask)
+
+    def join(self, x: Tensor, branch: Tensor, mask: Tensor) -> Tensor:
+        """Finish the convolved ``branch``, and add it to ``x``."""
         if self.norm is not None:
             branch = self.dropout(F.gelu(self.norm(branch, mask)))
         return torch.addcmul(x, branch, 5 * self.gain.to(x))  # the factor makes it learn faster
@@ -133,16 +143,15 @@ class ConformerLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = x.add(self.first(x), alpha=0.5)
         query, key, value = split_heads(self.query_key_value(x), self.n_heads)
-        attention = F.scaled_dot_product_attention(
-            query,
-            key,
-            value,
-            attn_mask=mask.bool().mT[:, None],
-            dropout_p=self.attention_dropout * self.training,
-        )
-        x = x + self.attended(attention.transpose(1, 2).flatten(2))
+        x = x + self.attend(query, key, value, mask.bool().mT[:, None])
         x = x + self.convolved(self.group_norm(self.depthwise(self.gated(x) * mask), mask))
         return self.norm(x.add(self.last(x), alpha=0.5))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, is_seen: Tensor) -> Tensor:
+        """Return the attention branch for ``(batch, n_heads, n, width / n_heads)`` heads."""
+        dropout = self.attention_dropout * self.training
+        attention = F.scaled_dot_product_attention(query, key, value, is_seen, dropout)
+        return self.attended(attention.transpose(1, 2).flatten(2))
 
 
 def split_heads(x: Tensor, n_heads: int) -> Tensor:

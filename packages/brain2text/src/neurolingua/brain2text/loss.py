@@ -1,10 +1,11 @@
-"""The encoder's losses: CTC, and a lesson in which character is being produced when."""
+"""The encoder's losses: CTC, a teacher's guesses, and which character is being produced when."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from neurolingua.brain2text.alphabet import BLANK
+from neurolingua.brain2text.layers import length_mask
 
 UNKNOWN = -100  # the label that cross-entropy ignores
 _REACH = 0.12  # s from a character's time within which frames are labelled with it
@@ -27,6 +28,14 @@ def ctc_loss(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
     """Return the cost per character, averaged over the sentences that have enough frames."""
     per_character = ctc_costs(logits, lengths, targets) / (targets != BLANK).sum(1).clamp(min=1)
     return per_character.sum() / (frames_needed(targets) <= lengths).sum().clamp(min=1)
+
+
+def distillation_loss(logits: Tensor, teacher: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
+    """Return the divergence from the ``teacher``'s logits, per character as CTC's loss is."""
+    own, taught = logits.float().log_softmax(dim=-1), teacher.float().log_softmax(dim=-1)
+    divergences = F.kl_div(own, taught, reduction="none", log_target=True).sum(dim=-1)
+    total = (divergences * length_mask(lengths, logits.shape[1])).sum()
+    return total / (targets != BLANK).sum().clamp(min=1)
 
 
 def label_frames(centres: Tensor, targets: Tensor, times: Tensor, sfreq: float) -> Tensor:

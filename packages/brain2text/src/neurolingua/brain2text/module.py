@@ -13,9 +13,22 @@ from neurolingua.brain2text.building import check_keys, check_targets, new_decod
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoded
-from neurolingua.brain2text.finetuning import continued_decoder, continued_reader, restore_subjects
+from neurolingua.brain2text.finetuning import (
+    becomes_causal,
+    continued_decoder,
+    continued_reader,
+    continued_teacher,
+    restore_subjects,
+)
 from neurolingua.brain2text.layers import length_mask
-from neurolingua.brain2text.loss import UNKNOWN, ctc_loss, frames_needed, label_frames, timing_loss
+from neurolingua.brain2text.loss import (
+    UNKNOWN,
+    ctc_loss,
+    distillation_loss,
+    frames_needed,
+    label_frames,
+    timing_loss,
+)
 from neurolingua.brain2text.optimizer import Muon, warm_cosine
 from neurolingua.brain2text.reader import Reader
 from neurolingua.brain2text.settings import Architecture, Augmentation, Language, Search
@@ -65,6 +78,8 @@ class Brain2TextModule(AveragingModule):
         With --from: the share of the learning rate for all but the subjects' own layers.
     freeze_context : bool
         Leave the Conformer as it is, for fine-tuning with --from.
+    teacher_weight : float
+        For a causal encoder --from a non-causal one: weight of the divergence from its output.
     """
 
     package = "brain2text"
@@ -85,6 +100,7 @@ class Brain2TextModule(AveragingModule):
         average_decay: float = 0.0,
         shared_rate: float = 0.1,
         freeze_context: bool = False,
+        teacher_weight: float = 0.5,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
@@ -93,15 +109,17 @@ class Brain2TextModule(AveragingModule):
         self.shape, self.search = _group(Architecture, encoder), _group(Search, search)
         self.augmentation, self.llm = _group(Augmentation, augmentation), _group(Language, llm)
         check_choice("optimizer", optimizer, OptimizerName)
-        if min(timing_weight, warmup, weight_decay, shared_rate) < 0:
+        if min(timing_weight, warmup, weight_decay, shared_rate, teacher_weight) < 0:
             raise InputError(
-                "timing_weight, warmup, weight_decay and shared_rate must be 0 or more."
+                "timing_weight, teacher_weight, warmup, weight_decay and shared_rate must be 0 "
+                "or more."
             )
         for name in ("early_weight", "lr", "average_decay"):
             if not 0 <= self.hparams[name] < 1:
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
         self.reader: Reader | None = None  # here only while it trains along with the encoder
         self.timing: nn.Linear | None = None
+        self._teacher: Decoder | None = None  # no submodule, so that no checkpoint holds it
         self.sentences: list[str] = []
         self._stored: Checkpoint = {}
 
@@ -110,12 +128,19 @@ class Brain2TextModule(AveragingModule):
         data.with_presses = self.shape.kind == "synchronous"
         if data.with_presses:
             check_keys(data)
+        if (self.shape.kind == "causal") != data.preprocessing.causal:
+            raise InputError(
+                "encoder.kind causal and preprocessing.causal go together. Use --config causal."
+            )
         if hasattr(self, "decoder"):
             self.decoder.schema.check_same_input(data.schema)
             return
         train, origin = data.sentences("train"), self.origin or {}
         if origin:
             self._take(continued_decoder(origin, self.shape, data))
+            if not self._is_fine_tuning and self.hparams["teacher_weight"]:
+                teacher = continued_teacher(origin, self.shape, len(data.schema.subjects))
+                self._teacher = replace(self.decoder, encoder=teacher)
         else:
             self._take(new_decoder(self.shape, data))
         if isinstance(encoder := self.decoder.encoder, AsynchronousEncoder):
@@ -125,6 +150,11 @@ class Brain2TextModule(AveragingModule):
         self._absent = [at for at, name in enumerate(data.schema.subjects) if name not in present]
         if self.llm.last_start is not None:
             self.reader = self.new_reader()
+
+    @property
+    def _is_fine_tuning(self) -> bool:
+        """Whether the origin's encoder is kept as it is. One that turns causal must relearn."""
+        return self.origin is not None and not becomes_causal(self.origin, self.shape)
 
     def new_reader(self) -> Reader:
         """Load the LLM, with the origin's adapter if there is one."""
@@ -185,6 +215,8 @@ class Brain2TextModule(AveragingModule):
         checkpoint.update(self._stored, sentences=self.sentences)
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        encoder = checkpoint["decoder"]["encoder"]  # an older one lacks the newer settings
+        encoder["shape"] = asdict(Architecture(**encoder["shape"]))
         super().on_load_checkpoint(checkpoint)
         if self.reader is None:  # a decoder has its own, with the adapter merged
             weights = checkpoint["state_dict"].items()
@@ -193,9 +225,11 @@ class Brain2TextModule(AveragingModule):
     def on_fit_start(self) -> None:
         if self.reader:
             self.reader.place(self.device)
+        if self._teacher:
+            self._teacher.to(self.device)
 
     def on_train_epoch_start(self) -> None:
-        if self.origin:  # a few new subjects must not move everyone's statistics
+        if self._is_fine_tuning:  # a few new subjects must not move everyone's statistics
             for layer in self.learner.modules():
                 if isinstance(layer, nn.BatchNorm1d):
                     layer.eval()
@@ -214,6 +248,10 @@ class Brain2TextModule(AveragingModule):
         loss = total / sum(LOSS_WEIGHTS[name] for name in losses)
         if self.timing:
             loss += self.hparams["timing_weight"] * self._timing_loss(self.timing, encoded, batch)
+        if self._teacher:
+            taught = self._teacher.encoder(batch.inputs).logits
+            divergence = distillation_loss(encoded.logits, taught, encoded.lengths, batch.targets)
+            loss += self.hparams["teacher_weight"] * divergence
         if self.reader:  # with several processes, every parameter must get a gradient
             loss += 0 * sum(parameter.sum() for parameter in self.reader.parameters())
         impossible = (frames_needed(batch.targets) > encoded.lengths).float().mean()
@@ -295,7 +333,7 @@ class Brain2TextModule(AveragingModule):
         uses_muon = settings["optimizer"] == "muon"
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
-                is_trained = self.origin and not name.startswith("learner.sensors.own_")
+                is_trained = self._is_fine_tuning and not name.startswith("learner.sensors.own_")
                 lr = settings["lr"] * (settings["shared_rate"] if is_trained else 1)
                 groups[lr, uses_muon and _suits_muon(name, parameter)].append(parameter)
         optimizer = Muon(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.preprocessing.running import RunningScaled
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Recording, Segment
 from neurolingua.neurodata.signals import ArraySignal
@@ -14,14 +15,20 @@ _N_SAMPLES = 4096  # enough to know a spread to 2%
 
 def scale_recording(
     recording: Recording, preprocessing: Preprocessing, hidden: Sequence[Segment] = ()
-) -> Scaled:
-    """Scale by evenly spaced samples, leaving out bad spans and the ``hidden`` segments."""
+) -> Scaled | RunningScaled:
+    """Scale by evenly spaced samples or, if causal, by the past.
+
+    The statistics leave out bad spans and the ``hidden`` segments.
+    """
     signal = recording.signal
     is_usable = np.zeros(signal.n_times, bool)
     for piece in recording.whole().without_bad_spans() or [recording.whole()]:
         is_usable[piece.start : piece.stop] = True
     for segment in hidden:
         is_usable[segment.start : segment.stop] = False
+    if preprocessing.causal:
+        scale = preprocessing.running_scale(signal.n_chans, recording.sfreq)
+        return RunningScaled(signal, scale, is_usable)
     (usable,) = is_usable.nonzero()
     picked = usable[:: -(-len(usable) // _N_SAMPLES)]
     columns = [

@@ -57,9 +57,17 @@ def check_segments(segments: ArrayLike, recording: Recording) -> Doubles:
     return spans
 
 
-def split_at_pauses(times: NDArray[np.float64], longest: float) -> list[tuple[float, float]]:
+def check_pause(pause: float) -> None:
+    """Refuse a pause that would cut words, or never end."""
+    if not 0.2 <= pause <= 60:
+        raise InputError(f"pause must be from 0.2 to 60 s, got {pause:g}.")
+
+
+def split_at_pauses(
+    times: NDArray[np.float64], longest: float, pause: float = PAUSE
+) -> list[tuple[float, float]]:
     """Group characters' sorted ``times`` into onsets and durations of at most ``longest`` s."""
-    pending = np.split(times, np.flatnonzero(np.diff(times) > PAUSE) + 1) if len(times) else []
+    pending = np.split(times, np.flatnonzero(np.diff(times) > pause) + 1) if len(times) else []
     spans = []
     while pending:
         if (group := pending.pop())[-1] - group[0] <= longest:

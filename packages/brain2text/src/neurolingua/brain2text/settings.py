@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from neurolingua.brain2text.search import MAX_WIDTH
 from neurolingua.neurodata.errors import InputError, check_choice
 
-Kind = Literal["asynchronous", "synchronous"]
+Kind = Literal["asynchronous", "causal", "synchronous"]
 Adapters = Literal["joint", "soup"]
 Average = Literal["factors", "products"]
 
@@ -20,8 +20,8 @@ class Architecture:
 
     Attributes
     ----------
-    kind : {"asynchronous", "synchronous"}
-        Brain2Qwerty v2; or v1, which must be told when each key was pressed.
+    kind : {"asynchronous", "causal", "synchronous"}
+        Brain2Qwerty v2; its form for streams; or v1, which must be told when keys were pressed.
     conv_width : int or None
         Features in the convolutions.
     width : int or None
@@ -42,6 +42,8 @@ class Architecture:
         Dropout in the convolutions.
     input_dropout : float
         Dropout before the first convolution.
+    lookahead : float
+        Seconds past a frame that the causal encoder may read, from 0.1 to 1.
     """
 
     kind: Kind = "asynchronous"
@@ -55,12 +57,15 @@ class Architecture:
     attention_dropout: float = 0.0
     conv_dropout: float = 0.0
     input_dropout: float = 0.0
+    lookahead: float = 0.32
 
     def __post_init__(self) -> None:
         check_choice("encoder.kind", self.kind, Kind)
         check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
         check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
         check_least(1, self, "labels_per_frame")
+        if not 0.1 <= self.lookahead <= 1:
+            raise InputError(f"lookahead must be from 0.1 to 1 s, got {self.lookahead}.")
         if (self.width or 8) % 8:
             raise InputError(f"width must be a multiple of 8, got {self.width}.")
 

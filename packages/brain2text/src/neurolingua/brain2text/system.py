@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -26,11 +27,13 @@ from neurolingua.common.findings import Findings, Section
 from neurolingua.common.runs import RunFolder
 from neurolingua.common.stages import Stages
 from neurolingua.common.system import System
+from neurolingua.neurodata.simulators import Typing
 from neurolingua.neurodata.tables import write_table
 
 logger = logging.getLogger(__name__)
 
 _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.csv", "sample.npy"
+_STREAM, _N_STREAMED = "sample_raw.fif", 5
 
 
 class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
@@ -82,6 +85,8 @@ class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
         write_table(run.path / _PREDICTIONS, predictions)
         if data.reader == "simulated":  # something to try decode on
             np.save(run.path / _SAMPLE, data.split.test[0].signal.read())
+            if data.preprocessing.causal:
+                _save_stream(data, run.path / _STREAM)
 
     def load(self, run: RunFolder) -> pd.DataFrame:
         return read_predictions(run.path / _PREDICTIONS)
@@ -93,6 +98,19 @@ class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
         from neurolingua.brain2text.report import illustrate  # matplotlib is slow to import
 
         return illustrate(pd.concat(folds, ignore_index=True))
+
+
+def _save_stream(data: Brain2TextDataModule, path: Path) -> None:
+    """Have a simulated typist type some test sentences anew, in one recording."""
+    assert isinstance(data.simulation, Typing)
+    test = data.sentences("test")
+    prompts = [*dict.fromkeys(sentence.text for sentence in test)][:_N_STREAMED]
+    raw, events = data.simulation.record(int(test[0].subject) - 1, prompts)
+    raw.info["description"] = f"Simulated typist {test[0].subject}"
+    for onset, duration, text, kind, _ in events:
+        if kind == "sentence":
+            raw.annotations.append(onset, duration, f"sentence: {text}")
+    raw.save(path, overwrite=True, verbose="error")
 
 
 def demo(arguments: Sequence[str]) -> None:

@@ -83,11 +83,12 @@ class Proposer:
     settings: Search
     reader: "Reader | None" = None
 
-    def search(self, log_probs: Floats, n_best: int = 1) -> list[str]:
-        """Return the n-gram's best texts for one sentence."""
+    @property
+    def search(self) -> BeamSearch:
+        """What finds the n-gram's best texts for one sentence."""
         s = self.settings
         assert s.weight is not None
-        return BeamSearch(self.ngram, s.weight, s.bonus, s.width, s.max_labels)(log_probs, n_best)
+        return BeamSearch(self.ngram, s.weight, s.bonus, s.width, s.max_labels)
 
     def __call__(self, encoded: Encoded) -> list[Pool]:
         """Return a pool for each sentence of a batch."""

@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,11 @@ from neurolingua.neurodata.simulators.language import sentences
 from neurolingua.neurodata.simulators.settings import Sensors, check_settings, stream
 
 if TYPE_CHECKING:
+    import mne
+
     from neurolingua.neurodata.simulators.dataset import Event
+
+    Run = tuple[mne.io.BaseRaw, list[Event]]
 
 _SENTENCES_PER_RUN = 25
 _N_WORDS, _MAX_KEYS = range(3, 13), 100  # in a sentence from a file
@@ -76,29 +80,50 @@ class Typing:
     def write(self, root: Path) -> None:
         """Create the folder ``root`` as a BIDS root, with 25 sentences to a run."""
         from neurolingua.neurodata.simulators.dataset import new_dataset
-        from neurolingua.neurodata.simulators.head import Head, Sources, evoke, waves
 
         prompts = self._prompts()
+        with new_dataset(root, "typing", self) as dataset:
+            for subject in range(self.n_subjects):
+                rng = stream(self.seed, "subject", subject)
+                record = self._typist(rng)
+                order = [prompts[index] for index in rng.permutation(len(prompts))]
+                for run, first in enumerate(range(0, len(order), _SENTENCES_PER_RUN)):
+                    raw, events = record(order[first : first + _SENTENCES_PER_RUN], rng)
+                    dataset.add_raw(subject, run, raw, events)
+
+    def record(self, subject: int, prompts: Sequence[str], take: int = 0) -> "Run":
+        """Return a new run in which a typist, counted from 0, types ``prompts``, and its events.
+
+        Each ``take`` has its own timing and noise.
+        """
+        record = self._typist(stream(self.seed, "subject", subject))
+        return record(prompts, stream(self.seed, "take", subject, take))
+
+    def _typist(
+        self, own: np.random.Generator
+    ) -> Callable[[Sequence[str], np.random.Generator], "Run"]:
+        """Draw a typist's head and pace, and return what records a run of theirs."""
+        from neurolingua.neurodata.simulators.head import Head, Sources, evoke, waves
+
         shared = stream(self.seed, "sources")
         sources = Sources.around(np.repeat(_MOTOR_CORTEX, _N_SOURCES, axis=0), 0.2, shared)
         peaks = _LEAD + shared.uniform(0.01, 0.07, 2 * _N_SOURCES)
         # A slow field prepares the movement, and a sharp one of opposite sign follows the press.
         kernels = waves(self.sfreq, peaks, [0.025], 0.5)
         kernels -= 0.4 * waves(self.sfreq, peaks - 0.1, [0.045], 0.5)
-        with new_dataset(root, "typing", self) as dataset:
-            for subject in range(self.n_subjects):
-                rng = stream(self.seed, "subject", subject)
-                head = Head(self.sensors, self.montage, self.sfreq, sources, rng)
-                interval = self.key_interval * rng.uniform(0.85, 1.15)
-                order = [prompts[index] for index in rng.permutation(len(prompts))]
-                for run, first in enumerate(range(0, len(order), _SENTENCES_PER_RUN)):
-                    events = self._type(order[first : first + _SENTENCES_PER_RUN], interval, rng)
-                    keys = [event for event in events if event.trial_type == "key"]
-                    onsets = np.array([key.onset for key in keys]) - _LEAD
-                    heights = np.array([_movement(key.text) for key in keys])
-                    heights *= rng.lognormal(0, 0.2, heights.shape)
-                    activity = evoke(onsets, heights, kernels, self.sfreq, onsets[-1] + _REST[1])
-                    dataset.add_raw(subject, run, head.record(activity, self.snr, rng), events)
+        head = Head(self.sensors, self.montage, self.sfreq, sources, own)
+        interval = self.key_interval * own.uniform(0.85, 1.15)
+
+        def record(prompts: Sequence[str], rng: np.random.Generator) -> "Run":
+            events = self._type(prompts, interval, rng)
+            keys = [event for event in events if event.trial_type == "key"]
+            onsets = np.array([key.onset for key in keys]) - _LEAD
+            heights = np.array([_movement(key.text) for key in keys])
+            heights *= rng.lognormal(0, 0.2, heights.shape)
+            activity = evoke(onsets, heights, kernels, self.sfreq, onsets[-1] + _REST[1])
+            return head.record(activity, self.snr, rng), events
+
+        return record
 
     def _prompts(self) -> list[str]:
         rng = stream(self.seed, "sentences")

@@ -1,0 +1,57 @@
+"""An encoder arranged for the few steps of a stream's block.
+
+Then a product's cost is that of reading its weights, which a library would also reorder for
+its kernel at every call. Here that is done once.
+"""
+
+import copy
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from neurolingua.brain2text.layers import TimeConv
+
+Network = TypeVar("Network", bound=nn.Module)
+
+_LARGE = 2**16  # weights in a layer; for fewer, calling oneDNN costs more than it saves
+
+
+def packed(network: Network) -> Network:
+    """Return a copy of ``network`` for inference, whose convolutions are never padded."""
+    swaps: dict[int, Any] = {}
+    for layer in network.modules():
+        if isinstance(layer, TimeConv):
+            swaps[id(layer)] = _Convolution(layer)
+        elif isinstance(layer, nn.Linear) and _gains(layer.weight):
+            swaps[id(layer)] = _Product(layer)
+        elif isinstance(layer, nn.Dropout):
+            swaps[id(layer)] = nn.Identity()
+    return copy.deepcopy(network, swaps).eval()
+
+
+def _gains(weight: Tensor) -> bool:
+    return weight.numel() >= _LARGE and weight.is_cpu and torch.backends.mkldnn.is_available()
+
+
+class _Product(nn.Module):
+    def __init__(self, layer: nn.Linear | TimeConv) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight.detach().flatten(1), layer.bias
+        if _gains(self.weight):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+        return F.linear(x, self.weight, self.bias)
+
+
+class _Convolution(nn.Module):
+    def __init__(self, conv: TimeConv) -> None:
+        super().__init__()
+        self.span, self.dilation, self.product = conv.span, conv.dilation, _Product(conv)
+
+    def forward(self, x: Tensor, padded: bool) -> Tensor:
+        return self.product(x.unfold(1, self.span + 1, 1)[..., :: self.dilation[0]].flatten(2))
