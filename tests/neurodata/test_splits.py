@@ -214,3 +214,18 @@ def test_without_features_sounds_are_compared_by_content_and_events_by_group(tmp
     recordings = [replace(bare, sounds=(Sound(tmp_path / n, 1),)) for n in ("a", "b", "copy of a")]
     recordings += [replace(bare, events=word.assign(group=story)) for story in "xyx"]
     assert group_by_stimulus([recording.whole() for recording in recordings]) == [0, 1, 0, 2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("n_subjects", "n_stories", "counts"),
+    [(25, 50, [578, 304, 368]), (1, 70, [50, 10, 10]), (12, 60, [336, 174, 210])],
+)
+def test_the_shine_papers_rule_gives_its_published_counts(n_subjects, n_stories, counts):
+    stories = [envelope(story, duration=2) for story in range(n_stories)]
+    segments = [
+        listener(str(subject), story, f"{number:02}").whole()
+        for subject in range(n_subjects)
+        for number, story in enumerate(stories)
+    ]
+    split = Splitter("shine-paper", key="PKUEEG").assign(segments)
+    assert [len(part) for part in split.parts.values()] == counts

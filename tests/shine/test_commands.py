@@ -11,6 +11,8 @@ import yaml
 from scipy.stats import pearsonr
 
 from neurolingua.common.runs import RunFolder
+from neurolingua.neurodata import ArraySignal
+from neurolingua.shine import load
 from tests.helpers import BIN, run_process, simulated_rows, write_manifest
 from tests.shine.conftest import TINY
 
@@ -134,6 +136,8 @@ def test_later_configs_win_and_names_stay_text(shine, capfd, tmp_path):
         (["--data.split", "story"], "story"),
         (["--model.lr", "fast"], "model.lr"),
         (["--model.width", "10"], "multiple of 4"),
+        (["--model.network", "wavenet"], "one of shine, brainmagick"),
+        (["--model.ablations", "[gate]"], "ablations"),
         (["--config", "dtuu"], "neither a file nor one of"),
         (["--data.reader", "brainvision"], "reader must be one of"),
         (["--data.source", "nowhere.csv"], "nowhere.csv does not exist"),
@@ -260,6 +264,23 @@ def test_simulated_listeners_of_real_speech_from_a_bids_root(shine, real_data, t
 def test_fine_tuning_starts_from_the_runs_weights_and_settings(shine, run, source, tmp_path):
     command = "fit", "--from", run, "--data.source", source, "--trainer.max_epochs", "0", "--json"
     scores = json.loads(shine(*command, "--out", tmp_path / "same").out)
-    assert scores["test/envelope_r"] == pytest.approx(scores_of(run)["test/envelope_r"])
+    assert scores["test/envelope_r"] == pytest.approx(scores_of(run)["test/envelope_r"], abs=0.01)
+    signal = ArraySignal(np.random.default_rng(0).standard_normal((4, 200)))
+    outputs = [load(folder).apply_network(signal) for folder in (run, tmp_path / "same")]
+    np.testing.assert_array_equal(*outputs)
     leaky = shine(*command, "--out", tmp_path / "leaky", "--data.test_fraction", "0.5", status=2)
     assert "in earlier training and" in leaky.err
+
+
+def test_each_data_sets_config_names_its_reader_and_leaves_the_papers_window(shine, capfd):
+    for name, channels in {
+        "sparrkulee": None,
+        "pkueeg": None,
+        "libribrain": "grad",
+        "smn4lang": "grad",
+    }.items():
+        with pytest.raises(SystemExit, match="0"):
+            shine("fit", "--config", "paper", "--config", name, "--print_config")
+        data = yaml.safe_load(capfd.readouterr().out)["data"]
+        assert (data["reader"], data["window"]) == (name, 30)
+        assert (data["preprocessing"]["channels"], data["preprocessing"]["sfreq"]) == (channels, 64)

@@ -40,7 +40,7 @@ def test_the_command_reconstructs_a_new_story_from_the_checkpoint_alone(shine, r
 
 def test_a_test_segment_decodes_as_it_was_tested(decoder, run, source):
     trial = Predictions.load(run / "predictions.npz").trials[0]
-    output = decoder(source.with_name(trial.recording), sfreq=64)
+    output = decoder(source.with_name(trial.recording), sfreq=64, subject=trial.subject)
     np.testing.assert_allclose(output, trial.prediction, atol=1e-5)
 
 
@@ -79,7 +79,9 @@ def test_windows_that_disagree_leave_no_seams(decoder):
             )
 
     signal = np.random.default_rng(0).standard_normal((4, 9001))
-    offset = replace(decoder, network=Offsets(4, 1, 8)).reconstruct(ArraySignal(signal)) - signal[0]
+    offset = (
+        replace(decoder, network=Offsets(4, 1, 8)).apply_network(ArraySignal(signal)) - signal[0]
+    )
     assert np.ptp(offset) == pytest.approx(1, abs=1e-3)
     assert np.abs(np.diff(offset)).max() < 0.06
 
@@ -93,7 +95,7 @@ def test_memory_grows_only_with_the_output(decoder, tmp_path, monkeypatch):
         output = decoder(tmp_path / "long.npy", sfreq=512)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return peak - output.nbytes
+        return peak - 4 * output.nbytes  # each path's output, and their blend
 
     assert overhead(400) < overhead(40) + 0.1 * 400 * SIGNAL.nbytes
 

@@ -94,7 +94,7 @@ def test_a_run_killed_in_mid_epoch_resumes_to_the_same_result(
 def test_training_stops_early_and_keeps_the_best_epoch(shine, fit, monkeypatch):
     scores, snapshots = iter([0.1, 0.3, 0.2, 0.25, 0.9]), []
 
-    def validate(self, part):
+    def validate(self, part, segments):
         snapshots.append(self.export()["state_dict"])
         return next(scores)
 

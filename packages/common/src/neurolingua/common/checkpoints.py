@@ -10,7 +10,7 @@ from neurolingua.common.runs import RunFolder
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 
 Checkpoint = dict[str, Any]
 

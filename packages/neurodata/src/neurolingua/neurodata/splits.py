@@ -1,5 +1,6 @@
 """Dividing recordings into training, validation and test parts that share no stimulus."""
 
+import hashlib
 import itertools
 import random
 from collections import Counter
@@ -12,7 +13,7 @@ from neurolingua.neurodata.leaks import check_signals_apart, find_shared_stimulu
 from neurolingua.neurodata.recording import PARTS, Part, Segment, good_pieces
 from neurolingua.neurodata.stimuli import group_by_stimulus
 
-HoldOut = Literal["auto", "stimulus", "span", "subject", "both"]
+HoldOut = Literal["auto", "stimulus", "span", "subject", "both", "shine-paper"]
 Parts = dict[Part, list[Segment]]
 Unit = TypeVar("Unit")
 
@@ -55,10 +56,11 @@ class Splitter:
 
     Attributes
     ----------
-    by : {"auto", "stimulus", "span", "subject", "both"}
+    by : {"auto", "stimulus", "span", "subject", "both", "shine-paper"}
         What to hold out. ``"auto"`` follows the recordings' own ``split`` if they have one,
         else holds out stimuli, or a span of time if there are fewer than three stimuli.
-        ``"both"`` is ``"auto"`` with subjects held out as well.
+        ``"both"`` is ``"auto"`` with subjects held out as well. ``"shine-paper"`` tests
+        on a recording if either its subject or its stimulus is held out, so it shares stimuli.
     val_fraction, test_fraction : float
         Shares of the stimuli, subjects or time. With folds, the test share is ``1 / folds``.
     test_subjects : tuple of str
@@ -71,6 +73,8 @@ class Splitter:
         Gives a segment a fixed number from 0 to 1 for its stimulus. ``"auto"`` then tests the
         highest numbers, so a stimulus keeps its part when more data arrives. If that would
         leave a part empty, stimuli are dealt out as usual.
+    key : str
+        The data set's name in the hashes by which ``"shine-paper"`` ranks.
     """
 
     by: HoldOut = "auto"
@@ -80,6 +84,7 @@ class Splitter:
     folds: int | None = None
     allow_shared_stimuli: bool = False
     draw: Callable[[Segment], float] | None = None
+    key: str = ""
 
     def __post_init__(self) -> None:
         check_choice("split", self.by, HoldOut)
@@ -91,6 +96,8 @@ class Splitter:
                 "val_fraction and the test share must be above 0 and sum to less than 1, "
                 f"got {self.val_fraction:g} and {test:g}."
             )
+        if self.by == "shine-paper" and (self.folds or self.test_subjects):
+            raise InputError("The split shine-paper is fixed. Drop folds and test_subjects.")
         if self.folds and self.by == "subject" and self.test_subjects:
             raise InputError("Folds of subjects choose their own test subjects. Drop either.")
 
@@ -152,6 +159,8 @@ class Splitter:
         )
 
     def _hold_out_content(self, segments: list[Segment], fold: int | None) -> tuple[Parts, str]:
+        if self.by == "shine-paper":
+            return self._by_either(segments)
         if self.by in ("auto", "both") and any(s.recording.split for s in segments):
             return self._as_marked(segments), "the recordings marked as test"
         if self.by in ("auto", "both") and (draw := self.draw):
@@ -169,6 +178,27 @@ class Splitter:
         n_test = sum(part == "test" for part in part_of.values())
         parts = _collect(segments, lambda segment: part_of[stimulus_of[segment]])
         return parts, f"{n_test} of {n_stimuli} stimuli"
+
+    def _by_either(self, segments: list[Segment]) -> tuple[Parts, str]:
+        """Give each segment the later of its subject's and its stimulus's parts."""
+        names = {
+            "subject": [f"sub-{segment.subject.removeprefix('sub-')}" for segment in segments],
+            "stimulus": list(map(str, group_by_stimulus(segments))),
+        }
+        places, counts = [], []
+        for noun, units in names.items():
+            hashes = [hashlib.sha256(f"{self.key}:{noun}:{u}".encode()).digest() for u in units]
+            ranked = sorted({*hashes})
+            n_test, n_val = (
+                max(1, round(share * len(ranked))) * (len(ranked) >= 4)
+                for share in (self.test_fraction, self.val_fraction)
+            )
+            place = {h: (rank < n_test) + (rank < n_test + n_val) for rank, h in enumerate(ranked)}
+            places.append([place[digest] for digest in hashes])
+            counts.append(f"{n_test} of {len(ranked)}")
+        part_of = {s: PARTS[max(both)] for s, *both in zip(segments, *places, strict=True)}
+        held_out = "all recordings of {} subjects, and all of {} stimuli".format(*counts)
+        return _collect(segments, part_of.__getitem__), held_out
 
     def _as_marked(self, segments: list[Segment]) -> Parts:
         if self.folds:

@@ -1,3 +1,4 @@
+from .baselines import NETWORKS as NETWORKS
 from .data import ShineDataModule as ShineDataModule
 from .decoder import Decoder as Decoder
 from .decoder import load as load

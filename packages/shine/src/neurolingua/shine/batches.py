@@ -18,9 +18,10 @@ _MIN_BATCHES = 40  # per epoch of random crops, so that little data still trains
 
 
 class Example(NamedTuple):
-    """One scaled segment: its place in its part, its signal, and its ``(n_outputs,)`` targets."""
+    """One scaled segment: its place in its part, its listener, its signal and its targets."""
 
     position: int
+    subject: str
     signal: Signal
     target: Signal
 

@@ -27,19 +27,20 @@ def decode(arguments: Sequence[str]) -> None:
     """Run ``shine decode``."""
     parser = BriefErrors(
         prog="shine decode",
-        description="Write (targets, times), envelope first, at the run's rate.",
+        description="Write (targets, times), envelope first, at the run's rate; or, to a .csv "
+        "file, the speech detected at each sample of FILE, as the PNPL competition takes it.",
     )
     parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
-    parser.add_argument("file", type=Path, help=".npy (channels by times), DTU .npz, or MNE file")
-    parser.add_argument("--out", type=Path, required=True, help="the .npy file to write")
+    parser.add_argument("file", type=Path, help=".npy (channels by times), .npz, .h5 or MNE file")
+    parser.add_argument("--out", type=Path, required=True, help="the .npy or .csv file to write")
     parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
-    parser.add_argument("--subject", help="who was recorded; the network treats everyone alike")
+    parser.add_argument("--subject", help="who was recorded, if they were in training")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     parser.add_argument("--json", action="store_true", help="describe the output as JSON")
     args = parser.parse_args(arguments)
-    if args.out.suffix != ".npy":
-        parser.error(f"--out must end in .npy, got {args.out}.")
+    if args.out.suffix not in (".npy", ".csv"):
+        parser.error(f"--out must end in .npy or .csv, got {args.out}.")
     check_output(args.out, [args.file], args.overwrite)
 
     import numpy as np
@@ -49,11 +50,20 @@ def decode(arguments: Sequence[str]) -> None:
 
     decoder = load(args.run)
     channels = args.channels and read_channel_names(args.channels)
-    output = decoder(args.file, args.sfreq, channels, args.subject)
+    is_table = args.out.suffix == ".csv"
+    apply = decoder.detect_speech if is_table else decoder
+    output = apply(args.file, args.sfreq, channels, args.subject)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     with atomic(args.out) as scratch:
-        np.save(scratch, output)
+        if is_table:
+            # Eight decimals keep every float32 on its own side of 0.5.
+            rows = np.c_[np.arange(len(output)), output]
+            np.savetxt(scratch, rows, "%d,%.8f", header="idx,speech_prob", comments="")
+        else:
+            np.save(scratch, output)
     note = " The model was trained on simulated data." if decoder.schema.simulated else ""
-    logger.info("Wrote %s: shape %s at %g Hz.%s", args.out, output.shape, decoder.sfreq, note)
+    rate = "the input's rate" if is_table else f"{decoder.sfreq:g} Hz"
+    logger.info("Wrote %s: shape %s at %s.%s", args.out, output.shape, rate, note)
     if args.json:
-        print(json.dumps({"out": str(args.out), "shape": output.shape, "sfreq": decoder.sfreq}))
+        described = {"out": str(args.out), "shape": output.shape}
+        print(json.dumps(described if is_table else described | {"sfreq": decoder.sfreq}))

@@ -4,8 +4,14 @@ from neurolingua.common.dashboard import Dashboard
 
 DASHBOARD = Dashboard(
     "shine",
-    scores=["test/envelope_r", "test/mel_r"],
-    curves={"Training": ["train/loss", "val/envelope_r", "val/mel_r"]},
+    scores=["test/envelope_r", "test/mel_r", "test/speech_f1"],
+    curves={"Training": ["train/loss", "val/envelope_r", "val/mel_r", "val/speech_f1"]},
     tables=["subjects"],
-    figures={"figures/envelopes": "Reconstructed envelopes", "figures/bands": "Mel bands"},
+    figures={
+        "figures/envelopes": "Reconstructed envelopes",
+        "figures/bands": "Mel bands",
+        "figures/spectrogram": "Spectrogram",
+        "figures/matches": "Match against mismatch",
+        "figures/patterns": "What the decoder uses",
+    },
 )

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,31 +17,45 @@ from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
-from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Part, Recording, Segment
+from neurolingua.neurodata.signals import Signal
 from neurolingua.neurodata.simulators import Listening
-from neurolingua.neurodata.stimuli import read_envelope
+from neurolingua.neurodata.stimuli import are_known, read_envelope
 from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
+from neurolingua.shine.decoder import read_settings
+from neurolingua.shine.scale import Scale, scale_for
+from neurolingua.shine.targets import Kind, count_rows, make_target, speech_mask, timed_speech
 
 logger = logging.getLogger(__name__)
 
-Targets = Literal["auto", "envelope", "mel"]
+Targets = Literal["auto", "envelope", "mel", "speech"]
 Sampling = Literal["random", "fixed"]
 
-N_OUTPUTS = {"envelope": 1, "mel": 11}
 MIN_WINDOW = 8  # samples
 MIN_SCORED = 0.5  # s; a correlation over less says nothing
 
+# As the paper's code spells them. They seed its split.
+_PAPER_KEYS = {
+    "sparrkulee": "SparKULee",
+    "sparrkulee-raw": "SparKULee",
+    "pkueeg": "PKUEEG",
+    "libribrain": "LibriBrain",
+    "smn4lang": "SEM4Lang",
+}
+
 
 class ShineDataModule(RecordingDataModule):
-    """Windows of EEG or MEG with the speech envelope and, optionally, 10 Mel bands.
+    """Windows of EEG or MEG with the speech envelope, 10 Mel bands, or speech and silence.
 
     Parameters
     ----------
-    targets : {"auto", "envelope", "mel"}
-        The envelope alone, or with 10 Mel bands. auto takes the bands if all stimuli have them.
-    window : float
-        Length of a training window, in seconds.
+    targets : {"auto", "envelope", "mel", "speech"}
+        The envelope alone, or with 10 Mel bands; auto takes the bands if all stimuli have them.
+        speech is detection alone, for which the words' times will do in place of audio.
+    detection : bool
+        Also tell speech from silence, in a last row.
+    window : float or None
+        Length of a training window, in seconds; by default 2 to 8, by the amount of data.
     sampling : {"random", "fixed"}
         Shuffled random crops, or the paper's fixed windows in order.
     batch_size : int
@@ -51,14 +66,15 @@ class ShineDataModule(RecordingDataModule):
         The listeners that the reader "simulated" generates.
     """
 
-    n_outputs: int
+    kinds: tuple[Kind, ...]
 
     def __init__(
         self,
         source: str | Path | None = None,
         *,
         targets: Targets = "auto",
-        window: float = 2.0,
+        detection: bool = False,
+        window: float | None = None,
         sampling: Sampling = "random",
         batch_size: int = 32,
         preprocessing: Preprocessing = PRESETS["shine"],
@@ -72,47 +88,91 @@ class ShineDataModule(RecordingDataModule):
         check_choice("targets", targets, Targets)
         check_choice("sampling", sampling, Sampling)
         self.targets, self.sampling, self.simulation = targets, sampling, simulation
-        self.batch_size = batch_size
-        self.window = round(window * self.sfreq)
-        if self.window < MIN_WINDOW:
+        self.detection, self.batch_size = detection or targets == "speech", batch_size
+        self.splitter = replace(self.splitter, key=_PAPER_KEYS.get(self.reader, ""))
+        self._window = None if window is None else round(window * self.sfreq)
+        if self._window is not None and self._window < MIN_WINDOW:
             raise InputError(f"window must span at least {MIN_WINDOW} samples, got {window:g} s.")
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
         self._examples: dict[Part, list[Example]] = {}
 
+    @property
+    def scale(self) -> Scale:
+        """The sizes that suit the amount of training data."""
+        return scale_for(sum(segment.duration for segment in self.split.train))
+
+    @property
+    def window(self) -> int:
+        """The length of a training window, in samples."""
+        if self._window:
+            return self._window
+        # Short trials keep the shortest window, or most of them would go unused.
+        typical = np.quantile([s.n_times for s in self.split.train] or [0], 0.1)
+        seconds = min(self.scale.window, max(scale_for(0).window, typical / self.sfreq / 2))
+        return max(MIN_WINDOW, round(seconds * self.sfreq))
+
+    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Keep the model's window, unless another is asked for."""
+        self._window = self._window or read_settings(checkpoint)["window"]
+        if self.targets == "auto" and "mel" not in read_settings(checkpoint)["targets"]:
+            self.targets = "envelope"
+        super().setup_for_tuning(checkpoint, known)
+
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
     ) -> None:
         """Score the targets that the model and the data both have."""
-        self.targets = "auto" if checkpoint["decoder"]["network"]["n_outputs"] > 1 else "envelope"
+        kinds = read_settings(checkpoint)["targets"]
+        self.detection = "speech" in kinds
+        self.targets = "auto" if "mel" in kinds else "envelope" if "envelope" in kinds else "speech"
         super().setup_for_model(checkpoint, known, is_own_data)
+        if self.split.shared_stimulus:
+            own = self.splitter.assign(self._segments, self.fold).train if is_own_data else None
+            self._trained = own or known.segments
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
-        """Keep the recordings that have a stimulus, and settle how many targets there are."""
-        rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus is not None}
-        if silent := name_some([r.name for r in recordings if r.stimulus is None], limit=3):
-            if not rows:
-                raise InputError(f"No stimulus is given for {silent}. Name its audio or features.")
+        """Keep the recordings that have a stimulus, and settle what the targets are."""
+        is_detection = self.targets == "speech"
+        kept = [r for r in recordings if r.stimulus or (is_detection and len(timed_speech(r)))]
+        if silent := name_some([r.name for r in recordings if r not in kept], limit=3):
+            if not kept:
+                mend = "audio, features or words" if is_detection else "audio or features"
+                raise InputError(f"No stimulus is given for {silent}. Name its {mend}.")
             logger.warning("Left out, having no stimulus: %s.", silent)
-        has_bands = min(rows) > 1 if self.targets == "auto" else self.targets == "mel"
-        self.n_outputs = N_OUTPUTS["mel" if has_bands else "envelope"]
+        features = () if is_detection else self._features(kept)
+        self.kinds = (*features, "speech") if self.detection else features
+        self._segments = super().segments([r if r.stimulus else _named_by_text(r) for r in kept])
+        return self._segments
+
+    def _features(self, recordings: Sequence[Recording]) -> tuple[Kind, ...]:
+        rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus}
+        if self.targets == "envelope" or (self.targets == "auto" and min(rows) == 1):
+            return ("envelope",)
         for n_rows, name in rows.items():
-            if self.n_outputs > 1 and n_rows != self.n_outputs:
+            if n_rows != count_rows(("envelope", "mel")):
                 raise InputError(
                     f"The stimulus of {name} has {n_rows} rows, not the envelope and 10 Mel "
                     "bands. To train on the first row alone, pass --data.targets envelope."
                 )
-        return super().segments([r for r in recordings if r.stimulus is not None])
+        return "envelope", "mel"
+
+    def trained_stimuli(self) -> list[bool]:
+        """Return, for each test segment, whether its stimulus is in training."""
+        if not self.split.shared_stimulus:
+            return [False] * len(self.split.test)
+        return are_known(self.split.train or self._trained, self.split.test)
 
     def check_split(self) -> None:
         """Leave out what cannot be scored, and refuse a split with too little to train on."""
         scored = {
-            part: [segment for segment in self.split.parts[part] if _can_be_scored(segment)]
+            part: [segment for segment in self.split.parts[part] if self._can_score(segment)]
             for part in ("val", "test")
         }
+        dull = "all silence or all speech" if self.targets == "speech" else "silent"
         for part, kept in scored.items():
             if lost := [str(s) for s in self.split.parts[part] if s not in kept]:
-                cause = f"under {MIN_SCORED:g} s long, or silent: {name_some(lost, limit=3)}"
+                cause = f"under {MIN_SCORED:g} s long, or {dull}: {name_some(lost, limit=3)}"
                 if not kept:
                     raise InputError(f"All {part} data is {cause}. Hold out more.")
                 logger.warning("Not scored, being %s.", cause)
@@ -125,19 +185,26 @@ class ShineDataModule(RecordingDataModule):
                 raise InputError(f"{message}, the window. Lower --data.window.")
             logger.warning("%s, the window, and is not used.", message)
 
+    def _can_score(self, segment: Segment) -> bool:
+        series = speech_mask(segment) if self.targets == "speech" else read_envelope(segment)
+        return segment.duration >= MIN_SCORED and len(np.unique(series)) > 1
+
     def examples(self, part: Part) -> list[Example]:
         """Return the segments of one part, each scaled by its own statistics."""
         if part not in self._examples:
+            scale = self.preprocessing.scale
             self._examples[part] = [
-                Example(
-                    position,
-                    self.preprocessing.scale(segment.signal),
-                    Scaled(segment.stimulus.pick(range(self.n_outputs))),
-                )
-                for position, segment in enumerate(self.split.parts[part])
-                if segment.stimulus is not None
+                Example(position, s.subject, scale(s.signal), make_target(s, self.kinds))
+                for position, s in enumerate(self.split.parts[part])
             ]
         return self._examples[part]
+
+    def pairs(self, part: Part) -> dict[str, list[tuple[Signal, Signal]]]:
+        """Return the signal and the target of each example, by subject."""
+        pairs = defaultdict(list)
+        for example in self.examples(part):
+            pairs[example.subject].append((example.signal, example.target))
+        return dict(pairs)
 
     def train_dataloader(self) -> DataLoader[Any]:
         shape = self.examples("train"), self.window, self.batch_size
@@ -155,6 +222,10 @@ class ShineDataModule(RecordingDataModule):
         return self.test_dataloader()
 
 
-def _can_be_scored(segment: Segment) -> bool:
-    envelope = read_envelope(segment)
-    return segment.duration >= MIN_SCORED and envelope is not None and bool(np.ptp(envelope))
+def _named_by_text(recording: Recording) -> Recording:
+    """Label a story that has no audio with its text, by which splits know it."""
+    events = recording.events
+    groups = [" ".join(events["text"]), *[""] * (len(events) - 1)]
+    return (
+        recording if "group" in events else replace(recording, events=events.assign(group=groups))
+    )

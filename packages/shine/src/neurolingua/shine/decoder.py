@@ -1,20 +1,28 @@
 """Decoding with a trained network. This needs torch but not Lightning, so it starts quickly."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.schema import Schema
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats import Source, open_recording
+from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats, Signal
 from neurolingua.neurodata.windows import covering_windows
-from neurolingua.shine.network import Shine
+from neurolingua.shine.baselines import NETWORKS
+from neurolingua.shine.blend import Blend
+from neurolingua.shine.linear import LinearPath
+from neurolingua.shine.network import Network
+from neurolingua.shine.targets import Kind
+
+logger = logging.getLogger(__name__)
 
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
 
@@ -25,18 +33,27 @@ class Decoder:
 
     Attributes
     ----------
-    network : Shine
+    network : Network
         The trained network. Move it with ``network.to("cuda")`` to decode on a GPU.
     schema : Schema
         The preprocessing and channels that it was trained with.
     window, hop : int
         Length of the windows that it was trained on, and the step between them, in samples.
+    targets : tuple of str
+        What the output's rows hold, in order: "envelope", "mel" (10 rows), "speech".
+    linear : LinearPath or None
+        The filters whose output joins the network's.
+    blend : Blend
+        How it does.
     """
 
-    network: Shine
+    network: Network
     schema: Schema
     window: int
     hop: int
+    targets: tuple[Kind, ...]
+    linear: LinearPath | None = None
+    blend: Blend = field(default_factory=Blend)
 
     @property
     def sfreq(self) -> float:
@@ -61,14 +78,40 @@ class Decoder:
         channels : sequence of str or None
             Names of an array's channels. Without them it must be in the training order.
         subject : str or None
-            Who was recorded. This network treats everyone alike, so it changes nothing.
+            Who was recorded. Anyone who was not in training gets the generic filter.
 
         Returns
         -------
         array, shape (n_outputs, n_times) or (n_epochs, n_outputs, n_times)
-            The envelope and then any Mel bands, at `sfreq` Hz, in arbitrary units.
+            The `targets` at `sfreq` Hz. The envelope and the bands are in arbitrary units.
+            Speech is from 0 to 1, and above 0.5 where it is detected.
         """
-        with self.schema.opened(open_recording(source, sfreq, channels)) as recording:
+        return self._decode(open_recording(source, sfreq, channels), subject)
+
+    decode = __call__
+
+    def detect_speech(
+        self,
+        source: Source,
+        sfreq: float | None = None,
+        channels: Sequence[str] | None = None,
+        subject: str | None = None,
+    ) -> Floats:
+        """Return the speech row alone, with a value for every sample of a continuous ``source``."""
+        if "speech" not in self.targets:
+            raise InputError("This model does not detect speech. Train with --data.detection.")
+        recording = open_recording(source, sfreq, channels)
+        if recording.epoch_length:
+            raise InputError(f"{recording.name} holds epochs. Decode them to a .npy file.")
+        speech = self._decode(recording, subject)[-1]
+        places = np.arange(recording.signal.n_times) * self.sfreq / recording.sfreq
+        return np.interp(places, np.arange(len(speech)), speech).astype(np.float32)
+
+    def _decode(self, recording: Recording, subject: str | None) -> Floats:
+        if self.linear and subject is not None and subject not in self.linear.listeners:
+            known = name_some(list(self.linear.listeners))
+            logger.warning("Using the generic filter, as %s is not among %s.", subject, known)
+        with self.schema.opened(recording) as recording:
             signal = recording.signal
             length = recording.epoch_length or signal.n_times
             pieces = [signal.crop(at, at + length) for at in range(0, signal.n_times, length)]
@@ -77,18 +120,24 @@ class Decoder:
                 raise InputError(
                     f"{recording.name} is flat on every channel: there is nothing to decode."
                 )
-            outputs = [self.reconstruct(piece) for piece in scaled]
+            outputs = [self.reconstruct(piece, subject) for piece in scaled]
         return np.stack(outputs) if recording.epoch_length else outputs[0]
 
-    decode = __call__
+    def reconstruct(self, signal: Signal, subject: str | None = None) -> Floats:
+        """Return ``(n_outputs, n_times)`` for a preprocessed signal."""
+        paths = [self.apply_network(signal)]
+        if self.linear:
+            paths.append(self.linear.predict(signal, subject))
+        return self.blend(paths, self.targets)
 
     @torch.inference_mode()
-    def reconstruct(self, signal: Signal) -> Floats:
-        """Return ``(n_outputs, n_times)`` for a preprocessed signal, computed in float32.
+    def apply_network(self, signal: Signal) -> Floats:
+        """Return the network's ``(n_outputs, n_times)``, computed in float32.
 
         Overlapping windows fade into each other, which leaves no seams.
         """
-        device = self.network.fusion.weight.device
+        weight = next(self.network.parameters())
+        device = weight.device
         window = min(self.window, signal.n_times)
         starts = covering_windows(signal.n_times, window, self.hop)
         fade = np.hanning(window + 2)[1:-1].astype(np.float32)
@@ -100,7 +149,7 @@ class Decoder:
             block = torch.from_numpy(signal.read(group[0], group[-1] + window)).to(device)
             windows = torch.stack([block[:, start : start + window] for start in group - group[0]])
             with torch.autocast(device.type, enabled=False):
-                predictions = self.network(windows.to(self.network.fusion.weight)).fused
+                predictions = self.network(windows.to(weight)).fused
             for start, prediction in zip(group, predictions.float().cpu().numpy(), strict=True):
                 output[:, start : start + window] += fade * prediction
                 coverage[start : start + window] += fade
@@ -108,22 +157,44 @@ class Decoder:
         return output
 
     def describe(self) -> Checkpoint:
-        """Return the plain values from which `from_checkpoint` builds such a decoder."""
+        """Return the plain values that say what kind of decoder this is."""
+        name = next(name for name, kind in NETWORKS.items() if type(self.network) is kind)
+        settings = {"name": name, "network": self.network.settings, "targets": self.targets}
         return {
             "schema": self.schema.to_dict(),
-            "decoder": {"network": self.network.settings, "window": self.window, "hop": self.hop},
+            "decoder": settings | {"window": self.window, "hop": self.hop},
         }
+
+    def learned(self) -> Checkpoint:
+        """Return what was learned besides the network's weights."""
+        return {"linear": self.linear and self.linear.to_dict(), "blend": asdict(self.blend)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
         """Build the decoder that ``checkpoint`` holds."""
-        settings, weights = checkpoint["decoder"], checkpoint["state_dict"]
-        network = Shine(**settings["network"]).eval()
+        settings, weights = read_settings(checkpoint), checkpoint["state_dict"]
+        network = NETWORKS[settings["name"]](**settings["network"]).eval()
         network.load_state_dict(
             {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
         )
         schema = Schema.from_dict(checkpoint["schema"])
-        return cls(network, schema, settings["window"], settings["hop"])
+        decoder = cls(network, schema, settings["window"], settings["hop"], settings["targets"])
+        return decoder.with_learned(checkpoint)
+
+    def with_learned(self, checkpoint: Checkpoint) -> "Decoder":
+        """Return this decoder with what `learned` gave for ``checkpoint``."""
+        linear = LinearPath.from_dict(stored) if (stored := checkpoint.get("linear")) else None
+        return replace(self, linear=linear, blend=Blend(**checkpoint.get("blend", {})))
+
+
+def read_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the decoder's settings, with those that format 1 leaves unsaid."""
+    settings: dict[str, Any] = checkpoint["decoder"]
+    if "name" in settings:
+        return settings
+    network = settings["network"] | {"ablations": []}
+    targets = ("envelope", "mel") if network["n_outputs"] > 1 else ("envelope",)
+    return settings | {"name": "shine", "network": network, "targets": targets}
 
 
 def load(run: str | Path) -> Decoder:

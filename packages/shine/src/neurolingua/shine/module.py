@@ -1,23 +1,31 @@
 """SHINE's LightningModule."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.common.checkpoints import Checkpoint
-from neurolingua.common.metrics import PearsonR
+from neurolingua.common.metrics import PearsonR, subject_weights
 from neurolingua.common.module import AveragingModule, compiled
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recording import Part
 from neurolingua.neurodata.signals import Floats
+from neurolingua.shine.baselines import NETWORKS
 from neurolingua.shine.batches import Example
+from neurolingua.shine.blend import Blend, Outputs
 from neurolingua.shine.data import ShineDataModule
-from neurolingua.shine.decoder import Decoder
+from neurolingua.shine.decoder import Decoder, read_settings
+from neurolingua.shine.detection import macro_f1
+from neurolingua.shine.linear import LinearPath
 from neurolingua.shine.loss import shine_loss
-from neurolingua.shine.network import Shine
+from neurolingua.shine.network import Ablation, Network, Shine
+from neurolingua.shine.targets import count_rows, rows_of
 
+Correlation = Literal["batch", "window"]
 Schedule = Literal["warmup", "plateau"]
 Scoring = Literal["subject", "pooled"]
 
@@ -29,14 +37,24 @@ class ShineModule(AveragingModule):
 
     Parameters
     ----------
-    width : int
-        Features per time step, a multiple of 4.
+    network : str
+        shine, or one of the paper's baselines: brainmagick, vlaai, happyquokka, convconcatnet,
+        awavenet, cnn-lstm, dilatedconv, ssm2mel, dmf2mel.
+    ablations : list of str or None
+        Changes to SHINE: single_projection, no_gate, no_hierarchy, no_context, fixed_fusion,
+        guidance.
+    linear : bool
+        Blend the network with a linear filter per listener.
+    width : int or None
+        SHINE's features per time step, a multiple of 4; by default 32 to 96, by the amount of data.
     dropout : float
-        Dropout in the context blocks.
+        Dropout in SHINE's context blocks.
     attention_dropout : float
-        Dropout on the attention weights, which keeps a CPU from its fused kernel.
+        Dropout on their attention weights, which keeps a CPU from its fused kernel.
     auxiliary_weight : float
         Weight of the local and context heads' own losses.
+    correlation : {"batch", "window"}
+        Whether the loss takes r over a whole batch, or per window.
     mixing : float
         Largest share, from 0 to 1, of another window that is mixed into each training window.
     lr : float
@@ -45,8 +63,9 @@ class ShineModule(AveragingModule):
         AdamW's weight decay, on every parameter.
     schedule : {"warmup", "plateau"}
         A short warm-up and then a constant rate; or halve it when validation stalls.
-    average_decay : float
-        Decay per step of the running average of the weights; 0 keeps the latest weights.
+    average_decay : float or None
+        Decay per step of the running average of the weights; 0 keeps the latest weights. By
+        default 0.98 to 0.999, by the amount of data.
     overlap : float
         Share by which windows overlap in decoding.
     scoring : {"subject", "pooled"}
@@ -60,7 +79,7 @@ class ShineModule(AveragingModule):
 
     def __init__(
         self,
-        width: int = 96,
+        width: int | None = None,
         dropout: float = 0.1,
         attention_dropout: float = 0.0,
         auxiliary_weight: float = 0.2,
@@ -68,41 +87,67 @@ class ShineModule(AveragingModule):
         lr: float = 2e-3,
         weight_decay: float = 0.01,
         schedule: Schedule = "warmup",
-        average_decay: float = 0.98,
+        average_decay: float | None = None,
         overlap: float = 0.5,
         scoring: Scoring = "subject",
         compile: bool = False,
+        network: str = "shine",
+        ablations: list[Ablation] | None = None,
+        linear: bool = True,
+        correlation: Correlation = "batch",
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
         check_choice("schedule", schedule, Schedule)
         check_choice("scoring", scoring, Scoring)
+        check_choice("correlation", correlation, Correlation)
+        if network not in NETWORKS:
+            raise InputError(f"network must be one of {', '.join(NETWORKS)}; got {network!r}.")
+        if ablations and network != "shine":
+            raise InputError(f"ablations change the network shine, not {network}.")
         if min(weight_decay, auxiliary_weight) < 0:
             raise InputError("weight_decay and auxiliary_weight must not be negative.")
-        if width < 4 or width % 4:
+        if width is not None and (width < 4 or width % 4):
             raise InputError(f"width must be a positive multiple of 4, got {width}.")
         for name in ("dropout", "attention_dropout", "mixing", "lr", "average_decay", "overlap"):
-            if not 0 <= self.hparams[name] < 1:
+            if not 0 <= (self.hparams[name] or 0) < 1:
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
 
     def setup(self, stage: str) -> None:
         data, settings = self._data, self.hparams
+        self._linear_outputs: dict[tuple[Part, int], Floats] = {}
         if hasattr(self, "decoder"):
             self.decoder.schema.check_same_input(data.schema)
-            if stage != "predict" and data.n_outputs != (n := self.decoder.network.n_outputs):
-                raise InputError(f"The model has {n} targets, and the data {data.n_outputs}.")
+            if stage != "predict":
+                self._check_targets(self.decoder)
             return
-        if self.origin:
-            network = Decoder.from_checkpoint(self.origin).network
-            if data.n_outputs != network.n_outputs:
-                raise InputError(
-                    f"The model has {network.n_outputs} targets, and the data {data.n_outputs}."
-                )
-        else:
-            shape = (settings[name] for name in ("width", "dropout", "attention_dropout"))
-            network = Shine(data.schema.n_chans, data.n_outputs, *shape)
+        if settings["average_decay"] is None:
+            settings["average_decay"] = data.scale.average_decay
+        earlier = Decoder.from_checkpoint(self.origin) if self.origin else None
+        if earlier:
+            self._check_targets(earlier)
+        network = self.adopt(earlier.network if earlier else self._make_network())
         hop = max(1, round(data.window * (1 - settings["overlap"])))
-        self.decoder = Decoder(self.adopt(network), data.schema, data.window, hop)
+        self.decoder = Decoder(network, data.schema, data.window, hop, data.kinds)
+        if settings["linear"]:
+            pairs = data.pairs("train"), data.pairs("val")
+            linear = LinearPath.fit(*pairs, data.sfreq, earlier.linear if earlier else None)
+            self.decoder = replace(self.decoder, linear=linear)
+        if earlier and bool(earlier.linear) == settings["linear"]:
+            self.decoder = replace(self.decoder, blend=earlier.blend)
+
+    def _make_network(self) -> Network:
+        data, settings = self._data, self.hparams
+        shape = data.schema.n_chans, count_rows(data.kinds)
+        if settings["network"] != "shine":
+            return NETWORKS[settings["network"]](*shape)
+        width, ablations = settings["width"] or data.scale.width, settings["ablations"] or ()
+        return Shine(*shape, width, settings["dropout"], settings["attention_dropout"], ablations)
+
+    def _check_targets(self, decoder: Decoder) -> None:
+        if decoder.targets != self._data.kinds:
+            own, given = (" and ".join(kinds) for kinds in (decoder.targets, self._data.kinds))
+            raise InputError(f"The model's targets are {own}, and the data's {given}.")
 
     def describe(self) -> Checkpoint:
         return self.decoder.describe()
@@ -111,13 +156,28 @@ class ShineModule(AveragingModule):
         self.decoder = Decoder.from_checkpoint(checkpoint)
         self.adopt(self.decoder.network)
 
+    def export(self) -> Checkpoint:
+        return super().export() | self.decoder.learned()
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint |= self.decoder.learned()
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint["decoder"] = read_settings(checkpoint)
+        super().on_load_checkpoint(checkpoint)
+        self.decoder = self.decoder.with_learned(checkpoint)
+
     def forward(self, signal: Tensor) -> Tensor:
-        """Map preprocessed ``(batch, n_chans, n_times)`` to ``(batch, n_outputs, n_times)``."""
+        """Apply the network alone: ``(batch, n_chans, n_times)`` to ``(batch, n_outputs, ...)``."""
         return self.network(signal).fused
 
     def loss(self, signal: Tensor, target: Tensor) -> Tensor:
         """Return the training loss of one batch."""
-        return shine_loss(self.learner(signal), target, self.hparams["auxiliary_weight"])
+        per_window = self.hparams["correlation"] == "window"
+        return shine_loss(
+            self.learner(signal), target, self.hparams["auxiliary_weight"], per_window
+        )
 
     def on_train_start(self) -> None:
         self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
@@ -129,27 +189,30 @@ class ShineModule(AveragingModule):
         return loss
 
     def on_validation_epoch_start(self) -> None:
-        self._start_scoring("val")
+        self._outputs: dict[int, Outputs] = {}
 
-    def on_test_epoch_start(self) -> None:
-        self._start_scoring("test")
+    on_test_epoch_start = on_validation_epoch_start
 
     def validation_step(self, batch: list[Example]) -> None:
-        for position, signal, target in batch:
-            prediction = torch.from_numpy(self.decoder.reconstruct(signal))
-            self._r.update(prediction[None], torch.from_numpy(target.read())[None], position)
+        self._keep_outputs(batch, "val")
 
-    test_step = validation_step
+    def test_step(self, batch: list[Example]) -> None:
+        self._keep_outputs(batch, "test")
 
     def on_validation_epoch_end(self) -> None:
-        self.log("val/score", self._log_scores("val"))
+        segments = self._all_outputs()
+        if self.trainer.state.fn == "fit":
+            self.decoder = replace(self.decoder, blend=Blend.choose(segments, self.decoder.targets))
+        if self.decoder.linear:
+            self.log("val/network_share", self.decoder.blend.share)
+        self.log("val/score", self._log_scores("val", segments))
 
     def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
+        self._log_scores("test", self._all_outputs())
 
     def predict_step(self, batch: list[Example]) -> dict[int, Floats]:
         """Return ``(n_outputs, n_times)`` by each test segment's position."""
-        return {position: self.decoder.reconstruct(signal) for position, signal, _ in batch}
+        return {e.position: self.decoder.reconstruct(e.signal, e.subject) for e in batch}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
@@ -171,18 +234,40 @@ class ShineModule(AveragingModule):
             raise TypeError("Pass a ShineDataModule to the Trainer, as datamodule.")
         return data
 
-    def _start_scoring(self, part: Part) -> None:
-        subjects = [segment.subject for segment in self._data.split.parts[part]]
-        average: Any = self.hparams["scoring"] if part == "val" else "subject"
-        metric = PearsonR(subjects, self.decoder.network.n_outputs, average)
-        self._r = metric.to(self.device if self.device.type == "cuda" else "cpu")
+    def _keep_outputs(self, batch: list[Example], part: Part) -> None:
+        for position, subject, signal, target in batch:
+            paths = [self.decoder.apply_network(signal)]
+            if linear := self.decoder.linear:
+                if (part, position) not in self._linear_outputs:  # it does not change in training
+                    self._linear_outputs[part, position] = linear.predict(signal, subject)
+                paths.append(self._linear_outputs[part, position])
+            self._outputs[position] = Outputs(subject, paths, target.read())
 
-    def _log_scores(self, part: Part) -> float:
-        """Log the envelope's r and the bands' mean r, and return their sum."""
-        r = self._r.compute().reshape(-1)
-        scores = {"envelope_r": r[0]} | ({"mel_r": r[1:].mean()} if len(r) > 1 else {})
-        for name, value in scores.items():
-            self.log(f"{part}/{name}", float(value), prog_bar=name == "envelope_r")
+    def _all_outputs(self) -> list[Outputs]:
+        """Return the outputs of all processes, in the order of their segments."""
+        gathered: list[Any] = [self._outputs] * self.trainer.world_size
+        if len(gathered) > 1:
+            torch.distributed.all_gather_object(gathered, self._outputs)
+        merged = {position: outputs for own in gathered for position, outputs in own.items()}
+        self._outputs = {}
+        return [merged[position] for position in sorted(merged)]
+
+    def _log_scores(self, part: Part, segments: list[Outputs]) -> float:
+        """Log a score for each kind of target, and return their sum."""
+        kinds, subjects = self.decoder.targets, [segment.subject for segment in segments]
+        average: Any = self.hparams["scoring"] if part == "val" else "subject"
+        metric = PearsonR(subjects, count_rows(kinds), average, sync_on_compute=False)
+        f1 = np.zeros(len(segments))
+        for index, (_, paths, target) in enumerate(segments):
+            output = self.decoder.blend(paths, kinds)
+            metric.update(torch.from_numpy(output)[None], torch.from_numpy(target)[None], index)
+            f1[index] = macro_f1(output[-1] > 0.5, target[-1] > 0)
+        r = metric.compute().reshape(-1)
+        scores = {f"{k}_r": r[rows].mean() for k, rows in rows_of(kinds).items() if k != "speech"}
+        if "speech" in kinds:
+            scores["speech_f1"] = subject_weights(subjects) @ f1
+        for index, (name, value) in enumerate(scores.items()):
+            self.log(f"{part}/{name}", float(value), prog_bar=index == 0)
         return float(sum(scores.values()))
 
 

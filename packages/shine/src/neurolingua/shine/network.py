@@ -1,82 +1,74 @@
-"""The SHINE network (Xu et al. 2026, arXiv 2602.23960).
+"""The SHINE network (Xu et al. 2026, arXiv 2602.23960), and what all networks have in common.
 
 Inside, every tensor is time-major: ``(batch, n_times, width)``.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.common.layers import DepthwiseConv, Dropout, PooledAttention
+from neurolingua.neurodata.errors import InputError, check_choice
+from neurolingua.shine.blocks import ContextBlock, DilatedBlock, SensorAdapter
+from neurolingua.shine.targets import N_ROWS
 
+Ablation = Literal[
+    "single_projection", "no_gate", "no_hierarchy", "no_context", "fixed_fusion", "guidance"
+]
+
+N_BANDS = N_ROWS["mel"]
 N_DILATED_BLOCKS = 8
 N_CONTEXT_BLOCKS = 2
 
 
 class Reconstruction(NamedTuple):
-    """SHINE's output and the two heads that it blends, each ``(batch, n_outputs, n_times)``."""
+    """A network's output and any heads that it blends, each ``(batch, n_outputs, n_times)``."""
 
     fused: Tensor
-    local: Tensor
-    context: Tensor
+    local: Tensor | None = None
+    context: Tensor | None = None
 
 
-class SensorAdapter(nn.Module):
-    """Map sensors to features through a linear and a non-linear path."""
+class Network(nn.Module):
+    """Maps ``(batch, n_chans, n_times)`` to a `Reconstruction`, for any ``n_times``.
 
-    def __init__(self, n_chans: int, width: int) -> None:
+    Subclasses pass on all of their arguments, from which a checkpoint rebuilds them, and
+    write `reconstruct`.
+    """
+
+    def __init__(self, n_chans: int, n_outputs: int, **settings: Any) -> None:
         super().__init__()
-        self.linear = nn.Linear(n_chans, width, bias=False)
-        self.expand = nn.Linear(n_chans, 2 * width, bias=False)
-        self.project = nn.Linear(2 * width, width, bias=False)
-        self.norm = nn.LayerNorm(width)
+        self.n_outputs = n_outputs
+        self.settings = {"n_chans": n_chans, "n_outputs": n_outputs, **settings}
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm((self.linear(x) + self.project(F.gelu(self.expand(x)))) * 2**-0.5)
+    def forward(self, signal: Tensor) -> Reconstruction:
+        """Reconstruct the targets from ``signal``, ``(batch, n_chans, n_times)``."""
+        outputs = self.reconstruct(signal.mT.contiguous())
+        outputs = outputs if isinstance(outputs, list) else [outputs]
+        return Reconstruction(*(output.mT for output in outputs))
+
+    def reconstruct(self, x: Tensor) -> Tensor | list[Tensor]:
+        """Map time-major ``x`` to the time-major output, or to it and the heads' outputs."""
+        raise NotImplementedError
 
 
-class DilatedBlock(nn.Module):
-    """A gated depthwise convolution and an MLP, added to their input."""
+class Guidance(nn.Module):
+    """Add a gated copy of the predicted envelope to the Mel bands."""
 
-    def __init__(self, width: int, dilation: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.value = DepthwiseConv(width, 9, dilation)
-        self.gate = DepthwiseConv(width, 9, dilation)
-        self.expand = nn.Linear(width, 2 * width)
-        self.project = nn.Linear(2 * width, width)
-        self.norm = nn.LayerNorm(width)
+        self.gate = nn.Linear(width + 1, N_BANDS)
+        self.gains = nn.Parameter(0.02 * torch.randn(N_BANDS))
 
-    def forward(self, h: Tensor) -> Tensor:
-        # The published wiring: the first half of the features gives the values and the
-        # second half the gates, each through two filters.
-        values, gates = (torch.cat([half, half], -1) for half in h.chunk(2, -1))
-        gated = self.value(values).tanh() * self.gate(gates).sigmoid()
-        return self.norm(h.add(self.project(F.gelu(self.expand(gated))), alpha=0.5))
+    def forward(self, y: Tensor, h: Tensor) -> Tensor:
+        envelope = y[..., :1]
+        bands = 0.15 * self.gate(torch.cat([h, envelope], -1)).sigmoid() * self.gains * envelope
+        return y + F.pad(bands, (1, y.shape[-1] - 1 - N_BANDS))
 
 
-class ContextBlock(nn.Module):
-    """A pre-norm transformer block whose only position signal is a depthwise convolution."""
-
-    def __init__(self, width: int, dropout: float, attention_dropout: float) -> None:
-        super().__init__()
-        self.position = DepthwiseConv(width, 31, bias=False)
-        self.attention_norm = nn.LayerNorm(width)
-        self.attention = PooledAttention(width, n_heads=4, pool=8, dropout=attention_dropout)
-        self.mlp_norm = nn.LayerNorm(width)
-        self.expand = nn.Linear(width, 4 * width)
-        self.project = nn.Linear(4 * width, width)
-        self.dropout = Dropout(dropout)
-
-    def forward(self, h: Tensor) -> Tensor:
-        h = h.add(self.position(h), alpha=0.2)
-        h = h + self.dropout(self.attention(self.attention_norm(h)))
-        hidden = self.dropout(F.gelu(self.expand(self.mlp_norm(h))))
-        return h + self.dropout(self.project(hidden))
-
-
-class Shine(nn.Module):
+class Shine(Network):
     """Reconstruct speech features from EEG or MEG, sample by sample.
 
     A sensor adapter feeds eight dilated blocks. Every second block's output joins the
@@ -96,6 +88,10 @@ class Shine(nn.Module):
         Dropout in the context blocks.
     attention_dropout : float
         Dropout on the attention weights; 0.1 in the paper.
+    ablations : sequence of str
+        The paper's changes: ``single_projection`` (a linear adapter), ``no_gate`` (in the
+        dilated blocks), ``no_hierarchy`` (only the last block is used), ``no_context``,
+        ``fixed_fusion`` (the heads are averaged) and ``guidance`` (see `Guidance`).
     """
 
     def __init__(
@@ -105,34 +101,46 @@ class Shine(nn.Module):
         width: int = 96,
         dropout: float = 0.1,
         attention_dropout: float = 0.0,
+        ablations: Sequence[Ablation] = (),
     ) -> None:
-        super().__init__()
-        self.n_outputs = n_outputs
-        self.settings = {
-            "n_chans": n_chans,
-            "n_outputs": n_outputs,
-            "width": width,
-            "dropout": dropout,
-            "attention_dropout": attention_dropout,
-        }
-        self.adapter = SensorAdapter(n_chans, width)
-        self.blocks = nn.ModuleList(DilatedBlock(width, 2**i) for i in range(N_DILATED_BLOCKS))
-        self.hierarchy = nn.Linear((1 + N_DILATED_BLOCKS // 2) * width, width)
+        shape = {"width": width, "dropout": dropout, "attention_dropout": attention_dropout}
+        super().__init__(n_chans, n_outputs, **shape, ablations=list(ablations))
+        for ablation in ablations:
+            check_choice("ablations", ablation, Ablation)
+        if "guidance" in ablations and n_outputs <= N_BANDS:
+            raise InputError("The ablation guidance acts on Mel bands, and the targets have none.")
+        self.adapter = (
+            nn.Sequential(nn.Linear(n_chans, width, bias=False), nn.LayerNorm(width))
+            if "single_projection" in ablations
+            else SensorAdapter(n_chans, width)
+        )
+        self.blocks = nn.ModuleList(
+            DilatedBlock(width, 2**i, "no_gate" not in ablations) for i in range(N_DILATED_BLOCKS)
+        )
+        first = N_DILATED_BLOCKS if "no_hierarchy" in ablations else 0
+        self.depths = range(first, N_DILATED_BLOCKS + 1, 2)
+        self.hierarchy = nn.Linear(len(self.depths) * width, width)
         self.hierarchy_norm = nn.LayerNorm(width)
+        n_context = N_CONTEXT_BLOCKS * ("no_context" not in ablations)
         self.context = nn.Sequential(
-            *(ContextBlock(width, dropout, attention_dropout) for _ in range(N_CONTEXT_BLOCKS))
+            *(ContextBlock(width, dropout, attention_dropout) for _ in range(n_context))
         )
         self.local_head = nn.Linear(width, n_outputs)
-        self.context_head = nn.Linear(width, n_outputs)
-        self.fusion = nn.Linear(2 * width, n_outputs)
+        self.context_head = nn.Linear(width, n_outputs) if n_context else None
+        has_fusion = n_context and "fixed_fusion" not in ablations
+        self.fusion = nn.Linear(2 * width, n_outputs) if has_fusion else None
+        self.guidance = Guidance(width) if "guidance" in ablations else None
 
-    def forward(self, signal: Tensor) -> Reconstruction:
-        """Reconstruct the targets from ``signal``, ``(batch, n_chans, n_times)``."""
-        states = [self.adapter(signal.transpose(1, 2).contiguous())]
+    def reconstruct(self, x: Tensor) -> list[Tensor]:
+        states = [self.adapter(x)]
         for block in self.blocks:
             states.append(block(states[-1]))
-        h_local = F.gelu(self.hierarchy_norm(self.hierarchy(torch.cat(states[::2], -1))))
-        h_context = self.context(h_local)
-        local, context = self.local_head(h_local), self.context_head(h_context)
-        gate = self.fusion(torch.cat([h_local, h_context], -1)).sigmoid()
-        return Reconstruction(*(y.mT for y in (local.lerp(context, gate), local, context)))
+        joined = torch.cat([states[depth] for depth in self.depths], -1)
+        h = h_local = F.gelu(self.hierarchy_norm(self.hierarchy(joined)))
+        heads = [fused := self.local_head(h_local)]
+        if self.context_head:
+            h = self.context(h_local)
+            heads.append(self.context_head(h))
+            gate = self.fusion(torch.cat([h_local, h], -1)).sigmoid() if self.fusion else 0.5
+            fused = heads[0].lerp(heads[1], gate)
+        return [self.guidance(fused, h) if self.guidance else fused, *heads]

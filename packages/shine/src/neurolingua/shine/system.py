@@ -1,7 +1,7 @@
 """SHINE, as the shared commands see it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from neurolingua.common.baseline import RidgeBaseline
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.runs import RunFolder
 from neurolingua.common.system import System
-from neurolingua.neurodata.recording import Part
-from neurolingua.neurodata.signals import Floats, Signal
+from neurolingua.neurodata.signals import Floats
 from neurolingua.shine import scoring
+from neurolingua.shine.batches import Example
 from neurolingua.shine.data import ShineDataModule
+from neurolingua.shine.detection import choose_threshold
 from neurolingua.shine.module import ShineModule
+from neurolingua.shine.patterns import Patterns
 from neurolingua.shine.predictions import Predictions, Trial
+from neurolingua.shine.targets import count_rows
 
 _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.npz", "sample.npy"
 
@@ -28,37 +31,43 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     data_class = ShineDataModule
 
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
-        train, val = (_by_subject(data, part) for part in ("train", "val"))
-        RidgeBaseline.fit(train, val, data.sfreq).save(run.path / _RIDGE)
+        baseline = RidgeBaseline.fit(data.pairs("train"), data.pairs("val"), data.sfreq)
+        if "speech" in data.kinds:
+            baseline = _with_threshold(baseline, data.examples("val"))
+        baseline.save(run.path / _RIDGE)
 
     def collect(
         self, outputs: Sequence[dict[int, Floats]], data: ShineDataModule, run: RunFolder
     ) -> Predictions:
         baseline = RidgeBaseline.load(run.path / _RIDGE)
         predicted = {position: array for batch in outputs for position, array in batch.items()}
-        segments = data.split.test
+        segments, examples = data.split.test, data.examples("test")
         is_new = [segment.subject not in data.schema.subjects for segment in segments]
-        only_new = data.split.holds_out_subjects and any(is_new)
+        is_trained, only_new = data.trained_stimuli(), data.split.holds_out_subjects and any(is_new)
+        # The data may lack the model's Mel bands.
+        rows = [*range(count_rows(data.kinds) - data.detection), *[-1] * data.detection]
         trials = []
-        for position, signal, target in data.examples("test"):
-            segment = segments[position]
-            ridge = baseline.predict(signal, segment.subject)
+        for position, subject, signal, target in examples:
+            ridge = baseline.predict(signal, subject)
             ridge["best"] = ridge[baseline.best]
+            values = target.read()
+            if data.detection:
+                values[-1] = values[-1] > 0
             trials.append(
                 Trial(
-                    recording=str(segment),
-                    subject=segment.subject,
+                    recording=str(segments[position]),
+                    subject=subject,
                     is_new=is_new[position],
                     is_headline=is_new[position] or not only_new,
-                    prediction=predicted[position][: data.n_outputs],
-                    target=target.read(),
-                    ridge={
-                        kind: y[: data.n_outputs].astype(np.float32) for kind, y in ridge.items()
-                    },
+                    is_trained=is_trained[position],
+                    prediction=predicted[position][rows],
+                    target=values,
+                    ridge={kind: y[rows].astype(np.float32) for kind, y in ridge.items()},
                 )
             )
+        patterns = Patterns.measure(examples, [t.prediction for t in trials], segments[0].recording)
         simulated = data.schema.simulated or any(s.recording.simulated for s in segments)
-        return Predictions(trials, data.sfreq, baseline.best, simulated)
+        return Predictions(trials, data.sfreq, data.kinds, baseline.best, simulated, patterns)
 
     def save(self, predictions: Predictions, data: ShineDataModule, run: RunFolder) -> None:
         predictions.save(run.path / _PREDICTIONS)
@@ -77,11 +86,18 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         return illustrate(folds)
 
 
-def _by_subject(data: ShineDataModule, part: Part) -> dict[str, list[tuple[Signal, Signal]]]:
-    pairs = defaultdict(list)
-    for position, signal, target in data.examples(part):
-        pairs[data.split.parts[part][position].subject].append((signal, target))
-    return dict(pairs)
+def _with_threshold(baseline: RidgeBaseline, val: Sequence[Example]) -> RidgeBaseline:
+    """Move each kind's speech row so that 0.5 is its best threshold on ``val``."""
+    outputs = [baseline.predict(example.signal, example.subject) for example in val]
+    is_speech = np.concatenate([example.target.read()[-1] > 0 for example in val])
+    decoders = {}
+    for kind, ridges in baseline.decoders.items():
+        shift = np.zeros_like(ridges[0].bias)
+        shift[-1] = 0.5 - choose_threshold(
+            np.concatenate([y[kind][-1] for y in outputs]), is_speech
+        )
+        decoders[kind] = [replace(ridge, bias=ridge.bias + shift) for ridge in ridges]
+    return replace(baseline, decoders=decoders)
 
 
 def demo(arguments: Sequence[str]) -> None:

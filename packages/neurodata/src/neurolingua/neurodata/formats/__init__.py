@@ -40,8 +40,9 @@ def open_recording(
     Parameters
     ----------
     source : path, array, mne.io.Raw or mne.Epochs
-        A path is anything that MNE reads, a ``.npy`` array, a DTU ``.npz``, a NIfTI image or a
-        voxel table. An array is ``(n_chans, n_times)`` or ``(n_epochs, n_chans, n_times)``.
+        A path is anything that MNE reads, a ``.npy`` array, a DTU ``.npz``, a LibriBrain
+        ``.h5``, a NIfTI image or a voxel table. An array is ``(n_chans, n_times)`` or
+        ``(n_epochs, n_chans, n_times)``.
     sfreq : float or None
         Samples per second. Arrays need it, and for NIfTI it overrides the header.
     channels : sequence of str or None
@@ -71,6 +72,10 @@ def open_recording(
         from neurolingua.neurodata.readers import dtu
 
         recording = _check_rate(dtu.read_file(path), sfreq)
+    elif path and name.endswith(".h5"):
+        from neurolingua.neurodata.readers import libribrain
+
+        recording = _check_rate(libribrain.read_file(path), sfreq)
     elif name.endswith(".npy") or isinstance(source, np.ndarray):
         recording = arrays.from_array(path or np.asarray(source), sfreq, channels, modality or "")
     else:

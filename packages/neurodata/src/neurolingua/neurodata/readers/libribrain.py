@@ -106,7 +106,7 @@ def _read(
     ]
     words.sort(key=lambda word: word[0])
     recording = replace(
-        _open_cleaned(meg) if meg.suffix == ".h5" else open_recording(meg),
+        open_recording(meg),
         name=run[0],
         subject=run["subject"],
         session=f"{run['book']}-{run['number']}",
@@ -173,7 +173,8 @@ class _Hdf5(Signal):
             return np.asarray(file["data"][:, start:stop], dtype=np.float32)
 
 
-def _open_cleaned(path: Path) -> Recording:
+def read_file(path: Path) -> Recording:
+    """Open one of the cleaned HDF5 files."""
     import h5py
 
     with reading(path, "a LibriBrain session"), h5py.File(path, "r") as file:

@@ -7,5 +7,3 @@ data:
   window: 2.0
   preprocessing:
     highpass: null  # the files are cleaned already
-trainer:
-  max_epochs: 8

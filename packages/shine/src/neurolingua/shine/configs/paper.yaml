@@ -1,6 +1,9 @@
 # The recipe of Xu et al. (2026). The paper's precision, 16-mixed, needs a GPU.
 patience: null
 model:
+  linear: false
+  width: 96
+  correlation: window
   attention_dropout: 0.1
   mixing: 0.0
   lr: 0.0003

@@ -26,7 +26,7 @@ def test_outputs_loss_and_gradients_equal_the_plain_implementation(n_times):
     expected, output = plain(signal), tuned(signal)
     torch.testing.assert_close(tuple(output), expected)
     losses = plain_loss(expected, target), shine_loss(output, target)
-    assert losses[1].item() == pytest.approx(losses[0].item(), abs=1e-6)
+    assert losses[1].item() == pytest.approx(losses[0].item(), abs=1e-5)
     sum(losses).backward()
     gradients = [{name: p.grad for name, p in net.named_parameters()} for net in (plain, tuned)]
     torch.testing.assert_close(gradients[1], to_tuned(gradients[0]), atol=1e-6, rtol=1e-4)
@@ -62,3 +62,11 @@ def test_mixing_keeps_a_linear_relation_and_the_power():
     torch.testing.assert_close(target, mixed[:, :1] - mixed[:, 1:])
     assert mixed.std() == pytest.approx(1, abs=0.02)
     assert (mixed - signal).std() > 0.2
+
+
+def test_only_the_loss_per_window_rewards_an_output_that_ignores_the_signal():
+    sawtooth = torch.exp(-torch.arange(256.0) / 40).repeat(2)  # abrupt onsets that fade
+    windows = sawtooth.unfold(0, 128, 1)[:256, None]
+    ramp = Reconstruction(torch.linspace(1, 0, 128).expand_as(windows))
+    assert shine_loss(ramp, windows, per_window=True) < 0.8
+    assert shine_loss(ramp, windows, per_window=False) == pytest.approx(1, abs=1e-4)

@@ -1,0 +1,5 @@
+# One listener, 204 gradiometers. The official sessions validate and test.
+data:
+  reader: libribrain
+  preprocessing:
+    channels: grad

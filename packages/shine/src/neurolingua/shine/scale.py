@@ -1,0 +1,18 @@
+"""The sizes that grow with the amount of training data."""
+
+from typing import NamedTuple
+
+
+class Scale(NamedTuple):
+    """SHINE's width, the window in seconds, and the decay of the weights' running average."""
+
+    width: int
+    window: float
+    average_decay: float
+
+
+def scale_for(seconds: float) -> Scale:
+    """Return the sizes for ``seconds`` of training signal, over all listeners."""
+    if seconds < 2 * 3600:
+        return Scale(32, 2.0, 0.98)
+    return Scale(64, 4.0, 0.995) if seconds < 10 * 3600 else Scale(96, 8.0, 0.999)

@@ -1,0 +1,114 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import correlate, csd
+
+from neurolingua.common.baseline import RidgeBaseline
+from neurolingua.neurodata import ArraySignal, signals
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.shine import load, spectra
+from neurolingua.shine.blend import Blend, Outputs
+from neurolingua.shine.linear import LinearPath
+from tests.helpers import simulated_rows, write_manifest
+from tests.toy import Toy
+
+
+def pairs(toy, subjects, stories):
+    recordings = {s: [toy.recording(s, story) for story in stories] for s in subjects}
+    return {
+        str(subject): [(Scaled(r.signal), Scaled(r.stimulus.pick([0]))) for r in own]
+        for subject, own in recordings.items()
+    }
+
+
+def mean_r(predict, test):
+    scores = [
+        np.corrcoef(predict(signal, subject)[0], target.read()[0])[0, 1]
+        for subject, own in test.items()
+        for signal, target in own
+    ]
+    return np.mean(scores)
+
+
+@given(st.integers(1, 400), st.integers(4, 21))
+def test_filtering_and_cross_correlation_equal_scipys_across_blocks(n_times, reach):
+    rng = np.random.default_rng(0)
+    x, y, h = (
+        rng.standard_normal(s, "f4") for s in [(2, n_times), (1, n_times), (1, 2, 2 * reach)]
+    )
+    padded = np.pad(x, [(0, 0), (reach, reach - 1)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(signals, "BLOCK_VALUES", 400)
+        filtered = spectra.apply_filters(h, ArraySignal(x))
+        cross = spectra.cross_correlate(ArraySignal(x), ArraySignal(y), reach)
+    np.testing.assert_allclose(filtered, correlate(padded, h[0], "valid"), atol=1e-4)
+    np.testing.assert_allclose(cross[0], correlate(padded, y, "valid") / n_times, atol=1e-5)
+
+
+def test_the_covariance_by_frequency_is_welchs():
+    noise = np.random.default_rng(0).standard_normal((2, 64_000))
+    x = np.stack([noise[0], np.roll(noise[0], 3) + noise[1]])
+    welch = csd(
+        x[1], x[0], window="cosine", nperseg=64, nfft=128, return_onesided=False, detrend=False
+    )
+    covariance = spectra.covariance_by_frequency(ArraySignal(x), 64, 41)
+    np.testing.assert_allclose(covariance[:, 0, 1], welch[1][:41], atol=0.08)
+
+
+@pytest.mark.parametrize(("subjects", "duration"), [([0], 8), ([0], 120), ([0, 1, 2, 3], 20)])
+def test_it_does_not_lose_to_ridge_on_any_amount_of_data(subjects, duration):
+    toy = Toy(duration=duration)
+    train, val = pairs(toy, subjects, [0, 1]), pairs(toy, subjects, [2])
+    path, ridge = LinearPath.fit(train, val, 64), RidgeBaseline.fit(train, val, 64)
+    for tested in (subjects, [9]):
+        test = pairs(Toy(duration=60), tested, [3, 4])
+        baseline = mean_r(lambda *args: ridge.predict(*args)[ridge.best], test)
+        assert mean_r(path.predict, test) > max(0.1, baseline - 0.01)
+
+
+def test_many_channels_are_reduced_and_a_stored_path_decodes_alike(monkeypatch):
+    monkeypatch.setattr("neurolingua.shine.linear.MAX_CHANNELS", 6)
+    toy = Toy(snr=0.3)
+    path = LinearPath.fit(pairs(toy, [0, 1], [0]), pairs(toy, [0, 1], [1]), 64)
+    assert path.basis.shape == (16, 6)
+    assert mean_r(path.predict, test := pairs(toy, [1], [2])) > 0.8
+    restored, signal = LinearPath.from_dict(path.to_dict()), test["1"][0][0]
+    for subject in ("1", None):
+        expected = path.predict(signal, subject)
+        np.testing.assert_allclose(restored.predict(signal, subject), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("noises", "share"), [((9, 1), 0.05), ((1, 1), 0.5), ((0.1, 9), 1.0)])
+def test_the_blend_follows_the_better_path_whatever_their_units(noises, share):
+    rng = np.random.default_rng(0)
+    target = rng.standard_normal((1, 20_000))
+    network, linear = (target + noise * rng.standard_normal(target.shape) for noise in noises)
+    blend = Blend.choose([Outputs("a", [1e3 * network, linear], target)], ["envelope"])
+    assert blend.share == pytest.approx(share, abs=0.11)
+
+
+def test_a_listener_has_their_own_filter_and_a_stranger_the_generic_one(run, caplog):
+    decoder, signal = load(run), Toy(n_chans=4, snr=0.3).recording(0, 99).signal.read()
+    generic = decoder(signal, 64)
+    assert not np.allclose(decoder(signal, 64, subject="01"), generic)
+    assert not caplog.text
+    np.testing.assert_array_equal(decoder(signal, 64, subject="1"), generic)
+    assert "1 is not among 01" in caplog.text
+
+
+def test_fine_tuning_adds_a_listener_and_keeps_the_others_filters(shine, run, tmp_path):
+    rows = simulated_rows(["new"], n_stories=9, n_features=11)[4:]
+    for row in rows:  # a cap unlike anyone's
+        row["recording"] = row["recording"][::-1] * [[1], [-1], [1], [-1]]
+    data = "--data.source", write_manifest(tmp_path / "data", rows), "--json"
+    before = json.loads(shine("test", run, *data).out)
+    options = "--out", tmp_path / "tuned", "--trainer.max_epochs", 1
+    after = json.loads(shine("fit", "--from", run, *data, *options).out)
+    assert after["test/envelope_r"] > max(0.6, before["test/envelope_r"] + 0.2)
+    signal = Scaled(ArraySignal(rows[0]["recording"]))
+    for subject in ("01", None):
+        outputs = [load(r).linear.predict(signal, subject) for r in (run, tmp_path / "tuned")]
+        np.testing.assert_allclose(*outputs, atol=1e-5)
