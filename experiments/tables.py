@@ -97,7 +97,7 @@ class Grid:
         return [*self.lineage(origin), row] if (origin := self.origin(row)) else [row]
 
     def options(self, row: str, extra: Sequence[str]) -> list[str]:
-        """Return the row's options for ``fit``: all configs, the single settings, and ``extra``."""
+        """Return the row's options for ``fit``: its own and ``extra``, with all configs first."""
         configs, settings = [], {}
         for layer in self.rows[row]:
             names = layer.get("config", [])
@@ -105,7 +105,8 @@ class Grid:
             settings |= {key: value for key, value in layer.items() if key != "config"}
         if self.origin(row):
             del settings["from"]
-        return [f"--config={name}" for name in configs] + as_options(settings) + joined(extra)
+        options = [f"--config={name}" for name in configs] + as_options(settings) + joined(extra)
+        return sorted(options, key=lambda option: not option.startswith(("--config=", "-c=")))
 
 
 def as_options(settings: Mapping[str, Any]) -> list[str]:

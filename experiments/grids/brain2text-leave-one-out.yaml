@@ -19,3 +19,4 @@ small:
     config: [demo, experiments/grids/small/brain2text.yaml]
     model.llm: {name: $tiny, align_from: 0, read_from: 0}
     trainer.max_epochs: 1
+    data.simulation.n_sentences: 40  # enough for the hash to split them alike in every row

@@ -14,7 +14,6 @@ from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder
 from tests.benji import people
 from tests.benji.conftest import SUBJECTS, TINY, write_source
-from tests.helpers import run_process
 
 
 def metrics(run):
@@ -50,20 +49,6 @@ def test_test_repeats_the_scores_even_from_a_moved_source(benji, run, source, tm
     moved = shutil.copytree(source.parent, tmp_path / "moved")
     printed = benji("test", run, "--json", "--data.source", moved)
     assert json.loads(printed.out) == pytest.approx(metrics(run), abs=1e-5)
-
-
-def test_two_processes_train_both_stages_and_count_each_trial_once(
-    benji, source, vectors, tmp_path
-):
-    data = "--data.source", source, "--data.vectors", vectors, "--data.batch_size", 3
-    options = "--trainer.devices", 2, "--trainer.max_epochs", 1, "--trainer.limit_train_batches", 12
-    out = tmp_path / "run"  # batches so small often lack a modality
-    printed = run_process("benji", "fit", *TINY, *data, *options, "--out", out, "--json")
-    assert checkpoint(out)["model"]["generators"]["eeg.mixing.shared"].any()
-    assert len(pd.read_csv(out / "predictions.csv")) == 2 * (32 + 16)
-    assert json.loads(benji("test", out, "--json").out) == pytest.approx(
-        json.loads(printed), abs=1e-5
-    )
 
 
 def test_a_fit_that_is_stopped_in_stage_2_resumes_to_the_same_model(

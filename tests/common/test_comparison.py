@@ -96,7 +96,7 @@ def test_it_says_what_makes_runs_incomparable(compare, tmp_path):
     (tmp_path / "d/seed-0/metrics.json").unlink()
     cautions, table, _ = compare()
     assert cautions == (
-        "Of b, scores are on simulated data. "
+        "The scores of b are on simulated data. "
         "The rows were tested on different data, differing in data.source. "
         "Test stimuli were allowed in training, which inflates c. "
         "The runs of a differ in model.lr. Unfinished, and left out: d/seed-0."

@@ -57,7 +57,7 @@ def write_grid(folder, text):
         "  config: demo\n"
         "  data.simulation: {n_subjects: 2, n_stories: 4, duration: 8, montage: biosemi16}\n"
         "  data: {batch_size: 4, targets: envelope}\n"
-        "  model.width: 8\n"
+        "  model: {width: 8, linear: false}\n"
         "  trainer: {max_epochs: 2, limit_train_batches: 3}\n" + text
     )
     return path

@@ -47,7 +47,7 @@ def test_rows_vary_and_options_follow_configs(grid, tmp_path):
         "rows:\n  w$w: {model.width: $w, config: paper, data.subjects: [01]}\n  b: {from: w8}\n"
         "small: {seeds: [0], settings: {config: demo, model.lr: null}}"
     )
-    assert len(grid(path, "--out", "/o", "--list").out.splitlines()) == 6
+    assert grid(path, "--out", "/o", "--list", "-c", "x").out.count("-c=x --model.lr=1e-3") == 6
     listed = grid(path, "--out", "/o", "--list", "--small", "--rows", "b", "--wandb", "p").out
     end = "--wandb=p --seed_everything=0 --out=/o/{}/seed-0 --resume"
     assert listed.splitlines() == [

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from tests.helpers import BIN, ROOT, call, command, free_port, run_process
 
 slow = pytest.mark.slow
 PACKAGES = "shine", "benji", "brain2text"
+ALWAYS = "benji", "torchrun"  # each package's own tests cover other launchers
 STAGES = {
     "shine": [],
     "benji": ["generator"],
@@ -52,8 +54,18 @@ def assert_same_weights(run, other):
     names = ["model.ckpt", *(path.relative_to(run) for path in run.rglob("last.ckpt"))]
     for name in names:
         ours, theirs = (torch.load(folder / name, weights_only=True) for folder in (run, other))
-        torch.testing.assert_close(tensors(ours), tensors(theirs), atol=0, rtol=0, equal_nan=True)
+        expected = tensors(theirs)
+        assert expected.keys() == tensors(ours).keys()
+        for key, tensor in tensors(ours).items():
+            rounding = 1e-5 * key.endswith("/covariance")  # SHINE packs it again when it resumes
+            torch.testing.assert_close(tensor, expected[key], atol=rounding, rtol=0, equal_nan=True)
         assert ours.get("lr_schedulers") == theirs.get("lr_schedulers")
+
+
+def starting_at_zero(run):
+    """Return the layers that only a later stage changes."""
+    weights = tensors(torch.load(run / "model.ckpt", weights_only=True))
+    return [layer for name, layer in weights.items() if re.search("lora_B|mixing.shared", name)]
 
 
 def on_two_processes(launcher, package, *arguments):
@@ -77,7 +89,7 @@ def on_two_processes(launcher, package, *arguments):
 @pytest.mark.parametrize(
     ("package", "launcher"),
     [
-        pytest.param(package, launcher, marks=slow)
+        pytest.param(package, launcher, marks=[slow] * ((package, launcher) != ALWAYS))
         for package in PACKAGES
         for launcher in ("devices", "fabric", "torchrun")
     ],
@@ -87,9 +99,11 @@ def test_two_processes_train_every_stage_in_bf16_and_one_writes(
 ):
     out = tmp_path / "run"
     watched = "--trainer.precision=bf16-mixed", mishap("OneWriter", folder=str(out))
-    fit = "fit", *options, *watched, "--out", out, "--json"
+    fit = "fit", *options, *watched, "--out", out, "--json", "--wandb=p"
     fitted = json.loads(on_two_processes(launcher, package, *fit))
-    assert sorted(path.name for path in out.glob("stages/*")) == STAGES[package]
+    assert sorted(path.name for path in out.glob("stages/*")) == (stages := STAGES[package])
+    assert len(list(out.glob("wandb/offline-run-*"))) == 1
+    assert {bool(layer.any()) for layer in starting_at_zero(out)} == ({True} if stages else set())
     alone = json.loads(command(main_of(package), capfd)("test", out, "--json").out)
     assert fitted == pytest.approx(alone, abs=1e-6)
     if launcher == "devices":
@@ -98,34 +112,35 @@ def test_two_processes_train_every_stage_in_bf16_and_one_writes(
 
 
 @pytest.mark.parametrize(
-    ("package", "how"),
+    ("package", "how", "devices"),
     [
-        *((package, "Crash") for package in PACKAGES[1:]),
-        *(pytest.param(package, "Kill", marks=slow) for package in PACKAGES),
+        *((package, "Crash", 1) for package in PACKAGES[1:]),
+        *(pytest.param(package, "Kill", 1, marks=slow) for package in PACKAGES),
+        pytest.param("benji", "Kill", 2, marks=slow),
     ],
 )
 def test_a_fit_that_dies_in_mid_epoch_of_every_stage_ends_as_an_unbroken_one(
-    package, how, options, tmp_path
+    package, how, devices, options, tmp_path
 ):
-    broken = ["fit", *options, mishap(how), f"--out={tmp_path / 'broken'}", "--resume"]
-
-    def attempt():
+    def fit(name, *more):
+        arguments = "fit", *options, f"--trainer.devices={devices}", "--out", tmp_path / name, *more
         if how == "Kill":
-            return subprocess.call([sys.executable, "-m", f"neurolingua.{package}", *broken])
+            return subprocess.call([sys.executable, "-m", f"neurolingua.{package}", *arguments])
         try:
-            return call(main_of(package), *broken)
+            return call(main_of(package), *arguments)
         except SystemExit as stop:
             return stop.code
 
-    statuses = [attempt() for _ in range(2 + len(STAGES[package]))]
+    statuses = [fit("broken", mishap(how), "--resume") for _ in range(2 + len(STAGES[package]))]
     assert statuses == [-9 if how == "Kill" else 130] * (len(statuses) - 1) + [0]
-    assert call(main_of(package), "fit", *options, "--out", tmp_path / "whole") == 0
+    assert fit("whole", "--skip_test") == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
 
 
 @pytest.mark.parametrize("package", ["shine"])
 def test_a_plateau_schedule_misses_no_epoch_when_resumed(package, options, tmp_path):
     fit = "fit", *options, "--model.schedule=plateau", "--trainer.max_epochs=3", "--skip_test"
+    fit += ("--model.linear=false",)
     broken = *fit, mishap("Crash"), "--out", tmp_path / "broken", "--resume"
     with pytest.raises(SystemExit):
         call(main_of(package), *broken)
@@ -137,7 +152,7 @@ def test_a_plateau_schedule_misses_no_epoch_when_resumed(package, options, tmp_p
 @pytest.mark.parametrize("package", ["shine"])
 def test_the_steps_before_a_time_limit_are_validated(package, options, tmp_path):
     limits = "--trainer.max_time={seconds: 1}", "--trainer.check_val_every_n_epoch=100000"
-    endless = "--trainer.max_epochs=-1", "--skip_test"
+    endless = "--trainer.max_epochs=-1", "--skip_test", "--model.linear=false"
     assert call(main_of(package), "fit", *options, *limits, *endless, "--out", tmp_path) == 0
     (_, row) = (tmp_path / "history.csv").read_text().splitlines()
     last = torch.load(tmp_path / "last.ckpt", weights_only=True)

@@ -8,9 +8,8 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from experiments.tables import Grid
 from neurolingua.common.dashboard import Dashboard
-from tests.experiments.conftest import GRIDS, main_of
+from tests.experiments.conftest import main_of
 from tests.helpers import command
 
 BLOCK = 32768
@@ -44,7 +43,7 @@ def fresh_wandb():
 @pytest.mark.parametrize(
     ("name", "row", "options"),
     [
-        ("shine-", None, ["--data.reader=simulated", "--data.targets=mel"]),
+        ("shine-ablations", "shine", ["--data.targets=mel", "--data.detection=true"]),
         ("benji-losses", "no-bands", []),
         (
             "brain2text-decoders",
@@ -54,22 +53,20 @@ def fresh_wandb():
     ],
 )
 def test_a_grids_run_logs_all_that_the_dashboard_shows(name, row, options, grid, fits, tmp_path):
-    path = next(path for path in GRIDS if path.name.startswith(name))
-    table = Grid.read(path, small=True)
-    row = row or next(iter(table.rows))
-    grid(path, "--small", "--rows", row, "--seeds", 0, "--out", tmp_path, "--wandb=p", *options)
+    path, package = f"experiments/grids/{name}.yaml", name.partition("-")[0]
+    grid(path, "--small", "--rows", row, "--out", tmp_path, "--wandb=p", *options)
     (log,) = (run := tmp_path / row / "seed-0").glob("wandb/offline-run-*/*.wandb")
     logged = list(records(log))
     about = next(record.run for record in logged if record.HasField("run"))
-    assert (about.run_group, about.job_type) == (f"{path.stem}-small", row)
+    assert (about.run_group, about.job_type) == (f"{name}-small", row)
     assert about.display_name == f"{row}/seed-0"
     assert [*about.tags] == ["simulated"]
     config = {key_of(item): json.loads(item.value_json) for item in about.config.update}
-    assert config["package"] == table.package
+    assert config["package"] == package
     assert config["data"]["reader"] == "simulated"
 
     steps = [{key_of(i): json.loads(i.value_json) for i in r.history.item} for r in logged]
-    dashboard = Dashboard.of(table.package)
+    dashboard = Dashboard.of(package)
     panels = [p for section in dashboard.workspace("e", "p").sections for p in section.panels]
     for panel in panels:
         keys = {

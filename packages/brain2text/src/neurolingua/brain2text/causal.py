@@ -138,7 +138,7 @@ def _conform(layer: ConformerLayer, x: Tensor, memory: Memory, n_ahead: int) -> 
     if x.shape[1] > size:
         filtered = conv(gated)[:, size // 2 : -(size // 2)]
     else:  # most of that would be spent on the memory's steps
-        filtered = (gated.unfold(1, size, 1) * conv.weight).sum(dim=-1) + conv.bias
+        filtered = (gated.unfold(1, size, 1) * conv.weight).sum(dim=-1) + cast(Tensor, conv.bias)
     branch = layer.convolved(F.layer_norm(filtered, x.shape[2:], norm.weight, norm.bias))
     x = memory.delay(layer, x, n_ahead) + branch
     return layer.norm(x.add(layer.last(x), alpha=0.5))

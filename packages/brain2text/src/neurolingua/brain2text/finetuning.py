@@ -31,8 +31,8 @@ def continued_decoder(
     n_subjects = len(data.schema.subjects)
     if becomes_causal(origin, shape):
         teacher = continued_teacher(origin, shape, n_subjects)
-        own = replace(Architecture(**teacher.settings["shape"]), kind="causal")
-        settings = teacher.settings | {"shape": replace(own, lookahead=shape.lookahead)}
+        own = teacher.settings["shape"] | {"kind": "causal", "lookahead": shape.lookahead}
+        settings: dict[str, Any] = teacher.settings | {"shape": Architecture(**own)}
         (student := CausalEncoder(**settings)).take_weights(teacher.state_dict())
         encoder: Encoder = student
     else:

@@ -131,7 +131,7 @@ class Stream:
         self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
         update.sentences += self._finder.push(self._frames.push(block, is_last))
         update.partial = self._partial = self._finder.partial()
-        faults = self._invalid.note(~np.isfinite(block).all(axis=1), start, self._time)
+        faults = self._invalid.note(np.any(~np.isfinite(block), axis=1), start, self._time)
         faults += self._flat.note(self._frames.filter.is_flat, max(0, start - FLAT), self._time)
         for fault in faults:
             logger.warning("%s", fault)

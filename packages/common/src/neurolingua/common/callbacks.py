@@ -59,14 +59,8 @@ class RunKeeper(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._clock = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
         trainer.should_stop |= self._is_out_of_patience()
-        # Lightning tells a plateau schedule an epoch's score only after last.ckpt is saved.
-        for config in trainer.lr_scheduler_configs:
-            is_plateau = config.reduce_on_plateau and config.interval == "epoch" and self.history
-            if (
-                is_plateau
-                and config.scheduler.last_epoch < trainer.current_epoch // config.frequency
-            ):
-                config.scheduler.step(self.history[-1][config.monitor])  # type: ignore[arg-type, index]
+        if self.history:
+            self._catch_up_plateaus(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         # Asking to stop makes Lightning validate the steps of a last, partial epoch.
@@ -107,6 +101,14 @@ class RunKeeper(Checkpoint):
         self.best = self.best or cast(AveragingModule, pl_module).export()
         if trainer.is_global_zero:
             self._write()
+
+    def _catch_up_plateaus(self, trainer: Trainer) -> None:
+        """Give schedules the last epoch's score, as Lightning does only after the checkpoint."""
+        for config in trainer.lr_scheduler_configs:
+            schedule: Any = config.scheduler
+            is_behind = schedule.last_epoch < trainer.current_epoch // config.frequency
+            if config.reduce_on_plateau and config.interval == "epoch" and is_behind:
+                schedule.step(self.history[-1][str(config.monitor)])
 
     def _is_out_of_patience(self) -> bool:
         scores = [row[MONITOR] for row in self.history]

@@ -76,10 +76,8 @@ class Evidence:
         for is_new, subjects in self.subjects.groupby("is_new"):
             for suffix, column in (("", "score"), ("_ridge", "ridge"), ("_null", "null")):
                 by_suffix[f"{suffix}/{'new' if is_new else 'seen'}"] = subjects[column].mean()
-        for suffix, column in (("", "score"), ("_ridge", "ridge")):
-            by_suffix |= {
-                f"{suffix}/subject/{name}": r for name, r in self.subjects[column].items()
-            }
+        for name, own in self.subjects.iterrows():
+            by_suffix |= {f"/subject/{name}": own["score"], f"_ridge/subject/{name}": own["ridge"]}
         return {self.key + suffix: float(value) for suffix, value in by_suffix.items()}
 
 
@@ -108,8 +106,8 @@ class Findings:
     def metrics(self) -> dict[str, float]:
         """Return the contents of ``metrics.json``."""
         scores = {key: value for e in self.evidence for key, value in e.metrics().items()}
-        is_new = self.evidence[0].subjects["is_new"]
-        new = {f"new_subject/{name}": True for name, new in is_new.items() if new}
+        subjects = self.evidence[0].subjects["is_new"]
+        new = {f"new_subject/{name}": True for name, is_new in subjects.items() if is_new}
         return {"simulated": self.simulated, **scores, **self.extras, **new}
 
     def summary(self) -> str:

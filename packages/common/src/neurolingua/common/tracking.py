@@ -87,7 +87,7 @@ def log_results(
         )
     wanted = Dashboard.of(run.package).figures
     drawn = {section.title: section.figure for section in sections if section.figure}
-    logger.log_metrics(
+    logger.experiment.log(
         {key: wandb.Table(dataframe=table) for key, table in tables.items()}
         | {key: wandb.Image(drawn[title]) for key, title in wanted.items() if title in drawn}
     )

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -106,12 +105,11 @@ def _plot_curves(curves: Sequence[Curve], keys: Sequence[str]) -> Figure:
 def _plot_training(rows: Sequence[Row]) -> Figure:
     figure = Figure(figsize=(WIDTH, max(3.2, 0.22 * len(rows))))
     axes = figure.subplots()
-    styles = mpl.cycler(linestyle=["-", "--", ":"]) * mpl.rcParams["axes.prop_cycle"]
-    axes.set_prop_cycle(styles)
-    for row in rows:
+    for number, row in enumerate(rows):
+        dashes = ("-", "--", ":")[number // 10 % 3]  # the colours repeat after ten
         history = row.runs[0].histories[0]
         history = history[history[MONITOR] > _RULED_OUT]
-        axes.plot(history["seconds"], history[MONITOR], marker=".")
+        axes.plot(history["seconds"], history[MONITOR], marker=".", linestyle=dashes)
     axes.set(xlabel="Seconds of training", ylabel=MONITOR)
     figure.legend(axes.lines, [row.name[-40:] for row in rows], loc="outside right upper")
     return figure

@@ -71,10 +71,8 @@ class Comparison:
     def cautions(self) -> Iterator[str]:
         """Yield what a reader must know before believing the tables."""
         if names := [row.name for row in self.rows if row.simulated]:
-            which = (
-                "All scores" if len(names) == len(self.rows) else f"Of {name_some(names)}, scores"
-            )
-            yield f"{which} are on simulated data."
+            which = "all rows" if len(names) == len(self.rows) else name_some(names)
+            yield f"The scores of {which} are on simulated data."
         varied = differing(row.settings for row in self.rows)
         if settings := list(filter(_OF_THE_TEST.fullmatch, varied)):
             yield f"The rows were tested on different data, differing in {name_some(settings)}."
@@ -107,9 +105,9 @@ class Comparison:
         """Return the cautions and the tables."""
         blocks = [_escape(caution) for caution in self.cautions()]
         for title, table in self.shown().items():
-            cells = table.map(_escape)
-            widths = [max(3, len(name), *map(len, cells[name])) for name in cells]
-            lines = [cells.columns, ["-" * n for n in widths], *cells.to_numpy()]
+            lines: list[list[str]] = [[*table.columns], *table.map(_escape).to_numpy().tolist()]
+            widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+            lines.insert(1, ["-" * width for width in widths])
             text = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
             blocks.append(f"### {_escape(title)}\n\n{text}")
         return "\n\n".join([*blocks, _escape(self.method)]) + "\n"
