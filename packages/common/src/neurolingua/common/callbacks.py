@@ -76,7 +76,7 @@ class RunKeeper(Checkpoint):
         if not math.isfinite(logged[MONITOR]):
             raise InputError("Training diverged. Lower --model.lr, and start a new run.")
         if all(logged[MONITOR] > row[MONITOR] for row in self.history):
-            self.best = cast(AveragingModule, pl_module).export()
+            self.best = cast(AveragingModule[Any], pl_module).export()
         seconds = round(time.monotonic() - self._clock, 1)
         place = {"epoch": trainer.current_epoch, "step": trainer.global_step, "seconds": seconds}
         self.history.append(place | logged)
@@ -98,7 +98,7 @@ class RunKeeper(Checkpoint):
         self._write()
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.best = self.best or cast(AveragingModule, pl_module).export()
+        self.best = self.best or cast(AveragingModule[Any], pl_module).export()
         if trainer.is_global_zero:
             self._write()
 

@@ -79,9 +79,10 @@ class RecordingDataModule(LightningDataModule):
         Use only these subjects.
     preprocessing : Preprocessing
         How signals are prepared.
-    split : {"auto", "stimulus", "span", "subject", "both"}
+    split : {"auto", "stimulus", "span", "subject", "both", "shine-paper"}
         What to hold out. auto follows a manifest's split column, else holds out stimuli, or
         a span of time if there are fewer than three. both holds out subjects as well.
+        shine-paper tests every recording whose subject or stimulus is held out.
     val_fraction : float
         Share of the stimuli, time or subjects for validation.
     test_fraction : float

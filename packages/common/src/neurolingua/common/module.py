@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import lightning
 import torch
@@ -15,15 +15,17 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from neurolingua.common.checkpoints import Checkpoint, stamp
+from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.hardware import has_compiler
 from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+Data = TypeVar("Data", bound=RecordingDataModule)
 Network = TypeVar("Network", bound=nn.Module)
 
 
-class AveragingModule(LightningModule):
+class AveragingModule(LightningModule, Generic[Data]):
     """Trains ``learner``, and keeps its running average in ``network``, which is what decodes.
 
     The size of a network depends on the data, so subclasses call `adopt` once they know it.
@@ -31,9 +33,18 @@ class AveragingModule(LightningModule):
     """
 
     package: ClassVar[str]
+    data_class: type[Data]
     learner: nn.Module
     network: nn.Module
     origin: Checkpoint | None = None
+
+    @property
+    def data(self) -> Data:
+        """The Trainer's DataModule, which must be a ``data_class``."""
+        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, self.data_class):
+            raise TypeError(f"Pass a {self.data_class.__name__} to the Trainer, as datamodule.")
+        return data
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Have ``setup`` take the weights of a trained model, which it finds in ``origin``."""

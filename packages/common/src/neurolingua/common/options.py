@@ -14,7 +14,6 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from neurolingua.common.checkpoints import read_checkpoint
 from neurolingua.common.configs import find_config, flatten, read_config
 from neurolingua.common.hardware import trainer_settings
 from neurolingua.common.runs import HEADER, RunFolder
@@ -52,8 +51,7 @@ class Options(LightningCLI):
 
     def __init__(self, system: System[Any, Any], verb: str, arguments: Sequence[str]) -> None:
         self.verb, self.package = verb, system.module_class.package
-        self._free_in_test = (*_FREE_IN_TEST, *system.free_in_test)
-        self._path_options = system.path_options
+        self._system = system
         super().__init__(
             system.module_class,
             system.data_class,
@@ -114,7 +112,7 @@ class Options(LightningCLI):
         stored = self._stored_settings()
         self.stored = parser.parse_object(deepcopy(stored), self.config.clone())  # it alters lists
         self.config = parser.parse_args([_as_option(stored or self._inherited()), *arguments])
-        for key in ("from", *self._path_options):  # a hub's model is named as a path would be
+        for key in ("from", *self._system.path_options):  # a hub's model looks like a path
             if (name := self.config.get(key)) and (path := Path(name).expanduser()).exists():
                 self.config[key] = str(path.absolute())
         data, seed = self.config.data, self.config.seed_everything
@@ -176,17 +174,35 @@ class Options(LightningCLI):
 
     def _stored_settings(self) -> Settings:
         if self.verb == "test":
-            return _recipe(RunFolder(self.config.run))
+            return self._recipe(RunFolder(self.config.run))
         if self.config.resume and (run := RunFolder(self.config.out or "")).is_started:
-            return read_config(run.config)
+            return self._read(run.config)
         return {}
+
+    def _read(self, path: Path) -> Settings:
+        """Read a config. A run's own, if an earlier release wrote it, keeps its meaning."""
+        settings = read_config(path)
+        if path.read_bytes().startswith(HEADER.encode()) and "model" in settings:
+            settings["model"] = {**self._system.earlier_settings, **settings["model"]}
+        return settings
+
+    def _recipe(self, run: RunFolder) -> Settings:
+        """Return a finished run's data and model settings. Its trainer's can name code to run."""
+        run.check_finished()
+        if run.is_started and run.package != self.package:
+            raise InputError(
+                f"{run.path} was trained by {run.package}, not {self.package}. "
+                f"Open it with {run.package}."
+            )
+        settings = self._read(run.config)
+        return {key: settings.get(key, {}) for key in ("data", "model")}
 
     def _inherited(self) -> Settings:
         """Return the settings of the run to fine-tune, less those that describe its own data."""
         if not self.config.get("from"):
             return {}
-        read_checkpoint(self.config["from"], self.package)  # for its clear errors
-        recipe = _recipe(RunFolder(self.config["from"]))
+        RunFolder(self.config["from"]).find_model()  # for its clear errors
+        recipe = self._recipe(RunFolder(self.config["from"]))
         reader = recipe["data"].get("reader", "")
         own = _OF_ONE_SOURCE + ("reader",) * (reader in _GENERIC_READERS or reader.endswith(".py"))
         return recipe | {"data": {k: v for k, v in recipe["data"].items() if k not in own}}
@@ -196,7 +212,8 @@ class Options(LightningCLI):
 
     def _adapt_to_test(self, named: set[str]) -> None:
         """Refuse what a test cannot honour, and drop what suits only the run's own source."""
-        self._refuse_changes(self._free_in_test, "A test uses the run's own settings.")
+        free = *_FREE_IN_TEST, *self._system.free_in_test
+        self._refuse_changes(free, "A test uses the run's own settings.")
         data = self.config.data
         if self._has_changed("data.source"):
             if "--data.subjects" not in named:
@@ -228,7 +245,7 @@ class Options(LightningCLI):
             has_value = bool(equals or (pending and not pending[0].startswith("--")))
             if option in ("-c", "--config") and has_value:
                 name = value if equals else pending.pop(0)
-                argument = _as_option(read_config(find_config(name, self.package)))
+                argument = _as_option(self._read(find_config(name, self.package)))
             elif option in ("--data.subjects", "--data.test_subjects") and has_value:
                 names = parse_names(value if equals else pending.pop(0))
                 argument = f"{option}={json.dumps(names)}"
@@ -236,12 +253,6 @@ class Options(LightningCLI):
                 argument += "=true"
             result.append(argument)
         return result
-
-
-def _recipe(run: RunFolder) -> Settings:
-    """Return a finished run's data and model settings. A trainer section can name code to run."""
-    run.check_finished()
-    return {key: read_config(run.config).get(key, {}) for key in ("data", "model")}
 
 
 def _make_trainer(asked: Settings) -> Trainer:

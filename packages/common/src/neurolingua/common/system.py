@@ -1,7 +1,7 @@
 """What a model package gives the shared commands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from neurolingua.common.checkpoints import Checkpoint
@@ -31,13 +31,20 @@ class System(ABC, Generic[Data, Predictions]):
         Its own options that ``test`` may set otherwise than ``fit`` did.
     path_options : tuple of str
         Its own options that may name a file or folder, which is stored as an absolute path.
+    earlier_settings : dict
+        How the model worked before it had these options, for stored runs that lack them.
     """
 
     title: ClassVar[str]
-    module_class: ClassVar[type[AveragingModule]]
+    module_class: ClassVar[type[AveragingModule[Any]]]
     data_class: type[Data]
     free_in_test: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ()
+    earlier_settings: ClassVar[Mapping[str, Any]] = {}
+
+    def name_model(self, settings: Mapping[str, Any]) -> str:
+        """Return what a report calls the model that has these ``--model`` settings."""
+        return self.title
 
     def train(self, module: Any, data: Data, stages: "Stages") -> Checkpoint:
         """Run all stages of training, in every process, and return what ``model.ckpt`` holds."""

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from typing import Any
 
 import torch.distributed
@@ -14,6 +15,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 
 from neurolingua.common.callbacks import RunKeeper
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from neurolingua.common.configs import read_config
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.hardware import is_first_process
@@ -30,6 +32,7 @@ from neurolingua.neurodata.splits import Split
 logger = logging.getLogger(__name__)
 
 AnySystem = System[Any, Any]
+Origin = tuple[Checkpoint, KnownStimuli]
 
 
 def fit(system: AnySystem, arguments: Sequence[str], verb: str = "fit") -> None:
@@ -42,13 +45,14 @@ def fit(system: AnySystem, arguments: Sequence[str], verb: str = "fit") -> None:
         run.check_free(config.resume)
     with stdout_to_stderr():
         # Every fold is checked before anything is written or trained.
-        data = {index: _prepare(options, index) for index in folds}
+        origin = _read_origin(options)
+        data = {index: _prepare(options, index, origin) for index in folds}
         with run.claim(config.resume) if is_writer else nullcontext():
             if is_writer:
                 write_text(run.config, options.dump(config.data.fold))
             findings = None
             for index in [index for index, fold in folds.items() if not fold.is_finished]:
-                findings = _fit_fold(system, options, index, data[index], folds[index])
+                findings = _fit_fold(system, options, index, data[index], folds[index], origin)
             if is_writer and len(folds) > 1 and not config.skip_test:
                 splits = [module.split for module in data.values()]
                 findings, _ = _finish(system, run, list(folds.values()), splits)
@@ -93,18 +97,17 @@ def _tested_folds(options: Options) -> dict[int | None, RunFolder]:
     return folds if asked is None else {asked: folds[asked]}
 
 
-def _prepare(options: Options, index: int | None) -> RecordingDataModule:
+def _prepare(options: Options, index: int | None, origin: Origin | None) -> RecordingDataModule:
     data: RecordingDataModule = options.build(index)[1]
-    options.build_trainer(
-        [RunKeeper(RunFolder(options.config.out), None)]
-    )  # to refuse wrong settings before any download
-    if origin := _read_origin(options):
+    keeper = RunKeeper(RunFolder(options.config.out), None)
+    options.build_trainer([keeper])  # to refuse wrong settings before any download
+    if origin:
         data.setup_for_tuning(*origin)
     data.setup("fit")
     return data
 
 
-def _read_origin(options: Options) -> tuple[Checkpoint, KnownStimuli] | None:
+def _read_origin(options: Options) -> Origin | None:
     """Read the run that ``--from`` names, if any."""
     if (path := options.config["from"]) is None:
         return None
@@ -117,12 +120,13 @@ def _fit_fold(
     index: int | None,
     data: RecordingDataModule,
     run: RunFolder,
+    origin: Origin | None,
 ) -> Findings | None:
     """Train and test one model. Only the first process gets the findings."""
     config, split, settings = options.config, data.split, options.dump(index)
     module, _ = options.build(index)
-    if origin := _read_origin(options):
-        module.start_from(origin[0])
+    if origin:
+        module.start_from(deepcopy(origin[0]))  # a network may take its tensors as they are
     if is_first_process():
         run.path.mkdir(exist_ok=True)
         write_text(run.config, settings)
@@ -176,7 +180,8 @@ def _finish(
     predictions = [system.load(fold) for fold in folds]
     findings = system.assess(predictions)
     sections = system.illustrate(predictions)
-    write_text(run.report, render(system.title, run, folds, splits, findings, sections))
+    title = system.name_model(read_config(run.config)["model"])
+    write_text(run.report, render(title, run, folds, splits, findings, sections))
     write_text(run.metrics, json.dumps(findings.metrics(), indent=2) + "\n")
     return findings, sections
 
