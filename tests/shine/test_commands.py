@@ -268,6 +268,10 @@ def test_fine_tuning_starts_from_the_runs_weights_and_settings(shine, run, sourc
     signal = ArraySignal(np.random.default_rng(0).standard_normal((4, 200)))
     outputs = [load(folder).apply_network(signal) for folder in (run, tmp_path / "same")]
     np.testing.assert_array_equal(*outputs)
+    assert (
+        "keeps the run's"
+        in shine(*command, "--out", tmp_path / "wide", "--model.width=12", status=2).err
+    )
     leaky = shine(*command, "--out", tmp_path / "leaky", "--data.test_fraction", "0.5", status=2)
     assert "in earlier training and" in leaky.err
 

@@ -141,11 +141,3 @@ def test_foreign_checkpoints_are_refused(run, tmp_path, changes, message):
     torch.save(torch.load(run / "model.ckpt", weights_only=True) | changes, tmp_path / "x.ckpt")
     with pytest.raises(InputError, match=message):
         package.load(tmp_path / "x.ckpt")
-
-
-def test_a_checkpoint_of_format_1_decodes_as_it_did():
-    folder = Path(__file__).with_name("format1")
-    signal = np.sin(np.outer([1, 2, 3, 5], np.arange(600)) / 9)
-    output = package.load(folder)(signal, sfreq=100)
-    np.testing.assert_allclose(output, np.load(folder / "decoded.npy"), atol=2e-3)
-    assert package.ShineModule.load_from_checkpoint(folder / "model.ckpt").hparams["width"] == 4

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from neurolingua.common.statistics import N_SHIFTS
-from neurolingua.neurodata import Segment, make_events
+from neurolingua.neurodata import InputError, Segment, make_events
+from neurolingua.neurodata.stimuli import group_by_stimulus
 from neurolingua.shine import load
 from neurolingua.shine.detection import choose_threshold, macro_f1, shifted_macro_f1
 from neurolingua.shine.predictions import Predictions
+from neurolingua.shine.stories import check_comparable, comparable
 from neurolingua.shine.targets import speech_mask
-from tests.helpers import listener, simulated_rows
+from tests.helpers import envelope, listener, simulated_rows
 from tests.neurodata.readers import test_libribrain as libribrain
 from tests.shine.conftest import TINY
 
@@ -41,12 +44,12 @@ def test_no_other_threshold_scores_higher(samples):
 
 
 def test_speech_is_where_the_words_are_and_else_where_the_envelope_is():
-    envelope = np.zeros((1, 256))
-    envelope[0, 32:64] = envelope[0, 70:100] = envelope[0, 200:220] = 1
-    heard = np.flatnonzero(speech_mask(listener("a", 5 * envelope - 2).whole()))
+    sound = np.zeros((1, 256))
+    sound[0, 32:64] = sound[0, 70:100] = sound[0, 200:220] = 1
+    heard = np.flatnonzero(speech_mask(listener("a", 5 * sound - 2).whole()))
     assert heard.tolist() == [*range(32, 100), *range(200, 220)]  # a short dip is no pause
     events = make_events([(0, 4, "a b", "sentence"), (0.5, 1, "a", "word"), (3, 2, "b", "word")])
-    segment = Segment(listener("a", envelope, events=events), 64, 256)
+    segment = Segment(listener("a", sound, events=events), 64, 256)
     assert np.flatnonzero(speech_mask(segment)).tolist() == [*range(32), *range(128, 192)]
 
 
@@ -94,3 +97,20 @@ def test_the_pnpl_config_needs_no_audio_and_still_finds_a_repeated_story(
     assert len(pd.read_csv(tmp_path / "submission.csv")) == 3000
     write(2, "story12")
     assert "share a stimulus" in shine("fit", *options, tmp_path / "leaky", status=2).err
+
+
+def test_stories_without_audio_are_known_by_their_passages_but_not_by_a_preamble():
+    def heard(words):
+        events = make_events((at / 64, 0.01, word, "word") for at, word in enumerate(words))
+        return replace(listener("a", envelope(0), events=events), stimulus=None)
+
+    preamble, rng = [f"notice{n}" for n in range(60)], np.random.default_rng(0)
+    one, other = (preamble + [f"w{n}" for n in rng.integers(99, size=1100)] for _ in range(2))
+    retyped = [f"{word.upper()}," for at, word in enumerate(one) if at % 50]
+    with_audio = replace(heard(one[300:500]), stimulus=listener("b", envelope(1)).stimulus)
+    recordings = comparable([heard(one), heard(other), heard(retyped), with_audio])
+    assert group_by_stimulus([recording.whole() for recording in recordings]) == [0, 1, 0, 0]
+    with pytest.raises(InputError, match="all their words"):
+        comparable([heard(one), listener("b", envelope(1))])
+    with pytest.raises(InputError, match="by their audio"):
+        check_comparable([with_audio.whole()], [heard(one).whole()])

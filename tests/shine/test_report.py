@@ -49,7 +49,7 @@ def test_the_papers_split_needs_consent_and_its_kinds_of_recording_are_scored_ap
     kinds = {key.split("/")[-1] for key in scores if key.endswith("_seen")}
     assert kinds == {"stimulus_seen", "subject_seen", "neither_seen"}
     saved = np.load(run / "predictions.npz")
-    assert (saved["is_trained"].sum(), (~saved["is_new"]).sum(), len(saved["is_new"])) == (2, 2, 7)
+    assert (saved["is_trained"].sum(), (~saved["is_new"]).sum(), len(saved["is_new"])) == (3, 2, 7)
     assert "Kinds of test recording" in (run / "report.html").read_text()
     assert json.loads(shine("test", run, "--json").out) == pytest.approx(scores, abs=1e-6)
     source = "--data.source", run.with_name("run-data") / "manifest.csv"

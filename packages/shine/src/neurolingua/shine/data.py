@@ -24,6 +24,7 @@ from neurolingua.neurodata.stimuli import are_known, read_envelope
 from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
 from neurolingua.shine.decoder import read_settings
 from neurolingua.shine.scale import Scale, scale_for
+from neurolingua.shine.stories import check_comparable, comparable
 from neurolingua.shine.targets import Kind, count_rows, make_target, speech_mask, timed_speech
 
 logger = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ class ShineDataModule(RecordingDataModule):
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
         self._examples: dict[Part, list[Example]] = {}
+        self._known: list[Segment] = []
 
     @property
     def scale(self) -> Scale:
@@ -118,6 +120,7 @@ class ShineDataModule(RecordingDataModule):
         if self.targets == "auto" and "mel" not in read_settings(checkpoint)["targets"]:
             self.targets = "envelope"
         super().setup_for_tuning(checkpoint, known)
+        self._remember(known)
 
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
@@ -127,9 +130,11 @@ class ShineDataModule(RecordingDataModule):
         self.detection = "speech" in kinds
         self.targets = "auto" if "mel" in kinds else "envelope" if "envelope" in kinds else "speech"
         super().setup_for_model(checkpoint, known, is_own_data)
-        if self.split.shared_stimulus:
-            own = self.splitter.assign(self._segments, self.fold).train if is_own_data else None
-            self._trained = own or known.segments
+        self._remember(known)
+
+    def _remember(self, known: KnownStimuli) -> None:
+        check_comparable(known.segments, self.split.test)
+        self._known = known.segments
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         """Keep the recordings that have a stimulus, and settle what the targets are."""
@@ -142,8 +147,7 @@ class ShineDataModule(RecordingDataModule):
             logger.warning("Left out, having no stimulus: %s.", silent)
         features = () if is_detection else self._features(kept)
         self.kinds = (*features, "speech") if self.detection else features
-        self._segments = super().segments([r if r.stimulus else _named_by_text(r) for r in kept])
-        return self._segments
+        return super().segments(comparable(kept))
 
     def _features(self, recordings: Sequence[Recording]) -> tuple[Kind, ...]:
         rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus}
@@ -158,10 +162,10 @@ class ShineDataModule(RecordingDataModule):
         return "envelope", "mel"
 
     def trained_stimuli(self) -> list[bool]:
-        """Return, for each test segment, whether its stimulus is in training."""
+        """Return, for each test segment, whether the model trained or validated on its story."""
         if not self.split.shared_stimulus:
             return [False] * len(self.split.test)
-        return are_known(self.split.train or self._trained, self.split.test)
+        return are_known(self._known + self.split.train + self.split.val, self.split.test)
 
     def check_split(self) -> None:
         """Leave out what cannot be scored, and refuse a split with too little to train on."""
@@ -220,12 +224,3 @@ class ShineDataModule(RecordingDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
-
-
-def _named_by_text(recording: Recording) -> Recording:
-    """Label a story that has no audio with its text, by which splits know it."""
-    events = recording.events
-    groups = [" ".join(events["text"]), *[""] * (len(events) - 1)]
-    return (
-        recording if "group" in events else replace(recording, events=events.assign(group=groups))
-    )

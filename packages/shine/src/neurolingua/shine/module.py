@@ -11,6 +11,7 @@ from torch import Tensor
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.metrics import PearsonR, subject_weights
 from neurolingua.common.module import AveragingModule, compiled
+from neurolingua.common.schema import Schema
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recording import Part
 from neurolingua.neurodata.signals import Floats
@@ -32,7 +33,7 @@ Scoring = Literal["subject", "pooled"]
 _WARMUP_STEPS = 20
 
 
-class ShineModule(AveragingModule):
+class ShineModule(AveragingModule[ShineDataModule]):
     """Trains SHINE on a `ShineDataModule`, from which it takes the numbers of channels and targets.
 
     Parameters
@@ -75,6 +76,7 @@ class ShineModule(AveragingModule):
     """
 
     package = "shine"
+    data_class = ShineDataModule
     decoder: Decoder
 
     def __init__(
@@ -114,7 +116,7 @@ class ShineModule(AveragingModule):
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
 
     def setup(self, stage: str) -> None:
-        data, settings = self._data, self.hparams
+        data, settings = self.data, self.hparams
         self._linear_outputs: dict[tuple[Part, int], Floats] = {}
         if hasattr(self, "decoder"):
             self.decoder.schema.check_same_input(data.schema)
@@ -126,7 +128,7 @@ class ShineModule(AveragingModule):
         earlier = Decoder.from_checkpoint(self.origin) if self.origin else None
         if earlier:
             self._check_targets(earlier)
-        network = self.adopt(earlier.network if earlier else self._make_network())
+        network = self.adopt(self._continued(earlier) if earlier else self._make_network())
         hop = max(1, round(data.window * (1 - settings["overlap"])))
         self.decoder = Decoder(network, data.schema, data.window, hop, data.kinds)
         if settings["linear"]:
@@ -136,17 +138,30 @@ class ShineModule(AveragingModule):
         if earlier and bool(earlier.linear) == settings["linear"]:
             self.decoder = replace(self.decoder, blend=earlier.blend)
 
-    def _make_network(self) -> Network:
-        data, settings = self._data, self.hparams
+    def _make_network(self, width: int | None = None) -> Network:
+        data, settings = self.data, self.hparams
         shape = data.schema.n_chans, count_rows(data.kinds)
         if settings["network"] != "shine":
             return NETWORKS[settings["network"]](*shape)
-        width, ablations = settings["width"] or data.scale.width, settings["ablations"] or ()
-        return Shine(*shape, width, settings["dropout"], settings["attention_dropout"], ablations)
+        width, ablations = settings["width"] or width or data.scale.width, settings["ablations"]
+        return Shine(
+            *shape, width, settings["dropout"], settings["attention_dropout"], ablations or ()
+        )
+
+    def _continued(self, earlier: Decoder) -> Network:
+        """Return the network that the settings describe, with the weights of ``earlier``."""
+        network = self._make_network(earlier.network.settings.get("width"))
+        try:
+            network.load_state_dict(earlier.network.state_dict())
+        except RuntimeError:
+            raise InputError(
+                "Fine-tuning keeps the run's network, width and ablations. Leave them out."
+            ) from None
+        return network
 
     def _check_targets(self, decoder: Decoder) -> None:
-        if decoder.targets != self._data.kinds:
-            own, given = (" and ".join(kinds) for kinds in (decoder.targets, self._data.kinds))
+        if decoder.targets != self.data.kinds:
+            own, given = (" and ".join(kinds) for kinds in (decoder.targets, self.data.kinds))
             raise InputError(f"The model's targets are {own}, and the data's {given}.")
 
     def describe(self) -> Checkpoint:
@@ -165,6 +180,9 @@ class ShineModule(AveragingModule):
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         checkpoint["decoder"] = read_settings(checkpoint)
+        if checkpoint["format"] == 1 and hasattr(self, "decoder"):  # it had other default sizes
+            self.decoder.schema.check_same_input(Schema.from_dict(checkpoint["schema"]))
+            self.rebuild(checkpoint)
         super().on_load_checkpoint(checkpoint)
         self.decoder = self.decoder.with_learned(checkpoint)
 
@@ -226,13 +244,6 @@ class ShineModule(AveragingModule):
             }
         warmup = schedulers.LinearLR(optimizer, 1 / _WARMUP_STEPS, total_iters=_WARMUP_STEPS)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
-
-    @property
-    def _data(self) -> ShineDataModule:
-        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(data, ShineDataModule):
-            raise TypeError("Pass a ShineDataModule to the Trainer, as datamodule.")
-        return data
 
     def _keep_outputs(self, batch: list[Example], part: Part) -> None:
         for position, subject, signal, target in batch:

@@ -28,7 +28,7 @@ class Trial:
     is_headline : bool
         Whether it counts for the headline; where subjects are held out, only they do.
     is_trained : bool
-        Whether the stimulus is in training, which only a published split allows.
+        Whether the stimulus is in training or validation, which only a published split allows.
     prediction, target : array
         SHINE's output, and the standardised features. In a speech row, speech is above 0.5.
     ridge : dict of str to array

@@ -62,12 +62,12 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
 def _kinds_of_recording(trials: Sequence[Trial], rows: dict[Kind, slice]) -> list[Section]:
     lines = []
     for (_, seen), group in by_familiarity(trials).items():
-        line: dict[str, object] = {"In training": seen, "Recordings": len(group)}
+        line: dict[str, object] = {"Met before": seen, "Recordings": len(group)}
         for kind, at in rows.items():
             line[SCORES[kind].label] = mean_score(SCORES[kind], at, group)
             line[f"Ridge, {kind}"] = mean_score(SCORES[kind], at, group, "best")
         lines.append(line)
-    caption = "A stimulus from training may be recalled. Only the other rows show decoding."
+    caption = "A stimulus from training or validation may be recalled; other rows show decoding."
     return [Section("Kinds of test recording", caption, table=pd.DataFrame(lines))] if lines else []
 
 
@@ -103,7 +103,7 @@ def _plot_matches(accuracies: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.4))
     axes = figure.subplots()
     axes.axhline(0.5, color=NULL, linewidth=1, linestyle=":")
-    axes.plot(accuracies["score"], "o-", color=MODEL, label="SHINE")
+    axes.plot(accuracies["score"], "o-", color=MODEL, label="Model")
     axes.plot(accuracies["ridge"], "D-", color=RIDGE, markersize=5, label="Ridge")
     axes.set(xscale="log", xlabel="Window (s)", ylabel="Accuracy")
     axes.set_xticks(accuracies.index, [f"{seconds:g}" for seconds in accuracies.index])

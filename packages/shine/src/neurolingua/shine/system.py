@@ -1,7 +1,8 @@
 """SHINE, as the shared commands see it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +30,10 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     title = "SHINE"
     module_class = ShineModule
     data_class = ShineDataModule
+    earlier_settings: ClassVar = {"linear": False, "correlation": "window"}
+
+    def name_model(self, settings: Mapping[str, Any]) -> str:
+        return self.title if settings["network"] == "shine" else settings["network"]
 
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
         baseline = RidgeBaseline.fit(data.pairs("train"), data.pairs("val"), data.sfreq)

@@ -1,0 +1,110 @@
+# The settings of a neurolingua run, for shine fit --config.
+from: null
+wandb: null
+patience: 4
+seed_everything: 0
+data:
+  source: manifest.csv
+  targets: auto
+  detection: false
+  window: null
+  sampling: random
+  batch_size: 8
+  preprocessing:
+    channels: null
+    reference: null
+    notch: null
+    highpass: 0.5
+    lowpass: null
+    sfreq: 64.0
+    emg_features: false
+    speech: true
+    detrend: 1
+    lag: 0.0
+    scaling: standard
+    clip: null
+    causal: false
+  simulation:
+    n_subjects: 4
+    n_stories: 6
+    duration: 30.0
+    audio: null
+    sensors: eeg
+    montage: biosemi32
+    sfreq: 128.0
+    snr: 0.005
+    seed: 0
+  reader: auto
+  subjects: null
+  split: auto
+  val_fraction: 0.15
+  test_fraction: 0.15
+  test_subjects: null
+  folds: null
+  fold: null
+  allow_shared_stimuli: false
+  cache: null
+  num_workers: 0
+  subset:
+    amount: 1.0
+    stimuli: 1.0
+    sensors: 1.0
+model:
+  width: 4
+  dropout: 0.1
+  attention_dropout: 0.0
+  auxiliary_weight: 0.2
+  mixing: 0.5
+  lr: 0.002
+  weight_decay: 0.01
+  schedule: warmup
+  average_decay: null
+  overlap: 0.5
+  scoring: subject
+  compile: false
+  network: shine
+  ablations: null
+  linear: true
+  correlation: batch
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: 32-true
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: 5.0
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
