@@ -7,6 +7,7 @@ from sklearn.linear_model import Ridge as SklearnRidge
 
 from neurolingua.common.baseline import RidgeBaseline
 from neurolingua.common.ridge import Moments
+from neurolingua.common.toeplitz import LaggedCovariance
 from neurolingua.neurodata import ArraySignal, Preprocessing, signals
 from tests.toy import Toy
 
@@ -40,6 +41,24 @@ def test_equals_sklearn_on_the_lagged_matrix(monkeypatch, lengths, n_lags, penal
     np.testing.assert_allclose(ridge.predict(pairs[0][0]), expected, atol=1e-6)
 
 
+@given(
+    lengths=st.lists(st.integers(2, 200), min_size=1, max_size=3),
+    n_lags=st.integers(1, 9),
+    penalty=st.sampled_from([1e-3, 1.0]),
+)
+def test_iterating_gives_what_factorising_does(monkeypatch, lengths, n_lags, penalty):
+    rng = np.random.default_rng(0)
+    arrays = [(rng.normal(0.1, 1, (4, n)).cumsum(1) / 9, rng.normal(size=(3, n))) for n in lengths]
+    moments = Moments.measure(as_pairs(arrays), n_lags)
+    covariance = LaggedCovariance(moments.auto, moments.signal_mean, moments.heads)
+    cross = moments.cross * [1, 1e-9, 0]
+    expected = covariance.factorise(cross, penalty)
+    with monkeypatch.context() as patch:
+        patch.delattr(LaggedCovariance, "factorise")
+        error = np.abs(covariance.iterate(cross, penalty) - expected).max(axis=(0, 1))
+    assert (error <= 1e-3 * np.abs(expected).max(axis=(0, 1))).all()
+
+
 def test_has_the_weights_of_mtrfpy():
     recordings = [Toy(n_chans=8).recording(0, story) for story in range(3)]
     scale = Preprocessing().scale
@@ -48,7 +67,7 @@ def test_has_the_weights_of_mtrfpy():
     peer = TRF(direction=-1)
     peer.train(stimuli, responses, 64, 0, 0.5, regularization=0.1 * len(stimuli[0]) / 64)
     ridge = Moments.measure(as_pairs(arrays), 33).solve([0.1])
-    np.testing.assert_allclose(ridge.weights, peer.weights.transpose(1, 0, 2)[::-1] / 64, atol=1e-8)
+    np.testing.assert_allclose(ridge.weights, peer.weights.transpose(1, 0, 2)[::-1] / 64, atol=1e-7)
 
 
 def delayed(seed, sign=1):

@@ -1,8 +1,8 @@
 """Ridge regression over lags: the backward model that speech decoding is measured against.
 
 The target at time ``t`` is predicted from the signal at ``t`` to ``t + n_lags - 1``, with
-zeros past the end. The lagged matrix is never built: its Gram matrix is block Toeplitz
-but for the first samples of each segment, so ``n_lags`` small products give all of it.
+zeros past the end. The lagged matrix is never built: its Gram matrix follows from the
+signal's autocorrelation and the first samples of each segment.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,16 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import linalg
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
 
 from neurolingua.common.statistics import Doubles
+from neurolingua.common.toeplitz import LaggedCovariance
 from neurolingua.neurodata.signals import Signal
 
 PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
-MAX_CHANNELS = 128  # the cost is cubic in them; MEG after Maxwell filtering has about 70
-
-_SINGLE_PRECISION_CONDITION = 3e5
+MAX_CHANNELS = 128  # the cost grows steeply with them; MEG after Maxwell filtering has about 70
 
 
 @dataclass(frozen=True)
@@ -72,15 +71,18 @@ class Moments:
     def measure(cls, pairs: Sequence[tuple[Signal, Signal]], n_lags: int) -> "Moments":
         """Measure (signal, target) pairs, in bounded memory."""
         n_chans, n_targets = pairs[0][0].n_chans, pairs[0][1].n_chans
-        products = np.zeros((n_lags, n_chans, n_chans + n_targets + 1))
-        target_sum, heads = np.zeros(n_targets), []
-        for signal, target in pairs:
-            heads.append(_read_padded(signal, 0, n_lags - 1).T)
-            for start, lagged in _lagged_blocks(signal, n_lags):
-                values = target.read(start, start + lagged[0].shape[1])
-                partners = np.vstack([lagged[0], values, np.ones(values.shape[1])])
-                products += np.stack([samples @ partners.T for samples in lagged])
-                target_sum += values.sum(axis=1, dtype=np.float64)
+        length = fft.next_fast_len(4 * n_lags, real=True)
+        hop = length - n_lags + 1
+        spectra = np.zeros((length // 2 + 1, n_chans, n_chans + n_targets + 1), complex)
+        target_sum = np.zeros(n_targets)
+        for frames in _frames(pairs, hop, length):
+            lagged = fft.rfft(frames[..., :n_chans], axis=0)
+            partners = fft.rfft(frames[:hop], length, axis=0)
+            target_sum += partners[0, :, n_chans:-1].real.sum(axis=0)
+            for total, x, y in zip(spectra, lagged, partners, strict=True):
+                total += x.T @ y.conj()
+        products = fft.irfft(spectra, length, axis=0)[:n_lags]
+        heads = [_read_padded(signal, 0, n_lags - 1).T for signal, _ in pairs]
         n = sum(signal.n_times for signal, _ in pairs)
         auto, cross, mean = np.split(products / n, [n_chans, -1], axis=2)
         return cls(auto.mT, cross, mean[..., 0], target_sum / n, np.stack(heads) / n**0.5, n)
@@ -103,17 +105,14 @@ class Moments:
         The result's targets run through all targets for each penalty in turn. Of more than
         `MAX_CHANNELS` channels, that many principal components are used.
         """
-        n_lags, n_chans, n_targets = self.cross.shape
-        if n_chans > MAX_CHANNELS:
+        if self.auto.shape[1] > MAX_CHANNELS:
             basis = np.linalg.eigh(self.auto[0]).eigenvectors[:, -MAX_CHANNELS:]
             reduced = self._project(basis).solve(penalties)
             return Ridge(basis @ reduced.weights, reduced.bias)
-        mean = self.signal_mean.ravel()
-        covariance = self._covariance()
-        cross = self.cross.reshape(-1, n_targets) - np.outer(mean, self.target_mean)
-        weights = np.hstack([_solve(covariance, cross, penalty) for penalty in penalties])
-        bias = np.tile(self.target_mean, len(penalties)) - mean @ weights
-        return Ridge(weights.reshape(n_lags, n_chans, -1), bias)
+        cross = self.cross - np.multiply.outer(self.signal_mean, self.target_mean)
+        weights = LaggedCovariance(self.auto, self.signal_mean, self.heads).solve(cross, penalties)
+        bias = np.tile(self.target_mean, len(penalties)) - np.tensordot(self.signal_mean, weights)
+        return Ridge(weights, bias)
 
     def _project(self, basis: Doubles) -> "Moments":
         """Return the moments of the signal's components along ``(n_chans, n_components)``."""
@@ -125,40 +124,26 @@ class Moments:
             heads=self.heads @ basis,
         )
 
-    def _covariance(self) -> Doubles:
-        """Return the covariance of the lagged signal, ``(n_lags * n_chans,) * 2``."""
-        n_chans = self.auto.shape[1]
-        mean, heads = self.signal_mean.ravel(), self.heads.reshape(len(self.heads), -1)
-        covariance = np.empty((len(mean), len(mean)))
-        row = np.hstack(list(self.auto))
-        for first in range(0, len(mean), n_chans):
-            block = slice(first, first + n_chans)
-            covariance[block, first:] = row - np.outer(mean[block], mean[first:])
-            covariance[first:, block] = covariance[block, first:].T
-            if first < heads.shape[1]:  # the next block row is this one, less one early sample
-                row = row[:, :-n_chans] - heads[:, block].T @ heads[:, first:]
-        return covariance
 
+def _frames(pairs: Sequence[tuple[Signal, Signal]], hop: int, length: int) -> Iterator[Doubles]:
+    """Yield many ``(length, n_frames, n_chans + n_targets + 1)``: signal, target and ones.
 
-def _solve(covariance: Doubles, cross: Doubles, penalty: float) -> Doubles:
-    """Solve the penalised equations, factorising in single precision where that is safe."""
-    is_safe = np.trace(covariance) < _SINGLE_PRECISION_CONDITION * penalty
-    matrix: NDArray[Any] = covariance.astype(
-        np.float32 if is_safe else np.float64
-    ).T  # LAPACK's order
-    matrix[np.diag_indices_from(matrix)] += penalty
-    factor = linalg.cho_factor(matrix, lower=True, overwrite_a=True, check_finite=False)
-
-    def divide(values: Doubles) -> Doubles:
-        solution = linalg.cho_solve(factor, values.astype(matrix.dtype), check_finite=False)
-        return np.asarray(solution, dtype=np.float64)
-
-    weights = divide(cross)
-    for _ in range(2 * is_safe):  # refinement wins back the digits that single precision lost
-        # In SciPy's BLAS, as NumPy's has threads of its own that would compete for the cores.
-        product = linalg.blas.dgemm(1.0, covariance.T, weights)
-        weights += divide(cross - product - penalty * weights)
-    return weights
+    Frames start ``hop`` samples apart, and are padded with zeros at a segment's end.
+    """
+    frames: list[Doubles] = []
+    for signal, target in pairs:
+        n_frames = max(1, signal.block_length // length // 2)
+        for start in range(0, signal.n_times, n_frames * hop):
+            count = min(n_frames, -((start - signal.n_times) // hop))
+            stop = start + (count - 1) * hop + length
+            rows = [_read_padded(source, start, stop).T for source in (signal, target)]
+            block = np.hstack([*rows, np.arange(start, stop)[:, None] < signal.n_times])
+            frames.append(sliding_window_view(block, length, axis=0)[::hop].transpose(2, 0, 1))
+            if sum(part.shape[1] for part in frames) >= n_frames:
+                yield np.concatenate(frames, axis=1)
+                frames = []
+    if frames:
+        yield np.concatenate(frames, axis=1)
 
 
 def _read_padded(signal: Signal, start: int, stop: int) -> Doubles:
