@@ -91,3 +91,19 @@ def qwen(tmp_path_factory):
         torch.manual_seed(0)
         transformers.Qwen3ForCausalLM(config).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory, qwen):
+    """The folder of a tiny text encoder with random weights."""
+    import transformers
+
+    folder = tmp_path_factory.mktemp("bert")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(qwen, pad_token="<e>")
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.BertConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.BertModel(config).save_pretrained(folder)
+    return str(folder)

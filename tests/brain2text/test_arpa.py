@@ -1,5 +1,6 @@
 import math
 import re
+from contextlib import suppress
 from itertools import islice, product
 
 import numpy as np
@@ -163,3 +164,13 @@ def test_missing_and_huge_files_are_refused(save, tmp_path, monkeypatch):
     monkeypatch.setattr(arpa, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="larger than"):
         read_arpa(save(PRUNED), AB)
+
+
+@given(st.data())
+def test_a_damaged_file_is_refused_or_gives_finite_scores(save, data):
+    fields = re.split(r"(\s)", PRUNED)
+    junk = st.sampled_from([*sorted({*fields}), "nan", "inf", "-1e999", "9" * 30, "\0", "\udcff"])
+    for _ in range(data.draw(st.integers(1, 3))):
+        fields[data.draw(st.integers(0, len(fields) - 1))] = data.draw(junk)
+    with suppress(InputError):
+        assert np.isfinite(read_arpa(save("".join(fields)), AB).score(TEXTS)).all()

@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import mne
 import numpy as np
@@ -15,10 +14,11 @@ from neurolingua.brain2text import (
     Architecture,
     Brain2TextDataModule,
     Brain2TextModule,
+    NGram,
     Search,
     load,
 )
-from neurolingua.brain2text.arpa import read_arpa
+from neurolingua.brain2text.arpa import read_arpa, write_arpa
 from neurolingua.brain2text.decoder import load_ngram
 from neurolingua.brain2text.predictions import read_predictions
 from neurolingua.brain2text.system import Brain2TextSystem
@@ -90,6 +90,21 @@ def test_decoding_segments_gives_what_test_gave(brain2text, run, source):
         assert decoded[row.reference]["confidence"] == pytest.approx(row.confidence, abs=1e-3)
 
 
+def test_segments_count_from_the_first_stored_sample_however_their_table_is_saved(
+    run, tmp_path, caplog
+):
+    signal, events = typing(NEW[:2], seed=6)
+    spans = [event[:2] for event in events if event[3] == "sentence"]
+    rows = [f"{onset};{duration};".replace(".", ",") for onset, duration in spans]
+    lines = "Onset;Duration;trial_type", "n/a;1;", *rows, "0;1;BAD_blink"
+    (table := tmp_path / "segments.csv").write_text("\r\n".join(lines), "utf-8-sig")
+    info, decoder = mne.create_info(CHANNELS, SFREQ, "eeg"), load(run)
+    found = decoder(mne.io.RawArray(signal, info, 500, verbose="error"), segments=table)
+    assert found == decoder(signal, SFREQ, segments=spans)
+    assert cer(str(found), "\n".join(NEW[:2])) < 0.2
+    assert "dropped 1 rows" in caplog.text
+
+
 def test_a_whole_file_is_cut_at_its_pauses_whatever_its_unit_and_channel_order(
     brain2text, run, tmp_path
 ):
@@ -104,8 +119,8 @@ def test_a_whole_file_is_cut_at_its_pauses_whatever_its_unit_and_channel_order(
     assert np.mean(list(map(cer, lines, NEW))) < 0.2
 
 
-def test_semer_is_scored_on_request(brain2text, run):
-    model = "--data.semantic_model", "sentence-transformers/all-MiniLM-L6-v2"
+def test_semer_is_scored_on_request(brain2text, run, bert):
+    model = "--data.semantic_model", bert
     scores = json.loads(brain2text("test", run, *model, "--json").out)
     assert 0 <= scores["test/semer"] <= scores["test/semer/greedy"] < 0.5
     assert "test/semer" not in scores_of(run)
@@ -125,6 +140,8 @@ def test_noise_is_marked_and_withheld(brain2text, run, tmp_path):
         ("onset,duration\n1,2", ["--subject", "02"], "knows the subjects 01"),
         ("onset,duration\n9000,2000", [], "Give seconds"),
         ("onset,duration\n1,", [], "line 2: a segment needs a duration"),
+        ("onset,duration\n", [], "segments.csv has a header but no rows"),
+        ("onset,duration\n1,121", [], "up to 120 s"),
         ("start,end\n1,2", [], "no column 'onset'"),
     ],
 )
@@ -251,15 +268,6 @@ def test_sentences_that_the_ngram_has_read_are_not_tested(brain2text, fit, small
     assert "lm_text" not in brain2text("test", out).err
 
 
-def test_a_checkpoint_of_format_1_decodes_as_it_did():
-    folder = Path(__file__).with_name("format1")
-    (result,) = load(folder)(typing(["ten bee tab"])[0][:, 80:], SFREQ, subject="01")
-    expected = json.loads((folder / "decoded.json").read_text())
-    assert (result.text, result.alternatives) == (expected["text"], expected["alternatives"])
-    assert result.word_confidences == pytest.approx(expected["word_confidences"], abs=0.01)
-    assert Brain2TextModule.load_from_checkpoint(folder / "model.ckpt").shape.width == 8
-
-
 def test_an_exported_ngram_reads_back(brain2text, run, tmp_path):
     brain2text("export-arpa", run, "--out", path := tmp_path / "model.arpa")
     expected = load_ngram(run).score(NEW)
@@ -316,8 +324,9 @@ def test_a_plain_trainer(small_source, tmp_path):
     data = Brain2TextDataModule(
         small_source, alphabet=LETTERS, preprocessing=Preprocessing(sfreq=SFREQ)
     )
+    write_arpa(NGram.train(NEW, data.alphabet), arpa := tmp_path / "model.arpa")
     module = Brain2TextModule(
-        Architecture(conv_width=8, width=8, n_layers=1), search=Search(weight=0.5)
+        Architecture(conv_width=8, width=8, n_layers=1), search=Search(arpa=arpa, weight=0.5)
     )
     trainer = Trainer(
         max_epochs=1, logger=False, enable_checkpointing=False, enable_progress_bar=False

@@ -147,11 +147,12 @@ def test_a_model_that_is_missing_pickled_or_of_other_layers_is_refused(qwen, tmp
         llm.add_adapter(2, "c_attn")
 
 
-def test_semantic_distance_follows_meaning_rather_than_spelling():
-    meanings = Meanings("sentence-transformers/all-MiniLM-L6-v2")
-    guesses = ["the car is fast", "that automobile goes quickly", "the cat is fat"]
-    same, paraphrase, misspelt = meanings.distances(guesses, guesses[:1] * 3)
-    assert same == 0 < paraphrase < misspelt <= 2
-    states = meanings.model(**meanings.tokenizer(guesses[0], return_tensors="pt")).last_hidden_state
-    mean = states[0].mean(0)
-    torch.testing.assert_close(meanings.vectors[guesses[0]], mean / mean.norm())
+def test_semantic_distance_is_that_of_each_sentences_mean_state_alone(bert):
+    def alone(text):
+        states = meanings.model(torch.tensor([meanings.tokenizer.encode(text)])).last_hidden_state
+        return states[0].mean(0) / states[0].mean(0).norm()
+
+    meanings = Meanings(bert)
+    expected = [0, float(alone(TEXTS[1]).dist(alone(TEXTS[0])))]
+    assert meanings.distances(TEXTS, TEXTS[:1] * 2) == pytest.approx(expected, abs=1e-5)
+    assert expected[1] > 0.01

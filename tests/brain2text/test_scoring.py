@@ -6,9 +6,11 @@ from sklearn.linear_model import LogisticRegression
 
 from neurolingua.brain2text import Alphabet
 from neurolingua.brain2text.confidence import Logistic
+from neurolingua.brain2text.predictions import read_predictions
 from neurolingua.brain2text.ranking import Pool, ctc_scores, fit_weights
-from neurolingua.brain2text.report import mark_edits
-from neurolingua.brain2text.scoring import assess
+from neurolingua.brain2text.report import illustrate, mark_edits
+from neurolingua.brain2text.scoring import assess, sentence_scores
+from neurolingua.neurodata.tables import write_table
 
 
 def table(subjects, references, predictions):
@@ -34,6 +36,22 @@ def test_scores_are_means_over_sentences_and_then_subjects():
         0.75,
         1,
     )
+
+
+def test_error_rates_may_exceed_one_and_an_empty_reference_has_one():
+    scores = sentence_scores(table("1", ["x", ""], ["a b c", "ab"]), "prediction")
+    assert (scores["wer"].tolist(), scores["cer"].tolist()) == ([3, 1], [5, 2])
+
+
+def test_sentences_like_gaps_formulas_or_markup_stay_text(tmp_path):
+    texts = ["null", "nan", "=1+1", "<script>x</script>", "1"]
+    written = table("01", texts, [*texts[:-1], ""]).assign(greedy=texts)
+    write_table(path := tmp_path / "predictions.csv", written)
+    assert ",=" not in path.read_text()
+    pd.testing.assert_frame_equal(read := read_predictions(path), written, check_dtype=False)
+    cells = illustrate(read)[1].table["Text"]
+    assert "<script>" not in "".join(cells)
+    assert "&lt;script&gt;" in "".join(cells)
 
 
 def test_knowing_only_a_sentences_length_is_chance():

@@ -1,21 +1,25 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.brain2text import Alphabet, Brain2TextDataModule
-from neurolingua.brain2text.batches import Example, shuffled_buckets, splice
+from neurolingua.brain2text.batches import Example, shuffled_buckets
 from neurolingua.brain2text.corpus import read_corpus, without
 from neurolingua.brain2text.segments import split_at_pauses
 from neurolingua.brain2text.sentences import cut_sentences, draw_for
+from neurolingua.brain2text.training_batches import splice
 from neurolingua.neurodata import ArraySignal, Recording
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.sources import find_recordings
+from tests.brain2text.typists import LETTERS, SFREQ, typing, write_source
 
 ENGLISH = Alphabet()
 
@@ -107,6 +111,46 @@ def test_a_sentence_is_in_one_part_however_it_is_written(tmp_path):
     data.setup()
     rows = pd.DataFrame((s.text, part) for part, ss in data.split.parts.items() for s in ss)
     assert rows.groupby(0)[1].agg(["nunique", "size"]).to_numpy().tolist() == [[1, 2]] * 8
+
+
+@pytest.mark.parametrize("code", [ord, lambda key: ord(key) % 32, lambda key: 5])
+@pytest.mark.parametrize("n_samples", [3, 50])
+def test_a_trigger_channel_with_an_electrodes_name_is_refused(tmp_path, code, n_samples):
+    rng, text = np.random.default_rng(0), "the quick brown fox jumps"
+    onsets, signal = 2 + np.cumsum(rng.uniform(0.1, 0.3, len(text))), np.zeros((2, 10_000))
+    signal[0] = rng.standard_normal(10_000)
+    for onset, key in zip(onsets, text, strict=True):
+        signal[1, round(onset * 1000) + 8 :][:n_samples] = code(key) or 27
+    keys = [(onset, 0, key, "key") for onset, key in zip(onsets, text, strict=True)]
+    events = make_events([(onsets[0], np.ptp(onsets), text, "sentence"), *keys])
+    wired = Recording(
+        "run", ArraySignal(signal), 1000.0, "01", channels=("Cz", "Pz"), events=events
+    )
+    with pytest.raises(InputError, match="channel Pz nearly equals"):
+        Brain2TextDataModule.from_recordings([wired], cache=tmp_path).setup()
+
+
+def test_an_edited_sentence_is_not_stale_and_workers_get_the_same_batches(tmp_path):
+    texts = [f"{a} ant {b}" for a in ("bat", "ten", "net") for b in ("bee", "tea", "tab")]
+    source = write_source(tmp_path, {"01": typing(texts)})
+    for word in ("ant", "nab"):
+        events = tmp_path / "events00.tsv"
+        events.write_text(events.read_text().replace("ant", word))
+        settings = {"preprocessing": Preprocessing(sfreq=SFREQ), "test_fraction": 0.25}
+        (data := Brain2TextDataModule(source, alphabet=LETTERS, **settings)).setup()
+        assert all(word in sentence.text for sentence in data.sentences("train"))
+    batches = data.train_dataloader().dataset
+    first = batches[0, 0]
+    sent = pickle.loads(pickle.dumps(batches))[0, 0]  # as a spawned worker receives them
+    torch.testing.assert_close(sent[:3], first[:3], equal_nan=True)
+
+
+def test_too_much_text_is_refused_unread(tmp_path):
+    for name in "ab":
+        with (tmp_path / f"{name}.txt").open("wb") as file:
+            file.truncate(33 * 2**20)
+    with pytest.raises(InputError, match="over 64 MiB"):
+        read_corpus(tmp_path, ENGLISH, ())
 
 
 def test_held_out_sentences_leave_the_text_even_across_lines_and_full_stops(tmp_path):

@@ -224,6 +224,23 @@ def test_a_fault_is_reported_once_and_decoding_recovers(decoder, rows, value, me
     assert len(found) == 3 or rows == 1
 
 
+def test_a_channel_is_back_only_after_its_last_fault(decoder):
+    broken = SIGNAL.copy()
+    broken[1, 2 * SFREQ : 9 * SFREQ], broken[1, 4 * SFREQ : 7 * SFREQ] = 0, np.nan
+    _, faults = follow(decoder.stream(SFREQ), [[broken]])
+    assert [fault.split(" s on")[0] for fault in faults[1:]] == [
+        "A gap or NaN at 4.0",
+        "The signal is back since 9.0",
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+def test_samples_that_overflow_do_not_end_the_stream(decoder):
+    faint = 1e-42 * SIGNAL[:, : 6 * SFREQ].astype(float)  # as bytes of another type may read
+    found, _ = follow(decoder.stream(SFREQ), [[faint], [np.full((6, SFREQ), 1e300)], [SIGNAL]])
+    assert all(np.isfinite(result.confidence) for result in found)
+
+
 def test_a_gap_in_time_ends_the_sentence_and_keeps_the_clock(decoder, transcript):
     cut, resumed = round(SPANS[1].sum() * SFREQ) + 10, round((SPANS[2, 0] - 0.5) * SFREQ)
     chunks = [

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from string import ascii_lowercase
@@ -55,11 +55,11 @@ class Alphabet:
         Of characters outside the alphabet, accented ones lose their accents, apostrophes,
         letters and digits are dropped, and other punctuation separates words.
         """
-        return " ".join("".join(map(self.spell, unicodedata.normalize("NFC", text))).split())
+        return " ".join(self.spell(unicodedata.normalize("NFC", text)).split())
 
-    def spell(self, character: str) -> str:
-        """Return what `normalise` makes of one character."""
-        return _spell(character, self.letters)
+    def spell(self, characters: str) -> str:
+        """Return what `normalise` makes of each character."""
+        return characters.translate(_table(_spell, self.letters))
 
     def spell_key(self, name: str) -> str:
         """Return the character that a key of this name types, or nothing if it is not ours."""
@@ -70,7 +70,8 @@ class Alphabet:
 
     def encode(self, text: str) -> NDArray[np.int64]:
         """Return the labels of normalised ``text``."""
-        return np.fromiter(map(self.characters.index, text), np.int64, len(text)) + 1
+        labels = text.translate(_table(_label, self.characters)).encode("latin-1")
+        return np.frombuffer(labels, np.uint8).astype(np.int64)
 
     def decode(self, labels: Iterable[int]) -> str:
         """Return the text of labels other than the blank."""
@@ -83,7 +84,23 @@ class Alphabet:
         return " ".join(self.decode(labels.tolist()).split())
 
 
-@cache
+class _Table(dict[int, str | None]):
+    """A table for `str.translate` that fills itself with ``rule(character, letters)``."""
+
+    def __init__(self, rule: Callable[[str, str], str], letters: str) -> None:
+        self.rule, self.letters = rule, letters
+
+    def __missing__(self, code: int) -> str | None:
+        return self.setdefault(code, self.rule(chr(code), self.letters) or None)
+
+
+_table = cache(_Table)
+
+
+def _label(character: str, characters: str) -> str:
+    return chr(1 + characters.index(character))
+
+
 def _spell(character: str, letters: str) -> str:
     if character in _APOSTROPHES:
         return "'" * ("'" in letters)

@@ -104,7 +104,8 @@ def stream(arguments: Sequence[str]) -> None:
         finally:  # Ctrl-C or a damaged file must not lose the sentence under way
             show(running.finish())
     if next(numbers) == 1:
-        logger.warning("No sentence was found.")
+        mend = f" Is the input {running.n_chans} channels of {args.dtype}?" * (args.file == "-")
+        logger.warning("No sentence was found.%s", mend)
 
 
 def _decoding_parser(verb: str, description: str) -> BriefErrors:

@@ -14,11 +14,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from neurolingua.brain2text.alphabet import Alphabet
-from neurolingua.brain2text.batches import EvaluationBatches, Example, TrainingBatches
+from neurolingua.brain2text.batches import EvaluationBatches, Example
 from neurolingua.brain2text.corpus import find_texts, fingerprints, read_corpus
 from neurolingua.brain2text.scaling import scale_recording
 from neurolingua.brain2text.sensors import GENERIC
 from neurolingua.brain2text.sentences import Sentence, cut_sentences, draw_for
+from neurolingua.brain2text.training_batches import TrainingBatches
+from neurolingua.brain2text.wires import check_no_key_wire
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
@@ -126,7 +128,9 @@ class Brain2TextDataModule(RecordingDataModule):
                 replace(r, subject=f"{r.subject}-{r.session}") if r.session else r
                 for r in recordings
             ]
-        return list(cut_sentences(recordings, self.alphabet))
+        sentences = cut_sentences(recordings, self.alphabet)
+        check_no_key_wire(sentences, self.alphabet)
+        return list(sentences)
 
     def check_split(self) -> None:
         """Refuse a split that cuts sentences, or leaves none to compare a prediction with."""

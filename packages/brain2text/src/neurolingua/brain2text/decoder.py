@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from neurolingua.brain2text.alphabet import BLANK, Alphabet
-from neurolingua.brain2text.batches import Example, group_by_length, pad_inputs
+from neurolingua.brain2text.batches import Example, map_groups, pad_inputs
 from neurolingua.brain2text.causal import CausalEncoder
 from neurolingua.brain2text.encoder import AsynchronousEncoder, Encoded, Encoder, Inputs
 from neurolingua.brain2text.frames import FrameStream
@@ -218,11 +218,12 @@ class Decoder:
         self, examples: Sequence[Example], function: Callable[[Encoded], Sequence[Output]]
     ) -> list[Output]:
         """Encode ``examples`` in batches, and return what ``function`` makes of each, in order."""
-        outputs: dict[int, Output] = {}
-        for positions in group_by_length(examples):
+
+        def run(positions: list[int]) -> Sequence[Output]:
             inputs = pad_inputs([examples[at] for at in positions], self.needs_presses)
-            outputs.update(zip(positions, self.run(inputs, function), strict=True))
-        return [outputs[position] for position in range(len(examples))]
+            return self.run(inputs, function)
+
+        return map_groups(examples, run)
 
     @torch.no_grad()
     def run(self, inputs: Inputs, function: Callable[[Encoded], Output]) -> Output:

@@ -1,10 +1,12 @@
 """The encoders: from a padded batch of signals to a distribution over characters per frame."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from neurolingua.brain2text.layers import (
     ConformerLayer,
@@ -56,6 +58,20 @@ class Encoded(NamedTuple):
     lengths: Tensor
     frames: Tensor
     early_logits: Tensor | None = None
+
+    def rows(self) -> list["Encoded"]:
+        """Return each sentence alone, on the CPU, without its padding or a batch axis."""
+        rows = zip(self.logits.cpu(), self.lengths.cpu(), self.frames.cpu(), strict=True)
+        return [Encoded(logits[:n].clone(), n, frames[:n].clone()) for logits, n, frames in rows]
+
+    @staticmethod
+    def join(rows: Sequence["Encoded"], device: torch.device) -> "Encoded":
+        """Undo `rows`, in float32."""
+        return Encoded(
+            pad_sequence([row.logits for row in rows], True).to(device),
+            torch.stack([row.lengths for row in rows]).to(device),
+            pad_sequence([row.frames for row in rows], True).to(device, torch.float32),
+        )
 
 
 class Encoder(nn.Module):

@@ -7,35 +7,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import name_some
+from neurolingua.neurodata.preprocessing.causal import FLAT
 
-_CALM = 1.0  # s without a fault, after which the next one is news
+_KINDS = {"A gap or NaN": 0.0, "A flat signal": FLAT}  # with the seconds until each is noticed
+_CALM = 1.0  # s without any fault, after which a channel is back
 
 
 class FaultLog:
-    """Reports one kind of fault once per channel and episode.
+    """Reports each kind of fault once per episode, for the channels ``names``."""
 
-    Parameters
-    ----------
-    kind : str
-        The start of a message.
-    names : sequence of str
-        The channels.
-    """
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._is_told = np.zeros((len(_KINDS), len(names)), bool)
+        self._latest = np.zeros(len(names))  # the end of each channel's latest fault
 
-    def __init__(self, kind: str, names: Sequence[str]) -> None:
-        self.kind, self.names = kind, names
-        self._latest = np.full(len(names), np.nan)  # the end of each channel's latest fault
-
-    def note(self, is_faulty: NDArray[np.bool_], start: float, stop: float) -> list[str]:
+    def note(
+        self, is_invalid: NDArray[np.bool_], is_flat: NDArray[np.bool_], start: float, stop: float
+    ) -> list[str]:
         """Return what is new, given which channels failed from ``start`` to ``stop`` seconds."""
-        messages = []
-        if (is_new := is_faulty & np.isnan(self._latest)).any():
-            messages.append(f"{self.kind} at {start:.1f} s on {self._name(is_new)}.")
-        self._latest[is_faulty] = stop
-        if (is_back := self._latest <= stop - _CALM).any():
+        is_faulty = np.array([is_invalid, is_flat])
+        messages = [
+            f"{kind} at {max(0, start - delay):.1f} s on {self._name(is_new)}."
+            for (kind, delay), is_new in zip(
+                _KINDS.items(), is_faulty & ~self._is_told, strict=True
+            )
+            if is_new.any()
+        ]
+        self._is_told |= is_faulty
+        self._latest[is_invalid | is_flat] = stop
+        if (is_back := self._is_told.any(axis=0) & (self._latest <= stop - _CALM)).any():
             since = self._latest[is_back].max()
             messages.append(f"The signal is back since {since:.1f} s on {self._name(is_back)}.")
-            self._latest[is_back] = np.nan
+            self._is_told[:, is_back] = False
         return messages
 
     def _name(self, is_named: NDArray[np.bool_]) -> str:

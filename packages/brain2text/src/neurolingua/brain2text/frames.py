@@ -89,13 +89,16 @@ class FrameStream:
 
         matrix, bias = self._fold
         x = torch.baddbmm(bias, signal[None].to(matrix), matrix)
-        logits, features = (y[0].cpu() for y in encoder.step(x, self._memory)[:2])
-        self._is_void.extend((signal.reshape(n_strides, -1) == 0).all(dim=1).tolist())
-        if any(is_void := [self._is_void.popleft() for _ in range(n_strides)]):
-            logits[torch.tensor(is_void).repeat_interleave(encoder.n_labels), BLANK] += _CERTAIN
         first = max(0, encoder.delay - self._n_strides) * encoder.n_labels
+        logits, features = (y[0].cpu().numpy() for y in encoder.step(x, self._memory)[:2])
         self._n_strides += n_strides
-        return Frames(logits[first:].log_softmax(dim=1).numpy(), features[first:].numpy())
+        self._is_void.extend((signal.numpy().reshape(n_strides, -1) == 0).all(axis=1))
+        is_void = np.repeat([self._is_void.popleft() for _ in range(n_strides)], encoder.n_labels)
+        # Absurd samples can overflow the encoder, until they have left its memory.
+        is_lost = ~np.isfinite(logits).all(axis=1)
+        logits[is_lost] = features[is_lost] = 0
+        logits[is_void | is_lost, BLANK] += _CERTAIN
+        return Frames(torch.from_numpy(logits[first:]).log_softmax(1).numpy(), features[first:])
 
 
 def _numbered(n_chans: int) -> ArraySignal:

@@ -13,12 +13,14 @@ from neurolingua.neurodata.console import show_notes
 
 logger = logging.getLogger(__name__)
 
+_MAX_READ = 2**16  # samples, which bounds the memory
+
 
 def piped(file: BinaryIO, n_chans: int, n_times: int, dtype: str) -> Iterator[np.ndarray]:
-    """Yield ``(n_chans, n_times)`` chunks of interleaved, little-endian samples."""
+    """Yield chunks of up to ``(n_chans, n_times)`` interleaved, little-endian samples."""
     kind = np.dtype(dtype).newbyteorder("<")
     size = n_chans * kind.itemsize
-    while data := file.read(n_times * size):
+    while data := file.read(min(n_times, _MAX_READ) * size):
         n_read, n_left = divmod(len(data), size)
         yield np.frombuffer(data, kind, n_read * n_chans).reshape(n_read, n_chans).T
         if n_left:

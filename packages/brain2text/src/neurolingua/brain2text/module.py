@@ -1,6 +1,5 @@
 """The LightningModule: the encoder's training, which the LLM's losses may join."""
 
-from collections import defaultdict
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
@@ -29,10 +28,11 @@ from neurolingua.brain2text.loss import (
     label_frames,
     timing_loss,
 )
-from neurolingua.brain2text.optimizer import Muon, warm_cosine
+from neurolingua.brain2text.optimizer import Muon, group_parameters, warm_cosine
 from neurolingua.brain2text.reader import Reader
 from neurolingua.brain2text.settings import Architecture, Augmentation, Language, Search
 from neurolingua.brain2text.tuning import train_ngram, tune_writer
+from neurolingua.brain2text.validation import Validation
 from neurolingua.brain2text.writer import Decoded
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate
@@ -44,10 +44,9 @@ OptimizerName = Literal["muon", "adamw"]
 
 LOSS_WEIGHTS = {"ctc": 0.89, "alignment": 0.10, "reading": 0.01}
 _TOO_EARLY = -1e4  # a score that any epoch with all of its losses beats
-_MIN_MUON_WIDTH = 32
 
 
-class Brain2TextModule(AveragingModule):
+class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
     """Trains an encoder on a `Brain2TextDataModule`, from which it takes its sizes.
 
     Parameters
@@ -83,6 +82,7 @@ class Brain2TextModule(AveragingModule):
     """
 
     package = "brain2text"
+    data_class = Brain2TextDataModule
     decoder: Decoder
 
     def __init__(
@@ -182,13 +182,14 @@ class Brain2TextModule(AveragingModule):
         start = self.llm.last_start
         if stage == "fit" and start and self.trainer.max_epochs in range(start + 1):
             raise InputError(f"An LLM loss starts at epoch {start}. Raise --trainer.max_epochs.")
-        self.build(self._data)
+        self.build(self.data)
 
     def tune(self, data: Brain2TextDataModule) -> Decoder:
         """After a plain ``Trainer.fit``: train the n-gram, tune the decoder, and return it."""
         reader = self.reader.eval() if self.reader and self.llm.read_from is not None else None
         ngram = train_ngram(data, self.search, self.sentences)
-        writer = tune_writer(self.decoder, data.examples("val"), ngram, self.search, reader)
+        val = Validation.encode(self.decoder, data.examples("val"))
+        writer = tune_writer(self.decoder, val, ngram, self.search, reader)
         self.decoder = replace(self.decoder, writer=writer)
         self._stored = {"writer": writer.to_checkpoint(), "reader": reader and reader.export()}
         return self.decoder
@@ -241,7 +242,7 @@ class Brain2TextModule(AveragingModule):
                 restore_subjects(encoder, self.origin["state_dict"], self._absent)
 
     def training_step(self, batch: Batch) -> Tensor:
-        batch = augment(batch, self.augmentation, self._data.sfreq)
+        batch = augment(batch, self.augmentation, self.data.sfreq)
         encoded = self.learner(batch.inputs)
         losses = self.losses(encoded, batch, self.current_epoch)
         total = sum(LOSS_WEIGHTS[name] * loss for name, loss in losses.items())
@@ -282,7 +283,7 @@ class Brain2TextModule(AveragingModule):
         assert isinstance(encoder, AsynchronousEncoder)
         n_frames = encoded.frames.shape[1]
         centres = encoder.frame_centres(n_frames)
-        labels = label_frames(centres, batch.targets, batch.times, self._data.sfreq)
+        labels = label_frames(centres, batch.targets, batch.times, self.data.sfreq)
         is_padding = ~length_mask(encoded.lengths, n_frames)
         return timing_loss(head(encoded.frames), labels.masked_fill(is_padding, UNKNOWN))
 
@@ -329,36 +330,18 @@ class Brain2TextModule(AveragingModule):
         return dict(zip(batch.positions, decoded, strict=True))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        settings, groups = self.hparams, defaultdict(list)
+        settings, n_steps = self.hparams, self.trainer.estimated_stepping_batches
+        if not 0 <= n_steps < float("inf"):
+            raise InputError("The rate follows the length of training. Set --trainer.max_epochs.")
         uses_muon = settings["optimizer"] == "muon"
-        for name, parameter in self.named_parameters():
-            if parameter.requires_grad:
-                is_trained = self._is_fine_tuning and not name.startswith("learner.sensors.own_")
-                lr = settings["lr"] * (settings["shared_rate"] if is_trained else 1)
-                groups[lr, uses_muon and _suits_muon(name, parameter)].append(parameter)
+        shared_rate = settings["shared_rate"] if self._is_fine_tuning else 1
         optimizer = Muon(
-            [{"params": p, "lr": lr, "orthogonal": flag} for (lr, flag), p in groups.items()],
+            group_parameters(self, settings["lr"], shared_rate, uses_muon),
             betas=(0.9, 0.98 if uses_muon else 0.999),
             weight_decay=settings["weight_decay"],
             fused=self.trainer.precision != "16-mixed",  # whose gradients must be unscaled first
         )
-        n_steps = self.trainer.estimated_stepping_batches
-        if not 0 <= n_steps < float("inf"):
-            raise InputError("The rate follows the length of training. Set --trainer.max_epochs.")
-        return warm_cosine(optimizer, min(self.hparams["warmup"], int(n_steps) // 4), int(n_steps))
-
-    @property
-    def _data(self) -> Brain2TextDataModule:
-        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(data, Brain2TextDataModule):
-            raise TypeError("Pass a Brain2TextDataModule to the Trainer, as datamodule.")
-        return data
-
-
-def _suits_muon(name: str, parameter: Tensor) -> bool:
-    """Return whether it is a weight matrix between two hidden layers of the encoder."""
-    is_hidden = name.startswith("learner.") and not name.startswith("learner.sensors.")
-    return is_hidden and parameter.ndim > 1 and min(parameter.shape[:2]) >= _MIN_MUON_WIDTH
+        return warm_cosine(optimizer, min(settings["warmup"], int(n_steps) // 4), int(n_steps))
 
 
 def _group(kind: type[Group], value: Group | dict[str, Any]) -> Group:

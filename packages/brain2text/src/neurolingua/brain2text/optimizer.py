@@ -3,16 +3,36 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 _FIRST, _LAST = 0.01, 0.00125  # shares of the peak rate
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
+_MIN_WIDTH = 32  # of a matrix that Muon steps
+
+
+def group_parameters(
+    module: nn.Module, lr: float, shared_rate: float, uses_muon: bool
+) -> list[dict[str, Any]]:
+    """Group a `Brain2TextModule`'s parameters by their rate, and by whether they suit Muon.
+
+    All but the subjects' own layers learn at ``shared_rate`` times ``lr``. Muon suits the
+    matrices between the encoder's hidden layers.
+    """
+    groups = defaultdict(list)
+    for name, parameter in module.named_parameters():
+        is_hidden = name.startswith("learner.") and not name.startswith("learner.sensors.")
+        is_matrix = parameter.ndim > 1 and min(parameter.shape[:2]) >= _MIN_WIDTH
+        rate = lr if name.startswith("learner.sensors.own_") else lr * shared_rate
+        if parameter.requires_grad:
+            groups[rate, uses_muon and is_hidden and is_matrix].append(parameter)
+    return [{"params": p, "lr": rate, "orthogonal": flag} for (rate, flag), p in groups.items()]
 
 
 def warm_cosine(optimizer: Optimizer, n_warmup: int, n_steps: int) -> OptimizerLRScheduler:

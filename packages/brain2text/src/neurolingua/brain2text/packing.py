@@ -1,7 +1,7 @@
 """An encoder arranged for the few steps of a stream's block.
 
-Then a product's cost is that of reading its weights, which a library would also reorder for
-its kernel at every call. Here that is done once.
+So short a convolution is quicker as one product. A large product's cost is then that of reading
+its weights, which oneDNN does faster than the default library where torch has it.
 """
 
 import copy
@@ -15,7 +15,7 @@ from neurolingua.brain2text.layers import TimeConv
 
 Network = TypeVar("Network", bound=nn.Module)
 
-_LARGE = 2**16  # weights in a layer; for fewer, calling oneDNN costs more than it saves
+_LARGE = 2**18  # weights in a layer; for fewer, calling oneDNN costs more than it saves
 
 
 def packed(network: Network) -> Network:
@@ -40,11 +40,11 @@ class _Product(nn.Module):
         super().__init__()
         self.weight, self.bias = layer.weight.detach().flatten(1), layer.bias
         if _gains(self.weight):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
+            self.weight = self.weight.to_mkldnn()
 
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+            return F.linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
         return F.linear(x, self.weight, self.bias)
 
 

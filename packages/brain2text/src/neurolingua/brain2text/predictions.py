@@ -31,7 +31,7 @@ def tabulate(
         {
             "subject": sentence.subject,
             "reference": sentence.text,
-            **describe(result),
+            **_cells(result),
             "ridge": linear,
             "recording": sentence.recording.name,
             "onset": round(sentence.onset, 3),
@@ -50,8 +50,7 @@ def tabulate(
     return table
 
 
-def describe(result: Decoded) -> dict[str, object]:
-    """Return the cells for one decoded sentence."""
+def _cells(result: Decoded) -> dict[str, object]:
     return {
         "prediction": result.text,
         "confidence": round(result.confidence, 4),

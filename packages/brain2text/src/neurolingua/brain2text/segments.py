@@ -32,7 +32,7 @@ def read_segments(path: Path, alphabet: Alphabet) -> tuple[Doubles, Doubles]:
         if kind == "key":
             if "text" not in row.cells or alphabet.spell_key(row.cells["text"]):
                 presses.append(row.number("onset"))
-        elif kind == "sentence" or not has_sentences:
+        elif kind == "sentence" or not (has_sentences or kind.partition("_")[0] == "bad"):
             if not (duration := row.number("duration")):
                 raise row.error("a segment needs a duration, in seconds.")
             spans.append((row.number("onset"), duration))

@@ -61,9 +61,9 @@ class Architecture:
 
     def __post_init__(self) -> None:
         check_choice("encoder.kind", self.kind, Kind)
-        check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
-        check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
-        check_least(1, self, "labels_per_frame")
+        _check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
+        _check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
+        _check_least(1, self, "labels_per_frame")
         if not 0.1 <= self.lookahead <= 1:
             raise InputError(f"lookahead must be from 0.1 to 1 s, got {self.lookahead}.")
         if (self.width or 8) % 8:
@@ -120,8 +120,8 @@ class Augmentation:
     generic: float = 0.05
 
     def __post_init__(self) -> None:
-        check_shares(self, "stretch", "channel_mask", "generic")
-        check_least(0, self, "offset", "noise", "time_mask")
+        _check_shares(self, "stretch", "channel_mask", "generic")
+        _check_least(0, self, "offset", "noise", "time_mask")
 
 
 @dataclass(frozen=True)
@@ -152,8 +152,9 @@ class Search:
     bonus: float = 0.0
 
     def __post_init__(self) -> None:
-        check_least(1, self, "order", "width", "max_labels")
-        check_least(0, self, "weight")
+        object.__setattr__(self, "arpa", self.arpa and str(self.arpa))  # checkpoints hold no Path
+        _check_least(1, self, "order", "width", "max_labels")
+        _check_least(0, self, "weight")
         if self.width > MAX_WIDTH:
             raise InputError(f"search.width must be at most {MAX_WIDTH}, got {self.width}.")
 
@@ -219,11 +220,12 @@ class Language:
     beams: int = 4
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name and str(self.name))  # checkpoints hold no Path
         check_choice("llm.adapters", self.adapters, Adapters)
         check_choice("llm.average", self.average, Average)
-        check_shares(self, "modality_dropout", "label_smoothing", "lr")
-        check_least(0, self, "align_from", "read_from", "align_epochs", "epochs")
-        check_least(1, self, "rank", "max_sentences", "batch_size", "beams")
+        _check_shares(self, "modality_dropout", "label_smoothing", "lr")
+        _check_least(0, self, "align_from", "read_from", "align_epochs", "epochs")
+        _check_least(1, self, "rank", "max_sentences", "batch_size", "beams")
         if self.read_from is None and not self.epochs:
             raise InputError("Nothing trains the adapter. Set llm.epochs or llm.read_from.")
         if self.neuro_tokens and self.align_from is None and not self.align_epochs:
@@ -236,14 +238,14 @@ class Language:
         return max(starts) if self.name and starts else None
 
 
-def check_shares(settings: Any, *names: str) -> None:
+def _check_shares(settings: Any, *names: str) -> None:
     """Refuse attributes that are not from 0 to below 1."""
     for name in names:
         if not 0 <= (value := getattr(settings, name)) < 1:
             raise InputError(f"{name} must be from 0 to below 1, got {value}.")
 
 
-def check_least(least: int, settings: Any, *names: str) -> None:
+def _check_least(least: int, settings: Any, *names: str) -> None:
     """Refuse attributes below ``least``; None is accepted."""
     for name in names:
         if (value := getattr(settings, name)) is not None and not value >= least:

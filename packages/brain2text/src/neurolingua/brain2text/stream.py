@@ -14,7 +14,6 @@ from neurolingua.brain2text.frames import FrameStream
 from neurolingua.brain2text.writer import Decoded, Writer
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans
-from neurolingua.neurodata.preprocessing.causal import FLAT
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats
 
@@ -64,8 +63,7 @@ class Stream:
         self._finder = SentenceFinder(
             writer, frames.start, frames.rate, pause, frames.encoder.device
         )
-        self._invalid = FaultLog("A gap or NaN", frames.names)
-        self._flat = FaultLog("A flat signal", frames.names)
+        self._faults = FaultLog(frames.names)
         self._block = np.empty((len(frames.rows), math.ceil(BLOCK * self.sfreq)), np.float32)
         self._n_held, self._time = 0, 0.0  # samples in the block; the second at which it starts
         self._due: float | None = None  # the next chunk's time, on the caller's clock
@@ -117,6 +115,7 @@ class Stream:
             )
         return chunk
 
+    @np.errstate(over="ignore", invalid="ignore")  # what overflows counts as missing
     def _feed(self, chunk: np.ndarray, update: Update) -> None:
         while chunk.size:
             room = self._block[:, self._n_held :]
@@ -131,8 +130,8 @@ class Stream:
         self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
         update.sentences += self._finder.push(self._frames.push(block, is_last))
         update.partial = self._partial = self._finder.partial()
-        faults = self._invalid.note(np.any(~np.isfinite(block), axis=1), start, self._time)
-        faults += self._flat.note(self._frames.filter.is_flat, max(0, start - FLAT), self._time)
+        is_invalid = ~np.isfinite(block).all(axis=1)
+        faults = self._faults.note(is_invalid, self._frames.filter.is_flat, start, self._time)
         for fault in faults:
             logger.warning("%s", fault)
         update.faults += faults

@@ -19,6 +19,7 @@ from neurolingua.brain2text.predictions import read_predictions, tabulate
 from neurolingua.brain2text.reader import Reader
 from neurolingua.brain2text.semantics import load_meanings
 from neurolingua.brain2text.tuning import train_ngram, tune_writer
+from neurolingua.brain2text.validation import Validation
 from neurolingua.brain2text.writer import Decoded
 from neurolingua.common import workflow
 from neurolingua.common.baseline import RidgeBaseline
@@ -58,15 +59,16 @@ class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
 
         checkpoint = stages.fit(module, data)
         decoder = Decoder.from_checkpoint(checkpoint).to(stages.device)
+        val = Validation.encode(decoder, data.examples("val"))
         if reader:
             if checkpoint["reader"]:
                 reader.load(checkpoint["reader"])
-            saved = train_reader(reader, decoder, data, stages)
+            saved = train_reader(reader, decoder, data, stages, val)
             reader = module.reader = None  # a second copy of the LLM may not fit
             reader = Reader.from_checkpoint(saved, data.alphabet).place(stages.device)
             checkpoint = checkpoint | {"reader": saved}
         logger.info("Tuning the decoder on validation data.")
-        writer = tune_writer(decoder, data.examples("val"), ngram, module.search, reader)
+        writer = tune_writer(decoder, val, ngram, module.search, reader)
         corpus = torch.tensor(fingerprints(data.corpus), dtype=torch.int64)
         return checkpoint | {"writer": writer.to_checkpoint(), "corpus": corpus}
 

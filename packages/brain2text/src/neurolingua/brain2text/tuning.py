@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from neurolingua.brain2text.arpa import read_arpa
-from neurolingua.brain2text.batches import Example, spread_out
+from neurolingua.brain2text.batches import spread_out
 from neurolingua.brain2text.confidence import Confidence, Signs, signal_signs
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
@@ -19,6 +19,7 @@ from neurolingua.brain2text.ngram import NGram
 from neurolingua.brain2text.noise import as_noise
 from neurolingua.brain2text.ranking import error_rates, fit_weights
 from neurolingua.brain2text.settings import Search
+from neurolingua.brain2text.validation import Validation
 from neurolingua.brain2text.writer import Proposer, Writer, unpad_log_probs
 from neurolingua.neurodata.signals import Floats
 
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# Validation sentences set only a handful of numbers, and an LLM takes long over each.
-_MAX_SENTENCES, _MAX_FOR_LLM = 256, 128
+_MAX_FOR_LLM = 128  # validation sentences; an LLM takes long over each
 _N_NOISES = 96
 _WEIGHT_STEP, _BONUS_STEP = 0.15, 0.5
 
@@ -44,25 +44,24 @@ def train_ngram(data: Brain2TextDataModule, settings: Search, sentences: Sequenc
 
 def tune_writer(
     decoder: Decoder,
-    val: Sequence[Example],
+    val: Validation,
     ngram: NGram,
     settings: Search,
     reader: "Reader | None",
 ) -> Writer:
     """Choose the search's weights, then the ranking's, then calibrate the confidence."""
-    val = spread_out(val, _MAX_SENTENCES)
-    references = [example.text for example in val]
     if settings.weight is None:
-        settings = _tune_search(ngram, settings, decoder.apply(val, unpad_log_probs), references)
+        settings = _tune_search(ngram, settings, val.apply(unpad_log_probs), val.texts)
     if reader:
-        val, references = spread_out(val, _MAX_FOR_LLM), spread_out(references, _MAX_FOR_LLM)
-    proposer = Proposer(ngram, settings, reader)
-    pools = decoder.apply(val, proposer)
+        val = val.at_most(_MAX_FOR_LLM)
+    proposer, references = Proposer(ngram, settings, reader), val.texts
+    pools = val.apply(proposer)
     weights = fit_weights(pools, references, np.array([1, settings.weight, settings.bonus, 0, 0]))
 
     texts = [pool.choose(weights) for pool in pools]
     signs = [Signs.measure(*pair, weights, ngram) for pair in zip(pools, texts, strict=True)]
-    noises = list(map(as_noise, itertools.cycle(spread_out(val, _N_NOISES)), range(_N_NOISES)))
+    sources = itertools.cycle(spread_out(val.examples, _N_NOISES))
+    noises = list(map(as_noise, sources, range(_N_NOISES)))
     of_noise = [signal_signs(rows, ngram) for rows in decoder.apply(noises, unpad_log_probs)]
     return Writer(proposer, weights, Confidence.fit(signs, texts, references, of_noise))
 
@@ -77,9 +76,8 @@ def _tune_search(
 
     @cache
     def error(point: tuple[int, int]) -> float:
-        search = Proposer(ngram, at(point)).search
-        pairs = zip(log_probs, references, strict=True)
-        return sum(error_rates(search(rows), [reference]).item() for rows, reference in pairs)
+        pairs = zip(Proposer(ngram, at(point)).search_all(log_probs), references, strict=True)
+        return sum(error_rates(best, [reference]).item() for best, reference in pairs)
 
     best = 4, 3
     while True:

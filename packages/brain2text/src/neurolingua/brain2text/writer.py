@@ -1,6 +1,9 @@
 """From the encoder's output to sentences: propose, rank, and say how sure that is."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -90,11 +93,15 @@ class Proposer:
         assert s.weight is not None
         return BeamSearch(self.ngram, s.weight, s.bonus, s.width, s.max_labels)
 
+    def search_all(self, log_probs: Sequence[Floats], n_best: int = 1) -> list[list[str]]:
+        """Search each sentence, on as many threads as torch uses."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return list(threads.map(partial(self.search, n_best=n_best), log_probs))
+
     def __call__(self, encoded: Encoded) -> list[Pool]:
         """Return a pool for each sentence of a batch."""
         alphabet, log_probs = self.ngram.alphabet, unpad_log_probs(encoded)
-        n_best = _N_BEST_FOR_LLM if self.reader else _N_BEST
-        texts = [self.search(rows, n_best) for rows in log_probs]
+        texts = self.search_all(log_probs, _N_BEST_FOR_LLM if self.reader else _N_BEST)
         proposals = [
             {"greedy": alphabet.collapse(rows.argmax(axis=1)), "ngram": best[0]}
             for rows, best in zip(log_probs, texts, strict=True)
