@@ -3,6 +3,10 @@
 It is the baseline for the speed benchmark, and the tests' oracle for the tuned network.
 """
 
+import sys
+from pathlib import Path
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -124,3 +128,19 @@ def to_tuned(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         else:
             tuned[name.replace("out_proj", "output")] = tensor
     return tuned
+
+
+@torch.inference_mode()
+def decode(file: str | Path) -> np.ndarray:
+    """Decode a FIF file as a lab's script would, with random weights, in the paper's windows."""
+    import mne
+
+    with mne.use_log_level("error"):
+        signal = mne.io.read_raw_fif(file, preload=True).resample(64).get_data()
+    signal = (signal - signal.mean(1, keepdims=True)) / signal.std(1, keepdims=True)
+    network, windows = PlainShine(len(signal)).eval(), torch.tensor(signal).float().split(1920, 1)
+    return np.hstack([network(window[None])[0][0] for window in windows])
+
+
+if __name__ == "__main__":
+    np.save(sys.argv[2], decode(sys.argv[1]))

@@ -17,9 +17,8 @@ parser.add_argument("--only", choices=NAMES, help="run one benchmark, without th
 parser.add_argument("--compile", action="store_true", help="compile SHINE's training step")
 parser.add_argument("--long", action="store_true", help="add 200 min of MEG and an hour of stream")
 args = parser.parse_args()
-options = {"step": {"compile": args.compile}} | dict.fromkeys(
-    ("prepare", "stream"), {"long": args.long}
-)
+long = {"long": args.long}
+options = {"step": {"compile": args.compile}, "prepare": long, "stream": long}
 
 if args.only:
     importlib.import_module(f"{benchmarks.__name__}.{args.only}").run(**options.get(args.only, {}))

@@ -26,7 +26,7 @@ def compare(n_chans: int, cache: str) -> None:
     data.setup()
     batches = iter(data.train_dataloader())
     step = make_step((data.batch_size, n_chans, data.window), tuned=True)
-    race(f"A step against cutting its batch, {n_chans} channels", step, batches.__next__, 21)
+    race(f"Cutting a batch, {n_chans} channels", "Its step", step, batches.__next__, 21)
 
 
 def run() -> None:

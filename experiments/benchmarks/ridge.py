@@ -4,7 +4,7 @@ import numpy as np
 from mtrf.model import TRF
 from scipy.signal import lfilter
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import print_row, race
 from neurolingua.common.baseline import score
 from neurolingua.common.ridge import Moments
 from neurolingua.neurodata import ArraySignal
@@ -39,12 +39,20 @@ def compare(n_chans: int, duration: float) -> None:
         best = PENALTIES[np.mean(scores, axis=0).argmax()]
         weights["ours"] = Moments.mix(folds).solve([best]).weights
 
-    race(f"Ridge with tuning, {duration:g} s x {n_chans} channels", peer, ours, rounds=1)
+    race(f"Ridge with tuning, {duration:g} s x {n_chans} channels", "mTRFpy", peer, ours, 0)
     error = np.abs(weights["ours"] - weights["peer"]).max() / np.abs(weights["peer"]).max()
-    print(f"| Largest difference in weights, over the largest weight | | {error:.0e} | |")
+    print_row(f"… the weights differ by {error:.0e} of the largest")
 
 
 def run() -> None:
-    """Race on a usual problem and on a small one."""
+    """Race on a usual problem, a long one, and MEG, for which mTRFpy is given one penalty."""
     compare(n_chans=64, duration=500)
-    compare(n_chans=16, duration=200)
+    compare(n_chans=16, duration=5000)
+    signal, target = (np.random.default_rng(0).standard_normal((n, 120 * SFREQ)) for n in (306, 1))
+    race(
+        "Ridge, one penalty, 120 s x 306 channels",
+        "mTRFpy",
+        lambda: TRF(direction=-1).train([target.T], [signal.T], SFREQ, 0, 0.5, 120.0),
+        lambda: Moments.measure([(ArraySignal(signal), ArraySignal(target))], N_LAGS).solve([1]),
+        rounds=0,
+    )

@@ -12,7 +12,7 @@ from neurolingua.shine.loss import shine_loss
 from neurolingua.shine.network import Shine
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SHAPES = ((8, 64, 1920), (32, 64, 128), (8, 204, 640))  # the paper's, our default, and MEG
+SHAPES = ((8, 64, 1920), (32, 64, 128), (8, 204, 640))  # the paper's, short windows, and MEG
 
 
 def make_step(
@@ -50,4 +50,5 @@ def run(compile: bool = False) -> None:
             torch.compiler.reset()
             how = ("bf16" if bf16 else "fp32") + ", compiled" * compile
             work = f"SHINE step, {' x '.join(map(str, shape))}, {DEVICE}, {how}"
-            race(work, make_step(shape, False), make_step(shape, True, bf16, compile), rounds=7)
+            steps = make_step(shape, False), make_step(shape, True, bf16, compile)
+            race(work, "Plain SHINE, fp32", *steps, rounds=5)

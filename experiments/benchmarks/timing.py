@@ -1,5 +1,6 @@
 """Timing two ways of doing the same work, and printing a row of the speed table."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+DATA = Path(os.environ.get("NEUROLINGUA_TEST_DATA", "../shared/data"))
 HEADER = "| Work | Beside | Its time | Ours | Ratio | Its peak | Ours |\n" + "|---" * 7 + "|"
 
 Contender = Callable[[], object]

@@ -23,7 +23,10 @@ def stamp(package: str) -> Checkpoint:
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     """Write ``checkpoint``, all at once or not at all."""
     with atomic(path) as scratch, scratch.open("wb") as file:
-        torch.save(checkpoint, file)
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # torch hides a full disk behind its own failure to close
+            raise error.__context__ or error from None
 
 
 def read_checkpoint(source: str | Path, package: str) -> Checkpoint:

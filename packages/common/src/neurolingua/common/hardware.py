@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning.fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+
+Value = TypeVar("Value")
 
 
 def default_precision(accelerator: str) -> str:
@@ -33,6 +35,15 @@ def is_first_process() -> bool:
     return next((rank for rank in ranks if rank is not None), "0") == "0" and (
         os.environ.get("NODE_RANK", "0") == "0"
     )
+
+
+def gathered(value: Value) -> list[Value]:
+    """Return every process's ``value``, in their order. All of them must call this."""
+    if not torch.distributed.is_initialized():
+        return [value]
+    values = [value] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values
 
 
 def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch.distributed
+import torch
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from neurolingua.common.callbacks import RunKeeper, SeedEachEpoch
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.hardware import gathered
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder
 from neurolingua.common.tracking import for_stage
@@ -72,13 +73,8 @@ class Stages:
         self, module: LightningModule, data: LightningDataModule | DataLoader[Any]
     ) -> list[Any]:
         """Return the outputs of ``predict_step`` from all processes, in no set order."""
-        trainer = self.options.build_tester()
-        outputs = list(trainer.predict(module, data, return_predictions=True) or [])
-        if trainer.world_size == 1:
-            return outputs
-        gathered: list[Any] = [None] * trainer.world_size
-        torch.distributed.all_gather_object(gathered, outputs)
-        return [output for of_one_process in gathered for output in of_one_process]
+        outputs = self.options.build_tester().predict(module, data, return_predictions=True)
+        return [output for of_one_process in gathered(outputs or []) for output in of_one_process]
 
     def _train(
         self, trainer: Trainer, module: LightningModule, data: LightningDataModule, run: RunFolder

@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.hardware import gathered
 from neurolingua.common.metrics import PearsonR, subject_weights
 from neurolingua.common.module import AveragingModule, compiled
 from neurolingua.common.schema import Schema
@@ -256,10 +257,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     def _all_outputs(self) -> list[Outputs]:
         """Return the outputs of all processes, in the order of their segments."""
-        gathered: list[Any] = [self._outputs] * self.trainer.world_size
-        if len(gathered) > 1:
-            torch.distributed.all_gather_object(gathered, self._outputs)
-        merged = {position: outputs for own in gathered for position, outputs in own.items()}
+        merged = {at: outputs for own in gathered(self._outputs) for at, outputs in own.items()}
         self._outputs = {}
         return [merged[position] for position in sorted(merged)]
 

@@ -30,10 +30,7 @@ def write(comparison: Comparison, package: str, out: Path) -> Path:
         plots = {f"{name}.svg": figures.as_svg(figure) for name, (_, figure) in drawn.items()}
     out.mkdir(parents=True, exist_ok=True)
     earlier = (out / _MARK).read_text(encoding="utf-8").split() if (out / _MARK).exists() else []
-    for path in out.glob("*.svg"):
-        if path.name in earlier:
-            path.unlink()
-    write_text(out / _MARK, "\n".join(plots))
+    write_text(out / _MARK, "\n".join(sorted({*earlier, *plots})))
     for name, svg in plots.items():
         write_text(out / name, svg)
     write_text(out / "table.md", comparison.markdown())
@@ -45,6 +42,10 @@ def write(comparison: Comparison, package: str, out: Path) -> Path:
         changes=_changes(comparison),
     )
     write_text(out / "index.html", page)
+    for path in out.glob("*.svg"):
+        if path.name in earlier and path.name not in plots:
+            path.unlink()
+    write_text(out / _MARK, "\n".join(plots))
     return out / "index.html"
 
 
