@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from neurolingua.benji.linear import SETTINGS, Sample, fit_paths
+from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.ranking import rank_accuracy, ranks_of, unit
 from neurolingua.benji.trials import Key
 from neurolingua.neurodata import ArraySignal, load_recordings, read_vectors
@@ -43,8 +44,12 @@ def main(folder: Path) -> None:
         targets = unit(centred(unit(vectors)))
         by_word = dict(zip(words, targets, strict=True))
         features = {key: centred(unit(x)) * x.shape[1] ** 0.5 for key, x in scaled.items()}
+        columns = np.arange(np.sum(~is_test))
         samples = [
-            (key, Sample(ArraySignal(x[~is_test].T), words[~is_test], by_word))
+            (
+                key,
+                Sample(TrialMatrix(ArraySignal(x[~is_test].T), columns), words[~is_test], by_word),
+            )
             for key, x in features.items()
         ]
         for size in (1, 2, 4, 8):

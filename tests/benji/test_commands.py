@@ -12,8 +12,11 @@ from neurolingua.benji.reconstruction import ReconstructionModule
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder
+from neurolingua.neurodata.recording import PARTS
+from neurolingua.neurodata.tables import unquote
 from tests.benji import people
 from tests.benji.conftest import SUBJECTS, TINY, write_source
+from tests.helpers import write_manifest
 
 
 def metrics(run):
@@ -92,6 +95,31 @@ def test_from_adds_a_subject_and_keeps_the_others(benji, run, source, tmp_path):
         "fit", "--from", run, "--data.source", namesake, "--out", tmp_path / "x", status=2
     )
     assert "Include their earlier recordings" in refused.err
+
+
+def test_names_and_words_stay_text_and_a_moved_run_needs_nothing_else(benji, tmp_path, monkeypatch):
+    texts = ["=1+1", "<script>", "$x_$", "@dog", "-cat", "nan"]
+    (data := tmp_path / "data").mkdir()
+    people.write_vectors(data / "v.txt", dict(zip(texts, people.VECTORS.values(), strict=False)))
+    for name, seed in (("train", 0), ("val", 1), ("test", 2)):
+        responses = people.voxels("a", people.WORDS[:6] * 3, seed=seed)
+        people.write_table(data / f"{name}.csv", texts * 3, responses)
+    rows = [{"recording": f"{p}.csv", "subject": "=2<script>", "split": p} for p in PARTS]
+    given = "--data.source", write_manifest(data, rows), "--data.vectors", data / "v.txt"
+    short = "--trainer.max_steps=2", "--model.generator_epochs=0", "--data.cache", data / "cache"
+    benji("fit", *given, *TINY, *short, "--out", tmp_path / "run")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    run, _ = (tmp_path / "run").rename("moved"), shutil.move(data / "test.csv", ".")
+    shutil.rmtree(data)
+
+    benji("decode", run, "test.csv", "--subject", "=2<script>", "--out", "ranked.csv")
+    benji("generate", run, "=1+1", "--subject", "=2<script>", "--out", "response.csv")
+    assert "<script>" not in (run / "report.html").read_text()
+    for path in (run / "predictions.csv", "ranked.csv", "response.csv"):
+        table = pd.read_csv(path, keep_default_na=False).select_dtypes(exclude=["number", "bool"])
+        assert not any(cell.startswith(("=", "@", "-")) for cell in table.to_numpy().ravel())
+        assert "=1+1" in {*map(unquote, table["word"])} <= {*texts}
 
 
 def test_a_plain_trainer_fits_both_stages_and_saves_a_safe_checkpoint(vectors, tmp_path):

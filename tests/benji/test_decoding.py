@@ -1,6 +1,6 @@
 import json
+import resource
 from dataclasses import replace
-from pathlib import Path
 
 import mne
 import nibabel
@@ -50,6 +50,8 @@ def test_a_trial_decodes_alike_in_any_form_company_order_unit_and_label(decoder,
     events = np.c_[np.rint(raw.annotations.onset * 40).astype(int), np.tile([0, 1], (32, 1))]
     epochs = mne.Epochs(raw, events, None, -0.2, 0.9, None, preload=True, verbose="error")
     assert_same(decoder(epochs, subject="01"), usual)  # whose labels are all "1"
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_same(decoder(raw, subject="01"), usual)
     assert_same(decoder(epochs[:1], subject="01"), usual.query("trial == 0"))
     array = epochs.copy().crop(-0.1, 0.8).get_data()
     assert_same(decoder(1e6 * array, subject="01", sfreq=40), usual)
@@ -88,6 +90,79 @@ def test_word_lists_abstention_and_all_words(benji, run, raw, tmp_path):
     )
     benji(*command, "--all-words")
     assert {*pd.read_csv(tmp_path / "r.csv")["word"]} == {*WORDS}
+
+
+def test_words_may_be_a_file_and_events_a_table_of_onsets(decoder, raw, tmp_path):
+    (words := tmp_path / "words.txt").write_text("bat\nben\n")
+    usual, onsets = decoder(raw, ["bat", "ben"]), pd.DataFrame({"onset": raw.annotations.onset})
+    assert_same(decoder(raw.get_data(), str(words), events=onsets, sfreq=40), usual)
+    for wrong, message in (
+        ({"words": "bat"}, "bat does not exist"),
+        ({"events": onsets.add_prefix("word_")}, "needs a column 'onset'"),
+        ({"events": onsets, "average": True}, "events have none"),
+    ):
+        with pytest.raises(InputError, match=message):
+            decoder(raw, **wrong)
+
+
+def test_events_without_an_onset_are_counted_and_none_are_refused(decoder, raw, tmp_path, caplog):
+    header, rows = "\ufeffonset,duration,text\n", "nan,0,a\nn/a,0,b\n,0,c\n1,0,null\n"
+    (events := tmp_path / "events.csv").write_text(header + rows, "utf-8")
+    assert_same(decoder(raw, events=events), decoder(raw).query("trial == 0"))
+    assert "dropped 3 of 4 rows" in caplog.text
+    events.write_text(header, "utf-8")
+    with pytest.raises(InputError, match=r"events\.csv has a header but no rows"):
+        decoder(raw, events=events)
+
+
+def test_a_file_in_a_bids_root_is_read_as_training_reads_it(decoder, source, tmp_path):
+    (folder := tmp_path / "sub-01/func").mkdir(parents=True)
+    (tmp_path / "dataset_description.json").write_text("{}")
+    (tmp_path / "task-a_bold.json").write_text('{"RepetitionTime": 2}')
+    volumes, events = people.scan("01", 0)
+    image = nibabel.Nifti1Image(volumes, np.diag([3.0, 3, 3, 1]))  # whose header has no TR
+    nibabel.save(image, scan := folder / "sub-01_task-a_bold.nii")
+    words = events[["onset", "duration"]].assign(trial_type="word/" + events["text"])
+    cues = words.assign(onset=words["onset"] + 3, trial_type="fixation")
+    pd.concat([cues, words]).to_csv(folder / "sub-01_task-a_events.tsv", sep="\t", index=False)
+    usual = decoder(source.with_name("p0r0_bold.nii"), subject="01")
+    assert_same(decoder(scan, subject="01"), usual)
+
+
+def test_too_many_rows_or_words_are_refused_before_any_sample_is_read(
+    decoder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("neurolingua.benji.decoder.MAX_ROWS", 5)
+    with pytest.raises(InputError, match="3 trials with 2 words each"):
+        decoder(np.full((3, 6, 36), np.nan), ["bat", "ben"], sfreq=40)
+    (words := tmp_path / "words.txt").write_text("bat\n" * (1 + lexicon.MAX_LISTED_WORDS))
+    with pytest.raises(InputError, match="over 500,000 lines"):
+        decoder(np.full((3, 6, 36), np.nan), words, sfreq=40)
+
+
+@pytest.mark.parametrize(
+    ("verb", "what", "name", "limit"),
+    [
+        ("decode", "p0r0_bold.nii --all-words", "ranked.csv", 20_000),
+        ("generate", "bat", "bat-ave.fif", 1000),
+        ("generate", "bat", "bat.nii", 500),
+    ],
+)
+def test_a_full_disk_leaves_the_earlier_output(
+    benji, run, source, tmp_path, monkeypatch, verb, what, name, limit
+):
+    monkeypatch.chdir(source.parent)
+    (out := tmp_path / name).write_text("earlier")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1]))
+    try:
+        printed = benji(
+            verb, run, *what.split(), "--subject=01", "--out", out, "--overwrite", status=2
+        )
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert "File too large" in printed.err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_generate_writes_files_that_the_fields_tools_read(benji, run, tmp_path):
@@ -135,12 +210,13 @@ def test_voxels_without_a_grid_generate_a_table_that_decodes(vectors, tmp_path):
         ("decode p0r0_raw.fif --out manifest.csv", "exists"),
         ("decode p0r0_raw.fif --words manifest.csv --out r.csv", "needs two words"),
         ("decode p0r0_raw.fif --top 0 --out r.csv", "top must be"),
+        ("decode p0r0_bold.nii --tr 0 --out r.csv", "--tr, is in seconds"),
         ("decode p0r0_raw.fif --modality meg --out r.csv", "modality must be one of eeg, fmri"),
         ("generate qqq --subject 01 --out q.nii", "no vector for 'qqq'"),
         ("generate bat --subject 7 --out q.nii", "subject '7'"),
         ("generate bat --out q.nii", "Give --subject"),
         ("generate bat --subject 01 --out q.png", "must end in -ave.fif"),
-        ("generate bat --subject 01 --out q.csv", "must end in .nii.gz"),
+        ("generate bat --subject 01 --out q.csv", ".nii.gz for fmri"),
     ],
 )
 def test_a_mistake_takes_two_lines(benji, run, source, monkeypatch, arguments, message):
@@ -197,25 +273,6 @@ def test_a_text_encoder_gives_any_word_a_vector(tmp_path):
         Lexicon.from_encoder(str(tmp_path / "missing"), ["dog"])
 
 
-def test_a_checkpoint_of_format_1_decodes_and_generates_as_it_did():
-    folder = Path(__file__).with_name("format1")
-    decoder, expected = load(folder), np.load(folder / "expected.npz")
-    for name, values in outputs_of(decoder).items():
-        np.testing.assert_allclose(values, expected[name], atol=2e-3)
-    assert BenjiModule.load_from_checkpoint(folder / "model.ckpt").hparams["width"] == 4
-
-
-def outputs_of(decoder):
-    epochs = np.sin(np.arange(2 * 3 * 20) ** 1.3).reshape(2, 3, 20)
-    voxels = np.sin(np.arange(2 * 8) ** 1.3).reshape(2, 8, 1)
-    return {
-        "eeg": decoder(epochs, subject="a", sfreq=20)["probability"],
-        "fmri": decoder(voxels, subject="a", sfreq=1, modality="fmri")["probability"],
-        "evoked": decoder.generate("bat", "a", "eeg").data,
-        "voxels": decoder.generate("bat", "a", "fmri").iloc[0, 1:].to_numpy(float),
-    }
-
-
 def test_bare_epochs_of_another_length_must_say_when_they_start(decoder):
     recording = people.run("01", "new")
     signal, sfreq = recording.signal.read(), recording.sfreq
@@ -224,5 +281,7 @@ def test_bare_epochs_of_another_length_must_say_when_they_start(decoder):
     epochs = np.stack([signal[:, start : start + round(1.5 * sfreq)] for start in starts])
     with pytest.raises(InputError, match="--tmin"):
         decoder(epochs, subject="01", sfreq=sfreq)
+    with pytest.raises(InputError, match="tmin is in seconds"):
+        decoder(epochs, subject="01", sfreq=sfreq, tmin=-500)
     ranked = decoder(epochs, words["text"].unique().tolist(), "01", sfreq=sfreq, tmin=-0.5, top=1)
     assert np.mean(ranked["word"].to_numpy() == words["text"].to_numpy()) > 0.4

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from torch import nn
 
-from neurolingua.benji import loss, pca
+from neurolingua.benji import loss, pca, ranking
 from neurolingua.benji.generators import Generators
 from neurolingua.benji.network import DEPTH, N_FILTERS, Benji, EEGNet, SubjectLinear
 from neurolingua.benji.ranking import best_words, ranks_of
@@ -87,6 +87,15 @@ def test_only_the_papers_band_loss_rewards_power_in_the_wrong_phase():
     assert losses["power"][2] == losses["power"][0] == 0 < losses["power"][1]
 
 
+def test_band_powers_are_those_of_an_fft_at_any_precision():
+    x, frequencies = torch.randn(2, 3, 230), np.fft.rfftfreq(230, 1 / 256)
+    powers = np.abs(np.fft.rfft(x.numpy(), norm="ortho")) ** 2
+    bands = [powers[..., (a <= frequencies) & (frequencies < b)].mean(2) for a, b in loss.BANDS]
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = loss.band_loss(x, 0 * x, 256, "power")
+    assert float(ours) == pytest.approx(np.square(bands).mean(), rel=1e-4)
+
+
 def test_smoothness_is_that_of_voxels_not_of_components():
     rng = np.random.default_rng(0)
     grid = Grid(rng.random((4, 4, 3)) < 0.7, np.diag([3.0, 4.0, 6.0, 1.0]))
@@ -98,14 +107,14 @@ def test_smoothness_is_that_of_voxels_not_of_components():
 
 
 class InBlocks(ArraySignal):
-    block_length = 16
+    block_length = 2
 
     def _read(self, start, stop):
         assert stop - start <= 16
         return super()._read(start, stop)
 
 
-@pytest.mark.parametrize(("n_trials", "n_voxels"), [(20, 90), (150, 12), (150, 200)])
+@pytest.mark.parametrize(("n_trials", "n_voxels"), [(20, 90), (150, 12), (150, 200), (190, 200)])
 def test_streamed_pca_is_scikit_learns(n_trials, n_voxels):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(n_trials, n_voxels)) * 0.8 ** np.arange(n_voxels)
@@ -119,12 +128,13 @@ def test_ridge_from_the_spectrum_is_scikit_learns(n_voxels):
     x, y = np.split(np.random.default_rng(0).normal(size=(40, n_voxels + 3)), [-3], axis=1)
     matrix = InBlocks(x.T)
     reference = Ridge(0.1 * n_voxels, fit_intercept=False).fit(x, y).coef_.T
-    weights = pca.decompose(matrix, 1000).solve(matrix, y, 0.1)
+    _, weights = pca.decompose(matrix, 1000).solve(matrix, y, [9, 0.1])
     np.testing.assert_allclose(weights, reference, atol=1e-4)
 
 
 @pytest.mark.parametrize("top", [1, 9, 50])
-def test_ranking_in_blocks_is_one_softmax_and_one_sort(top):
+def test_ranking_in_blocks_is_one_softmax_and_one_sort(top, monkeypatch):
+    monkeypatch.setattr(ranking, "_CACHED_SCORES", 24)
     trials, words = np.split(5 * np.random.default_rng(0).standard_normal((56, 4), "f4"), [6])
     order = np.argsort(-trials @ words.T)
     best, probabilities = best_words(trials, np.array_split(words, 7), top)
@@ -132,3 +142,5 @@ def test_ranking_in_blocks_is_one_softmax_and_one_sort(top):
     expected = np.take_along_axis(softmax(trials @ words.T, axis=1), best, 1)
     np.testing.assert_allclose(probabilities, expected, atol=1e-5)
     assert (ranks_of(trials, words, order) == np.arange(1, 51)).all()
+    assert (ranks_of(trials, words, order[:, [top - 1]]) == top).all()
+    assert (ranks_of(0 * trials, words, order[:, :1]) == 1 + order[:, :1]).all()

@@ -6,11 +6,14 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from neurolingua.benji import BenjiDataModule, scoring
-from neurolingua.benji.linear import Sample
+from neurolingua.benji.layouts import Layout
+from neurolingua.benji.linear import SETTINGS, Sample, fit_paths
+from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.predictions import Predictions
 from neurolingua.benji.ranking import unit
+from neurolingua.benji.trials import Key, cut_trials, read_windows
 from neurolingua.common.configs import find_config, read_config
-from neurolingua.neurodata import ArraySignal, Preprocessing
+from neurolingua.neurodata import ArraySignal, Preprocessing, make_events, open_recording
 from tests.benji import people
 from tests.benji.people import WORDS, Fitted, run, runs, set_up
 
@@ -106,6 +109,9 @@ def test_changing_only_the_test_words_changes_nothing_that_is_fitted(vectors, tm
     assert first.scores()["test/rank_accuracy"] > second.scores()["test/rank_accuracy"] + 0.2
     for name in ("views", "paths", "centre", "words", "fusion", "blend"):
         np.testing.assert_equal(*(plain(fit.model.to_dict()[name]) for fit in (first, second)))
+    for loader in (BenjiDataModule.train_dataloader, BenjiDataModule.val_dataloader):
+        seen = ([vars(g) for batch in loader(fit.data) for g in batch] for fit in (first, second))
+        np.testing.assert_equal(*seen)
 
 
 def plain(value):
@@ -140,12 +146,33 @@ def test_few_trials_get_a_wide_interval_and_an_honest_p_value():
 def test_one_noisy_companion_does_not_outvote_the_vectors():
     def sample(subject):
         noise = people.stream(subject).normal(size=(60, 4)) @ people.stream(0).normal(size=(4, 99))
-        return Sample(ArraySignal(noise.T), WORDS, vectors)
+        return Sample(TrialMatrix(ArraySignal(noise.T), np.arange(60)), WORDS, vectors)
 
     vectors = dict(zip(WORDS, unit(np.float32([*people.VECTORS.values()])), strict=True))
     own, other = sample("a"), sample("b")
     leading = own.codes([other.profile(other.spectrum)]).scores[:, 0]
     assert np.linalg.norm(own.codes([]).scores.T @ leading) > 0.8
+
+
+def test_words_that_share_their_volumes_are_fitted_as_if_each_had_its_own():
+    rng, key = people.stream(0), Key("fmri", "a")
+    onsets, words = np.sort(rng.uniform(0, 56, 90)), rng.choice(WORDS[:12], 90).tolist()
+    events = make_events(zip(onsets, [0.3] * 90, words, ["word"] * 90, strict=True))
+    recording = open_recording(rng.normal(size=(50, 30)), 0.5, modality="fmri", events=events)
+    trials = cut_trials(recording, Layout.of("fmri", [recording], 0, 4))
+    pooled = TrialMatrix.of(lambda windows: windows[..., 0], trials)
+    plain = TrialMatrix(ArraySignal(read_windows(trials)[..., 0].T), np.arange(90))
+    assert pooled.features.n_times < 30
+
+    vectors = dict(zip(WORDS, unit(np.float32([*people.VECTORS.values()])), strict=True))
+    results, targets = [], np.array([vectors[word] for word in words])
+    for matrix in (pooled, plain):
+        sample = Sample(matrix, words, vectors)
+        path = fit_paths({key: sample}, {}, SETTINGS[:1])[SETTINGS[0]][key]
+        (ridge,) = sample.spectrum.solve(matrix.features, matrix.pool(targets), [0.1])
+        results.append([path.decoding @ path.coding.T, (path.coding @ path.encoding).T, ridge])
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-3 * np.abs(theirs).max())
 
 
 def real(config, source, vectors, fold):

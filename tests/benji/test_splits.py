@@ -10,6 +10,7 @@ import pytest
 from neurolingua.benji import BenjiDataModule
 from neurolingua.benji.layouts import Layout
 from neurolingua.benji.trials import cut_trials
+from neurolingua.common.data import BatchNumbers
 from neurolingua.neurodata import InputError, Preprocessing, make_events, open_recording
 from tests.benji import people
 from tests.benji.conftest import as_raw
@@ -172,6 +173,29 @@ def test_words_without_a_vector_are_reported_and_gaps_are_words(tmp_path, caplog
     assert """12 of 84 trials, having no vector: "don't".""" in caplog.text
     with pytest.raises(InputError, match=r"--data\.vectors"):
         set_up(runs("a"), vectors)
+
+
+def test_an_edited_label_or_vector_is_not_taken_from_the_cache(tmp_path):
+    def first_trial(words, scale):
+        people.write_vectors(tmp_path / "v.txt", {w: scale * v for w, v in people.VECTORS.items()})
+        people.write_table(tmp_path / "a.csv", words, people.voxels("a", WORDS))
+        data = BenjiDataModule(manifest, vectors=tmp_path / "v.txt")
+        data.setup()
+        (word,) = (t.word for part in data.trials.values() for t in part if t.number == 0)
+        return word, data.lexicon.vectors.lookup(["bat"])[0, 0] / people.VECTORS["bat"][0]
+
+    manifest = write_manifest(tmp_path, [{"recording": "a.csv", "subject": "a"}])
+    assert first_trial(WORDS, 1) == ("bat", pytest.approx(1))
+    assert first_trial(["rax", *WORDS[1:]], 2) == ("rax", pytest.approx(2))
+
+
+def test_two_processes_test_each_trial_once(vectors):
+    data = set_up(runs("a"), vectors, batch_size=7)
+    batches = data.test_dataloader().dataset
+    shares = [list(BatchNumbers(batches.n_batches, rank, 2, 0)) for rank in range(2)]
+    assert batches.n_batches == 5 < len(shares[0] + shares[1])
+    tested = [at for key in shares[0] + shares[1] for g in batches[key] for at in g.positions]
+    assert sorted(tested) == list(range(32))
 
 
 def test_a_window_counts_from_the_first_stored_sample():

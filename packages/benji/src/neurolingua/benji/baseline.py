@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
-from neurolingua.benji.layouts import FMRI
 from neurolingua.benji.linear import RANK
+from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.model import Model
 from neurolingua.benji.pca import combine, decompose
 from neurolingua.benji.ranking import accuracy_among, shapes, unit
 from neurolingua.benji.trials import Key, Trial, by_key, thin, transformed
-from neurolingua.benji.views import MAX_TRIALS, trial_matrix, with_generic
+from neurolingua.benji.views import MAX_TRIALS, with_generic
+from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.files import atomic
 from neurolingua.neurodata.signals import Floats
 
 PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # in units of a trial's, or a vector's, power
@@ -37,22 +38,19 @@ def fit_ridges(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> di
     ridges = {}
     for name in model.words:
         own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
-        fitted = {k: _solve(model, k, own, PENALTIES) for k, own in with_generic(own_train).items()}
-        scores = {False: _validate(model, fitted, own_val, pooled=False)}
-        if name != FMRI:
-            scores[True] = _validate(model, fitted, own_val, pooled=True)
+        scores = _validate(model, own_train, own_val)
         only_pooled = max(scores, key=lambda pooled: scores[pooled][:, 0].max())
         for key, own in with_generic(own_train + own_val).items():
             if key in model.views and ((is_pooled := key == key.generic) or not only_pooled):
-                penalties = [PENALTIES[best] for best in scores[is_pooled].argmax(axis=0)]
-                first, second = _solve(model, key, own, penalties)
-                ridges[key] = Ridge(first.decoding, second.encoding)
+                first, second = ([PENALTIES[best]] for best in scores[is_pooled].argmax(axis=0))
+                (ridges[key],) = _solve(model, key, own, first, second)
     return ridges
 
 
 def save_ridges(path: Path, ridges: Mapping[Key, Ridge]) -> None:
     """Write a ``.npz`` file."""
-    np.savez(path, *map(np.array, ridges.values()), keys=np.array(list(ridges)))
+    with atomic(path) as scratch:
+        np.savez(scratch, *map(np.array, ridges.values()), keys=np.array(list(ridges)))
 
 
 def load_ridges(path: Path) -> dict[Key, Ridge]:
@@ -62,43 +60,54 @@ def load_ridges(path: Path) -> dict[Key, Ridge]:
 
 
 def _solve(
-    model: Model, key: Key, trials: Sequence[Trial], penalties: Sequence[float]
+    model: Model,
+    key: Key,
+    trials: Sequence[Trial],
+    decoding_penalties: Sequence[float],
+    encoding_penalties: Sequence[float],
 ) -> list[Ridge]:
     trials = thin(trials, MAX_TRIALS)
-    matrix = trial_matrix(model.views[key].plain_features, trials)
+    matrix = TrialMatrix.of(model.views[key].plain_features, trials)
     vectors = model.vectors([trial.word for trial in trials])
     vectors -= vectors.mean(axis=0)
-    spectrum, products = decompose(matrix, RANK), combine(matrix, vectors)
-    gram, identity = vectors.T @ vectors, np.eye(vectors.shape[1], dtype=np.float32)
-    return [
-        Ridge(
-            spectrum.solve(matrix, vectors, penalty),
-            products @ linalg.inv(gram + penalty * identity),
-        )
-        for penalty in penalties
-    ]
+    features, targets = matrix.features, matrix.pool(vectors)
+    decodings = decompose(features, RANK).solve(features, targets, decoding_penalties)
+    powers, axes = np.linalg.eigh(vectors.T @ vectors)
+    products = combine(features, targets @ axes)
+    encodings = [products / (powers + penalty) @ axes.T for penalty in encoding_penalties]
+    return list(map(Ridge, decodings, encodings))
 
 
-def _validate(
-    model: Model, fitted: Mapping[Key, Sequence[Ridge]], trials: Sequence[Trial], pooled: bool
-) -> Floats:
-    """Sum the subjects' rank accuracies in both directions, ``(n_penalties, 2)``."""
-    scores = []
-    for key, own in by_key(trials).items():
-        used = key if key in fitted and not pooled else key.generic
-        if used not in fitted:  # an earlier subject of a fine-tuned model
-            continue
-        sample = thin(own, _MAX_VALIDATION_TRIALS)
-        words, right = np.unique([trial.word for trial in sample], return_inverse=True)
-        if len(words) < 2:
-            continue
-        features = transformed(model.views[used].plain_features, sample)
-        vectors = model.vectors(words.tolist())
-        scores += [
+def _validate(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dict[bool, Doubles]:
+    """Sum the subjects' `_accuracies` with their own ridges and, if there is one, the pooled."""
+    totals = {False: np.zeros((len(PENALTIES), 2))}
+    groups, judged = with_generic(train), by_key(val)
+    for key, own in groups.items():  # one at a time, as a subject's ridges can take a gigabyte
+        ridges, is_pooled = _solve(model, key, own, PENALTIES, PENALTIES), key == key.generic
+        totals.setdefault(is_pooled, 0 * totals[False])
+        for who in [who for who in judged if key in (who, who.generic)]:
+            scores = _accuracies(model, key, ridges, thin(judged[who], _MAX_VALIDATION_TRIALS))
+            totals[is_pooled] += scores
+            if who not in groups:  # a subject without a ridge takes the pooled one either way
+                totals[False] += scores
+    return totals
+
+
+def _accuracies(
+    model: Model, key: Key, ridges: Sequence[Ridge], trials: Sequence[Trial]
+) -> Doubles:
+    """Return the rank accuracies in both directions, ``(n_ridges, 2)``."""
+    words, right = np.unique([trial.word for trial in trials], return_inverse=True)
+    if len(words) < 2:
+        return np.zeros((len(ridges), 2))
+    features = transformed(model.views[key].plain_features, trials)
+    vectors, measured = model.vectors(words.tolist()), shapes(features)
+    return np.array(
+        [
             (
                 accuracy_among(unit(features @ decoding), vectors, right).mean(),
-                accuracy_among(shapes(features), shapes(vectors @ encoding.T), right).mean(),
+                accuracy_among(measured, shapes(vectors @ encoding.T), right).mean(),
             )
-            for decoding, encoding in fitted[used]
+            for decoding, encoding in ridges
         ]
-    return np.reshape(scores, (-1, len(PENALTIES), 2)).sum(axis=0)
+    )

@@ -46,7 +46,7 @@ class OrderedTrials(Dataset[Batch]):
             shares[self.trials[position].key].append(position)
         trials = self.trials
         return [
-            Group(key, own, [trials[i].word for i in own], read_windows(trials[i] for i in own))
+            Group(key, own, [trials[i].word for i in own], read_windows([trials[i] for i in own]))
             for key, own in shares.items()
         ]
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from neurolingua.benji.linear import SETTINGS, LinearPath, Sample, Setting, fit_paths
+from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.model import NETWORK, OWN, POOLED, Model, Weights
 from neurolingua.benji.trials import ANYONE, Key, Trial, in_blocks, read_windows, thin
 from neurolingua.benji.views import MAX_TRIALS, with_generic
@@ -64,7 +65,7 @@ def _fit_paths(
     fitted = model.views.keys() - model.inherited
     groups = {k: thin(own, MAX_TRIALS) for k, own in with_generic(trials).items() if k in fitted}
     samples = {
-        key: Sample(model.views[key].matrix(own), [trial.word for trial in own], vectors)
+        key: Sample(TrialMatrix.of(model.views[key].features, own), [t.word for t in own], vectors)
         for key, own in groups.items()
     }
     name = trials[0].layout.name

@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from neurolingua.benji.splits import Trials
-from neurolingua.benji.trials import Key, Trial, by_key, read_windows
+from neurolingua.benji.trials import Key, Trial, Trials, by_key, read_windows
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.signals import BLOCK_VALUES
+from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
 
 MIN_TRAINING_TRIALS = 4  # per subject and modality
 WIRE_SHARE = 0.97  # of a channel's variance that the word may explain
@@ -55,13 +54,16 @@ def check_channels(trials: Sequence[Trial]) -> None:
         layout, name = own[0].layout, own[0].recording.name
         n_read = 4 * BLOCK_VALUES // (layout.n_chans * layout.n_times)
         sample = sorted(own, key=lambda trial: trial.word)[: max(2, n_read)]
-        windows = read_windows(sample).astype(float)
-        if not (variance := windows.var(axis=0).mean(axis=1)).any():
+        windows = read_windows(sample)
+        windows -= windows[0].copy()  # so that a constant is exactly 0
+        windows /= max(windows.max(), -windows.min()) or 1  # squares of tesla would underflow
+        windows -= windows.mean(axis=0)
+        if not (variance := _power(windows)).any():
             raise InputError(f"{name} is flat on every channel. Leave it out.")
         is_repeat = np.array([a.word == b.word for a, b in itertools.pairwise(sample)])
         if is_repeat.sum() < _MIN_REPEATS or len({trial.word for trial in sample}) < 2:
             continue
-        noise = np.square(np.diff(windows, axis=0)[is_repeat]).mean(axis=(0, 2)) / 2
+        noise = _power(np.diff(windows, axis=0)[is_repeat]) / 2
         explained = 1 - np.divide(noise, variance, out=np.ones_like(noise), where=variance > 0)
         # A wire stands out. If most channels are that clean, the data is synthetic.
         if explained.max() > WIRE_SHARE and np.median(explained) < 0.5:
@@ -71,6 +73,11 @@ def check_channels(trials: Sequence[Trial]) -> None:
                 f"{name}: {channel} is the same whenever a word recurs, so it is not brain "
                 "activity. Remove it, or name it AUX."
             )
+
+
+def _power(windows: Floats) -> Floats:
+    """Return each channel's mean square."""
+    return np.einsum("nct,nct->c", windows, windows) / windows[:, 0].size
 
 
 def check_no_copies(test: Sequence[Trial], fingerprints: Collection[int]) -> None:

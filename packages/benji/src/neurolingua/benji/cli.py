@@ -60,15 +60,15 @@ def decode(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
     if args.out.suffix != ".csv":
         parser.error(f"the file to write must end in .csv, got {args.out}.")
+    if args.tr is not None and not 0 < args.tr < 100:
+        parser.error(f"the repetition time, --tr, is in seconds; got {args.tr:g}.")
     check_output(args.out, [args.file, args.words, args.events], args.overwrite)
 
     from neurolingua.benji.decoder import load
-    from neurolingua.benji.lexicon import read_words
     from neurolingua.neurodata.channels import read_channel_names
     from neurolingua.neurodata.tables import write_table
 
-    words = args.words and read_words(args.words)
-    decoder = load(args.run, args.vectors)
+    decoder, words = load(args.run, args.vectors), args.words
     if args.all_words:
         if decoder.model.lexicon.checksum:
             raise InputError("The run keeps only its own words' vectors. Name all with --vectors.")
@@ -113,19 +113,10 @@ def generate(arguments: Sequence[str]) -> None:
 
     from neurolingua.benji import responses
     from neurolingua.benji.decoder import load
-    from neurolingua.benji.layouts import FMRI
 
     decoder = load(args.run, args.vectors)
-    is_fmri = not args.out.name.endswith(".fif")
-    keys = [k for k in decoder.keys(args.subject, args.modality) if (k.layout == FMRI) == is_fmri]
-    if not keys and (FMRI not in decoder.model.words or args.subject or args.modality):
-        keys = decoder.keys(args.subject, args.modality)[:1]  # whose ending will not fit
-    layouts = [decoder.model.views[key].layout for key in keys]
-    if not responses.fit_one_file(layouts):
-        decoder.choose(keys, args.subject)  # says what is missing
-    names = [layout.name for layout in layouts]
-    if not args.out.name.endswith(endings := responses.endings(layouts[0])):
-        raise InputError(f"For {names[0]}, --out must end in {endings[0]}; got {args.out}.")
+    views = [decoder.model.views[key] for key in decoder.keys(args.subject, args.modality)]
+    names = responses.choose_layouts([view.layout for view in views], args.out)
     response, *others = (decoder.generate(args.word, args.subject, name) for name in names)
     if others:
         response.add_channels(others)

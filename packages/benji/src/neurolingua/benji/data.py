@@ -22,14 +22,9 @@ from neurolingua.benji.checks import (
 from neurolingua.benji.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
 from neurolingua.benji.lexicon import Lexicon
 from neurolingua.benji.model import Model
-from neurolingua.benji.splits import (
-    Trials,
-    TrialSplitter,
-    trials_in,
-    whole_recordings,
-    with_passages,
-)
-from neurolingua.benji.trials import Key, Trial, by_key, cut_trials, word_events
+from neurolingua.benji.passages import with_passages
+from neurolingua.benji.splits import TrialSplitter, trials_in, whole_recordings
+from neurolingua.benji.trials import Key, Trial, Trials, by_key, cut_trials, word_events
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
@@ -245,9 +240,8 @@ class BenjiDataModule(RecordingDataModule):
             logger.warning("Left out %d words without a whole window of good signal.", n_lost)
         subjects = tuple(sorted({recording.subject for recording in recordings}))
         simulated = any(r.simulated for r in recordings) or bool(model and model.simulated)
-        self.schema = Schema(
-            self.preprocessing, 0, None, subjects, simulated
-        )  # layouts have channels
+        # The schema has no channels, since each layout has its own.
+        self.schema = Schema(self.preprocessing, 0, None, subjects, simulated)
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
         return self._with_vectors(trials)
 

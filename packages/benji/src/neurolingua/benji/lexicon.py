@@ -2,6 +2,7 @@
 
 import hashlib
 import string
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from neurolingua.neurodata.tables import read_text
 from neurolingua.neurodata.vectors import WordVectors, read_vectors
 
 MAX_STORED_WORDS = 50_000
+MAX_LISTED_WORDS = 500_000
 
 _AROUND_WORDS = string.punctuation + string.whitespace
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
@@ -54,8 +56,10 @@ class Lexicon:
 
     def spell(self, text: str) -> str | None:
         """Return the word that ``text`` is: as written, in lower case, or without punctuation."""
+        if text in self.rows:
+            return text
         bare = _bare(text)
-        return next((w for w in (text, text.lower(), bare, bare.lower()) if w in self.rows), None)
+        return next((w for w in (text.lower(), bare, bare.lower()) if w in self.rows), None)
 
     def covering(
         self, texts: Iterable[str], file: str | Path | None, cache: Cache | None = None
@@ -105,11 +109,15 @@ class Lexicon:
 
 def read_words(path: Path) -> list[str]:
     """Read a list of words, one per line."""
-    return [word for line in read_text(path).splitlines() if (word := line.strip())]
+    if len(lines := read_text(path).splitlines()) > MAX_LISTED_WORDS:
+        raise InputError(
+            f"{path} has over {MAX_LISTED_WORDS:,} lines. Shorten it, or use --all-words."
+        )
+    return [word for line in lines if (word := line.strip())]
 
 
 def _bare(text: str) -> str:
-    return text.translate(_STRAIGHT_QUOTES).strip(_AROUND_WORDS)
+    return unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES).strip(_AROUND_WORDS)
 
 
 def _checksum(vectors: WordVectors) -> str:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.pca import Spectrum, combine, decompose
 from neurolingua.benji.trials import ANYONE, Key
-from neurolingua.neurodata.signals import ArraySignal, Derived, Floats, Signal
+from neurolingua.neurodata.signals import ArraySignal, Derived, Floats
 
 RANK = 1000  # components that regression may use
 N_CODES = 64
@@ -79,26 +79,33 @@ class Sample:
 
     Parameters
     ----------
-    matrix : Signal
-        Centred features, ``(n_features, n_trials)``.
+    trials : TrialMatrix
+        Centred features.
     words : sequence of str
         Each trial's word.
     vectors : mapping of str to array
         Centred unit vectors.
     """
 
-    def __init__(self, matrix: Signal, words: Sequence[str], vectors: Mapping[str, Floats]) -> None:
-        distinct, self.word_of, counts = np.unique(words, return_inverse=True, return_counts=True)
+    def __init__(
+        self, trials: TrialMatrix, words: Sequence[str], vectors: Mapping[str, Floats]
+    ) -> None:
+        from scipy import sparse  # decoding does without
+
+        distinct, word_of, counts = np.unique(words, return_inverse=True, return_counts=True)
         self.words: tuple[str, ...] = tuple(distinct.tolist())
-        self.roots = np.sqrt(counts, dtype=np.float32)[:, None]
-        self.vectors = self.roots * np.stack([vectors[word] for word in self.words])
-        self.matrix, self.spectrum = matrix, decompose(matrix, RANK)
+        roots = np.sqrt(counts, dtype=np.float32)[:, None]
+        self.vectors = roots * np.stack([vectors[word] for word in self.words])
+        self.matrix, self.n_trials = trials.features, len(words)
+        self.spectrum = decompose(self.matrix, RANK)
+        self.squares = sum(np.einsum("ft,ft->f", x, x) for _, x in self.matrix.blocks())
+        # It repeats words' orthonormal codes for their trials, and pools those by window.
+        shares = (counts[word_of] * np.bincount(trials.columns)[trials.columns]) ** -0.5
+        self.by_window = sparse.csr_array((shares, (trials.columns, word_of)), dtype=np.float32)
 
     def profile(self, spectrum: Spectrum) -> Profile:
         """Sum the components of the trials, or of their weighted features, by word."""
-        sums = np.zeros((len(self.words), len(spectrum.powers)), np.float32)
-        np.add.at(sums, self.word_of, spectrum.scores)
-        sums *= np.sqrt(_share(spectrum.powers, _SHRINKAGE)) / self.roots
+        sums = self.by_window.T @ spectrum.scores * np.sqrt(_share(spectrum.powers, _SHRINKAGE))
         scores, powers = _leading(sums, _PROFILE_RANK)
         return Profile(self.words, scores * np.sqrt(powers))
 
@@ -113,10 +120,6 @@ class Sample:
         scores, powers = _leading(np.hstack(factors), N_CODES)
         return Spectrum(scores, powers / powers.max(initial=0))
 
-    def by_trial(self, codes: Floats) -> Floats:
-        """Repeat the words' orthonormal codes for their trials, keeping them orthonormal."""
-        return np.divide(codes, self.roots)[self.word_of]
-
     def agreement(self, codes: Spectrum) -> Floats:
         """Return the share of each feature's own variance that follows the codes.
 
@@ -124,13 +127,13 @@ class Sample:
         """
         scores, powers = self.spectrum
         shared = combine(self.matrix, scores * _share(powers, _SHRINKAGE))
-        targets = self.by_trial(codes.scores * codes.powers**2)
+        targets = self.by_window @ (codes.scores * codes.powers**2)
         following = np.zeros((self.matrix.n_chans, targets.shape[1]), np.float32)
         own = np.zeros(self.matrix.n_chans, np.float32)
         for first, block in self.matrix.blocks():
             rows = slice(first, first + block.shape[1])
-            block -= shared @ scores[rows].T
-            own += np.square(block).sum(axis=1)
+            block -= (scores[rows] @ shared.T).T
+            own += np.einsum("ft,ft->f", block, block)
             following += block @ targets[rows]
         return np.divide(np.square(following).sum(axis=1), np.where(own > 0, own, 1))
 
@@ -139,14 +142,13 @@ class Sample:
 
         Aiming at these, rather than at the true codes, makes a mean of repeats meet its word.
         """
-        vectors = self.by_trial(self.vectors)
-        gram = vectors.T @ vectors
+        gram = self.vectors.T @ self.vectors
         gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
-        return linalg.solve(gram, vectors.T @ decoded, assume_a="pos")
+        return np.linalg.solve(gram, self.vectors.T @ (self.by_window.T @ decoded))
 
     def encoding(self, codes: Floats) -> Floats:
         """Regress the trials on their codes, damping the directions in which few trials mislead."""
-        doubt = (len(codes) / _TRUSTED_TRIALS) ** 2
+        doubt = (self.n_trials / _TRUSTED_TRIALS) ** 2
         return combine(self.matrix, codes - self.spectrum.fitted(codes, doubt)).T
 
 
@@ -167,32 +169,34 @@ def fit_paths(
     agreement = {key: sample.agreement(consensus(key, profiles)) for key, sample in samples.items()}
     paths: dict[Setting, dict[Key, LinearPath]] = {setting: {} for setting in settings}
     for emphasis in {setting.emphasis for setting in settings}:
-        weighted = {
-            k: _Weighted(own.matrix, agreement[k] ** emphasis) for k, own in samples.items()
-        }
+        weighted = {k: _Weighted(own, agreement[k] ** emphasis) for k, own in samples.items()}
+        tried = [setting for setting in settings if setting.emphasis == emphasis]
         spectra = {key: decompose(matrix, RANK) for key, matrix in weighted.items()}
         profiles = {key: sample.profile(spectra[key]) for key, sample in samples.items()}
         for key, sample in samples.items():
             (axes, powers), matrix = consensus(key, profiles), weighted[key]
-            codes, encoding = sample.by_trial(axes * powers), sample.encoding(sample.by_trial(axes))
-            for setting in (setting for setting in settings if setting.emphasis == emphasis):
-                decoding = matrix.weights * spectra[key].solve(matrix, codes, setting.penalty)
+            codes = sample.by_window @ (axes * powers)
+            encoding = sample.encoding(sample.by_window @ axes)
+            decodings = spectra[key].solve(matrix, codes, [setting.penalty for setting in tried])
+            for setting, decoding in zip(tried, decodings, strict=True):
                 coding = sample.coding(spectra[key].fitted(codes, setting.penalty))
-                paths[setting][key] = LinearPath(decoding, coding, encoding, profiles[key])
+                path = LinearPath(matrix.weights * decoding, coding, encoding, profiles[key])
+                paths[setting][key] = path
     return paths
 
 
 class _Weighted(Derived):
-    """``source`` with its features weighted, and a mean power of 1."""
+    """A sample's matrix with its features weighted, and a mean power of 1."""
 
-    def __init__(self, source: Signal, weights: Floats) -> None:
-        super().__init__(source)
-        squares = sum(np.square(block, dtype=float).sum(axis=1) for _, block in source.blocks())
-        power = float(np.mean(np.square(weights, dtype=float) * squares)) / self.n_times
+    def __init__(self, sample: Sample, weights: Floats) -> None:
+        super().__init__(sample.matrix)
+        power = float(np.mean(np.square(weights, dtype=float) * sample.squares)) / sample.n_trials
         self.weights = weights[:, None] / (power**0.5 or 1)
 
     def _read(self, start: int, stop: int) -> Floats:
-        return self.source.read(start, stop) * self.weights
+        block = self.source.read(start, stop)
+        block *= self.weights
+        return block
 
 
 def _share(powers: Floats, shrinkage: float) -> Floats:

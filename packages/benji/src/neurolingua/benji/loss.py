@@ -1,5 +1,6 @@
 """The losses of both stages."""
 
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -48,17 +49,29 @@ def band_loss(output: Tensor, target: Tensor, sfreq: float, kind: BandLoss) -> T
     the power of a single trial, most of which averages out. ``error`` is the power of the
     difference over that of the target, so that weak bands count as much as strong ones.
     """
-    frequencies = torch.fft.rfftfreq(target.shape[2], 1 / sfreq, device=target.device)
-    bands = torch.stack([(low <= frequencies) & (frequencies < high) for low, high in BANDS])
-    means = F.normalize(bands[bands.any(dim=1)].float(), p=1, dim=1).T
+    waves, means = (x.to(target.device) for x in _band_basis(target.shape[2], sfreq))
 
     def power(x: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(x.float(), norm="ortho")
-        return (spectrum.real.square() + spectrum.imag.square()) @ means
+        with torch.autocast(x.device.type, enabled=False):
+            return (x.float() @ waves).square() @ means
 
     if kind == "power":
         return F.mse_loss(power(output), power(target))
     return (power(output - target).mean((0, 1)) / power(target).mean((0, 1)).clamp(min=1e-6)).mean()
+
+
+@cache
+def _band_basis(n_times: int, sfreq: float) -> tuple[Tensor, Tensor]:
+    """Return the bands' cosines and sines, ``(n_times, n_waves)``, and what averages their powers.
+
+    The bands hold few frequencies, so a product with these is far quicker than a whole FFT.
+    """
+    frequencies = torch.fft.rfftfreq(n_times, 1 / sfreq)
+    bands = torch.stack([(low <= frequencies) & (frequencies < high) for low, high in BANDS])
+    is_used = bands.any(dim=0)
+    waves = torch.fft.rfft(torch.eye(n_times), norm="ortho")[:, is_used]
+    means = F.normalize(bands[bands.any(dim=1)][:, is_used].float(), p=1, dim=1).T
+    return torch.hstack([waves.real, waves.imag]), means.repeat(2, 1)
 
 
 def roughness_form(grid: Grid, axes: Floats) -> Floats:

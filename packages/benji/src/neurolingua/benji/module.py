@@ -101,7 +101,7 @@ class BenjiModule(Stage):
         self._embedded: dict[int, ByExpert] = {}
 
     def setup(self, stage: str) -> None:
-        data = self._data
+        data = self.data
         if not hasattr(self, "model"):
             origin = Model.from_checkpoint(self.origin) if self.origin else None
             self.model = new_model(data, self.hparams, origin)
@@ -186,7 +186,7 @@ class BenjiModule(Stage):
 
     def _warmed(self, step: int) -> float:
         """Return how many times over the warm-up has passed."""
-        per_epoch = self._data.n_training_batches / self.trainer.world_size
+        per_epoch = self.data.n_training_batches / self.trainer.world_size
         return float((1 + step) / max(1, self.hparams["warmup_epochs"] * per_epoch))
 
     def _embed(self, batch: Batch, experts: Callable[[Key], list[str]]) -> dict[int, ByExpert]:
@@ -201,7 +201,7 @@ class BenjiModule(Stage):
     def _log_scores(self, part: Part) -> float:
         """Rank the part's words of each modality, and return the mean rank accuracy of subjects."""
         embedded = {at: own for share in self.gathered(self._embedded) for at, own in share.items()}
-        self._embedded, trials, model = {}, self._data.trials[part], self.model
+        self._embedded, trials, model = {}, self.data.trials[part], self.model
         positions, scores = defaultdict(list), []
         for position in sorted(embedded):
             positions[trials[position].key].append(position)
@@ -209,12 +209,9 @@ class BenjiModule(Stage):
             seen_as = model.known(key)
             weights = (part == "test" and model.fusion.get(seen_as)) or {NETWORK: 1.0}
             words = sorted({trial.word for trial in trials if trial.layout.name == key.layout})
-            vectors = model.centred(self._data.lexicon.vectors.lookup(words))
+            vectors = model.centred(self.data.lexicon.vectors.lookup(words))
             ranks = ranks_of(
-                joined(
-                    {name: np.stack([embedded[at][name] for at in own]) for name in weights},
-                    weights,
-                ),
+                np.stack([joined(embedded[at], weights) for at in own]),
                 joined(model.embed_words(seen_as, vectors, weights), weights),
                 np.searchsorted(words, [[trials[at].word] for at in own]),
             )

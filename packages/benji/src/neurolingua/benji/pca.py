@@ -4,6 +4,7 @@ A matrix of trials is a `Signal` whose channels are features and whose samples a
 It is only ever read in blocks, so memory grows with the number of components, not of stories.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from neurolingua.neurodata.signals import Floats, Signal
 
 _N_REFINEMENTS = 2
 _OVERSAMPLING = 16
+_TRIALS_PER_COMPONENT = 8  # with no more, the trials' products cost less than iterating on them
+_BLOCKS_HELD = 8
 
 
 class Spectrum(NamedTuple):
@@ -29,10 +32,11 @@ class Spectrum(NamedTuple):
     scores: Floats
     powers: Floats
 
-    def solve(self, matrix: Signal, targets: Floats, penalty: float) -> Floats:
-        """Return ridge's ``(n_features, n_targets)`` weights for ``(n_trials, n_targets)``."""
-        dual = self.scores @ (self.scores.T @ targets / (self.powers[:, None] + penalty))
-        return combine(matrix, dual / matrix.n_chans)
+    def solve(self, matrix: Signal, targets: Floats, penalties: Sequence[float]) -> list[Floats]:
+        """Return ridge's ``(n_features, n_targets)`` weights per penalty, reading only once."""
+        along = self.scores.T @ targets / matrix.n_chans
+        duals = [self.scores @ (along / (self.powers[:, None] + penalty)) for penalty in penalties]
+        return np.hsplit(combine(matrix, np.hstack(duals)), len(penalties))
 
     def fitted(self, targets: Floats, penalty: float) -> Floats:
         """Return what that ridge predicts for its own trials."""
@@ -54,19 +58,39 @@ def combine(matrix: Signal, weights: NDArray[np.floating]) -> Floats:
 
 def decompose(matrix: Signal, n_components: int) -> Spectrum:
     """Find the spectrum by subspace iteration; exactly, if there are no more components."""
-    n_trials, rank = matrix.n_times, min(matrix.n_times, matrix.n_chans)
-    width = min(rank, n_components + _OVERSAMPLING)
+    n_trials, n_features = matrix.n_times, matrix.n_chans
+    width, rng = min(n_trials, n_features, n_components + _OVERSAMPLING), np.random.default_rng(0)
     if width == n_trials:
-        basis = np.eye(n_trials, dtype=np.float32)
+        basis, small = np.eye(n_trials, dtype=np.float32), _products(matrix)
+    elif n_trials < min(n_features, _TRIALS_PER_COMPONENT * width):
+        products, basis = _products(matrix), rng.standard_normal((n_trials, width), np.float32)
+        for _ in range(1 + _N_REFINEMENTS):
+            basis = _orthonormal(products @ basis)
+        small = basis.T @ products @ basis
     else:
-        probes = np.random.default_rng(0).standard_normal((matrix.n_chans, width), np.float32)
-        basis = _span(matrix, probes)
-        for _ in range(_N_REFINEMENTS if width < rank else 0):
+        basis = _span(matrix, rng.standard_normal((n_features, width), np.float32))
+        for _ in range(_N_REFINEMENTS if width < n_features else 0):
             basis = _span(matrix, _orthonormal(combine(matrix, basis)))
-    sums = combine(matrix, basis)
-    powers, rotation = linalg.eigh(sums.T @ sums / matrix.n_chans, driver="evd")
+        sums = combine(matrix, basis)
+        small = sums.T @ sums
+    powers, rotation = linalg.eigh(small / n_features, driver="evd")
     kept = np.flatnonzero(powers > 1e-6 * powers[-1])[::-1][:n_components]  # the rest is rounding
     return Spectrum(basis @ rotation[:, kept], powers[kept])
+
+
+def _products(matrix: Signal) -> Floats:
+    """Return ``X @ X.T``. A few blocks are held while the earlier ones pass."""
+    n_trials, step = matrix.n_times, _BLOCKS_HELD * matrix.block_length
+    products = np.empty((n_trials, n_trials), np.float32)
+    for start in range(0, n_trials, step):
+        rows = slice(start, min(start + step, n_trials))
+        held = matrix.read(rows.start, rows.stop)
+        products[rows, rows] = held.T @ held
+        for first, block in matrix.crop(0, start).blocks():
+            products[rows, first : first + block.shape[1]] = held.T @ block
+        products[:start, rows] = products[rows, :start].T
+        del held
+    return products
 
 
 def _span(matrix: Signal, axes: Floats) -> Floats:

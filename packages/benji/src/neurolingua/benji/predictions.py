@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.files import atomic
 from neurolingua.neurodata.signals import Floats
 
 
@@ -83,7 +84,8 @@ class Predictions:
                 groups[name] = _columns(ranked.table) | {"null": ranked.null.astype(np.int32)}
         groups |= {f"evoked/{name}": evoked._asdict() for name, evoked in self.evoked.items()}
         arrays = {f"{name}/{k}": v for name, group in groups.items() for k, v in group.items()}
-        np.savez_compressed(path, allow_pickle=False, simulated=self.simulated, **arrays)
+        with atomic(path) as scratch:
+            np.savez_compressed(scratch, allow_pickle=False, simulated=self.simulated, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":

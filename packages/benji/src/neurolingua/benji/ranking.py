@@ -10,6 +10,8 @@ from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
 
 Indices = NDArray[np.int64]
 
+_CACHED_SCORES = 2**19
+
 
 def unit(rows: Floats) -> Floats:
     """Scale each row to length 1; a row of zeros stays."""
@@ -22,6 +24,7 @@ def shapes(rows: Floats) -> Floats:
     return unit(rows - rows.mean(axis=1, keepdims=True))
 
 
+@torch.autocast("cpu", enabled=False)
 def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indices, Floats]:
     """Return each trial's ``top`` words, best first, and their probabilities among all words.
 
@@ -33,18 +36,23 @@ def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indi
     top : int
     """
     queries = torch.from_numpy(trials)
-    logits, words = torch.empty(len(trials), 0), torch.empty(len(trials), 0, dtype=torch.int64)
-    normaliser, first = torch.full((len(trials), 1), -torch.inf), 0
+    logits = torch.full((len(trials), top), -torch.inf)
+    words, normaliser, first = torch.zeros_like(logits, dtype=torch.int64), logits[:, 0].clone(), 0
     for block in blocks:
-        scores = queries @ torch.from_numpy(block).T
-        best, columns = scores.topk(min(top, len(block)))
-        peak = best[:, :1]
-        total = scores.sub_(peak).exp_().sum(dim=1, keepdim=True)
-        normaliser = torch.logaddexp(normaliser, peak + total.log())
-        logits, words = torch.hstack([logits, best]), torch.hstack([words, first + columns])
-        logits, kept = logits.topk(min(top, logits.shape[1]))
-        words, first = words.gather(1, kept), first + len(block)
-    return words.numpy(), (logits - normaliser).exp().numpy()
+        candidates, step = torch.from_numpy(block).T, 1 + _CACHED_SCORES // len(block)
+        for rows in (slice(at, at + step) for at in range(0, len(trials), step)):
+            scores = queries[rows] @ candidates
+            peaks = scores.amax(dim=1)
+            # Selecting costs more than all else, and later blocks change few trials' best words.
+            (changed,) = (peaks > logits[rows, -1]).nonzero(as_tuple=True)
+            best, columns = scores[changed].topk(min(top, len(block)))
+            changed += rows.start
+            logits[changed], kept = torch.hstack([logits[changed], best]).topk(top)
+            words[changed] = torch.hstack([words[changed], first + columns]).gather(1, kept)
+            totals = scores.sub_(peaks[:, None]).exp_().sum(dim=1)
+            normaliser[rows] = torch.logaddexp(normaliser[rows], peaks + totals.log())
+        first += len(block)
+    return words.numpy(), (logits - normaliser[:, None]).exp().numpy()
 
 
 def ranks_of(trials: Floats, words: Floats, asked: Indices) -> Indices:
@@ -54,8 +62,17 @@ def ranks_of(trials: Floats, words: Floats, asked: Indices) -> Indices:
     """
     step, ranks = 1 + BLOCK_VALUES // len(words), []
     for first in range(0, len(trials), step):
-        order = np.argsort(-(trials[first : first + step] @ words.T), axis=1, kind="stable")
-        ranks.append(1 + np.take_along_axis(order.argsort(axis=1), asked[first : first + step], 1))
+        scores, columns = trials[first : first + step] @ words.T, asked[first : first + step]
+        if asked.shape[1] == 1:  # counting is quicker than sorting
+            own, is_earlier = (
+                np.take_along_axis(scores, columns, 1),
+                np.arange(len(words)) < columns,
+            )
+            is_ahead = np.where(is_earlier, ~(scores < own), scores > own)  # NaN is a tie
+            ranks.append(1 + is_ahead.sum(axis=1, keepdims=True))
+        else:
+            order = np.argsort(-scores, axis=1, kind="stable")
+            ranks.append(1 + np.take_along_axis(order.argsort(axis=1), columns, 1))
     return np.vstack(ranks)
 
 

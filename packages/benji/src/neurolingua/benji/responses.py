@@ -9,24 +9,33 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.benji.layouts import Layout
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 from neurolingua.neurodata.signals import Floats
 from neurolingua.neurodata.tables import write_table
 
 
-def endings(layout: Layout) -> tuple[str, ...]:
-    """Return the endings of the files that `save` can write for ``layout``."""
+def choose_layouts(layouts: Sequence[Layout], path: Path) -> list[str]:
+    """Name the one of ``layouts`` that suits the ending of ``path``, or an EEG and MEG pair."""
+    fitting = [layout for layout in layouts if path.name.endswith(_endings(layout))]
+    if not fitting:
+        endings = " or ".join(f"{_endings(layout)[0]} for {layout.name}" for layout in layouts)
+        has_voxels = any(layout.is_fmri for layout in layouts)
+        hint = "" if has_voxels else " Give --subject for someone's fMRI, if the run has any."
+        raise InputError(f"--out must end in {endings}; got {path}.{hint}")
+    names = [layout.name for layout in fitting]
+    channels = [name for layout in fitting for name in layout.channels or ["unnamed"]]
+    is_aligned = len({(layout.tmin, layout.n_times) for layout in fitting}) == 1
+    is_pair = sorted(names) == ["eeg", "meg"] and is_aligned and len({*channels}) == len(channels)
+    if len(names) > 1 and not is_pair:
+        raise InputError(f"One file cannot hold {' and '.join(names)}. Give --modality.")
+    return names
+
+
+def _endings(layout: Layout) -> tuple[str, ...]:
     if not layout.is_fmri:
         return (".fif",)
     return (".csv",) if layout.grid is None else (".nii.gz", ".nii")
-
-
-def fit_one_file(layouts: Sequence[Layout]) -> bool:
-    """Whether there is one layout, or an EEG and an MEG layout that one evoked file can hold."""
-    names = [name for layout in layouts for name in layout.channels or ["unnamed"]]
-    is_pair = sorted(layout.name for layout in layouts) == ["eeg", "meg"]
-    is_aligned = len({(layout.tmin, layout.n_times) for layout in layouts}) == 1
-    return len(layouts) == 1 or (is_pair and is_aligned and len({*names}) == len(names))
 
 
 def as_object(response: Floats, layout: Layout, word: str, origin: str) -> Any:

@@ -1,49 +1,17 @@
-"""Dividing trials so that no stimulus, and no stretch of signal, lies in two parts."""
+"""Dividing trials so that no stimulus lies in two parts."""
 
 import bisect
-import hashlib
 import itertools
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import pandas as pd
-
-from neurolingua.benji.trials import Item, Trial, by_key, word_events
+from neurolingua.benji.overlap import kept_apart
+from neurolingua.benji.trials import Item, Trial, Trials, by_key, word_events
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.recording import PARTS, Part, Recording, Segment
+from neurolingua.neurodata.recording import PARTS, Segment
 from neurolingua.neurodata.splits import Split, Splitter
 from neurolingua.neurodata.stimuli import group_by_stimulus
-
-logger = logging.getLogger(__name__)
-
-Trials = dict[Part, list[Trial]]
-
-HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
-
-# A passage is longer than a reader's standard opening, and too varied to recur by chance.
-_PASSAGE_WORDS, _PASSAGE_DISTINCT = 64, 10
-
-
-def with_passages(recording: Recording) -> Recording:
-    """Add an event for each passage of words, by which splits know a story under any name."""
-    events, words = recording.events, word_events(recording)
-    texts = [text.casefold() for text in words["text"]]
-    starts = range(max(1, len(texts) - _PASSAGE_WORDS + 1))
-    passages = [texts[start : start + _PASSAGE_WORDS] for start in starts]
-    names = [hashlib.sha256(" ".join(own).encode()).hexdigest()[:16] for own in passages]
-    counts = Counter(names)  # words that go round in a cycle are no story
-    rows = [
-        (onset, 0.0, "", "passage", name)
-        for onset, name, own in zip(words["onset"], names, passages, strict=False)
-        if len({*own}) >= _PASSAGE_DISTINCT and counts[name] == 1
-    ]
-    if recording.epoch_length or not rows:  # epochs are often sorted by word
-        return recording
-    marks = pd.DataFrame(rows, columns=["onset", "duration", "text", "kind", "group"])
-    joined = pd.concat([events, marks]).fillna({"group": ""})
-    return replace(recording, events=joined.sort_values("onset", kind="stable", ignore_index=True))
 
 
 @dataclass(frozen=True)
@@ -76,7 +44,7 @@ class TrialSplitter:
             split = self.splitter.assign(whole_recordings(trials), self.fold)
         else:
             split = self._without_new_subjects(self._by_content(trials), trials)
-        parts = _kept_apart({part: trials_in(getattr(split, part), trials) for part in PARTS})
+        parts = kept_apart({part: trials_in(getattr(split, part), trials) for part in PARTS})
         if self.max_words:  # trials that were dealt out by word are segments themselves, and stay
             parts = _commonest(parts, self.max_words, {*split.train, *split.val, *split.test})
         if self.unseen_words:
@@ -270,31 +238,3 @@ def _commonest(parts: Trials, n_words: int, exempt: Collection[Segment]) -> Tria
         part: [t for t in trials if (t.layout.name, t.word) in kept or t in exempt]
         for part, trials in parts.items()
     }
-
-
-def _kept_apart(parts: Trials) -> Trials:
-    """Leave out the trials that share signal with a later part's, or in fMRI nearly do."""
-    val = _clear_of(parts["val"], parts["test"], HAEMODYNAMIC_SPAN)
-    train = _clear_of(_clear_of(parts["train"], val, 0), parts["test"], HAEMODYNAMIC_SPAN)
-    if n_lost := len(parts["train"]) + len(parts["val"]) - len(train) - len(val):
-        logger.info("Left out %d trials that lie too close to held-out ones.", n_lost)
-    return {"train": train, "val": val, "test": parts["test"]}
-
-
-def _clear_of(trials: Sequence[Trial], others: Sequence[Trial], fmri_span: float) -> list[Trial]:
-    def place(trial: Trial) -> tuple[object, float]:
-        recording = trial.recording
-        return recording.origin or recording, recording.offset + trial.start / recording.sfreq
-
-    taken = defaultdict(list)
-    for file, start in sorted(map(place, others), key=lambda found: found[1]):
-        taken[file].append(start)
-
-    def is_clear(trial: Trial) -> bool:
-        is_series = trial.layout.is_fmri and not trial.recording.epoch_length
-        reach = max(trial.duration, fmri_span * is_series) - 1e-6
-        file, start = place(trial)
-        starts = taken[file]
-        return bisect.bisect(starts, start - reach) == bisect.bisect(starts, start + reach)
-
-    return list(filter(is_clear, trials))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ class Share(NamedTuple):
         return self.subjects * (torch.rand_like(self.subjects.float()) > _SHARE_AS_ANYONE)
 
 
-class Stage(AveragingModule):
+class Stage(AveragingModule[BenjiDataModule]):
     """Trains one network of a `Model`.
 
     Attributes
@@ -46,6 +46,7 @@ class Stage(AveragingModule):
     """
 
     package = "benji"
+    data_class = BenjiDataModule
     model: Model
     completes_model = True
 
@@ -55,7 +56,7 @@ class Stage(AveragingModule):
 
     def on_fit_end(self) -> None:
         if self.completes_model:
-            self.complete(self._data)
+            self.complete(self.data)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return ``array`` on the module's device."""
@@ -92,10 +93,3 @@ class Stage(AveragingModule):
         if len(values) > 1:
             torch.distributed.all_gather_object(values, value)
         return values
-
-    @property
-    def _data(self) -> BenjiDataModule:
-        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(data, BenjiDataModule):
-            raise TypeError("Pass a BenjiDataModule to the Trainer, as datamodule.")
-        return data

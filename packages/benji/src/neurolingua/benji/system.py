@@ -25,12 +25,8 @@ from neurolingua.neurodata.tables import write_table
 
 logger = logging.getLogger(__name__)
 
-_RIDGE, _PREDICTIONS, _TABLE, _SAMPLE = (
-    "ridge.npz",
-    "predictions.npz",
-    "predictions.csv",
-    "sample.npy",
-)
+_RIDGE, _SAMPLE = "ridge.npz", "sample.npy"
+_PREDICTIONS, _TABLE = "predictions.npz", "predictions.csv"
 
 
 class BenjiSystem(System[BenjiDataModule, Predictions]):

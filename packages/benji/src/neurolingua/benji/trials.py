@@ -15,14 +15,15 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.benji.layouts import Layout
-from neurolingua.neurodata.recording import Recording, Segment
-from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
+from neurolingua.neurodata.recording import Part, Recording, Segment
+from neurolingua.neurodata.signals import Floats
 
 Item = TypeVar("Item")
 
 ANYONE = ""  # the subject of a layout's generic input layer
 
 _SLACK = 0.012  # s
+_BLOCK_VALUES = 2**20  # few enough to stay in a CPU's cache while they are transformed
 
 
 class Key(NamedTuple):
@@ -62,7 +63,8 @@ class Trial(Segment):
         if self.layout.is_fmri:
             return window.mean(axis=1, keepdims=True)
         n_before = round(-self.layout.tmin * self.layout.sfreq)
-        return window - window[:, : n_before if n_before > 0 else None].mean(axis=1, keepdims=True)
+        window -= window[:, : n_before if n_before > 0 else None].mean(axis=1, keepdims=True)
+        return window
 
     def fingerprint(self) -> int | None:
         """Identify the trial by its middle sample, whatever its file is called; None if flat."""
@@ -70,6 +72,9 @@ class Trial(Segment):
         sample = self.recording.signal.read(middle, middle + 1)
         digest = hashlib.blake2b(sample.tobytes(), digest_size=7).digest()
         return int.from_bytes(digest) if np.ptp(sample) else None
+
+
+Trials = dict[Part, list[Trial]]
 
 
 def word_events(recording: Recording) -> pd.DataFrame:
@@ -99,20 +104,32 @@ def cut_trials(recording: Recording, layout: Layout) -> list[Trial]:
     return trials
 
 
-def read_windows(trials: Iterable[Trial]) -> Floats:
+def read_windows(trials: Sequence[Trial]) -> Floats:
     """Return ``(n_trials, n_chans, n_times)`` for trials of one layout."""
-    return np.stack([trial.read() for trial in trials])
+    layout = trials[0].layout
+    # Channels lie innermost, as in the cache, which spares a transposition.
+    windows = np.empty((len(trials), layout.n_times, layout.n_chans), np.float32).mT
+    for window, trial in zip(windows, trials, strict=True):
+        window[:] = trial.read()
+    return windows
 
 
 def in_blocks(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
     """Divide trials of one layout into blocks that are small enough to read at once."""
-    step = 1 + BLOCK_VALUES // (trials[0].layout.n_chans * trials[0].layout.n_times)
+    step = 1 + _BLOCK_VALUES // (trials[0].layout.n_chans * trials[0].layout.n_times)
     return [trials[first : first + step] for first in range(0, len(trials), step)]
 
 
 def transformed(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> Floats:
     """Return ``transform(read_windows(trials))``, computed block by block."""
-    return np.concatenate([transform(read_windows(block)) for block in in_blocks(trials)])
+    result, first = np.empty(0, np.float32), 0
+    for block in in_blocks(trials):
+        rows = transform(read_windows(block))
+        if not first:
+            result = np.empty((len(trials), *rows.shape[1:]), np.float32)
+        result[first : first + len(block)] = rows
+        first += len(block)
+    return result
 
 
 def by_key(trials: Iterable[Trial]) -> dict[Key, list[Trial]]:

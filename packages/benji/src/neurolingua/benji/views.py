@@ -5,6 +5,7 @@ Nothing is measured on the trials that are decoded, so each decodes the same in 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,16 @@ import torch
 import torch.nn.functional as F
 
 from neurolingua.benji.layouts import Layout
+from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.pca import decompose
-from neurolingua.benji.trials import Key, Trial, by_key, in_blocks, read_windows, thin, transformed
+from neurolingua.benji.trials import Key, Trial, by_key, in_blocks, read_windows, thin
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.signals import ArraySignal, Floats, Signal
+from neurolingua.neurodata.signals import ArraySignal, Floats
 
 MAX_TRIALS = 50_000  # of one subject, for PCA and the linear path
 BIN = 0.05  # s over which features average
 
 _SAMPLE_VALUES = 2**25
-_KEPT_VALUES = 2**24  # a smaller matrix of features is computed once
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class View:
         )
         if not layout.is_fmri:
             return view
-        matrix = view.matrix(trials)
+        matrix = TrialMatrix.of(view.features, trials).features
         axes = decompose(matrix, n_components).axes(matrix)
         return replace(view, axes=np.pad(axes, ((0, 0), (0, n_components - axes.shape[1]))))
 
@@ -95,11 +96,15 @@ class View:
 
     def features(self, windows: Floats) -> Floats:
         """Return what the linear path takes: centred means of bins, ``(n_trials, n_features)``."""
-        return self.binned(self._normalised(windows)) - self.mean_features
+        features = self.binned(self._normalised(windows))
+        features -= self.mean_features
+        return features
 
     def deviations(self, windows: Floats) -> Floats:
         """Return what stage 2 predicts: scaled windows less the mean response."""
-        return ((windows - self.centre) * self.gain).clip(-self.clip, self.clip) - self.mean
+        scaled = self._clipped(self._scaled(windows))
+        scaled -= self.mean
+        return scaled
 
     def plain_features(self, windows: Floats) -> Floats:
         """Return what the baselines take, and what generated responses are compared with."""
@@ -112,17 +117,14 @@ class View:
 
     def binned(self, windows: Floats) -> Floats:
         """Average windows in bins of about `BIN` seconds, and flatten them."""
-        n_bins = min(self.layout.n_times, max(1, round(self.layout.duration / BIN)))
-        return F.adaptive_avg_pool1d(torch.from_numpy(windows), n_bins).flatten(1).numpy()
+        return (windows if self.layout.is_fmri else windows @ self._bins).reshape(len(windows), -1)
 
     def unbinned(self, features: Floats) -> Floats:
         """Interpolate features into windows, ``(n_trials, n_chans, n_times)``."""
+        if self.layout.is_fmri:
+            return features[..., None]
         bins = torch.from_numpy(features).unflatten(1, (self.layout.n_chans, -1))
         return F.interpolate(bins, self.layout.n_times, mode="linear").numpy()
-
-    def matrix(self, trials: Sequence[Trial]) -> Signal:
-        """Return the trials' `features`, as `pca` takes them."""
-        return trial_matrix(self.features, trials)
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values and arrays, for a checkpoint."""
@@ -138,11 +140,26 @@ class View:
     def _share(self) -> float:
         return np.shape(self.axes)[1] / self.layout.n_chans  # type: ignore[arg-type]
 
+    @cached_property
+    def _bins(self) -> Floats:
+        """The weights by which samples average into bins, ``(n_times, n_bins)``."""
+        n_bins = min(self.layout.n_times, max(1, round(self.layout.duration / BIN)))
+        return F.adaptive_avg_pool1d(torch.eye(self.layout.n_times), n_bins).numpy()
+
+    def _scaled(self, windows: Floats) -> Floats:
+        scaled = windows - self.centre
+        scaled *= self.gain
+        return scaled
+
+    def _clipped(self, scaled: Floats) -> Floats:
+        return scaled if self.clip == np.inf else scaled.clip(-self.clip, self.clip, out=scaled)
+
     def _normalised(self, windows: Floats) -> Floats:
         """Scale channels, then each trial to unit power, which tames artefacts and other units."""
-        scaled = (windows - self.centre) * self.gain
-        size = np.sqrt(np.square(scaled).mean(axis=(1, 2), keepdims=True))
-        return (scaled / np.where(size > 0, size, 1)).clip(-self.clip, self.clip)
+        scaled = self._scaled(windows)
+        power = np.einsum("nct,nct->n", scaled, scaled) / scaled[0].size
+        scaled /= np.sqrt(np.where(power > 0, power, 1))[:, None, None]
+        return self._clipped(scaled)
 
 
 def with_generic(trials: Sequence[Trial]) -> dict[Key, list[Trial]]:
@@ -152,21 +169,6 @@ def with_generic(trials: Sequence[Trial]) -> dict[Key, list[Trial]]:
         if not trial.layout.is_fmri:
             groups.setdefault(trial.key.generic, []).append(trial)
     return groups
-
-
-def trial_matrix(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> Signal:
-    """Return ``(n_features, n_trials)``, computed from the windows as it is read."""
-    matrix = _Transformed(transform, trials)
-    return ArraySignal(matrix.read()) if matrix.n_chans * matrix.n_times < _KEPT_VALUES else matrix
-
-
-class _Transformed(Signal):
-    def __init__(self, transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> None:
-        self.transform, self.trials = transform, trials
-        self.n_chans, self.n_times = transform(read_windows(trials[:1])).shape[1], len(trials)
-
-    def _read(self, start: int, stop: int) -> Floats:
-        return transformed(self.transform, self.trials[start:stop]).T
 
 
 def _average(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) -> Floats:

@@ -1,0 +1,40 @@
+"""Keeping the parts of a split from sharing a stretch of signal."""
+
+import bisect
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from neurolingua.benji.trials import Trial, Trials
+
+logger = logging.getLogger(__name__)
+
+HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
+
+
+def kept_apart(parts: Trials) -> Trials:
+    """Leave out the trials that share signal with a later part's, or in fMRI nearly do."""
+    val = _clear_of(parts["val"], parts["test"], HAEMODYNAMIC_SPAN)
+    train = _clear_of(_clear_of(parts["train"], val, 0), parts["test"], HAEMODYNAMIC_SPAN)
+    if n_lost := len(parts["train"]) + len(parts["val"]) - len(train) - len(val):
+        logger.info("Left out %d trials that lie too close to held-out ones.", n_lost)
+    return {"train": train, "val": val, "test": parts["test"]}
+
+
+def _clear_of(trials: Sequence[Trial], others: Sequence[Trial], fmri_span: float) -> list[Trial]:
+    def place(trial: Trial) -> tuple[object, float]:
+        recording = trial.recording
+        return recording.origin or recording, recording.offset + trial.start / recording.sfreq
+
+    taken = defaultdict(list)
+    for file, start in sorted(map(place, others), key=lambda found: found[1]):
+        taken[file].append(start)
+
+    def is_clear(trial: Trial) -> bool:
+        is_series = trial.layout.is_fmri and not trial.recording.epoch_length
+        reach = max(trial.duration, fmri_span * is_series) - 1e-6
+        file, start = place(trial)
+        starts = taken[file]
+        return bisect.bisect(starts, start - reach) == bisect.bisect(starts, start + reach)
+
+    return list(filter(is_clear, trials))

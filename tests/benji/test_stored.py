@@ -1,0 +1,31 @@
+"""Checkpoints of every format must keep decoding and generating as they did."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from neurolingua.benji import BenjiModule, load
+from neurolingua.common.checkpoints import FORMAT
+
+
+def outputs_of(decoder):
+    epochs = np.sin(np.arange(2 * 3 * 20) ** 1.3).reshape(2, 3, 20)
+    voxels = np.sin(np.arange(2 * 8) ** 1.3).reshape(2, 8, 1)
+    return {
+        "eeg": decoder(epochs, subject="a", sfreq=20)["probability"],
+        "fmri": decoder(voxels, subject="a", sfreq=1, modality="fmri")["probability"],
+        "evoked": decoder.generate("bat", "a", "eeg").data,
+        "voxels": decoder.generate("bat", "a", "fmri").iloc[0, 1:].to_numpy(float),
+    }
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_checkpoint_decodes_and_generates_as_it_did(number):
+    folder = Path(__file__).with_name(f"format{number}")
+    assert torch.load(folder / "model.ckpt", weights_only=True)["format"] == number
+    with np.load(folder / "expected.npz") as expected:
+        for name, values in outputs_of(load(folder)).items():
+            np.testing.assert_allclose(values, expected[name], atol=2e-3)
+    assert BenjiModule.load_from_checkpoint(folder / "model.ckpt").hparams["width"] == 4
