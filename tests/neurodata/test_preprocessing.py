@@ -22,6 +22,7 @@ from neurolingua.neurodata import (
 )
 from neurolingua.neurodata.preprocessing import filtering, scaling
 from neurolingua.neurodata.preprocessing.filtering import resample
+from neurolingua.neurodata.preprocessing.kernels import design
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.storage import write_signal
 
@@ -80,6 +81,30 @@ def test_the_brain2qwerty_preset_equals_mnes_own_resampling():
     ours = prepared(PRESETS["brain2qwerty"], raw).signal.read()
     raw.notch_filter(np.arange(50, 301, 50)).filter(0.5, 45).resample(100, npad=1000)
     assert np.corrcoef(ours[0, 500:-500], raw.get_data()[0, 500:-500])[0, 1] > 0.999
+
+
+@pytest.mark.parametrize("sfreq", [128, 600.614990234375, 2048])
+@pytest.mark.parametrize(
+    ("notch", "highpass", "lowpass"),
+    [(None, 0.1, 40), (None, 12, None), (None, None, 60), (None, 1, 4), (50, None, None)],
+)
+def test_kernels_equal_mnes(sfreq, notch, highpass, lowpass):
+    impulse = np.zeros(round(40 * sfreq) | 1)
+    impulse[len(impulse) // 2] = 1
+    if notch:
+        lines = np.arange(notch, sfreq / 2 - 5, notch)
+        expected = mne.filter.notch_filter(impulse, sfreq, lines, pad="constant")
+    else:
+        expected = mne.filter.filter_data(impulse, sfreq, highpass, lowpass, pad="constant")
+    ours = design(sfreq, sfreq, notch, highpass, lowpass)
+    np.testing.assert_allclose(np.pad(ours, (len(impulse) - len(ours)) // 2), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("preset", ["shine", "benji", "brain2qwerty"])
+def test_a_signal_in_tesla_comes_out_as_one_of_unit_size(preset):
+    settings = PRESETS[preset]
+    tiny, plain = (settings.scale(prepared(settings, NOISE * u, 200).signal) for u in (1e-13, 1))
+    np.testing.assert_allclose(tiny.read(), plain.read(), atol=1e-3)
 
 
 def test_memory_does_not_grow_with_length(tmp_path, monkeypatch):

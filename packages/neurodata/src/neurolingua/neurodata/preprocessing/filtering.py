@@ -11,17 +11,16 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing.kernels import design
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, Derived, Finite, Floats, Signal
 
 MAX_UPSAMPLING = 16
-MAX_TAPS = 2**22
 _MAX_VALUES = 20_000_000  # per transform; longer blocks go a few channels at a time
 _REACHES_PER_BLOCK = 16
 _BLOCKS_IN_FLIGHT = 2  # one is read while the other is transformed
@@ -37,15 +36,13 @@ def filter_recording(
     """Filter and resample the signal, refusing NaN, and resample the stimulus with it."""
     old, new = recording.sfreq, sfreq or recording.sfreq
     check_rates(recording, highpass, new)
-    if highpass and 4 * old / min(highpass, 2) > MAX_TAPS:
-        raise InputError(f"A highpass of {highpass:g} Hz is too low for {old:g} Hz. Raise it.")
     signal: Signal = Finite(recording.signal, recording.name, old)
     if recording.epoch_length:
         return _filter_epochs(replace(recording, signal=signal), notch, highpass, lowpass, new)
     stimulus = recording.stimulus
     if stimulus is not None:
         stimulus = resample(Finite(stimulus, f"The stimulus of {recording.name}", old), old, new)
-    if len(kernel := _design(old, new, notch, highpass, lowpass)) > 1:
+    if len(kernel := design(old, new, notch, highpass, lowpass)) > 1:
         signal = Filtered(signal, old, new, kernel, keeps_mean=not highpass)
     blur = recording.blur + len(kernel) // 2 / old
     return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
@@ -69,7 +66,7 @@ def resample(signal: Signal, sfreq: float, new_sfreq: float) -> Signal:
     """Return ``signal`` at another rate. The first samples coincide, and any ratio is exact."""
     if sfreq == new_sfreq:
         return signal
-    return Filtered(signal, sfreq, new_sfreq, _design(sfreq, new_sfreq), keeps_mean=True)
+    return Filtered(signal, sfreq, new_sfreq, design(sfreq, new_sfreq), keeps_mean=True)
 
 
 def _filter_epochs(
@@ -83,7 +80,7 @@ def _filter_epochs(
     old, n_chans, length = recording.sfreq, recording.signal.n_chans, recording.epoch_length or 1
     notch = notch if length >= old else None
     highpass = highpass if highpass and highpass * length >= old else None
-    if len(kernel := _design(old, new, notch, highpass, lowpass)) == 1:
+    if len(kernel := design(old, new, notch, highpass, lowpass)) == 1:
         return recording
     rows = ArraySignal(recording.signal.read().reshape(-1, length))
     epochs = Filtered(rows, old, new, kernel, keeps_mean=not highpass).read()
@@ -103,42 +100,6 @@ def with_epochs(recording: Recording, epochs: Floats, new: float) -> Recording:
         epoch_length=epochs.shape[2],
         events=events.assign(onset=onsets),
     )
-
-
-@lru_cache(maxsize=16)
-def _design(
-    sfreq: float,
-    new_sfreq: float,
-    notch: float | None = None,
-    highpass: float | None = None,
-    lowpass: float | None = None,
-) -> NDArray[np.float64]:
-    """Return the symmetric kernel, at ``sfreq``, of all filters that have an effect."""
-    nyquist = min(sfreq, new_sfreq) / 2
-    lowpass = lowpass if lowpass and lowpass < nyquist else None
-    bands: list[tuple[object, object, object]] = []  # lower edge, upper edge, transition width
-    if highpass or lowpass:
-        bands.append((highpass, lowpass, "auto"))
-    if notch and len(lines := np.arange(notch, min(nyquist + 1, sfreq / 2 * 0.997 - 1), notch)):
-        half_width = lines / 400 + 0.5
-        bands.append((lines + half_width, lines - half_width, 0.5))
-    if new_sfreq != sfreq:
-        # Against aliasing. Beside a low-pass it is steep, so as not to change that one's shape.
-        width = nyquist * (0.02 if lowpass and lowpass > 0.7 * nyquist else 0.2)
-        bands.append((None, 0.999 * nyquist - width, width))
-    if not bands:
-        return np.ones(1)
-
-    from mne.filter import create_filter  # these are slow to import, and often not needed
-    from scipy.signal import fftconvolve
-
-    kernels = [
-        create_filter(None, sfreq, low, high, "auto", width, width, verbose="error")
-        for low, high, width in bands
-    ]
-    joined = reduce(fftconvolve, kernels)
-    excess = (len(joined) - max(map(len, kernels))) // 2  # the tails are products of tails
-    return joined[excess : len(joined) - excess]
 
 
 class Filtered(Derived):
@@ -206,12 +167,8 @@ class Filtered(Derived):
         """Return samples less each channel's level, which float32 would otherwise round to."""
         inside = max(first, 0), min(last, self.source.n_times)
         samples = self.source.pick(rows).read(*inside)
-        level = (
-            samples[:, :: max(1, samples.shape[1] // 64)]
-            .astype(np.float64)
-            .mean(1, keepdims=True)
-            .astype(np.float32)
-        )
+        probes = samples[:, :: max(1, samples.shape[1] // 64)]
+        level = probes.mean(axis=1, dtype=np.float64, keepdims=True).astype(np.float32)
         if inside != (first, last):
             samples = np.pad(samples, ((0, 0), (inside[0] - first, last - inside[1])), "reflect")
         block = np.zeros((len(rows), n_fft), np.float32)
@@ -220,15 +177,15 @@ class Filtered(Derived):
 
     def _sample(self, spectrum: NDArray[np.complex64], n_fft: int, begin: float, n: int) -> Floats:
         """Evaluate a block's Fourier series at ``n`` steps from ``begin``, in source samples."""
-        from scipy import fft, signal
+        from scipy import fft
 
         if self.ratio:
             index = round(begin / self.step)
             whole = fft.irfft(spectrum, int(n_fft * self.ratio), workers=-1)
             return whole[:, index : index + n] / np.float32(self.step)
+        from scipy.signal import CZT  # slow to import
+
         spectrum[:, 1:] *= 2  # for the negative frequencies
         turn = 2j * np.pi / n_fft
-        transform = signal.CZT(
-            spectrum.shape[1], n, np.exp(turn * self.step), np.exp(-turn * begin)
-        )
+        transform = CZT(spectrum.shape[1], n, np.exp(turn * self.step), np.exp(-turn * begin))
         return np.array([transform(row).real / n_fft for row in spectrum], dtype=np.float32)
