@@ -144,3 +144,11 @@ def test_loaded_recordings_hold_no_open_files(cache, tmp_path):
     recordings = load_recordings(path, cache=cache)
     assert all(recording.signal.read().any() for recording in recordings)
     assert len(list(Path("/dev/fd").iterdir())) <= n_open
+
+
+def test_a_users_reader_need_not_repeat_the_subject_but_must_yield_listings(cache, source):
+    (reader := source.with_name("my_reader.py")).write_text(READER.replace("path,)", "str(path),)"))
+    assert load_recordings(source.parent, str(reader), cache=cache)[0].subject == "me"
+    reader.write_text("def find(folder): yield folder.name")
+    with pytest.raises(InputError, match=r"gave a str\. Yield a Listing"):
+        find_recordings(source.parent, str(reader))

@@ -1,24 +1,19 @@
 import json
+import resource
 import subprocess
 import time
 
 import numpy as np
 import pytest
 
-from neurolingua.neurodata import PRESETS, Cache, load_recordings, sources
+from neurolingua.neurodata import PRESETS, Cache, load_recordings, readers
 from neurolingua.neurodata.cli import main
-from tests.helpers import BIN, call, simulated_rows, write_manifest
+from tests.helpers import BIN, command, simulated_rows, write_manifest
 
 
 @pytest.fixture
 def neurodata(capfd):
-    def run(*arguments, status=0):
-        capfd.readouterr()
-        returned, printed = call(main, *arguments), capfd.readouterr()
-        assert returned == status, printed.err
-        return printed
-
-    return run
+    return command(main, capfd)
 
 
 def test_inspect_describes_a_source(neurodata, tmp_path):
@@ -52,26 +47,48 @@ def test_inspect_lists_every_problem_at_once(neurodata, damaged):
 
 
 def test_prepare_goes_on_past_bad_files_and_leaves_no_half_entry(neurodata, damaged, tmp_path):
-    command = "prepare", damaged, "--preset", "shine", "--cache", (cache := tmp_path / "cache")
-    assert "2 of 5 recordings" in neurodata(*command, status=2).err
+    line = "prepare", damaged, "--preset", "shine", "--cache", (cache := tmp_path / "cache")
+    assert "2 of 5 recordings" in neurodata(*line, status=2).err
     assert len(list(Cache(cache).entries())) == 3
 
 
 def test_a_killed_prepare_goes_on_and_training_finds_the_entries(neurodata, tmp_path):
-    source = write_manifest(tmp_path / "data", simulated_rows(n_stories=100, duration=3))
+    source = write_manifest(tmp_path / "data", simulated_rows(n_stories=40, duration=3))
     cache = Cache(tmp_path / "cache")
-    command = ["prepare", source, "--preset", "shine", "--cache", cache.root]
-    with subprocess.Popen([BIN / "neurodata", *command]) as process:
+    line = ["prepare", source, "--preset", "shine", "--cache", cache.root]
+    with subprocess.Popen([BIN / "neurodata", *line]) as process:
         while len(list(cache.entries())) < 3 and process.poll() is None:
             time.sleep(0.002)
         process.kill()
     done = {path: path.stat().st_mtime_ns for path in cache.entries() if path.name[0] != "."}
-    assert 0 < len(done) < 200
+    assert 0 < len(done) < 80
 
-    assert json.loads(neurodata(*command, "--json").out)["n_recordings"] == 200
+    assert json.loads(neurodata(*line, "--json").out)["n_recordings"] == 80
     assert {path: path.stat().st_mtime_ns for path in done} == done
     load_recordings(source, "auto", PRESETS["shine"], cache)
-    assert len(list(cache.entries())) == 200
+    assert len(list(cache.entries())) == 80
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "prepare data --preset shine --cache out",
+        "simulate listening --n_subjects 1 --n_stories 1 --duration 2 --out out",
+    ],
+)
+def test_a_full_disk_is_named_and_the_next_run_works(neurodata, tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    write_manifest(tmp_path / "data", simulated_rows(n_stories=1))
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # or the limit would cut it short too
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
+    try:
+        printed = neurodata(*line.split(), status=2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "out cannot be written: File too large" in printed.err
+    assert not list(tmp_path.rglob("*.partial"))
+    neurodata(*line.split())
 
 
 def test_the_cache_is_listed_and_cleared_but_not_a_users_files(neurodata, tmp_path):
@@ -86,7 +103,7 @@ def test_the_cache_is_listed_and_cleared_but_not_a_users_files(neurodata, tmp_pa
 def test_an_installed_reader_is_found_by_name(neurodata, tmp_path, monkeypatch):
     (info := tmp_path / "lab-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: lab\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[{sources.PLUGIN_GROUP}]\nlab = lab_reader:find\n")
+    (info / "entry_points.txt").write_text(f"[{readers.PLUGIN_GROUP}]\nlab = lab_reader:find\n")
     (tmp_path / "lab_reader.py").write_text(
         "from neurolingua.neurodata import Skipped\n"
         "def find(root): yield Skipped('pilot', 'fell asleep')\n"
@@ -101,12 +118,14 @@ def test_an_installed_reader_is_found_by_name(neurodata, tmp_path, monkeypatch):
         (["inspect", "nowhere"], "nowhere does not exist"),
         (["inspect", ".", "--reader", "mine"], "reader must be one of"),
         (["prepare", ".", "--preset", "best"], "best"),
-        (["simulate", "listening", "--out", "."], "is not empty"),
+        (["simulate", "listening", "--out", "."], "is the working folder"),
+        (["simulate", "listening", "--out=x", "--duration=3600", "--sfreq=5000"], "too long"),
         (["simulate", "typing", "--out", "x", "--snr", "-1"], "snr"),
         (["frobnicate"], "frobnicate"),
     ],
 )
-def test_mistakes_are_two_lines(neurodata, arguments, message):
+def test_mistakes_are_two_lines(neurodata, arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     printed = neurodata(*arguments, status=2)
     assert message in printed.err
     assert len(printed.err.splitlines()) <= 2

@@ -78,7 +78,7 @@ def test_channels_match_by_name_in_any_order_and_spelling():
         ({"recording": "lost.npy"}, "lost.npy does not exist"),
         ({"subject": " "}, "'subject' is empty"),
         ({"sfreq": ""}, "does not say its sampling rate"),
-        ({"sfreq": 0}, "sfreq must be above 0"),
+        ({"sfreq": 0}, "sfreq must be from"),
         ({"split": "holdout"}, "split must be train, val or test"),
         ({"onset": 5}, "lasts from 5 to 15 s, but the recording from 0 to 10 s"),
         ({"onset": -1}, "lasts from -1"),
@@ -248,3 +248,19 @@ def test_bad_rows_in_an_events_table_are_spans(tmp_path):
     (tmp_path / "events.csv").write_text("onset,duration,text\n1,2,BAD_muscle\n4,0,bad\n")
     recording = read_one(tmp_path, events="events.csv")
     assert (recording.bad_spans, recording.events["text"].tolist()) == (((1, 3),), ["bad"])
+
+
+def test_triggers_three_samples_apart_stay_two_trials(tmp_path):
+    data = np.zeros((2, 3000))
+    data[1, [101, 104]] = 7
+    raw = mne.io.RawArray(data, mne.create_info(["Cz", "STI101"], 1000, ["eeg", "stim"]))
+    raw.save(tmp_path / "a_raw.fif")
+    rows = [{"recording": "a_raw.fif", "subject": "01", "trigger": 7}] * 2
+    trials = load_recordings(write_manifest(tmp_path, rows), "auto", Preprocessing(sfreq=100))
+    assert [trial.offset for trial in trials] == [0.101, 0.104]
+
+
+def test_accents_typed_apart_name_the_same_file_and_person(tmp_path):
+    np.save(tmp_path / "Zo\u00eb.npy", SIGNAL)
+    recording = read_one(tmp_path, recording="Zoe\u0308.npy", subject="Zoe\u0308")
+    assert recording.subject == "Zo\u00eb"

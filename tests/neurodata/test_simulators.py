@@ -13,6 +13,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.readers import bids
 from neurolingua.neurodata.simulators import Listening, Typing, Words
+from neurolingua.neurodata.simulators.dataset import new_dataset
 from neurolingua.neurodata.vectors import read_vectors
 
 SMALL = {
@@ -155,9 +156,21 @@ def test_a_wrong_setting_is_named_and_leaves_nothing(tmp_path, task, name, value
     assert not list(tmp_path.iterdir())
 
 
-def test_an_existing_folder_is_refused(tmp_path):
-    with pytest.raises(InputError, match="exists already"):
-        Listening().write(tmp_path)
+def test_only_an_empty_folder_is_filled(tmp_path):
+    simulator = Words(1, "fmri", n_words=2, n_runs=1)
+    simulator.write(str(tmp_path))
+    with pytest.raises(InputError, match="is not empty"):
+        simulator.write(tmp_path)
+    assert len(read(tmp_path)) == 1
+
+
+def test_a_second_writer_leaves_the_first_ones_files_alone(tmp_path):
+    with new_dataset(tmp_path / "root", "words", Words()) as dataset:
+        dataset.stimulus("mine.txt").touch()
+        with pytest.raises(InputError, match="Another process is writing"):
+            Words().write(tmp_path / "root")
+    assert [path.name for path in tmp_path.iterdir()] == ["root"]
+    assert (tmp_path / "root/stimuli/mine.txt").exists()
 
 
 def test_importing_and_listing_do_without_mne(roots):

@@ -1,5 +1,6 @@
 import csv
 import io
+import unicodedata
 
 import pandas as pd
 import pytest
@@ -31,6 +32,8 @@ def read(tmp_path):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        unicodedata.normalize("NFD", CLEAN),
+        CLEAN.replace("1.25", "ONSET,duration,text\n1.25"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.replace("onset,duration,text", '"Onset", DURATION ,Text'),
@@ -73,7 +76,8 @@ def test_any_text_that_a_csv_writer_saves_comes_back(read, texts, separator):
     table = io.StringIO()
     rows = [["onset", "duration", "text"], *([i, 1, text] for i, text in enumerate(texts))]
     csv.writer(table, delimiter=separator).writerows(rows)
-    assert read(table.getvalue())["text"].tolist() == texts
+    expected = [unicodedata.normalize("NFC", text) for text in texts]
+    assert read(table.getvalue())["text"].tolist() == expected
 
 
 @pytest.mark.parametrize(

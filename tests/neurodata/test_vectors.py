@@ -117,6 +117,11 @@ def test_lookup_never_invents_a_vector(write):
         vectors.lookup(["dog", "dogs"])
 
 
+def test_an_accent_is_found_whether_it_is_joined_to_its_letter_or_not(write):
+    vectors = read_vectors(write("caf\u00e9 1 2\nnai\u0308ve 3 4\n".encode()))
+    assert vectors.lookup(["Cafe\u0301", "na\u00efve"]).tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_repeated_word_keeps_its_first_vector(write, caplog):
     vectors = read_vectors(write(b"dog 1 2\n" + b"dog 3 4\n" * 3000 + b"cat 5 6\n"))
     assert (len(vectors), vectors.lookup(["dog", "cat"]).tolist()) == (2, [[1, 2], [5, 6]])
@@ -138,6 +143,7 @@ def test_members_are_chosen_by_name_or_dimension(write):
     ("name", "data", "message"),
     [
         ("v.txt", b"", "line 1"),
+        ("v.txt", TEXT.replace(b"\n", b"\r"), "line 1"),
         ("v.csv", b"dog,1,2\n", "line 1"),
         ("v.txt", TEXT + b"\nowl 1 2", "line 4 is not a word and 3"),
         ("v.txt", TEXT + b"owl 0.1 0.2 0.3 0.4\n", "line 3"),

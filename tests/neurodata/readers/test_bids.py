@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import mne
@@ -11,6 +12,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.listing import Skipped
 from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.readers.bids import find
+from neurolingua.neurodata.storage import describe
 
 WORDS = ["null", "NA", "key", "word", "bad", "BADGE", "don't"]
 
@@ -30,7 +32,7 @@ def make_raw(types):
 @pytest.fixture
 def root(tmp_path):
     raw = make_raw(["eeg", "eeg", "eog"])
-    raw.set_montage("biosemi32")
+    raw.set_montage("biosemi32", verbose="error")
     raw.info["bads"] = ["Pz"]
     raw.set_annotations(mne.Annotations(np.arange(2, 11), 0.5, [*WORDS, "BAD_blink", "cue_1"]))
     write(tmp_path, raw, format="BrainVision")
@@ -177,3 +179,42 @@ def test_a_sound_outside_the_recording_is_dropped_with_a_note(root):
     rows = "onset|duration|stim_file", "2|8|a.wav", "40|8|a.wav"
     (trial,) = PRESETS["shine"].prepare(read(root, *rows))
     assert "start outside the recording: a.wav" in trial.notes[-1]
+
+
+@pytest.mark.parametrize("system", ["CapTrak", "EEGLAB"])
+def test_channels_and_positions_equal_those_of_mne_bids(root, system):
+    (described,) = root.rglob("*coordsystem.json")
+    described.write_text(json.dumps({"EEGCoordinateSystem": system, "EEGCoordinateUnits": "mm"}))
+    (electrodes,) = root.rglob("*electrodes.tsv")
+    electrodes.write_text("name\tx\ty\tz\nCz\t10\t20\t90\nPz\t-60\t5\t70\n")
+    raw = mne_bids.read_raw_bids(mne_bids.BIDSPath("01", task="a", root=root), verbose="error")
+    recording, eeg = read(root), raw.pick("eeg")
+    assert [*recording.channels] == eeg.ch_names
+    assert [*recording.bad_channels] == eeg.info["bads"]
+    np.testing.assert_allclose(recording.positions, [c["loc"][:3] for c in eeg.info["chs"]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\n \n"),
+        lambda text: text[: text.index("\n")].upper() + text[text.index("\n") :],
+        lambda text: "Exported today\n" + text.replace("\t", ";"),
+    ],
+)
+def test_sidecars_read_the_same_however_they_were_saved(root, save):
+    expected = describe(read(root))
+    for table in root.rglob("*.tsv"):
+        table.write_text(save(table.read_text("utf-8-sig")), "utf-16")
+    assert describe(read(root)) == expected
+
+
+def test_a_table_of_other_channels_is_named(root):
+    (table := root / "sub-01/eeg/sub-01_task-a_channels.tsv").write_text(
+        "name\ttype\nCZ\teeg\nPz\tEEG\nFz\tEEG\nOz\tEEG\n"
+    )
+    assert "lacks the channels Oz" in read(root).notes[0]
+    table.write_text(table.read_text().replace("Pz", "P2"))
+    with pytest.raises(InputError, match=r"channels\.tsv has the channels P2, Oz, where .* Pz"):
+        read(root)

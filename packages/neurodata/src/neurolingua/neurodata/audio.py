@@ -38,7 +38,7 @@ def is_audio(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES)
 
 
-def read_audio(path: Path) -> tuple[NDArray[np.float32], float]:
+def read_audio(path: str | Path) -> tuple[NDArray[np.float32], float]:
     """Read a sound file, or an ``.npz`` or ``.npz.gz`` with the arrays ``audio`` and ``fs``.
 
     Returns
@@ -49,7 +49,7 @@ def read_audio(path: Path) -> tuple[NDArray[np.float32], float]:
     rate : float
         Samples per second.
     """
-    if path.name.lower().endswith(_ARCHIVES):
+    if (path := Path(path)).name.lower().endswith(_ARCHIVES):
         samples, rate = _read_archive(path)
     else:
         samples, rate = _read_sound(path)
@@ -59,9 +59,9 @@ def read_audio(path: Path) -> tuple[NDArray[np.float32], float]:
     return _mix(samples, path), rate
 
 
-def audio_duration(path: Path) -> float:
+def audio_duration(path: str | Path) -> float:
     """Return a sound's length in seconds, from the header where the format has one."""
-    if path.name.lower().endswith(_ARCHIVES):
+    if (path := Path(path)).name.lower().endswith(_ARCHIVES):
         samples, rate = _read_archive(path)
         return len(samples) / rate
     with _open(path) as (file, _):

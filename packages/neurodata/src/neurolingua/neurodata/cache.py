@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,22 +17,16 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.files import atomic, describe_file
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.trials import compute_features
 from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Floats
-from neurolingua.neurodata.storage import read_recordings, write_recordings
+from neurolingua.neurodata.signals import ArraySignal, Floats
+from neurolingua.neurodata.storage import read_recordings, write_recordings, write_signal
 
 KINDS = ("recordings", "features", "vectors", "simulated")  # all that can be computed again
-_COMPUTING_CODE = (
-    *("formats/*.py", "preprocessing/*.py", "simulators/*.py", "audio.py", "speech.py"),
-    *("channels.py", "events.py", "prose.py", "tables.py", "textgrid.py", "vectors.py"),
-    *("recording.py", "signals.py", "storage.py"),
-)
-_HASHED_BYTES = 2**16
 
 Value = TypeVar("Value")
 
@@ -55,8 +48,8 @@ class Cache:
 
     def load(self, listing: Listing, preprocessing: Preprocessing) -> list[Recording]:
         """Return the preprocessed recording or its trials, computing them first if need be."""
-        settings = asdict(replace(preprocessing, scaling="standard", clip=None))  # applied later
-        files = [describe_file(path) for path in listing.files]
+        settings = vars(preprocessing) | {"scaling": None, "clip": None}  # these are applied later
+        files = [describe_file(path) for path in dict.fromkeys(listing.files)]
 
         def write(folder: Path) -> None:
             write_recordings(folder, preprocessing.prepare(listing.read(), self.features))
@@ -69,7 +62,7 @@ class Cache:
 
         def write(folder: Path) -> None:
             folder.mkdir()
-            np.save(folder / "features.npy", compute_features(path, sfreq))
+            write_signal(folder / "features.npy", ArraySignal(compute_features(path, sfreq)))
 
         key = [describe_file(path), sfreq]
         return self.fetch("features", key, write, lambda folder: np.load(folder / "features.npy"))
@@ -78,10 +71,8 @@ class Cache:
         self, kind: str, key: Any, write: Callable[[Path], object], read: Callable[[Path], Value]
     ) -> Value:
         """Read the entry for ``key``, first creating its folder with ``write`` if need be."""
-        digest = hashlib.sha256(
-            json.dumps([_code_version(), key], sort_keys=True).encode()
-        ).hexdigest()
-        entry = self.root / kind / digest[:32]
+        text = json.dumps([_code_version(), key], sort_keys=True)
+        entry = self.root.joinpath(kind, hashlib.sha256(text.encode()).hexdigest()[:32])
         if (value := _try(read, entry)) is not None:
             return value
         try:
@@ -111,7 +102,7 @@ class Cache:
         """Return the ``kind``, ``name``, ``path`` and size in ``bytes`` of each entry."""
         described = []
         for entry in self.entries():
-            size = sum(path.stat().st_size for path in entry.rglob("*") if path.is_file())
+            size = _try(_size, entry) or 0  # a writer may move it meanwhile
             name = entry.name
             if found := _try(read_recordings, entry):
                 name = f"{found[0].name} ({found[0].subject}, {found[0].sfreq:g} Hz)"
@@ -127,27 +118,15 @@ class Cache:
                 shutil.rmtree(entry, ignore_errors=True)
 
 
-def describe_file(path: Path) -> list[Any]:
-    """Identify a file's contents without reading all of a large one."""
-    with reading(path, "a file"):
-        if path.is_dir():
-            return [describe_file(child) for child in sorted(path.iterdir())]
-        # ctime catches copies that keep mtime; the hash catches quick edits to small files.
-        status = path.stat()
-        with path.open("rb") as file:
-            head = hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest()
-    return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, head]
-
-
 @cache
 def _code_version() -> str:
-    """Hash the code that computes entries, so that no upgrade serves stale ones.
-
-    Readers are left out, as each is part of its own recordings' keys.
-    """
-    package = Path(__file__).parent
-    paths = [path for name in _COMPUTING_CODE for path in sorted(package.glob(name))]
+    """Hash this package's code, so that no upgrade serves stale entries."""
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _entry_name(folder: Path) -> str:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ _AUXILIARY = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def channel_key(name: str) -> str:
     """Return ``name`` without case, spaces or punctuation, so that spellings compare equal."""
     return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?![\d\W_])", "", name).casefold()  # 1.5 is not 15

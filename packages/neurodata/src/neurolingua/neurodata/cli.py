@@ -4,11 +4,10 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from neurolingua.neurodata.commands import BriefErrors, Command, parse_names, run
-from neurolingua.neurodata.console import stdout_to_stderr, track
+from neurolingua.neurodata.console import name_duration, stdout_to_stderr, track
 from neurolingua.neurodata.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,11 +62,15 @@ def prepare(arguments: Sequence[str]) -> None:
 
     parser = _typed_parser("prepare")
     _add_source(parser)
-    parser.add_argument("--preset", choices=list(PRESETS), required=True, help="the settings")
+    parser.add_argument(
+        "--preset", choices=list(PRESETS), required=True, help="defaults for --preprocessing.*"
+    )
     parser.add_argument("--cache", metavar="DIR", help="the cache's folder")
-    parser.add_class_arguments(Preprocessing, "preprocessing")
-    preset = PRESETS[parser.parse_args(arguments).preset]
-    parser.set_defaults({f"preprocessing.{name}": value for name, value in asdict(preset).items()})
+    # The preset is read first, since it gives the other options their defaults.
+    early = BriefErrors(prog=parser.prog, add_help=False, allow_abbrev=False)
+    early.add_argument("--preset", choices=list(PRESETS))
+    preset = PRESETS.get(early.parse_known_args(arguments)[0].preset, Preprocessing())
+    parser.add_class_arguments(Preprocessing, "preprocessing", default=asdict(preset))
     args = parser.parse_args(arguments)
     settings, store = Preprocessing(**args.preprocessing.as_dict()), Cache(args.cache)
 
@@ -83,18 +86,17 @@ def prepare(arguments: Sequence[str]) -> None:
             except InputError as error:  # one damaged file need not hold up the rest
                 errors.append(str(error))
     log_notes(recordings)
-    for message in errors[1:]:
+    for message in list(dict.fromkeys(errors))[1:]:
         logger.error("%s", message)
     _refuse_if_any(errors, len(listings))
     seconds = sum(recording.duration for recording in recordings)
     result = {"n_recordings": len(recordings), "duration": seconds, "cache": str(store.root)}
-    summary = f"{len(recordings)} prepared, {seconds / 3600:.2f} h in all, in {store.root}"
+    summary = f"{len(recordings)} prepared, {name_duration(seconds)} in all, in {store.root}"
     print(json.dumps(result) if args.json else summary)
 
 
 def simulate(arguments: Sequence[str]) -> None:
     """Run ``neurodata simulate``."""
-    from neurolingua.neurodata.files import atomic
     from neurolingua.neurodata.simulators import TASKS
 
     parser = _typed_parser("simulate")
@@ -103,13 +105,9 @@ def simulate(arguments: Sequence[str]) -> None:
     if task := next((argument for argument in arguments if argument in TASKS), None):
         parser.add_class_arguments(TASKS[task])
     settings = parser.parse_args(arguments).as_dict()
-    out = Path(settings.pop("out")).expanduser().resolve()
-    simulator = TASKS[settings.pop("task")](**settings)
-    if out.is_file() or any(out.glob("*")):
-        raise InputError(f"{out} is not empty. Choose a new --out.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with stdout_to_stderr(), atomic(out) as scratch:
-        simulator.write(scratch)
+    out, simulator = settings.pop("out"), TASKS[settings.pop("task")]
+    with stdout_to_stderr():
+        simulator(**settings).write(out)
     print(f"Wrote simulated {task} data to {out}")
 
 

@@ -17,6 +17,11 @@ def show_notes(quiet: bool = False) -> None:
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
 
 
+def name_duration(seconds: float) -> str:
+    """Write a length of time in seconds or in hours, whichever reads better."""
+    return f"{seconds / 3600:.2f} h" if seconds >= 360 else f"{seconds:.4g} s"
+
+
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     """Yield ``items``, with a progress bar where a person is watching."""
     if not sys.stderr.isatty() or not logging.getLogger("neurolingua").isEnabledFor(logging.INFO):

@@ -1,13 +1,17 @@
 """Writing files so that no reader ever sees half of one, and knowing them by content."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, reading
+
+_HASHED_BYTES = 2**16
 
 
 @contextmanager
@@ -43,6 +47,18 @@ def check_output(out: Path, inputs: Iterable[Path | None], overwrite: bool) -> N
         raise InputError(f"{out} is a folder. Name a file with --out.")
     if not overwrite:
         raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
+
+
+def describe_file(path: str | Path) -> list[Any]:
+    """Identify the contents of a file or folder, without reading all of a large one."""
+    with reading(path := Path(path), "a file"):
+        if path.is_dir():
+            return [describe_file(child) for child in sorted(path.iterdir())]
+        # ctime catches copies that keep mtime; the hash catches quick edits to small files.
+        with path.open("rb", buffering=0) as file:
+            status, head = os.fstat(file.fileno()), hashlib.sha256(file.read(_HASHED_BYTES))
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return [os.path.realpath(path), status.st_size, *times, head.hexdigest()]
 
 
 def digest_file(path: Path) -> bytes:

@@ -1,13 +1,14 @@
 """Looking through a source: what is there, and what is wrong with it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 
 from neurolingua.neurodata.channels import channel_key
+from neurolingua.neurodata.console import name_duration
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.files import digest_file
 from neurolingua.neurodata.leaks import check_no_wire
@@ -16,7 +17,7 @@ from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
 from neurolingua.neurodata.preprocessing.settings import Preprocessing, drop_stray_events
 from neurolingua.neurodata.preprocessing.trials import compute_features, cut_trials
 from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Finite
+from neurolingua.neurodata.signals import ArraySignal, Finite
 from neurolingua.neurodata.stimuli import group_by_stimulus
 
 _SPEECH = Preprocessing(sfreq=64, speech=True)
@@ -68,13 +69,21 @@ def inspect(listing: Listing, scan: bool = True) -> Inspection:
         if recording.bad_spans:
             result.notes.append(f"{recording.duration - good:.1f} s are marked bad.")
         if scan:
+            recording = _in_memory(recording)
             result.notes += _scan(recording)
             if recording.modality != "fmri" and (recording.sounds or recording.stimulus):
                 for trial in _SPEECH.prepare(recording, _features):
-                    check_no_wire(trial.whole())
+                    check_no_wire(_in_memory(trial).whole())
     except InputError as error:
         result.error = str(error)
     return result
+
+
+def _in_memory(recording: Recording) -> Recording:
+    """Read or compute a short signal once for all checks. Of a long one, they repeat little."""
+    if recording.signal.n_times > recording.signal.block_length:
+        return recording
+    return replace(recording, signal=ArraySignal(recording.signal.read()))
 
 
 def _scan(recording: Recording) -> list[str]:
@@ -117,26 +126,25 @@ def _overview(recordings: Sequence[Recording]) -> dict[str, str]:
     if not recordings:
         return {"Recordings": "none that can be used"}
     seconds = sum(recording.duration for recording in recordings)
-    length = f"{seconds / 3600:.2f} h" if seconds >= 360 else f"{seconds:.4g} s"
     subjects = sorted({recording.subject for recording in recordings})
     layouts = Counter((r.signal.n_chans, r.modality or "signal", r.sfreq) for r in recordings)
-    texts: dict[str, Counter[str]] = {}
+    texts: dict[str, Counter[str]] = defaultdict(Counter)
     for recording in recordings:
-        for kind, events in recording.events.groupby("kind"):
-            texts.setdefault(str(kind), Counter()).update(events["text"])
+        for kind, text in zip(recording.events["kind"], recording.events["text"], strict=True):
+            texts[kind][text] += 1
+    events = [f"{c.total()} {kind}s ({len(c)} distinct)" for kind, c in sorted(texts.items())]
     featured = [recording.whole() for recording in recordings if recording.stimulus is not None]
     n_stimuli = len({digest_file(sound.path) for r in recordings for sound in r.sounds})
     n_stimuli += len({*group_by_stimulus(featured)})
     return {
-        "Recordings": f"{len(recordings)}, {length} in all"
+        "Recordings": f"{len(recordings)}, {name_duration(seconds)} in all"
         + " (simulated)" * any(recording.simulated for recording in recordings),
         "Subjects": f"{len(subjects)}: {name_some(subjects, limit=12)}",
         "Channels": name_some([f"{n} {kind} at {rate:g} Hz" for n, kind, rate in layouts]),
         "Auxiliary": name_some(
             sorted({name for r in recordings for name in r.dropped_channels}), 12
         ),
-        "Events": ", ".join(f"{c.total()} {k}s ({len(c)} distinct)" for k, c in texts.items())
-        or "none",
+        "Events": ", ".join(events) or "none",
         "Stimuli": f"{n_stimuli} distinct" if n_stimuli else "no audio or features",
     }
 

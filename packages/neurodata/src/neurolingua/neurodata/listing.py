@@ -15,7 +15,7 @@ class Listing:
     Attributes
     ----------
     name, subject : str
-        Those of the recording.
+        What messages call the recording, and whose it is.
     read : callable
         Returns the `Recording`.
     files : tuple of Path

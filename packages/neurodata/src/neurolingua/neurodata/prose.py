@@ -11,4 +11,4 @@ def read_sentences(path: Path) -> list[str]:
     text = re.sub(r"^\S*\|", "\n", read_text(path), flags=re.MULTILINE)
     # Prose is wrapped, and ends its sentences with marks; a list has one to a line.
     is_prose = 10 * len(re.findall(r"[.!?]", text)) > text.count("\n")
-    return re.split(r"[.!?]|\n\s*\n" if is_prose else r"[.!?\r\n]", text)
+    return re.split(r"[.!?]|\n\s*\n" if is_prose else r"[.!?\n]", text)

@@ -16,7 +16,7 @@ from neurolingua.neurodata.signals import Signal
 Part = Literal["train", "val", "test"]
 PARTS: tuple[Part, ...] = ("train", "val", "test")
 
-MAX_SFREQ = 200_000.0  # Hz
+MIN_SFREQ, MAX_SFREQ = 0.001, 200_000.0  # Hz
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,9 @@ class Sound:
     onset: float
     stretch: float = 1.0
     pauses: tuple[tuple[float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,9 +133,9 @@ class Recording:
     simulated: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.sfreq <= MAX_SFREQ:
+        if not MIN_SFREQ <= self.sfreq <= MAX_SFREQ:
             raise InputError(
-                f"{self.name}: sfreq must be above 0 and at most {MAX_SFREQ:g} Hz, "
+                f"{self.name}: sfreq must be from {MIN_SFREQ:g} to {MAX_SFREQ:g} Hz, "
                 f"got {self.sfreq:g}."
             )
         if self.channels is not None and len(self.channels) != self.signal.n_chans:
@@ -153,7 +156,7 @@ class Recording:
 
     def crop(self, tmin: float, tmax: float) -> "Recording":
         """Keep ``tmin`` to ``tmax`` seconds, as far as it reaches, and count from ``tmin``."""
-        start = round(tmin * self.sfreq)
+        start = round(min(max(tmin * self.sfreq, -1), self.signal.n_times))
         stop = min(self.signal.n_times, start + round(min(tmax - tmin, self.duration) * self.sfreq))
         if not 0 <= start < stop:
             raise InputError(

@@ -1,5 +1,7 @@
 """Multichannel signals that are read on demand, so that their length costs no memory."""
 
+import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError, reading
@@ -59,11 +62,11 @@ class Signal(ABC):
 
 
 class ArraySignal(Signal):
-    """A signal in memory, ``(n_chans, n_times)``."""
+    """A signal in memory, ``(n_chans, n_times)`` or ``(n_times,)``."""
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self.array = array
-        self.n_chans, self.n_times = array.shape
+        self.array = np.atleast_2d(array)
+        self.n_chans, self.n_times = self.array.shape
 
     def _read(self, start: int, stop: int) -> Floats:
         return np.array(self.array[:, start:stop], dtype=np.float32)
@@ -77,22 +80,26 @@ class NpySignal(Signal):
     """
 
     def __init__(self, path: Path) -> None:
-        with reading(path, "a NumPy array of numbers"):
-            array = np.lib.format.open_memmap(path, mode="r")
-        if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or array.size == 0:
+        with reading(path, "a NumPy array of numbers"), path.open("rb") as file:
+            is_short = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+            (shape, is_fortran, dtype), offset = read_header(file), file.tell()
+            n_bytes = file.seek(0, os.SEEK_END) - offset
+        if dtype.kind not in "biuf" or len(shape) not in (1, 2) or min(shape) < 1:
             raise InputError(
-                f"{path} holds {array.dtype} values of shape {array.shape}. "
+                f"{path} holds {dtype} values of shape {shape}. "
                 "Save real numbers of shape (rows, times)."
             )
+        if n_bytes < math.prod(shape) * dtype.itemsize:
+            raise InputError(f"{path} is truncated. Save or fetch it again.")
         # A single column lies on disk exactly as a single row does.
-        is_series = array.ndim == 1 or array.shape[1] == 1
-        self.n_chans, self.n_times = (1, array.size) if is_series else array.shape
+        self.n_chans, self.n_times = (1, shape[0]) if shape[1:] in ((), (1,)) else shape
         self.path = path.absolute()
         self._layout: dict[str, Any] = {
-            "dtype": array.dtype,
-            "offset": array.offset,
+            "dtype": dtype,
+            "offset": offset,
             "shape": (self.n_chans, self.n_times),
-            "order": "C" if array.flags.c_contiguous else "F",
+            "order": "F" if is_fortran else "C",
         }
 
     def _read(self, start: int, stop: int) -> Floats:

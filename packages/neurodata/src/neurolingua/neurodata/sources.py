@@ -3,20 +3,19 @@
 import hashlib
 import inspect
 import logging
-import pkgutil
-import runpy
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from neurolingua.neurodata.cache import Cache, describe_file
+from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.console import track
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.listing import Listing, Reader, Skipped
+from neurolingua.neurodata.files import describe_file
+from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.readers import get_reader, guess_reader
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.storage import describe
 
@@ -25,49 +24,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PLUGIN_GROUP = "neurolingua.readers"
-READERS = {
-    "manifest": "manifest:find",
-    "bids": "bids:find",
-    "file": "single:find",
-    "dtu": "dtu:find",
-    "sparrkulee": "sparrkulee:find",
-    "sparrkulee-raw": "sparrkulee:find_raw",
-    "pkueeg": "pkueeg:find",
-    "libribrain": "libribrain:find",
-    "smn4lang": "smn4lang:find",
-    "n400": "n400:find",
-    "huth": "huth:find",
-    "pereira": "pereira:find",
-    "haxby": "haxby:find",
-    "spanishbcbl-meg": "spanishbcbl:find_meg",
-    "spanishbcbl-eeg": "spanishbcbl:find_eeg",
-    "emg-uka": "emg_uka:find",
-}
-
-
-def get_reader(name: str) -> Reader:
-    """Return a built-in reader, an installed one, or the function ``find`` of a ``.py`` file."""
-    if name in READERS:
-        return pkgutil.resolve_name(f"neurolingua.neurodata.readers.{READERS[name]}")
-    if name.endswith(".py"):
-        with reading(Path(name), "a reader with a function 'find'"):
-            return runpy.run_path(name)["find"]
-    plugins = {point.name: point for point in entry_points(group=PLUGIN_GROUP)}
-    if name not in plugins:
-        names = ", ".join([*READERS, *plugins])
-        raise InputError(f"reader must be one of {names}, or a .py file; got '{name}'.")
-    return plugins[name].load()
-
-
-def guess_reader(source: Path) -> str:
-    """Tell a BIDS root, a manifest and a lone recording apart."""
-    if source.is_dir() and source.suffix.lower() not in (".ds", ".mff"):  # these are recordings
-        if any(source.glob("manifest.[ct]sv")):
-            return "manifest"
-        return "bids" if (source / "dataset_description.json").exists() else "manifest"
-    return "manifest" if source.suffix.lower() in (".csv", ".tsv", ".txt", "") else "file"
-
 
 def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], list[Skipped]]:
     """Return all that a reader finds in ``source``, and all that it skips."""
@@ -75,16 +31,27 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
     find = get_reader(guess_reader(path) if reader == "auto" else reader)
     with reading(path, "a source of recordings"):
         found = list(find(path))
+    if odd := [type(item).__name__ for item in found if not isinstance(item, Listing | Skipped)]:
+        raise InputError(f"The reader {reader} gave a {odd[0]}. Yield a Listing or a Skipped.")
     # A reader's version is its code, with any private modules beside it, so edits are never stale.
     code = Path(inspect.getfile(find))
     text = b"".join(path.read_bytes() for path in (code, *sorted(code.parent.glob("_[!_]*.py"))))
     version = [find.__name__, hashlib.sha256(text).hexdigest()]
     listings = [
-        replace(item, details={**item.details, "reader": version})
+        replace(
+            item,
+            read=partial(_read_as, item.subject, item.read),
+            details={**item.details, "reader": version},
+        )
         for item in found
         if isinstance(item, Listing)
     ]
     return listings, [item for item in found if isinstance(item, Skipped)]
+
+
+def _read_as(subject: str, read: Callable[[], Recording]) -> Recording:
+    """Give a recording its listing's subject, or a reader that forgot would merge all people."""
+    return replace(read(), subject=subject)
 
 
 def find_recordings(

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.events import events_from_columns
 from neurolingua.neurodata.recording import Grid, Recording, Sound
 from neurolingua.neurodata.signals import NpySignal, Signal
 
@@ -33,7 +32,7 @@ def write_recordings(folder: Path, recordings: Sequence[Recording]) -> None:
 
 def read_recordings(folder: Path) -> list[Recording]:
     """Read what `write_recordings` wrote."""
-    return [_restore(info, folder) for info in json.loads((folder / INDEX).read_text())]
+    return [_restore(info, folder) for info in json.loads((folder / INDEX).read_bytes())]
 
 
 def write_signal(path: Path, signal: Signal) -> NpySignal:
@@ -66,8 +65,7 @@ def _restore(info: dict[str, Any], folder: Path) -> Recording:
 
     values = {name: tuples(value) for name, value in info.items()}
     values |= {name: NpySignal(folder / info[name]) for name in _SIGNALS if name in info}
-    types = make_events().dtypes.to_dict()
-    values["events"] = pd.DataFrame(info["events"]).astype(types)
+    values["events"] = events_from_columns(info["events"])
     values["sounds"] = tuple(
         Sound(Path(s["path"]), s["onset"], s["stretch"], tuples(s["pauses"]))
         for s in info["sounds"]

@@ -24,10 +24,11 @@ MAX_TITLE_LINES = 20
 GAPS = frozenset({"", "n/a", "na", "nan", "null", "none", "#n/a"})
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Row:
     """One row of a table: its cells by lower-case column name, exactly as typed."""
 
@@ -54,7 +55,7 @@ class Row:
         """Return a cell as a number with a decimal point or comma, or None if it is a gap."""
         if (text := self.optional(column)) is None:
             return None
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text) and not self._has_decimal_commas:
+        if "," in text and _THOUSANDS.fullmatch(text) and not self._has_decimal_commas:
             raise self.error(
                 f"{column} '{text}' may hold a decimal comma or a thousands separator. "
                 f"Write {text.replace(',', '.')} or {text.replace(',', '')}."
@@ -75,11 +76,15 @@ class Row:
 
 
 def read_text(path: Path) -> str:
-    """Return a text file in UTF-8, or in the encoding that its byte-order mark names."""
+    """Return a text file in UTF-8, or as its byte-order mark says, with uniform line ends."""
     with reading(path, "text (save it as UTF-8)"):
         if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the {MAX_BYTES >> 20} MiB allowed for text.")
-        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
+            raise InputError(
+                f"{path} is larger than the {MAX_BYTES >> 20} MiB allowed for text. "
+                "Divide it, or save signals as .npy or NIfTI."
+            )
+        text = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
+    return io.StringIO(text, newline=None).read()
 
 
 def read_table(path: Path, required: Collection[str]) -> list[Row]:
@@ -87,14 +92,16 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
 
     Lines above the header, empty rows and the letter case of the header make no difference.
     """
-    lines = io.StringIO(read_text(path), newline=None).readlines()
+    lines = io.StringIO(read_text(path)).readlines()
     first, separator, header = _find_header(path, lines, required)
     rows = []
     for line, cells in itertools.islice(_split(path, lines, first, separator), 1, None):
-        if not any(cell.strip() for cell in cells) or _column_names(cells) == header:
+        if not "".join(cells).strip():
+            continue
+        if header[0] in cells[0].lower() and _column_names(cells) == header:  # files were joined
             continue
         row = Row(path, line, dict(zip(header, cells, strict=False)))
-        if any(cell.strip() for cell in cells[len(header) :]):
+        if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
             raise row.error(
                 f"{len(cells)} cells under {len(header)} columns. "
                 f"Put quotes around cells that contain {separator!r}."
@@ -126,18 +133,19 @@ def _find_header(
     path: Path, lines: list[str], required: Collection[str]
 ) -> tuple[int, str, list[str]]:
     """Return the header's index in ``lines``, its separator and its column names."""
-    candidates = [
-        (index, separator, _column_names(line.split(separator)))
-        for index, line in enumerate(lines[:MAX_TITLE_LINES])
-        for separator in "\t,;| "
-    ]
-    if not candidates:
+    if not lines:
         raise InputError(f"{path} is empty. It needs the columns {', '.join(required)}.")
-    index, separator, header = max(candidates, key=lambda found: len({*required} & {*found[2]}))
+    n_found = -1
+    for at, guess in itertools.product(range(len(lines[:MAX_TITLE_LINES])), "\t,;| "):
+        names = _column_names(lines[at].split(guess))
+        if (count := len({*required} & {*names})) > n_found:
+            n_found, index, separator, header = count, at, guess, names
+        if n_found == len(required):  # split it again, now with regard to quotation marks
+            header = _column_names(next(_split(path, lines, index, separator))[1])
+            break
     if missing := [name for name in required if name not in header]:
         found = name_some([repr(name[:40]) for name in header], limit=12)
         raise InputError(f"{path} has no column {' or '.join(map(repr, missing))}; found {found}.")
-    header = _column_names(next(_split(path, lines, index, separator))[1])
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has two columns named '{repeated[0]}'. Keep one.")
     return index, separator, header
@@ -155,7 +163,9 @@ def _split(
         # BIDS does not quote, so a lone quotation mark is text; spreadsheets quote whole cells.
         for number, line in enumerate(lines[first:], first + 1):
             cells = line.removesuffix("\n").split("\t")
-            yield number, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
+            if '"' in line:
+                cells = [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
+            yield number, cells
         return
     # The header shows whether spaces follow the separators. If not, a space is text.
     is_spaced = separator == " " or f"{separator} " in lines[first]

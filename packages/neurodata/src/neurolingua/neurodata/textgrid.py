@@ -1,9 +1,9 @@
 """Words and sentences from Praat's TextGrid files, in all three of their text forms."""
 
 import logging
+import math
 import re
 import statistics
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,12 +19,14 @@ logger = logging.getLogger(__name__)
 # which is all that sets the long form apart from the short.
 _TOKEN = re.compile(
     r"""
-    "(?P<text>(?:[^"]|"")*+)(?P<closed>"?)
-    | (?P<number>[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?)(?![^\s!])
-    | ![^\n]* | [^\s="]+
+    [^"!\d+.-]*+
+    (?: ( "(?:[^"]++|"")*+"?
+        | (?<![^\s="]) [-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)? (?![^\s!]) )
+      | ![^\n]* | [^\s="]* )
     """,
     re.VERBOSE,
 )
+_ENDS_EARLY = "it ends early. Save it again from Praat."
 _TIER_NAMES = {
     "word": {"word", "words", "ort"},
     "sentence": {"sentence", "sentences", "utterance", "utterances", "phrase", "phrases"},
@@ -55,7 +57,7 @@ class _Tier:
         return [row for row in rows if not _NOT_SPEECH.fullmatch(row[2])]
 
 
-def read_textgrid(path: Path, tier: str | None = None) -> pd.DataFrame:
+def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
     """Read the words of a TextGrid as an events table, with its sentences if it has them.
 
     Empty labels and aligners' marks, such as ``sp``, ``sil`` and ``{BR}``, are left out.
@@ -63,13 +65,13 @@ def read_textgrid(path: Path, tier: str | None = None) -> pd.DataFrame:
 
     Parameters
     ----------
-    path : Path
+    path : str or Path
     tier : str, optional
         The tier to read. By default it is the one named for words, or else the one named for
         sentences, or else the only one that is not named for phones. A tier whose name tells
         nothing holds sentences if most of its labels have several words.
     """
-    with reading(path, "a TextGrid"):
+    with reading(path := Path(path), "a TextGrid"):
         tiers = [found for found in _parse(read_text(path)) if found.has_intervals]
     chosen = _choose(path, tiers, tier)
     if not (spoken := chosen.spoken):
@@ -108,24 +110,26 @@ class _Values:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.tokens: Iterator[re.Match[str]] = (m for m in _TOKEN.finditer(source) if m.lastgroup)
-        self.upcoming = next(self.tokens, None)
+        self.left = [token for token in reversed(_TOKEN.findall(source)) if token]
+        if self.left and self.left[0].count('"') % 2:
+            raise ValueError(_ENDS_EARLY)
 
     def text(self) -> str:
-        return self._take("text").replace('""', '"').replace("\r\n", "\n")
+        if not self.left or self.left[-1][0] != '"':
+            raise self._error("text")
+        return self.left.pop()[1:-1].replace('""', '"')
 
     def number(self) -> float:
-        return float(self._take("number"))
+        if not self.left or self.left[-1][0] == '"':
+            raise self._error("number")
+        return float(self.left.pop())
 
-    def _take(self, kind: str) -> str:
-        token = self.upcoming
-        if token is None or token["closed"] == "":
-            raise ValueError("it ends early. Save it again from Praat.")
-        if token[kind] is None:
-            line = self.source.count("\n", 0, token.start()) + 1
-            raise ValueError(f"{kind} expected by line {line}. Check the counts and quotes there.")
-        self.upcoming = next(self.tokens, None)
-        return token[kind]
+    def _error(self, expected: str) -> ValueError:
+        if not self.left:
+            return ValueError(_ENDS_EARLY)
+        starts = [match.start(1) for match in _TOKEN.finditer(self.source) if match[1]]
+        line = self.source.count("\n", 0, starts[-len(self.left)]) + 1
+        return ValueError(f"{expected} expected by line {line}. Check the counts and quotes there.")
 
 
 def _parse(source: str) -> list[_Tier]:
@@ -137,13 +141,13 @@ def _parse(source: str) -> list[_Tier]:
         values.text()
     values.number(), values.number()  # the span of the grid
     tiers = []
-    for _ in range(int(values.number()) if values.upcoming else 0):
+    for _ in range(int(values.number()) if values.left else 0):
         has_intervals = values.text() == "IntervalTier"
         tiers.append(_Tier(values.text(), has_intervals))
         values.number(), values.number()  # the span of the tier
         for _ in range(0 if is_chronological else int(values.number())):
             _read_entry(values, tiers[-1])
-    while values.upcoming:
+    while values.left:
         if not is_chronological:
             raise ValueError("it has more entries than it declares. Correct its 'size' lines.")
         if (number := values.number()) not in range(1, len(tiers) + 1):
@@ -157,4 +161,6 @@ def _read_entry(values: _Values, tier: _Tier) -> None:
     stop = values.number() if tier.has_intervals else start
     if stop < start:
         raise ValueError(f"the interval at {start:g} s ends before it starts. Correct it.")
+    if not stop - start < math.inf:
+        raise ValueError(f"the interval at {start:g} s never ends. Correct it.")
     tier.intervals.append((start, stop, values.text()))

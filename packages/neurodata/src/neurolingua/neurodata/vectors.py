@@ -14,31 +14,32 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO
+from unicodedata import normalize
 
 import numpy as np
 from filelock import FileLock
 
-from neurolingua.neurodata.cache import Cache, describe_file
+from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.files import atomic, describe_file
 from neurolingua.neurodata.signals import Floats
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1  # raise it when the layout of an entry, or the parsing, changes
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 GLOVE_NAMES = {f"glove.6B.{n_dims}d": n_dims for n_dims in (50, 100, 200, 300)}
 MAX_LINE_BYTES = 2**20
 _BLOCK_LINES = 2048
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
-_ENDS_IN_DECIMAL = re.compile(rb" [-+]?\d*\.\d+(e[-+]?\d+)?$")
+_HOLDS_A_VALUE = re.compile(rb" [-+]?\d*\.\d+(e[-+]?\d+)?$|\d ?\r")
 
 
 @dataclass(frozen=True, eq=False)
 class WordVectors:
     """Distinct ``words`` and their ``matrix``, ``(n_words, n_dims)``.
 
-    A word is looked up as it is written and then in lower case, and in no other way.
+    A word is looked up as it is written and then in lower case, and in no other way. Whether an
+    accent is stored with its letter or after it makes no difference.
     """
 
     words: tuple[str, ...] = field(repr=False)
@@ -48,7 +49,7 @@ class WordVectors:
         return len(self.words)
 
     def __contains__(self, word: str) -> bool:
-        return word in self._rows or word.lower() in self._rows
+        return self._row(word) is not None
 
     def missing(self, words: Iterable[str]) -> list[str]:
         """Return those of ``words`` that have no vector, each once."""
@@ -61,8 +62,14 @@ class WordVectors:
                 f"There is no word vector for {name_some([repr(word) for word in missing])}. "
                 "Leave such words out, or use vectors that have them."
             )
-        rows = [self._rows[word if word in self._rows else word.lower()] for word in words]
-        return np.asarray(self.matrix[rows])
+        return np.asarray(self.matrix[np.array([self._row(word) for word in words], int)])
+
+    def _row(self, word: str) -> int | None:
+        for cased in word, word.lower():
+            for spelling in cased, normalize("NFC", cased), normalize("NFD", cased):
+                if spelling in self._rows:
+                    return self._rows[spelling]
+        return None
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -91,7 +98,7 @@ def read_vectors(
             raise InputError(f"{source} is no file, nor one of {', '.join(GLOVE_NAMES)}.")
         path, member = _fetch_glove(cache.root / "downloads"), GLOVE_NAMES[str(source)]
     name = _choose_member(path, member)
-    key = [VERSION, describe_file(path), name]
+    key = [describe_file(path), name]
     return cache.fetch("vectors", key, lambda entry: _write_entry(entry, path, name), _read_entry)
 
 
@@ -194,7 +201,7 @@ def _parse_lines(lines: Iterable[bytes], n_dims: int) -> tuple[list[str], Floats
         word = line.partition(b" ")[0]
         if line.count(b" ") != n_dims:
             word, *values = line.rsplit(b" ", n_dims)  # glove.840B has words such as ". . ."
-            if len(values) < n_dims or _ENDS_IN_DECIMAL.search(word):
+            if len(values) < n_dims or _HOLDS_A_VALUE.search(word):
                 raise ValueError("too few or too many numbers")
         words.append(word.decode())
         numbers.append(line[len(word) + 1 :])

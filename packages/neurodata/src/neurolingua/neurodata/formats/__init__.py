@@ -31,7 +31,7 @@ def open_recording(
     *,
     modality: str | None = None,
     montage: str | None = None,
-    mask: Path | None = None,
+    mask: str | Path | None = None,
     word_column: str | None = None,
     **fields: Any,
 ) -> Recording:
@@ -51,7 +51,7 @@ def open_recording(
         What an array holds. For a file with several kinds of channel, which to keep.
     montage : str or None
         One of MNE's montages, for the sensors' positions.
-    mask : Path or None
+    mask : path or None
         For NIfTI, an image that is non-zero at the voxels to keep.
     word_column : str or None
         For epochs, the metadata column with the words; by default ``word`` or ``text``.
@@ -65,7 +65,7 @@ def open_recording(
     path = Path(source).expanduser() if isinstance(source, str | Path) else None
     name = path.name.lower() if path else ""
     if path and name.endswith((".nii", ".nii.gz")):
-        recording = fmri.read_nifti(path, mask, sfreq)
+        recording = fmri.read_nifti(path, Path(mask) if mask else None, sfreq)
     elif path and name.endswith((".txt", ".csv", ".tsv")):
         recording = fmri.read_voxel_table(path)
     elif path and name.endswith(".npz"):
@@ -93,8 +93,10 @@ def open_recording(
 
 def companions(path: Path) -> tuple[Path, ...]:
     """Return ``path`` and the files beside it in which its format keeps more of the recording."""
-    suffix, found = path.suffix.lower(), [path.with_suffix(".fdt")]
-    if suffix == ".vhdr" and path.is_file():
+    suffix, found = path.suffix.lower(), []
+    if suffix == ".set":
+        found = [path.with_suffix(".fdt")]
+    elif suffix == ".vhdr" and path.is_file():
         names = re.findall(rb"^(?:Data|Marker)File=(.+?)\s*$", path.read_bytes(), re.MULTILINE)
         found = [path.parent / os.fsdecode(name) for name in names]
         found += [path.with_suffix(other) for other in (".eeg", ".dat", ".vmrk")]

@@ -21,8 +21,8 @@ def read_features(path: Path, recording: Recording, sfreq: float | None, n_trial
     features = NpySignal(path)
     if features.n_chans > min(MAX_FEATURES, features.n_times):
         raise InputError(
-            f"{path} has {features.n_chans} rows and {features.n_times} columns. "
-            "Transpose it to features by times."
+            f"{path} has {features.n_chans} rows and {features.n_times} columns, but rows are "
+            f"features, of which {MAX_FEATURES} are allowed. Transpose it to features by times."
         )
     if sfreq is not None:
         if not sfreq >= 1:

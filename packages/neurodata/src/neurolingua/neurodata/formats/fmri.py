@@ -14,7 +14,7 @@ from neurolingua.neurodata.tables import read_table
 _SECONDS = {"sec": 1.0, "unknown": 1.0, "msec": 1e-3, "usec": 1e-6}
 _LABELS = {  # columns of a table that are not voxels, and may give the word away
     *("subject", "session", "run", "block", "trial", "onset", "duration"),
-    *("id", "index", "label", "class", "category", "condition", "word_id"),
+    *("id", "index", "label", "class", "category", "condition", "word_id", "unnamed: 0"),
 }
 _TR_RANGE = 0.05, 30.0  # s
 
@@ -68,20 +68,21 @@ def read_nifti(path: Path, mask: Path | None = None, sfreq: float | None = None)
 def read_voxel_table(path: Path) -> Recording:
     """Read a ``word`` column and one column per voxel, as epochs of one sample, a second apart."""
     rows = read_table(path, required=("word",))
-    voxels = [column for column in rows[0].cells if column not in ("", "word", *_LABELS)]
+    columns = max((row.cells for row in rows), key=len)
+    voxels = [column for column in columns if column not in ("", "word", *_LABELS)]
     if not voxels:
         raise InputError(f"{path} has no column but 'word'. Add one per voxel.")
     responses = np.empty((len(voxels), len(rows)), dtype=np.float32)
     for index, row in enumerate(rows):
         if voxels[-1] not in row.cells:
-            raise row.error(f"the row has {len(row.cells)} cells, and the others more.")
+            raise row.error(f"the row has {len(row.cells)} cells, and others more. Fill it in.")
         try:
             responses[:, index] = [row.cells[voxel] for voxel in voxels]
         except ValueError:  # gaps, decimal commas or a mistake: the slow way tells which
             responses[:, index] = np.array([row.number(voxel) for voxel in voxels], dtype=float)
     events = make_events((index, 0.0, row.text("word"), "word") for index, row in enumerate(rows))
     signal = ArraySignal(responses)
-    labels = tuple(column for column in rows[0].cells if column in _LABELS)
+    labels = tuple(column for column in columns if column in _LABELS)
     return Recording(
         str(path),
         signal,

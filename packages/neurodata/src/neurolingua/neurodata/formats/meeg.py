@@ -66,9 +66,12 @@ def read_file(path: Path, modality: str | None = None, words: str | None = None)
     """Read any file that MNE does, with all of its channels unless ``modality`` is given."""
     opened, is_truncated = load(path)
     recording = replace(from_mne(opened, modality, str(path), words), origin=str(path.resolve()))
-    if is_truncated:
-        return recording.with_note(f"The file is cut short; it has {recording.duration:g} s.")
-    return recording
+    return note_truncation(recording) if is_truncated else recording
+
+
+def note_truncation(recording: Recording) -> Recording:
+    """Say that the recording's file ends early."""
+    return recording.with_note(f"The file is cut short; it has {recording.duration:g} s.")
 
 
 def from_mne(

@@ -33,8 +33,9 @@ def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
     for sound in recording.sounds:
         duration = audio_duration(sound.path) + sum(length for _, length in sound.pauses)
         trial = recording.crop(sound.onset, sound.onset + duration * sound.stretch)
-        events = trial.events.copy()
-        events[["onset", "duration"]] /= sound.stretch
+        events = trial.events  # a copy
+        if sound.stretch != 1:
+            events[["onset", "duration"]] /= sound.stretch
         trial = replace(
             trial,
             name=recording.name + (f" at {sound.onset:.2f} s" if len(recording.sounds) > 1 else ""),

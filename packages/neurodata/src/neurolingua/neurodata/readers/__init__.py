@@ -1,1 +1,51 @@
-"""Readers: one module per layout, whose ``find`` lists the recordings of a source."""
+"""Readers, each of which lists a data set's recordings, and how one is chosen by name."""
+
+import pkgutil
+import runpy
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.listing import Reader
+
+PLUGIN_GROUP = "neurolingua.readers"
+READERS = {
+    "manifest": "manifest:find",
+    "bids": "bids:find",
+    "file": "single:find",
+    "dtu": "dtu:find",
+    "sparrkulee": "sparrkulee:find",
+    "sparrkulee-raw": "sparrkulee:find_raw",
+    "pkueeg": "pkueeg:find",
+    "libribrain": "libribrain:find",
+    "smn4lang": "smn4lang:find",
+    "n400": "n400:find",
+    "huth": "huth:find",
+    "pereira": "pereira:find",
+    "haxby": "haxby:find",
+    "spanishbcbl-meg": "spanishbcbl:find_meg",
+    "spanishbcbl-eeg": "spanishbcbl:find_eeg",
+    "emg-uka": "emg_uka:find",
+}
+
+
+def get_reader(name: str) -> Reader:
+    """Return a built-in reader, an installed one, or the function ``find`` of a ``.py`` file."""
+    if name in READERS:
+        return pkgutil.resolve_name(f"{__name__}.{READERS[name]}")
+    if name.endswith(".py"):
+        with reading(Path(name), "a reader with a function 'find'"):
+            return runpy.run_path(name)["find"]
+    plugins = {point.name: point for point in entry_points(group=PLUGIN_GROUP)}
+    if name not in plugins:
+        names = ", ".join([*READERS, *plugins])
+        raise InputError(f"reader must be one of {names}, or a .py file; got '{name}'.")
+    return plugins[name].load()
+
+
+def guess_reader(source: Path) -> str:
+    """Tell a BIDS root, a manifest and a lone recording apart."""
+    if source.is_dir() and source.suffix.lower() not in (".ds", ".mff"):  # these are recordings
+        is_bids = (source / "dataset_description.json").exists()
+        return "bids" if is_bids and not any(source.glob("manifest.[ct]sv")) else "manifest"
+    return "manifest" if source.suffix.lower() in (".csv", ".tsv", ".txt", "") else "file"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from neurolingua.neurodata.audio import audio_duration, is_audio
 from neurolingua.neurodata.errors import name_some
-from neurolingua.neurodata.events import BAD_MARK, KINDS, make_events
+from neurolingua.neurodata.events import BAD_MARK, KINDS, make_events, read_duration
 from neurolingua.neurodata.recording import Recording, Sound
 from neurolingua.neurodata.tables import Row
 
@@ -25,7 +25,14 @@ def unpack(row: Row) -> Row:
         return row
     try:
         cells = {str(key).lower(): str(value) for key, value in ast.literal_eval(label).items()}
-    except (ValueError, SyntaxError, TypeError, AttributeError) as error:
+    except (
+        ValueError,
+        SyntaxError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        MemoryError,
+    ) as error:
         raise row.error("trial_type is not a dictionary of plain values. Correct it.") from error
     return replace(row, cells=cells | row.cells | {"trial_type": cells.get("kind", "")})
 
@@ -36,9 +43,7 @@ def _label(row: Row) -> str:
 
 def _span(row: Row) -> tuple[float, float]:
     """Return the onset and duration. BIDS, like us, counts from the first stored sample."""
-    if (duration := row.number("duration") or 0.0) < 0:
-        raise row.error(f"duration must not be negative, got {duration:g}.")
-    return row.number("onset") or 0.0, duration
+    return row.number("onset") or 0.0, read_duration(row)
 
 
 def _text(row: Row, *columns: str) -> str:

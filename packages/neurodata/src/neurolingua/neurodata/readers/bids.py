@@ -1,22 +1,19 @@
-"""BIDS roots: EEG, MEG and iEEG through mne-bids, and fMRI runs.
+"""BIDS roots: runs of EEG, MEG, iEEG and fMRI, with the sidecars that they inherit.
 
 Listing looks only at file names and events, so a warm cache never imports MNE.
 """
 
 import json
-import re
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats import fmri, open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
 from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import Row, read_table, read_text
@@ -27,10 +24,6 @@ _SUFFIXES = {"eeg": "eeg", "meg": "meg", "ieeg": "ieeg", "func": "bold"}  # by f
 _FORMATS = ("vhdr", "edf", "bdf", "set", "fif", "ds", "con", "sqd", "mefd", "nii", "nii.gz")
 _COMPANIONS = ("json", "eeg", "dat", "vmrk", "fdt", "mrk")
 _SIDECARS = ("events", "channels", "electrodes", "coordsystem")
-_METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
-
-# Of the many warnings of MNE and mne-bids, those that say that something was lost.
-_LOSS = re.compile("file size|Invalid tag|number of channels|missing in the raw|Skipping reading")
 
 
 def find(root: Path) -> Iterator[Listing | Skipped]:
@@ -38,9 +31,10 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
     root = root.absolute()
     generators = _read_json(root / "dataset_description.json").get("GeneratedBy") or ()
     is_simulated = any(isinstance(g, dict) and g.get("Name") == SIMULATOR for g in generators)
-    contents = cache(lambda folder: [_File.parse(path) for path in sorted(folder.iterdir())])
+    contents = cache(_contents)
     for folder in sorted([*root.glob("sub-*/*/"), *root.glob("sub-*/ses-*/*/")]):
-        for file in contents(folder) if folder.name in _SUFFIXES else ():
+        files = contents(folder) if folder.name in _SUFFIXES else []
+        for file in sorted(files, key=lambda file: file.path):
             if not file.is_recording:
                 continue
             run = _Run(root, file, _related(root, file, contents), is_simulated)
@@ -80,13 +74,20 @@ class _File:
         )
 
 
+def _contents(folder: Path) -> list[_File]:
+    """Return the recordings and sidecars in ``folder``, the most specific last."""
+    files = (_File.parse(path) for path in sorted(folder.iterdir()))
+    known = [file for file in files if file.suffix in (*_SUFFIXES.values(), *_SIDECARS)]
+    return sorted(known, key=lambda file: len(file.entities))
+
+
 def _related(root: Path, file: _File, contents: Callable[[Path], list[_File]]) -> list[_File]:
     """Return a recording's parts and the sidecars that it inherits, the most specific last."""
     folders = [root / parent for parent in reversed(file.path.relative_to(root).parents)]
     return [
         other
         for folder in folders
-        for other in sorted(contents(folder), key=lambda other: len(other.entities))
+        for other in contents(folder)
         if other.suffix in (file.suffix, *_SIDECARS)
         and all(
             key in ("split", "space") or file.entities.get(key) == value
@@ -130,10 +131,9 @@ class _Run:
         about: dict[str, Any] = {}
         for sidecar in self._sidecars(self.file.suffix, "json"):
             about |= _read_json(sidecar)
-        rows = self._rows()  # first, as our messages about a table are clearer than mne-bids's
         recording = self._read_bold(about) if self.file.suffix == "bold" else self._read_raw(about)
         if tables := self._sidecars("events", "tsv"):
-            recording = with_events(recording, tables[-1], rows, self.root)
+            recording = with_events(recording, tables[-1], self._rows(), self.root)
         return replace(
             recording,
             name=path.name,
@@ -160,39 +160,35 @@ class _Run:
             )
         return fmri.read_nifti(self.file.path, sfreq=1 / tr)
 
-    def _with_electrodes(self, recording: Recording) -> Recording:
-        """Take the positions of one coordinate system; mne-bids takes none if there are several."""
-        for table in reversed(self._sidecars("electrodes", "tsv")):
-            system = table.with_name(table.name.replace("electrodes.tsv", "coordsystem.json"))
-            about = _read_json(system) if system.exists() else {}
-            unit = about.get("iEEGCoordinateUnits") or about.get("EEGCoordinateUnits")
-            if metres := _METRES.get(str(unit)):
-                rows = read_table(table, required=("name", "x", "y", "z"))
-                places = {row.text("name"): [row.number(axis) for axis in "xyz"] for row in rows}
-                found = [places.get(name, [None] * 3) for name in recording.channels or ()]
-                if not np.isnan(positions := metres * np.array(found, dtype=float)).all():
-                    return replace(recording, positions=positions)
-        return recording
-
     def _read_raw(self, about: dict[str, Any]) -> Recording:
-        import mne_bids
+        import mne  # slow to import
 
-        path = self.file.path
-        with reading(path, "a BIDS recording"), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            located = mne_bids.get_bids_path_from_fname(path, check=False)
-            raw = mne_bids.read_raw_bids(located.update(root=self.root), verbose="warning")
-        if self._sidecars("events", "tsv"):  # mne-bids has made annotations of it, less carefully
+        from neurolingua.neurodata.formats import meeg
+
+        path, extension = self.file.path, self.file.extension
+        # The later parts of a linked FIF file lie beside its target, unless BIDS names them.
+        is_whole_fif = extension == "fif" and "split" not in self.file.entities
+        raw, is_truncated = meeg.load(path.resolve() if is_whole_fif else path)
+        is_joined = about.get("RecordingType") == "epoched" and self.file.suffix != "meg"
+        if is_joined or not isinstance(raw, mne.io.BaseRaw):
+            raise InputError(f"{path} holds epochs. Save them with MNE, and use a manifest.")
+        if self._sidecars("events", "tsv"):  # it replaces the file's own marks
             raw.annotations.delete(raw.annotations.description != "BAD_ACQ_SKIP")
-        notes = tuple(str(w.message) for w in caught if _LOSS.search(str(w.message)))
-        recording = open_recording(raw, name=path.name, notes=notes)
-        if recording.positions is None:
-            recording = self._with_electrodes(recording)
+        tables = self._sidecars("channels", "tsv")
+        notes = mark_channels(raw, tables[-1]) if tables else []
+        recording = open_recording(raw, name=path.name, notes=tuple(notes))
         stated = about.get("RecordingDuration")
-        if isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK:
-            return recording.with_note(
-                f"The file is cut short; it has {recording.duration:g} s of {stated:g}."
+        if is_truncated or (
+            isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK
+        ):
+            recording = meeg.note_truncation(recording)
+        for table in self._sidecars("electrodes", "tsv")[::-1]:  # there may be several systems
+            system = table.with_name(table.name.replace("electrodes.tsv", "coordsystem.json"))
+            placed = with_electrodes(
+                recording, table, _read_json(system) if system.exists() else {}
             )
+            if placed is not recording:
+                return placed
         return recording
 
 

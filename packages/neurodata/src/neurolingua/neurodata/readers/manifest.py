@@ -2,12 +2,15 @@
 
 import hashlib
 import math
+import os
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -70,6 +73,11 @@ class _Trials:
             times[key].append(time)
         return dict(times)
 
+    @cached_property
+    def times(self) -> list[float]:
+        """The second at which each trial starts, in order, and then infinity."""
+        return [*sorted(map(self.seconds, self.lines)), math.inf]
+
     def seconds(self, start: _Start) -> float:
         if not start.trigger:
             return start.onset
@@ -96,18 +104,20 @@ def find(path: Path) -> Iterator[Listing]:
                 "Name the manifest, or the reader of its data set."
             )
         path = found[0]
-    trials_of: dict[Path, _Trials] = {}
+    trials_of: dict[str, _Trials] = {}
     placed = []
     rows = read_table(path, required=("recording", "subject"))
     _check_columns(path, {column for row in rows for column in row.cells})
     for row in rows:
         files = _files(row)
-        trials = trials_of.setdefault(files["recording"].resolve(), _Trials(files["recording"]))
+        if (origin := os.path.realpath(files["recording"])) not in trials_of:
+            trials_of[origin] = _Trials(files["recording"])
+        trials = trials_of[origin]
         placed.append((row, files, trials, trials.add(row)))
     for row, files, trials, start in placed:
         yield Listing(
             name=f"{row.text('recording')}{start}",
-            subject=row.text("subject"),
+            subject=_subject(row),
             read=partial(_read, row, files, trials, start),
             files=(*companions(files["recording"]), *files.values()),
             details={"cells": row.cells, "trials": trials.digest},
@@ -122,19 +132,29 @@ def _check_columns(path: Path, columns: set[str]) -> None:
             raise InputError(f"{path} has a column '{column}'. Call it '{meant[0]}', or remove it.")
 
 
+def _subject(row: Row) -> str:
+    return normalize("NFC", row.text("subject"))  # names that look equal are one person
+
+
 def _files(row: Row) -> dict[str, Path]:
     files = {}
     for column in _FILE_COLUMNS:
         if name := row.text(column) if column == "recording" else row.optional(column):
-            path = row.path.parent / Path(name.replace("\\", "/")).expanduser()
-            if path.is_symlink() and not path.exists():
-                raise row.error(f"{column} {path} is a link to a missing file. Fetch it.")
-            if not path.exists():
-                raise row.error(
-                    f"{column} {path} does not exist. Paths are relative to the manifest."
-                )
-            files[column] = path
+            files[column] = _locate(row, column, name)
     return files
+
+
+def _locate(row: Row, column: str, name: str) -> Path:
+    # macOS stores an accent apart from its letter, and finds a name in either form.
+    for spelling in name, normalize("NFC", name), normalize("NFD", name):
+        path = row.path.parent / Path(spelling.replace("\\", "/")).expanduser()
+        if path.exists():
+            return path
+        if path.is_symlink():
+            raise row.error(f"{column} {path} is a link to a missing file. Fetch it.")
+    raise row.error(
+        f"{column} {row.path.parent / name} does not exist. Paths are relative to the manifest."
+    )
 
 
 def _read(row: Row, files: dict[str, Path], trials: _Trials, start: _Start) -> Recording:
@@ -153,7 +173,7 @@ def _read(row: Row, files: dict[str, Path], trials: _Trials, start: _Start) -> R
             mask=files.get("mask"),
             word_column=row.optional("word_column"),
             name=f"{row.text('recording')}{start}",
-            subject=row.text("subject"),
+            subject=_subject(row),
             session=row.optional("session") or "",
             split=_SPLITS[split.lower()] if split else None,
             origin=str(files["recording"].resolve()),
@@ -187,7 +207,7 @@ def _cut(
             note = f"Trigger {start.trigger} occurs {n_found} times; the first {n_rows} are used."
             recording = recording.with_note(note)
     if stimulus is None:
-        tmax = min((t for t in map(trials.seconds, trials.lines) if t > tmin), default=math.inf)
+        tmax = trials.times[bisect_right(trials.times, tmin)]
         return recording if is_whole else recording.crop(tmin, tmax)
     if is_audio(stimulus):
         trial = recording.crop(tmin, tmin + audio_duration(stimulus))

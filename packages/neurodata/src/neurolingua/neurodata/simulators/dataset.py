@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import mne
 import mne_bids
 import numpy as np
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
@@ -75,15 +76,27 @@ class Dataset:
 
 
 @contextmanager
-def new_dataset(root: Path, task: str, settings: Any) -> Iterator[Dataset]:
+def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[Dataset]:
     """Yield an empty data set, which appears at ``root``, labelled as simulated, once whole."""
-    if root.exists():
-        raise InputError(f"{root} exists already. Name a new folder.")
+    root = Path(root).expanduser().resolve()
+    if root == Path.cwd():  # a shell would be left in the folder that this one replaces
+        raise InputError(f"{root} is the working folder. Name a new folder in it.")
+    lock = FileLock(root.with_name(f".{root.name}.lock"), blocking=False)
     try:
-        with atomic(root) as scratch:
-            scratch.mkdir(parents=True)
-            yield Dataset(scratch, task)
-            _describe(scratch, task, asdict(settings))
+        root.parent.mkdir(parents=True, exist_ok=True)
+        with lock:
+            try:
+                if root.is_file() or any(root.glob("*")):
+                    raise InputError(f"{root} is not empty. Name a new folder.")
+                with atomic(root) as scratch:
+                    scratch.mkdir()
+                    yield Dataset(scratch, task)
+                    _describe(scratch, task, asdict(settings))
+            finally:
+                with suppress(OSError):  # Windows removes it on release
+                    Path(lock.lock_file).unlink()
+    except Timeout as error:
+        raise InputError(f"Another process is writing {root}. Name another folder.") from error
     except OSError as error:
         raise InputError(
             f"{root} cannot be written: {error.strerror or error}. "

@@ -54,7 +54,8 @@ class Head:
     def __init__(
         self, sensors: str, montage: str, sfreq: float, sources: Sources, rng: np.random.Generator
     ) -> None:
-        self.info, sites, gains, units = _forward(sensors, montage, sfreq)
+        self.layout = sensors, montage, sfreq
+        self.info, sites, gains, units = _forward(*self.layout)
         nearest = (_jitter(sources.places, _SHIFT, rng) @ sites.T).argmax(axis=1)
         moments = _jitter(sources.orientations, _TILT, rng) * rng.lognormal(
             0, 0.2, (len(nearest), 1)
@@ -71,15 +72,21 @@ class Head:
     ) -> mne.io.BaseRaw:
         """Return a run, given the sources' ``(n_sources, n_times)`` activity in any unit."""
         (n_chans, _), n_times, sfreq = self.fields.shape, activity.shape[1], self.info["sfreq"]
-        if n_chans * n_times > MAX_VALUES:
-            raise InputError(
-                f"A run of {n_times / sfreq:.0f} s is too long for {n_chans} channels at "
-                f"{sfreq:g} Hz. Lower sfreq, or use shorter stimuli."
-            )
+        check_length(*self.layout, n_times / sfreq)
         noise = self.mixing.astype(np.float32) @ pink_noise(n_chans, n_times, _KNEE / sfreq, rng)
         signal = self.fields.astype(np.float32) @ activity.astype(np.float32)
         data = mix(signal, noise, snr) * self.units[:, None]
         return mne.io.RawArray(data, self.info.copy(), verbose="error")
+
+
+def check_length(sensors: str, montage: str, sfreq: float, duration: float) -> None:
+    """Refuse a run of ``duration`` seconds that would not fit in memory."""
+    n_chans = len(_forward(sensors, montage, sfreq)[0].ch_names)
+    if n_chans * sfreq * duration > MAX_VALUES:
+        raise InputError(
+            f"A run of {duration:.0f} s is too long for {n_chans} channels at {sfreq:g} Hz. "
+            "Lower sfreq, or use shorter stimuli."
+        )
 
 
 def pink_noise(n_rows: int, n_times: int, knee: float, rng: np.random.Generator) -> Floats:

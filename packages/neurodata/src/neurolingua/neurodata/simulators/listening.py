@@ -1,5 +1,6 @@
 """Listening to stories."""
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,11 +74,13 @@ class Listening:
     def __post_init__(self) -> None:
         check_settings(self, n_stories=(1, 1000), duration=(2, 3600))
 
-    def write(self, root: Path) -> None:
+    def write(self, root: str | Path) -> None:
         """Create the folder ``root`` as a BIDS root, with the stories in ``stimuli``."""
         from neurolingua.neurodata.simulators.dataset import new_dataset
-        from neurolingua.neurodata.simulators.head import Head, Sources
+        from neurolingua.neurodata.simulators.head import Head, Sources, check_length
 
+        if self.audio is None:  # before the stories, which take long
+            check_length(self.sensors, self.montage, self.sfreq, self.duration)
         with new_dataset(root, "listening", self) as dataset:
             stories = list(self._write_stories(dataset))
             levels = np.mean([story.features.mean(axis=1) for story in stories], axis=0)
@@ -102,7 +105,9 @@ class Listening:
 
         for name, audio, rate, words in self._sounds():
             audio = audio / max(1, np.abs(audio).max())
-            soundfile.write(dataset.stimulus(name), audio, rate, subtype="PCM_16")
+            wav = io.BytesIO()  # libsndfile would not say that the disk is full
+            soundfile.write(wav, audio, rate, "PCM_16", format="WAV")
+            dataset.stimulus(name).write_bytes(wav.getbuffer())
             features = speech_features(audio, rate, self.sfreq).clip(0)
             features[1:] **= 0.3  # from power to loudness, which the envelope is already
             sound = Event(0.0, len(audio) / rate, "n/a", "sound", name)

@@ -77,7 +77,7 @@ class Typing:
     def __post_init__(self) -> None:
         check_settings(self, n_sentences=(1, 100_000), key_interval=(0.08, 2), slip_rate=(0, 0.5))
 
-    def write(self, root: Path) -> None:
+    def write(self, root: str | Path) -> None:
         """Create the folder ``root`` as a BIDS root, with 25 sentences to a run."""
         from neurolingua.neurodata.simulators.dataset import new_dataset
 

@@ -91,7 +91,7 @@ class Words:
     def _modalities(self) -> set[str]:
         return {name.strip().lower() for name in self.modalities.split(",")}
 
-    def write(self, root: Path) -> None:
+    def write(self, root: str | Path) -> None:
         """Create the folder ``root`` as a BIDS root, with ``stimuli/vectors.txt``."""
         from neurolingua.neurodata.simulators.dataset import new_dataset
 
