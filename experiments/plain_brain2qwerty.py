@@ -5,6 +5,7 @@ cells, and computes logits for every position. Tests compare with it; benchmarks
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -12,19 +13,16 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from neurolingua.brain2text.encoder import AsynchronousEncoder
-from neurolingua.brain2text.reader import Reader
+from neurolingua.brain2text.sensors import MergingLayer, SubjectLayer
+
+if TYPE_CHECKING:
+    from neurolingua.brain2text.reader import Reader
 
 
 def encode(net: AsynchronousEncoder, signal: Tensor, subjects: Tensor) -> tuple[Tensor, ...]:
     """Map ``(batch, n_chans, n_times)`` to final logits, early logits and frames."""
-    sensors, training = net.sensors, net.training
-    k = torch.arange(32, device=signal.device)
-    x, y = (sensors.positions + 0.2).T[..., None, None]
-    phases = (2 * math.pi * (k[:, None] * x + k * y) / 1.4).flatten(1)
-    embedding = torch.cat([phases.cos(), phases.sin()], dim=1)
-    attention = torch.einsum("bko,ck->boc", sensors.own_heads[subjects], embedding).softmax(2)
-    z = F.conv1d(attention @ signal, sensors.projection.weight[..., None], sensors.projection.bias)
-    z = sensors.own_weight[subjects].mT @ z + sensors.own_bias[subjects].mT
+    input_layer = _merge if isinstance(net.sensors, MergingLayer) else _whiten
+    z, training = input_layer(net.sensors, signal, subjects), net.training
     for block, dilation in zip(net.blocks, (1, 2, 4), strict=True):
         conv, norm = block.conv, block.norm
         branch = F.dropout(z, block.input_dropout.p, training)
@@ -41,6 +39,21 @@ def encode(net: AsynchronousEncoder, signal: Tensor, subjects: Tensor) -> tuple[
     for layer in net.context:
         z = _conformer(layer, z)
     return net.head(net.norm(z)), early, z
+
+
+def _merge(sensors: MergingLayer, signal: Tensor, subjects: Tensor) -> Tensor:
+    k = torch.arange(32, device=signal.device)
+    x, y = (sensors.positions + 0.2).T[..., None, None]
+    phases = (2 * math.pi * (k[:, None] * x + k * y) / 1.4).flatten(1)
+    embedding = torch.cat([phases.cos(), phases.sin()], dim=1)
+    attention = torch.einsum("bko,ck->boc", sensors.own_heads[subjects], embedding).softmax(2)
+    z = F.conv1d(attention @ signal, sensors.projection.weight[..., None], sensors.projection.bias)
+    return sensors.own_weight[subjects].mT @ z + sensors.own_bias[subjects].mT
+
+
+def _whiten(sensors: SubjectLayer, signal: Tensor, subjects: Tensor) -> Tensor:
+    weight = sensors.shared + sensors.own_weight[subjects]
+    return weight.mT @ (sensors.whitening.T @ signal) + sensors.own_bias[subjects].mT
 
 
 def _conformer(layer: nn.Module, x: Tensor) -> Tensor:
@@ -86,7 +99,7 @@ def first_matches(vectors: Tensor, targets: Tensor) -> list[int]:
 
 
 def language_losses(
-    reader: Reader, logits: Tensor, frames: Tensor, texts: list[str]
+    reader: "Reader", logits: Tensor, frames: Tensor, texts: list[str]
 ) -> tuple[Tensor, Tensor]:
     """Return the contrastive loss and the LLM's, without modality dropout."""
     llm, words, alphabet = reader.llm, reader.words, reader.alphabet

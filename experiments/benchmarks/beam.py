@@ -4,6 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +29,11 @@ FRAMES_PER_CHARACTER = 6
 SHAPES = {"peaky": (2.0, 8.0), "flat": (1.2, 4.5)}
 # The shape, sentences per item, items, and labels tried per frame.
 CASES = [
-    ("peaky", 1, 60, 5),
-    ("flat", 1, 60, 5),
-    ("peaky", 10, 6, 5),
-    ("flat", 10, 6, 5),
-    ("flat", 1, 20, None),
+    ("peaky", 1, 40, 5),
+    ("flat", 1, 40, 5),
+    ("peaky", 10, 4, 5),
+    ("flat", 10, 4, 5),
+    ("flat", 1, 10, None),
 ]
 
 Decode = Callable[[np.ndarray], str]
@@ -83,7 +84,8 @@ def compare(work: str, model: KenLM, search: BeamSearch, items: dict[str, np.nda
         return sum(edits) / sum(map(len, items))
 
     rates = ", ".join(f"{name} {error_rate(name):.3f}" for name in decoders)
-    race(f"{work} (CER: {rates})", lambda: error_rate("peer"), lambda: error_rate("ours"), rounds=3)
+    peer, ours = (partial(error_rate, name) for name in ("peer", "ours"))
+    race(f"{work} (CER: {rates})", "flashlight-text", peer, ours, rounds=0)  # those warmed up
 
 
 def run() -> None:

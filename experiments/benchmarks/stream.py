@@ -6,7 +6,6 @@ with simulated frames of sentences and rest, so that the search and the writer h
 
 import itertools
 import os
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,9 +14,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from experiments.benchmarks.timing import duration, print_row
 from neurolingua.brain2text import Alphabet, Architecture, CausalEncoder, Decoder, NGram, Search
 from neurolingua.brain2text.batches import Example
 from neurolingua.brain2text.tuning import tune_writer
+from neurolingua.brain2text.validation import Validation
 from neurolingua.common.configs import find_config, read_config
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata import PRESETS, ArraySignal
@@ -29,9 +30,9 @@ PAPER = read_config(find_config("paper", "brain2text"))["model"]["encoder"]
 # The shape, and the seconds of stream.
 CASES = {
     "default size": (Architecture("causal").sized(hours=0), 120),
-    "default size from 20 hours of data": (Architecture("causal").sized(hours=20), 60),
-    "default size from 60 hours": (Architecture("causal").sized(hours=60), 60),
-    "paper's size": (Architecture("causal", **PAPER), 60),
+    "default size from 20 hours of data": (Architecture("causal").sized(hours=20), 30),
+    "default size from 60 hours": (Architecture("causal").sized(hours=60), 30),
+    "paper's size": (Architecture("causal", **PAPER), 30),
 }
 
 
@@ -58,7 +59,8 @@ def make_decoder(shape: Architecture) -> Decoder:
 
     val = [Example(ArraySignal(rng.standard_normal((N_CHANS, 50))), 0, text) for text in texts[:8]]
     tiny, ngram = untuned(Architecture("causal", 8, 8, 1)), NGram.train(texts, ALPHABET, 8)
-    writer = tune_writer(tiny, val, ngram, Search(weight=0.6, bonus=1.5), None)
+    search = Search(weight=0.6, bonus=1.5)
+    writer = tune_writer(tiny, Validation.encode(tiny, val), ngram, search, None)
     decoder, frames = replace(untuned(shape), writer=writer), typed_frames(rng)
 
     def overwrite(_head: object, _input: object, logits: torch.Tensor) -> torch.Tensor | None:
@@ -87,13 +89,17 @@ def measure(name: str, shape: Architecture, seconds: float) -> None:
         times[at] = 1000 * (time.process_time() - start)
         if (at + 1) % (len(times) // 6) == 0:
             memory.append(resident_megabytes())
-    work = f"Stream, {name}, {seconds:g} s, {n_sentences} sentences"
     median, high = np.quantile(times, [0.5, 0.99])
-    cost = f"{median:.1f} ms a chunk, 99% within {high:.1f} ms, {stream.lookahead:.3f} s ahead"
-    print(f"| {work} | Real time | {cost} | {1000 * CHUNK / times.mean():.1f}x |", flush=True)
+    work = (
+        f"Stream on one core, {name}, {n_sentences} sentences, {stream.lookahead:.3f} s ahead; "
+        f"a chunk takes {median:.1f} ms, 99% within {high:.1f} ms"
+    )
+    total = times.sum() / 1000
+    cells = duration(seconds), duration(total), f"{seconds / total:.1f}x"
+    print_row(work, "Real time", *cells, "", f"{max(memory) / 1000:.2f} GB")
     if seconds >= 3600:
         medians = np.median(times.reshape(6, -1), axis=1).round(1).tolist()
-        print(f"| … every 10 min | | {medians} ms, {np.round(memory, 1).tolist()} MB | |")
+        print_row(f"… every 10 min: {medians} ms a chunk, {np.round(memory, 1).tolist()} MB")
 
 
 def run(long: bool = False) -> None:
@@ -103,7 +109,3 @@ def run(long: bool = False) -> None:
     for at, (name, (shape, seconds)) in enumerate(CASES.items()):
         measure(name, shape, 3600 if long and not at else seconds)
     torch.set_num_threads(n_threads)
-
-
-if __name__ == "__main__":
-    run(long="--long" in sys.argv)

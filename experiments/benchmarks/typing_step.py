@@ -1,4 +1,4 @@
-"""Brain2Qwerty's training step with all three losses, against the plain implementation.
+"""Brain2Qwerty's training step, with and without the LLM, against the plain implementation.
 
 Signals and weights are random. The LLM has the shape of SmolLM2-135M.
 """
@@ -15,17 +15,21 @@ import transformers
 from experiments import plain_brain2qwerty as plain
 from experiments.benchmarks.timing import race
 from neurolingua.brain2text import Alphabet, Architecture, AsynchronousEncoder, Brain2TextModule
-from neurolingua.brain2text.batches import Batch, EvaluationBatches, Example, shuffled_buckets
+from neurolingua.brain2text.batches import Batch, Example, collate, shuffled_buckets
 from neurolingua.brain2text.module import LOSS_WEIGHTS
 from neurolingua.brain2text.reader import Reader
 from neurolingua.brain2text.settings import Language
 from neurolingua.brain2text.words import find_words, pair_words
+from neurolingua.common.hardware import default_precision
 from neurolingua.neurodata import ArraySignal
 from neurolingua.neurodata.simulators.language import sentences
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-ALPHABET, BATCH, N_BATCHES = Alphabet(), 8, 2
+PEER = "Plain Brain2Qwerty"
+ALPHABET, BATCH = Alphabet(), 8
 SAMPLES_PER_KEY, MARGINS, ERROR_RATE = 20, 85, 0.25
+
+Losses = dict[str, torch.Tensor]
 
 
 def make_texts(n: int, rng: np.random.Generator) -> list[str]:
@@ -65,52 +69,57 @@ def plant(logits: torch.Tensor, texts: Sequence[str]) -> torch.Tensor:
     return logits + 20 * F.one_hot(path, ALPHABET.n_classes).to(logits)
 
 
-def collate(texts: Sequence[str], rng: np.random.Generator) -> Batch:
+def make_batch(texts: Sequence[str], rng: np.random.Generator) -> Batch:
     """Return a batch of 306 random channels, as long as typing ``texts`` takes."""
     shapes = [(306, MARGINS + SAMPLES_PER_KEY * len(text)) for text in texts]
     signals = [ArraySignal(rng.standard_normal(shape, np.float32)) for shape in shapes]
     examples = [Example(s, rng.integers(9), t, t) for s, t in zip(signals, texts, strict=True)]
-    batch = EvaluationBatches([], ALPHABET, False).collate(examples, [])
+    batch = collate(examples, [], ALPHABET, False)
     inputs = batch.inputs._make(t if t is None else t.to(DEVICE) for t in batch.inputs)
     return batch._replace(inputs=inputs, targets=batch.targets.to(DEVICE))
 
 
-def race_steps(texts: Sequence[str], folder: str, rng: np.random.Generator) -> None:
-    """Train on the same sentences: in buckets, and in random batches."""
-    shape = Architecture(virtual_channels=270).sized(hours=0)
+def our_losses(module: Brain2TextModule, encoder: AsynchronousEncoder, batch: Batch) -> Losses:
+    """Return the losses as the module computes them."""
+    encoded = encoder(batch.inputs)
+    return module.losses(encoded._replace(logits=plant(encoded.logits, batch.texts)), batch, 0)
+
+
+def plain_losses(module: Brain2TextModule, encoder: AsynchronousEncoder, batch: Batch) -> Losses:
+    """Return the same losses by the plain implementation."""
+    signal, lengths, subjects, _ = batch.inputs
+    logits, early, frames = plain.encode(encoder, signal.mT.contiguous(), subjects)
+    logits, sizes = plant(logits, batch.texts), (batch.targets > 0).sum(1)
+    final, aux = (
+        F.ctc_loss(x.log_softmax(2).transpose(0, 1), batch.targets, (lengths - 12) // 4, sizes)
+        for x in (logits, early)
+    )
+    reader = module.reader
+    language = plain.language_losses(reader, logits, frames, batch.texts) if reader else ()
+    return dict(zip(LOSS_WEIGHTS, (0.3 * final + 0.7 * aux, *language), strict=False))
+
+
+def race_steps(texts: Sequence[str], n_batches: int, llm: str | None = None) -> None:
+    """Train on the same sentences: in buckets, and in random batches. The peer is float32."""
+    rng, shape = np.random.default_rng(0), Architecture(virtual_channels=270).sized(hours=0)
     encoder = AsynchronousEncoder(306, 9, ALPHABET.n_classes, 100.0, shape, True).to(DEVICE)
     encoder.sensors.positions.uniform_()
-    llm = Language(folder, 2, "q_proj,k_proj,v_proj,o_proj", align_from=0, read_from=0)
-    module = Brain2TextModule(llm=llm, early_weight=0.7)
-    module.reader = reader = Reader(llm, encoder.width, ALPHABET).place(torch.device(DEVICE))
-    parameters = [*encoder.parameters(), *reader.parameters()]
+    settings = Language(llm, 2, "q_proj,k_proj,v_proj,o_proj", align_from=0, read_from=0)
+    module = Brain2TextModule(llm=settings, early_weight=0.7)
+    if llm:
+        module.reader = Reader(settings, encoder.width, ALPHABET).place(torch.device(DEVICE))
+    parameters = [*encoder.parameters(), *module.parameters()]
 
-    def ours(batch: Batch) -> dict[str, torch.Tensor]:
-        encoded = encoder(batch.inputs)
-        return module.losses(encoded._replace(logits=plant(encoded.logits, batch.texts)), batch, 0)
-
-    def theirs(batch: Batch) -> dict[str, torch.Tensor]:
-        signal, lengths, subjects, _ = batch.inputs
-        logits, early, frames = plain.encode(encoder, signal.mT.contiguous(), subjects)
-        logits, sizes = plant(logits, batch.texts), (batch.targets > 0).sum(1)
-        final, aux = (
-            F.ctc_loss(x.log_softmax(2).transpose(0, 1), batch.targets, (lengths - 12) // 4, sizes)
-            for x in (logits, early)
-        )
-        losses = (
-            0.3 * final + 0.7 * aux,
-            *plain.language_losses(reader, logits, frames, batch.texts),
-        )
-        return dict(zip(LOSS_WEIGHTS, losses, strict=True))
-
-    def steps(losses: Callable, groups: Sequence[Sequence[int]], fused: bool) -> Callable[[], None]:
-        optimizer = torch.optim.AdamW(parameters, 1e-6, fused=fused or None)
-        batches = [collate([texts[at] for at in group], rng) for group in groups]
+    def steps(groups: Sequence[Sequence[int]], tuned: bool, bf16: bool) -> Callable[[], None]:
+        optimizer = torch.optim.AdamW(parameters, 1e-6, fused=tuned or None)
+        batches = [make_batch([texts[at] for at in group], rng) for group in groups]
 
         def run() -> None:
             for batch in batches:
+                with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
+                    losses = (our_losses if tuned else plain_losses)(module, encoder, batch)
                 optimizer.zero_grad()
-                sum(LOSS_WEIGHTS[name] * loss for name, loss in losses(batch).items()).backward()
+                sum(LOSS_WEIGHTS[name] * loss for name, loss in losses.items()).backward()
                 torch.nn.utils.clip_grad_norm_(parameters, 1.0)
                 optimizer.step()
             if DEVICE == "cuda":
@@ -121,10 +130,12 @@ def race_steps(texts: Sequence[str], folder: str, rng: np.random.Generator) -> N
     buckets = sorted(
         shuffled_buckets(tuple(map(len, texts)), BATCH, (0,)), key=lambda b: len(texts[b[0]])
     )
-    chosen = [buckets[(2 * at + 1) * len(buckets) // (2 * N_BATCHES)] for at in range(N_BATCHES)]
-    mixed = rng.permutation(np.concatenate(chosen)).reshape(N_BATCHES, -1)
-    work = f"Brain2Qwerty, {N_BATCHES} steps of {BATCH} sentences, three losses, {DEVICE}"
-    race(work, steps(theirs, mixed, False), steps(ours, chosen, True), rounds=3)
+    chosen = [buckets[(2 * at + 1) * len(buckets) // (2 * n_batches)] for at in range(n_batches)]
+    mixed = rng.permutation(np.concatenate(chosen)).reshape(n_batches, -1)
+    for bf16 in (False, True)[: 1 + (default_precision(DEVICE) == "bf16-mixed")]:
+        how = "three losses" if llm else "CTC alone", DEVICE, "bf16" if bf16 else "fp32"
+        work = f"Brain2Qwerty, {n_batches} steps of {BATCH} sentences, {', '.join(how)}"
+        race(work, PEER, steps(mixed, False, False), steps(chosen, True, bf16), rounds=1)
 
 
 def race_alignment(texts: Sequence[str]) -> None:
@@ -144,14 +155,14 @@ def race_alignment(texts: Sequence[str]) -> None:
         means = torch.segment_reduce(frames[is_in_word], "mean", lengths=sizes)
         pair_words(list(means.split(counts.tolist())), targets)
 
-    race(f"Segmenting and DTW, {len(texts)} sentences", theirs, ours, rounds=7)
+    race(f"Segmenting and DTW, {len(texts)} sentences", PEER, theirs, ours, rounds=5)
 
 
 def run() -> None:
     """Race the alignment at the paper's batch size, and then whole steps."""
-    rng = np.random.default_rng(0)
-    texts = make_texts(512, rng)
+    texts = make_texts(512, np.random.default_rng(0))
     race_alignment(texts[:64])
+    race_steps(texts, 4)
     with tempfile.TemporaryDirectory() as folder:
         write_llm(folder, texts)
-        race_steps(texts, folder, rng)
+        race_steps(texts, 2, folder)

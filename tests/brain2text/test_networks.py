@@ -65,8 +65,9 @@ def test_the_papers_models_have_the_published_sizes():
     assert round(n_parameters(["v1", "v1-paper"], SynchronousEncoder, 19, 30) / 1e6) == 333
 
 
-def test_the_encoder_equals_the_plain_implementation():
-    encoder, signal = build("merger"), torch.randn(2, 131, 6)
+@pytest.mark.parametrize("name", ["default", "merger"])
+def test_the_encoder_equals_the_plain_implementation(name):
+    encoder, signal = build(name), torch.randn(2, 131, 6)
     ours = encoder(inputs(list(signal), [2, 0]))
     theirs = plain.encode(encoder, signal.mT, torch.tensor([2, 0]))
     assert ours.lengths.tolist() == [(131 - 16) // 4 + 1] * 2

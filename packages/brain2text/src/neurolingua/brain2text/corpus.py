@@ -20,6 +20,8 @@ _N_DISTINCTIVE = 4  # words; a shorter run, such as "i think so", is simply the 
 def find_texts(source: str | Path) -> list[Path]:
     """Return the file ``source``, or the ``.txt`` files in that folder."""
     path = Path(source).expanduser()
+    if not path.exists():  # it may be a setting that fit --from inherited
+        raise InputError(f"{path} does not exist. Set --data.lm_text to the text, or to null.")
     with reading(path, "text"):
         found = sorted(path.rglob("*.[tT][xX][tT]")) if path.is_dir() else [path]
     if not found:

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from neurolingua.brain2text.alphabet import BLANK
 from neurolingua.brain2text.ngram import END, Index, NGram, follow
+from neurolingua.brain2text.settings import MAX_WIDTH
 from neurolingua.neurodata.errors import InputError
-
-MAX_WIDTH = 10_000
 
 _EMPTY = 0  # the prefix without characters; as a child or sibling, it stands for none
 _BLOCK = 256  # frames for which room is made at once

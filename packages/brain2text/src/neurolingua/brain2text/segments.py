@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from neurolingua.brain2text.alphabet import Alphabet
 from neurolingua.brain2text.sentences import AFTER, MAX_SECONDS
 from neurolingua.common.statistics import Doubles
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import read_table
 
@@ -28,6 +28,8 @@ def read_segments(path: Path, alphabet: Alphabet) -> tuple[Doubles, Doubles]:
         logger.warning("%s: dropped %d rows without onset.", path, len(table) - len(rows))
     kinds = [(row.optional("kind") or row.optional("trial_type") or "").lower() for row in rows]
     spans, presses, has_sentences = [], [], "sentence" in kinds
+    if has_sentences and (others := sorted({*kinds} - {"sentence", "word", "key"})):
+        logger.warning("%s: skipped the rows of kind %s.", path, name_some([*map(repr, others)]))
     for row, kind in zip(rows, kinds, strict=True):
         if kind == "key":
             if "text" not in row.cells or alphabet.spell_key(row.cells["text"]):

@@ -3,12 +3,13 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
-from neurolingua.brain2text.search import MAX_WIDTH
 from neurolingua.neurodata.errors import InputError, check_choice
 
 Kind = Literal["asynchronous", "causal", "synchronous"]
 Adapters = Literal["joint", "soup"]
 Average = Literal["factors", "products"]
+
+MAX_WIDTH = 10_000  # of the beam
 
 # From so many hours of training data on: the convolutions' width, the Conformer's, its layers.
 _SIZES = {0: (64, 96, 3), 20: (192, 256, 4), 60: (512, 512, 4)}
