@@ -1,15 +1,21 @@
+import functools
+import importlib
 import re
 import shlex
 import tomllib
+from unittest import mock
 
 import jiwer
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import yaml
 
+from neurolingua.common.configs import find_config
+from neurolingua.shine import NETWORKS
 from tests.brain2text.typists import sentences, typing, write_source
-from tests.helpers import ROOT, run_process, simulated_rows, write_manifest
+from tests.helpers import ROOT, call, run_process, simulated_rows, write_manifest
 
 PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
@@ -22,6 +28,8 @@ def blocks(page, language):
 def test_packages_share_one_version_licence_and_build_hook():
     settings = [tomllib.loads((path / "pyproject.toml").read_text()) for path in PACKAGES]
     assert len({setting["project"]["version"] for setting in settings}) == 1
+    citation = yaml.safe_load((ROOT / "CITATION.cff").read_text())
+    assert settings[0]["project"]["version"] == f"{citation['version']}+src"
     assert {(path / "LICENSE").read_text() for path in PACKAGES} == {(ROOT / "LICENSE").read_text()}
     assert len({path.read_text() for path in ROOT.glob("packages/*/hatch_build.py")}) == 1
 
@@ -32,6 +40,24 @@ def test_links_between_pages_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
             anchors = {re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings}
             assert anchor in {"", *anchors}, f"{page.name}: {target}#{anchor}"
+
+
+def test_every_documented_command_has_its_options_and_configs(capfd):
+    @functools.cache
+    def help_of(program, *verbs):
+        with pytest.raises(SystemExit, match="0"):
+            call(importlib.import_module(f"neurolingua.{program}.cli").main, *verbs, "--help")
+        return {*re.findall(r"--[\w.-]*\w", capfd.readouterr().out)}
+
+    text = "\n".join(page.read_text() for page in PAGES)
+    found = re.findall(r"(?:^|`)(shine|benji|brain2text|neurodata) ([a-z-]+)([^`#\n]*)", text, re.M)
+    commands = [command for command in found if "--" in command[2]]
+    assert len(commands) > 40
+    for program, verb, rest in commands:
+        verbs = [verb, *rest.split()[:1]] if verb in ("simulate", "cache") else [verb]
+        assert {*re.findall(r"--[\w.-]*\w", rest)} <= help_of(program, *verbs), (verb, rest)
+        for name in re.findall(r"--config ([a-z][\w-]*)(?: |$)", rest):
+            find_config(name, program)
 
 
 def quick_start(package, folder):
@@ -73,6 +99,6 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         np.save(tmp_path / "new.npy", typing(sentences(1))[0])
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "python"):
-        exec(
-            block.replace("max_epochs=8", "max_steps=2").replace("glove.6B.300d", "vectors.txt"), {}
-        )
+        code = block.replace("max_epochs=8", "max_steps=2").replace("glove.6B.300d", "vectors.txt")
+        with mock.patch.dict(NETWORKS):
+            call(lambda _, code=code: exec(code, {}))

@@ -173,6 +173,11 @@ class Decoder:
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
         """Build the decoder that ``checkpoint`` holds."""
         settings, weights = read_settings(checkpoint), checkpoint["state_dict"]
+        if settings["name"] not in NETWORKS:
+            raise InputError(
+                f"The model's network is '{settings['name']}'. "
+                "Add it to neurolingua.shine.NETWORKS before loading the run."
+            )
         network = NETWORKS[settings["name"]](**settings["network"]).eval()
         network.load_state_dict(
             {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
