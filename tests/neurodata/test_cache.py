@@ -146,9 +146,12 @@ def test_loaded_recordings_hold_no_open_files(cache, tmp_path):
     assert len(list(Path("/dev/fd").iterdir())) <= n_open
 
 
-def test_a_users_reader_need_not_repeat_the_subject_but_must_yield_listings(cache, source):
+def test_a_users_reader_need_not_repeat_the_subject_and_its_faults_are_located(cache, source):
     (reader := source.with_name("my_reader.py")).write_text(READER.replace("path,)", "str(path),)"))
     assert load_recordings(source.parent, str(reader), cache=cache)[0].subject == "me"
+    reader.write_text("def find(folder):\n    yield {}['subject']")
+    with pytest.raises(InputError, match=r"my_reader\.py, line 2: KeyError"):
+        find_recordings(source.parent, str(reader))
     reader.write_text("def find(folder): yield folder.name")
     with pytest.raises(InputError, match=r"gave a str\. Yield a Listing"):
         find_recordings(source.parent, str(reader))

@@ -153,3 +153,12 @@ def test_the_cache_follows_a_header_to_data_of_another_name(raw, tmp_path):
     before = load_recordings(header)[0].signal.read()
     raw.apply_function(lambda x: 2 * x).export(tmp_path / "old.vhdr", overwrite=True)
     np.testing.assert_allclose(load_recordings(header)[0].signal.read(), 2 * before, atol=1e-9)
+
+
+def test_a_stimulus_may_be_a_bare_array_and_other_fields_are_checked():
+    recording = open_recording(np.ones((2, 9)), 64, stimulus=np.arange(9))
+    assert recording.stimulus.read().tolist() == [[*range(9)]]
+    with pytest.raises(InputError, match="events has no column 'duration'"):
+        open_recording(np.ones((2, 9)), 64, events=recording.events[["onset"]])
+    with pytest.raises(InputError, match="subject must be text"):
+        open_recording(np.ones((2, 9)), 64, subject=1)

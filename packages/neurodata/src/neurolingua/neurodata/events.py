@@ -17,7 +17,7 @@ KINDS = ("word", "sentence", "key")
 # The label of a stretch to leave out. "bad" and "BADGE" are words.
 BAD_MARK = re.compile(r"BAD(?![A-Z]).*|(?i:bad[_ ].*)")
 _TEXT_COLUMNS = ("text", "word", "trial_type")
-_COLUMNS = ("onset", "duration", "text", "kind")
+COLUMNS = ("onset", "duration", "text", "kind")
 
 
 def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFrame:
@@ -30,7 +30,7 @@ def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFr
         Accents are joined to their letters, so that texts that look equal are equal.
     """
     ordered = sorted(rows, key=itemgetter(0))
-    columns = {name: [*map(itemgetter(at), ordered)] for at, name in enumerate(_COLUMNS)}
+    columns = {name: [*map(itemgetter(at), ordered)] for at, name in enumerate(COLUMNS)}
     columns["text"] = [unicodedata.normalize("NFC", text) for text in columns["text"]]
     return events_from_columns(columns)
 
@@ -38,7 +38,7 @@ def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFr
 def events_from_columns(columns: Mapping[str, Sequence[Any]]) -> pd.DataFrame:
     """Build an events table as it is given, with any further columns."""
     times = {name: np.array(columns[name], float) for name in ("onset", "duration")}
-    texts = {name: pd.Index(columns[name], object) for name in ("text", "kind")}
+    texts = {name: pd.Index([*columns[name]], dtype=object) for name in ("text", "kind")}
     return pd.DataFrame({**columns, **times, **texts}, copy=False)
 
 

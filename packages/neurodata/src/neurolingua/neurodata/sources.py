@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from traceback import extract_tb
 from typing import TYPE_CHECKING
 
 from neurolingua.neurodata.cache import Cache
@@ -29,18 +30,26 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
     """Return all that a reader finds in ``source``, and all that it skips."""
     path = Path(source).expanduser()
     find = get_reader(guess_reader(path) if reader == "auto" else reader)
+    code = Path(inspect.getfile(find))
     with reading(path, "a source of recordings"):
-        found = list(find(path))
+        try:
+            found = list(find(path))
+        except Exception as error:
+            if isinstance(error, InputError) or not reader.endswith(".py"):
+                raise
+            own = [at for at in extract_tb(error.__traceback__) if Path(at.filename) == code]
+            line = f", line {own[-1].lineno}" if own else ""
+            raise InputError(f"{code}{line}: {error!r}") from error
     if odd := [type(item).__name__ for item in found if not isinstance(item, Listing | Skipped)]:
         raise InputError(f"The reader {reader} gave a {odd[0]}. Yield a Listing or a Skipped.")
     # A reader's version is its code, with any private modules beside it, so edits are never stale.
-    code = Path(inspect.getfile(find))
     text = b"".join(path.read_bytes() for path in (code, *sorted(code.parent.glob("_[!_]*.py"))))
     version = [find.__name__, hashlib.sha256(text).hexdigest()]
     listings = [
         replace(
             item,
-            read=partial(_read_as, item.subject, item.read),
+            subject=str(item.subject),
+            read=partial(_read_as, str(item.subject), item.read),
             details={**item.details, "reader": version},
         )
         for item in found

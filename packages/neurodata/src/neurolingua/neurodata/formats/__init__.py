@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from neurolingua.neurodata.channels import MODALITIES, drop_auxiliary, with_montage
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.events import COLUMNS
 from neurolingua.neurodata.formats import arrays, fmri
 from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import ArraySignal
 
 if TYPE_CHECKING:
     import mne
@@ -56,8 +58,15 @@ def open_recording(
     word_column : str or None
         For epochs, the metadata column with the words; by default ``word`` or ``text``.
     **fields
-        Further attributes of the `Recording`, such as ``subject``, ``events`` or ``sounds``.
+        Further attributes of the `Recording`, such as ``subject``, ``events``, ``sounds`` or
+        ``stimulus``, which may be an array.
     """
+    if isinstance(fields.get("stimulus"), np.ndarray):
+        fields["stimulus"] = ArraySignal(fields["stimulus"])
+    if missing := [name for name in COLUMNS if name not in fields.get("events", COLUMNS)]:
+        raise InputError(f"events has no column '{missing[0]}'. Add it, or use make_events.")
+    if not isinstance(subject := fields.get("subject", ""), str):
+        raise InputError(f"subject must be text, such as '01'; got {subject!r}.")
     if modality not in (None, *_KNOWN_MODALITIES):
         raise InputError(
             f"modality must be one of {', '.join(_KNOWN_MODALITIES)}; got '{modality}'."

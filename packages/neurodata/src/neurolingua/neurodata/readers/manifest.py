@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import pandas as pd
@@ -164,14 +165,18 @@ def _read(row: Row, files: dict[str, Path], trials: _Trials, start: _Start) -> R
     if tr is not None and not 0 < tr < 100:
         raise row.error(f"tr must be in seconds, got {tr:g}.")
     try:
-        recording = open_recording(
-            files["recording"],
+        opener = _open_once if len(trials.lines) > 1 else _open
+        whole = opener(
+            trials,
             1 / tr if tr else sfreq,
             read_channel_names(files["channels"]) if "channels" in files else None,
             modality=(row.optional("modality") or "").lower() or None,
             montage=row.optional("montage"),
             mask=files.get("mask"),
             word_column=row.optional("word_column"),
+        )
+        recording = replace(
+            whole,
             name=f"{row.text('recording')}{start}",
             subject=_subject(row),
             session=row.optional("session") or "",
@@ -187,6 +192,13 @@ def _read(row: Row, files: dict[str, Path], trials: _Trials, start: _Start) -> R
     except InputError as error:
         raise row.error(str(error)) from error
     return recording
+
+
+def _open(trials: _Trials, *arguments: Any, **options: Any) -> Recording:
+    return open_recording(trials.path, *arguments, **options)
+
+
+_open_once = lru_cache(maxsize=1)(_open)  # a file's trials mostly follow one another
 
 
 def _cut(

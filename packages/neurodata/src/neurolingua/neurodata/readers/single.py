@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import companions, open_recording
 from neurolingua.neurodata.listing import Listing
+
+_MENDS = {
+    ".npy": "List it in a manifest, with its subject and its sfreq.",
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the manifest as CSV."),
+}
 
 
 def find(path: Path) -> Iterator[Listing]:
     """List the recording at ``path``, whose subject is named after the file."""
+    if mend := _MENDS.get(path.suffix.lower()):
+        raise InputError(f"{path} cannot be a source. {mend}")
     subject = path.name.partition(".")[0]
     read = partial(open_recording, path, name=path.name, subject=subject)
     yield Listing(path.name, subject, read, companions(path))
