@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import subprocess
 import time
@@ -131,3 +132,11 @@ def test_mistakes_are_two_lines(neurodata, arguments, message, tmp_path, monkeyp
     printed = neurodata(*arguments, status=2)
     assert message in printed.err
     assert len(printed.err.splitlines()) <= 2
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([BIN / "neurodata", "cache"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

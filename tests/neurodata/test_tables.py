@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import unicodedata
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.neurodata import InputError, read_events
+from neurolingua.neurodata.files import atomic
 from neurolingua.neurodata.tables import unquote, write_table
 
 CLEAN = "onset,duration,text\n0.5,0.25,café\n1.25,0.1,naïve\n"
@@ -103,8 +105,16 @@ def test_mistakes_name_the_file_and_the_cause(read, text, message):
 @given(st.text("'=+-@ \t\ra1,\"", min_size=1))
 def test_written_text_is_never_a_formula_and_comes_back(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    write_table(path, pd.DataFrame({"text": [text], "number": [-1.5]}))
+    write_table(path, pd.DataFrame({text: [text], "number": [-1.5]}))
     with path.open(newline="") as file:
-        _, (cell, number) = csv.reader(file)
+        (name, _), (cell, number) = csv.reader(file)
+    assert name == cell
     assert not cell.lstrip().startswith(("=", "+", "-", "@"))
     assert (unquote(cell), number) == (text, "-1.5")
+
+
+def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path):
+    (path := tmp_path / "scores.csv").write_text("old")
+    with pytest.raises(OSError, match=r"No space left.*scores\.csv"), atomic(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert path.read_text() == "old"

@@ -11,7 +11,7 @@ import soundfile
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.listing import Skipped
 from neurolingua.neurodata.preprocessing import PRESETS
-from neurolingua.neurodata.readers.bids import find
+from neurolingua.neurodata.readers.bids import find, open_with_sidecars
 from neurolingua.neurodata.storage import describe
 
 WORDS = ["null", "NA", "key", "word", "bad", "BADGE", "don't"]
@@ -218,3 +218,10 @@ def test_a_table_of_other_channels_is_named(root):
     table.write_text(table.read_text().replace("Pz", "P2"))
     with pytest.raises(InputError, match=r"channels\.tsv has the channels P2, Oz, where .* Pz"):
         read(root)
+
+
+def test_one_file_of_a_root_opens_with_its_sidecars_and_a_copy_without(root):
+    recording = open_with_sidecars(str(root / "sub-01/eeg/sub-01_task-a_eeg.vhdr"))
+    assert describe(recording) == describe(read(root))
+    shutil.copytree(root / "sub-01/eeg", root / "copy")
+    assert open_with_sidecars(root / "copy/sub-01_task-a_eeg.vhdr").bad_channels == ()

@@ -45,6 +45,10 @@ def run(
     try:
         verb = parser.parse_args(arguments[:1] or ["--help"]).command
         pkgutil.resolve_name(commands[verb].function)(arguments[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+        return 141
     except (InputError, OSError) as error:
         print(f"{name}: {_explain(error)}", file=sys.stderr)
         return 2

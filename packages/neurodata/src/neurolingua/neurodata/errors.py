@@ -28,6 +28,17 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as {kind}: {cause}") from error
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name ``path`` in an error, such as that of a full disk, which names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename or type(error) is not OSError:
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
 def name_some(names: Sequence[str], limit: int = 6) -> str:
     """List ``names`` for a message, counting those past ``limit``."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.errors import InputError, reading, writing
 
 _HASHED_BYTES = 2**16
 
@@ -24,7 +24,8 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.stem}.partial{path.suffix}")
     _remove(scratch)
     try:
-        yield scratch
+        with writing(path):
+            yield scratch
         scratch.replace(path)
     finally:
         _remove(scratch)

@@ -3,7 +3,8 @@
 import hashlib
 import inspect
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -30,19 +31,12 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
     """Return all that a reader finds in ``source``, and all that it skips."""
     path = Path(source).expanduser()
     find = get_reader(guess_reader(path) if reader == "auto" else reader)
-    code = Path(inspect.getfile(find))
-    with reading(path, "a source of recordings"):
-        try:
-            found = list(find(path))
-        except Exception as error:
-            if isinstance(error, InputError) or not reader.endswith(".py"):
-                raise
-            own = [at for at in extract_tb(error.__traceback__) if Path(at.filename) == code]
-            line = f", line {own[-1].lineno}" if own else ""
-            raise InputError(f"{code}{line}: {error!r}") from error
+    with reading(path, "a source of recordings"), _locating_faults(reader):
+        found = list(find(path))
     if odd := [type(item).__name__ for item in found if not isinstance(item, Listing | Skipped)]:
         raise InputError(f"The reader {reader} gave a {odd[0]}. Yield a Listing or a Skipped.")
     # A reader's version is its code, with any private modules beside it, so edits are never stale.
+    code = Path(inspect.getfile(find))
     text = b"".join(path.read_bytes() for path in (code, *sorted(code.parent.glob("_[!_]*.py"))))
     version = [find.__name__, hashlib.sha256(text).hexdigest()]
     listings = [
@@ -56,6 +50,18 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
         if isinstance(item, Listing)
     ]
     return listings, [item for item in found if isinstance(item, Skipped)]
+
+
+@contextmanager
+def _locating_faults(reader: str) -> Iterator[None]:
+    """Name the line at which a user's own reader fails."""
+    try:
+        yield
+    except Exception as error:
+        lines = [at.lineno for at in extract_tb(error.__traceback__) if at.filename == reader]
+        if isinstance(error, InputError) or not lines:
+            raise
+        raise InputError(f"{reader}, line {lines[-1]}: {error!r}") from error
 
 
 def _read_as(subject: str, read: Callable[[], Recording]) -> Recording:

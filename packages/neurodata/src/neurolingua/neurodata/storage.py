@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from neurolingua.neurodata.errors import writing
 from neurolingua.neurodata.events import events_from_columns
 from neurolingua.neurodata.recording import Grid, Recording, Sound
 from neurolingua.neurodata.signals import NpySignal, Signal
@@ -38,7 +39,7 @@ def read_recordings(folder: Path) -> list[Recording]:
 def write_signal(path: Path, signal: Signal) -> NpySignal:
     """Write a ``.npy`` file, time-major so that a crop is one contiguous read."""
     header = {"descr": "<f4", "fortran_order": True, "shape": (signal.n_chans, signal.n_times)}
-    with path.open("wb") as file:
+    with writing(path), path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         for _, block in signal.blocks():
             file.write(block.astype("<f4", copy=False).tobytes(order="F"))

@@ -121,7 +121,8 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
     texts = table.select_dtypes(exclude=["number", "bool"]).map(quote)
     with atomic(path) as scratch:
         quoted = table.assign(**{str(name): column for name, column in texts.items()})
-        quoted.to_csv(scratch, index=False, lineterminator="\r\n")
+        header = [str(quote(name)) for name in quoted.columns]
+        quoted.to_csv(scratch, header=header, index=False, lineterminator="\r\n")
 
 
 def unquote(cell: str) -> str:

@@ -12,6 +12,7 @@ _PERIOD = 2.0  # s between renewals of the statistics
 _GROWTH = 8  # until then, they are renewed whenever the past has grown by an eighth
 _MEMORY = 120.0  # s in which a sample's weight falls to 1/e
 _MIN_SAMPLES = 4
+_MIN_VARIANCE = 1e-70  # below it, the gain would overflow float32
 _FADE = 1.0  # s over which the output fades in; the first statistics would make it wild
 _OUTLIER = 3.0  # deviations; a sample counts as lying no farther out
 _COLLAPSE = 5.0  # a stretch this many times quieter shows that the past was an artefact
@@ -76,7 +77,7 @@ class RunningScale:
         squares = np.einsum("ct,ct->c", deviations, deviations)[:, None]
         self.mean += shift
         self.variance = (self.variance * (1 - n * weight) + squares * weight - shift**2).clip(0)
-        is_known = (self.count >= _MIN_SAMPLES) & (self.variance > 0)
+        is_known = (self.count >= _MIN_SAMPLES) & (self.variance > _MIN_VARIANCE)
         power = (self.count / self.fade).clip(max=1) / np.where(is_known, self.variance, np.inf)
         self.statistics = np.array([self.mean, self.unit * power**0.5], np.float32)
 

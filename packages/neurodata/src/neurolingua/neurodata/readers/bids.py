@@ -4,14 +4,14 @@ Listing looks only at file names and events, so a warm cache never imports MNE.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.formats import fmri, open_recording
+from neurolingua.neurodata.formats import Source, fmri, open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
 from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events
@@ -29,10 +29,34 @@ _SIDECARS = ("events", "channels", "electrodes", "coordsystem")
 def find(root: Path) -> Iterator[Listing | Skipped]:
     """List the recordings in the ``sub-*`` folders of ``root``, except those of an empty room."""
     root = root.absolute()
+    return _find(root, sorted([*root.glob("sub-*/*/"), *root.glob("sub-*/ses-*/*/")]))
+
+
+def open_with_sidecars(
+    source: Source,
+    sfreq: float | None = None,
+    channels: Sequence[str] | None = None,
+    modality: str | None = None,
+) -> Recording:
+    """Open a file of a BIDS root as training does, and anything else with `open_recording`.
+
+    The sidecars are not read if ``sfreq`` or ``modality`` says how to read the file.
+    """
+    if isinstance(source, str | Path) and sfreq is None and modality is None:
+        path = Path(source).expanduser().absolute()
+        for root in path.parents[2:4]:  # above sub-*/[ses-*/]modality
+            if path.exists() and (root / "dataset_description.json").is_file():
+                for found in _find(root, [path.parent]):
+                    if isinstance(found, Listing) and found.name == path.name:
+                        return found.read()
+    return open_recording(source, sfreq, channels, modality=modality)
+
+
+def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
     generators = _read_json(root / "dataset_description.json").get("GeneratedBy") or ()
     is_simulated = any(isinstance(g, dict) and g.get("Name") == SIMULATOR for g in generators)
     contents = cache(_contents)
-    for folder in sorted([*root.glob("sub-*/*/"), *root.glob("sub-*/ses-*/*/")]):
+    for folder in folders:
         files = contents(folder) if folder.name in _SUFFIXES else []
         for file in sorted(files, key=lambda file: file.path):
             if not file.is_recording:
