@@ -1,9 +1,10 @@
-"""The gammatone envelope against the `gammatone` package, on real speech."""
+"""The envelope and the Mel bands of real speech, against `gammatone` and librosa."""
 
 import os
 from functools import partial
 from pathlib import Path
 
+import librosa
 import numpy as np
 from gammatone import filters
 from numpy.typing import NDArray
@@ -11,9 +12,9 @@ from scipy.signal import resample_poly
 
 from experiments.benchmarks.timing import race
 from neurolingua.neurodata.audio import read_audio
-from neurolingua.neurodata.speech import envelope
+from neurolingua.neurodata.speech import envelope, mel_bands
 
-SFREQ = 64
+RATE, SFREQ = 48_000, 64
 
 
 def plain_envelope(audio: NDArray, rate: int, sfreq: int) -> NDArray:
@@ -22,13 +23,24 @@ def plain_envelope(audio: NDArray, rate: int, sfreq: int) -> NDArray:
     return resample_poly((np.abs(filters.erb_filterbank(audio, bank)) ** 0.6).sum(0), sfreq, rate)
 
 
+def plain_mel(audio: NDArray, rate: int, sfreq: int) -> NDArray:
+    """Return librosa's bands, whose hop must be a whole number of samples."""
+    frames = {"n_fft": 2048, "win_length": rate // 40, "hop_length": rate // sfreq}
+    return librosa.feature.melspectrogram(y=audio, sr=rate, n_mels=10, fmax=5000, **frames)
+
+
 def run() -> None:
-    """Race on a long sound at two rates and on a short one, and give the correlations."""
+    """Race on two lengths, and give the correlations."""
     data = Path(os.environ.get("NEUROLINGUA_TEST_DATA", "../shared/data"))
     clips, rates = zip(*map(read_audio, sorted(data.glob("speech/wavs/*.wav"))), strict=True)
-    for seconds, rate, rounds in ((222, 22050, 3), (222, 48000, 3), (2, 22050, 21)):
-        speech = resample_poly(np.concatenate(clips), rate, int(rates[0]))
-        audio = np.resize(speech, seconds * rate)
-        peer, ours = (partial(recipe, audio, rate, SFREQ) for recipe in (plain_envelope, envelope))
-        r = np.corrcoef(peer(), ours())[0, 1]
-        race(f"Envelope, {seconds} s at {rate / 1000:g} kHz (r = {r:.6f})", peer, ours, rounds)
+    speech = resample_poly(np.concatenate(clips), RATE, int(rates[0]))
+    for work, name, recipes, rounds in (
+        ("Mel bands", "librosa", (plain_mel, mel_bands), 5),
+        ("Envelope", "`gammatone`", (plain_envelope, envelope), 0),
+    ):
+        theirs, ours = (recipe(speech[: 5 * RATE], RATE, SFREQ) for recipe in recipes)
+        r = np.corrcoef(theirs[..., : ours.shape[-1]].ravel(), ours.ravel())[0, 1]
+        for seconds in 22, 222:
+            audio = np.resize(speech, seconds * RATE)
+            sides = (partial(recipe, audio, RATE, SFREQ) for recipe in recipes)
+            race(f"{work}, {seconds} s at 48 kHz (r = {r:.5f})", name, *sides, rounds)
