@@ -55,6 +55,7 @@ def write_llm(folder: str, texts: Sequence[str]) -> None:
         num_key_value_heads=3,
         tie_word_embeddings=True,
     )
+    transformers.logging.disable_progress_bar()
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from neurolingua.brain2text import Alphabet, Brain2TextDataModule
 from neurolingua.brain2text.batches import Example, shuffled_buckets
 from neurolingua.brain2text.corpus import read_corpus, without
-from neurolingua.brain2text.segments import split_at_pauses
+from neurolingua.brain2text.segments import read_segments, split_at_pauses
 from neurolingua.brain2text.sentences import cut_sentences, draw_for
 from neurolingua.brain2text.training_batches import splice
 from neurolingua.neurodata import ArraySignal, Recording
@@ -143,6 +143,12 @@ def test_an_edited_sentence_is_not_stale_and_workers_get_the_same_batches(tmp_pa
     first = batches[0, 0]
     sent = pickle.loads(pickle.dumps(batches))[0, 0]  # as a spawned worker receives them
     torch.testing.assert_close(sent[:3], first[:3], equal_nan=True)
+
+
+def test_segments_of_a_mistyped_kind_are_not_skipped_silently(tmp_path, caplog):
+    (path := tmp_path / "events.csv").write_text("onset,duration,kind\n1,2,Sentence\n4,2,sentense")
+    assert read_segments(path, ENGLISH)[0].tolist() == [[1, 2]]
+    assert "'sentense'" in caplog.text
 
 
 def test_too_much_text_is_refused_unread(tmp_path):

@@ -34,7 +34,8 @@ from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.schema import Schema
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.formats import Source, open_recording
+from neurolingua.neurodata.formats import Source
+from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, Signal
 from neurolingua.neurodata.windows import covering_windows
@@ -203,7 +204,7 @@ class Decoder:
         self, source: Source, sfreq: float | None = None, channels: Sequence[str] | None = None
     ) -> Recording:
         """Open a recording with the kind of channels that the model reads."""
-        return open_recording(source, sfreq, channels, modality=self._modality or None)
+        return open_with_sidecars(source, sfreq, channels, self._modality or None)
 
     @property
     def _modality(self) -> str:

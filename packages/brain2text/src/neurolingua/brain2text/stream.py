@@ -130,7 +130,7 @@ class Stream:
         self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
         update.sentences += self._finder.push(self._frames.push(block, is_last))
         update.partial = self._partial = self._finder.partial()
-        is_invalid = ~np.isfinite(block).all(axis=1)
+        is_invalid = np.any(~np.isfinite(block), axis=1)
         faults = self._faults.note(is_invalid, self._frames.filter.is_flat, start, self._time)
         for fault in faults:
             logger.warning("%s", fault)
