@@ -77,8 +77,8 @@ def compare(root: Path, n_subjects: int) -> None:
 
 
 def run() -> None:
-    """Race on the simulator's default size, and on ten times that."""
+    """Race on 2 and 20 listeners."""
     race("`neurodata --help`", "", None, Command("neurodata", "--help"), 3)
     with TemporaryDirectory() as folder:
-        for n_subjects in 4, 40:
+        for n_subjects in 2, 20:
             compare(Path(folder, "root"), n_subjects)

@@ -36,7 +36,7 @@ def write_source(manifest: Path, n_recordings: int) -> None:
 
 
 def run() -> None:
-    """Race on 1,000 and 10,000 recordings."""
+    """Race on 1,000 recordings, and time 10,000 alone, since joblib takes long to store them."""
     with TemporaryDirectory() as folder:
         manifest, script, cache = (Path(folder, name) for name in ("all.csv", "peer.py", "cache"))
         script.write_text(JOBLIB.format(folder=folder, manifest=str(manifest)))
@@ -44,8 +44,9 @@ def run() -> None:
         ours = partial(load_recordings, manifest, "auto", Preprocessing(), Cache(cache))
         off = "--preprocessing.sfreq=null", "--preprocessing.emg_features=false"
         command = Command("neurodata", "prepare", manifest, "--preset=emg", *off, "--cache", cache)
-        for n_recordings in 1000, 10_000:
-            write_source(manifest, n_recordings)
-            size, name = f"{n_recordings:,} cached recordings", "`joblib.Memory`"
-            race(f"Opening {size}", name, peer, ours, 1)  # the warm-up fills both caches
-            race(f"`neurodata prepare`, {size}", name, Command("python", script), command, 0)
+        write_source(manifest, 1000)
+        size, name = "1,000 cached recordings", "`joblib.Memory`"
+        race(f"Opening {size}", name, peer, ours, 1)  # the warm-up fills both caches
+        race(f"`neurodata prepare`, {size}", name, Command("python", script), command, 0)
+        write_source(manifest, 10_000)
+        race("`neurodata prepare`, 10,000 cached recordings", "", None, command, 1)
