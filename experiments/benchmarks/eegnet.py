@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import print_row, race
 from neurolingua.benji.network import DEPTH, KERNELS, N_FILTERS, EEGNet, Shape
 
 BATCH, N_CHANS, N_TIMES, SFREQ, WIDTH = 32, 306, 180, 256.0, 64
@@ -37,7 +37,7 @@ def make_step(network: nn.Module, *extra: torch.Tensor) -> Callable[[], None]:
 def run() -> None:
     """Race one kernel against one, and then all of BENJI's encoder against that same one."""
     if not importlib.util.find_spec("braindecode"):
-        print("| EEGNet step: skipped, as braindecode is not installed | | | |")
+        print_row("EEGNet step: skipped, as braindecode is not installed")
         return
     for name in ("torchaudio", "torchaudio.functional", "torchaudio.transforms"):
         sys.modules.setdefault(name, mock.MagicMock())  # only its other models use it
@@ -52,4 +52,5 @@ def run() -> None:
         shape = Shape(n_chans=N_CHANS, n_times=N_TIMES, sfreq=SFREQ, n_subjects=n_subjects)
         subjects = torch.randint(1 + n_subjects, (BATCH,))
         ours = make_step(EEGNet(shape, WIDTH, 0.25, kernels), subjects)
-        race(f"EEGNet step, {BATCH} x {N_CHANS} x {N_TIMES}, {work}", make_step(peer), ours, 5)
+        size = f"{BATCH} x {N_CHANS} x {N_TIMES}"
+        race(f"EEGNet step, {size}, {work}", "braindecode", make_step(peer), ours, 5)

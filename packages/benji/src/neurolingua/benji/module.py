@@ -19,6 +19,7 @@ from neurolingua.benji.stage import Stage
 from neurolingua.benji.trials import Key
 from neurolingua.benji.views import View
 from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.hardware import gathered
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recording import Part
 
@@ -200,7 +201,7 @@ class BenjiModule(Stage):
 
     def _log_scores(self, part: Part) -> float:
         """Rank the part's words of each modality, and return the mean rank accuracy of subjects."""
-        embedded = {at: own for share in self.gathered(self._embedded) for at, own in share.items()}
+        embedded = {at: own for share in gathered(self._embedded) for at, own in share.items()}
         self._embedded, trials, model = {}, self.data.trials[part], self.model
         positions, scores = defaultdict(list), []
         for position in sorted(embedded):

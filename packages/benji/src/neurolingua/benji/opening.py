@@ -15,8 +15,9 @@ from neurolingua.benji.trials import Trial, cut_trials, word_events
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.events import make_events, read_events
-from neurolingua.neurodata.formats import Source, open_recording
+from neurolingua.neurodata.formats import Source
 from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recording import Recording
 
 logger = logging.getLogger(__name__)
@@ -33,11 +34,9 @@ def open_with_words(
 ) -> Recording:
     """Open ``source`` with ``events``, or else with those that it has, or that lie beside it."""
     path = Path(source).expanduser() if isinstance(source, str | Path) else None
-    recording = _read_in_bids(path) if path and sfreq is None else None
-    if recording is None:
-        is_array = isinstance(source, np.ndarray) or str(source).endswith(".npy")
-        modality = FMRI if is_array and arrays_are_voxels else None
-        recording = open_recording(source, sfreq, channels, modality=modality)
+    is_array = isinstance(source, np.ndarray) or str(source).endswith(".npy")
+    modality = FMRI if is_array and arrays_are_voxels else None
+    recording = open_with_sidecars(source, sfreq, channels, modality)
     if events is None and path and not recording.epoch_length and word_events(recording).empty:
         beside = path.with_name(f"{path.name.rpartition('_')[0]}_events.tsv")
         events = beside if beside.is_file() else None
@@ -103,19 +102,6 @@ def prepared_trials(
         if n_lost := len(word_events(prepared)) - len(trials):
             logger.warning("%s: %d trials lack %s, and are left out.", name, n_lost, window)
         yield trials
-
-
-def _read_in_bids(path: Path) -> Recording | None:
-    """Read a file of a BIDS root as training does: with its sidecars' events and bad channels."""
-    path = path.absolute()
-    for root in path.parents[2:4]:  # above sub-*/[ses-*/]modality
-        if (root / "dataset_description.json").is_file():
-            from neurolingua.neurodata.sources import survey
-
-            for listing in survey(root, "bids")[0]:
-                if listing.name == path.name and path in listing.files:
-                    return listing.read()
-    return None
 
 
 def _checked(events: pd.DataFrame) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from neurolingua.benji.model import Model
 from neurolingua.benji.stage import Share, Stage
 from neurolingua.benji.views import View
 from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.hardware import gathered
 from neurolingua.neurodata.signals import Floats
 
 
@@ -57,7 +58,7 @@ class ReconstructionModule(Stage):
             self._sums += [float(x.square().mean((1, 2)).sum()) for x in (error, share.signals)]
 
     def on_validation_epoch_end(self) -> None:
-        error, total = np.sum(self.gathered(self._sums), axis=0).tolist()
+        error, total = np.sum(gathered(self._sums), axis=0).tolist()
         self._sums = np.zeros(2)
         self.log("val/variance_explained", 1 - error / total, prog_bar=True)
         self.log("val/score", 1 - error / total)

@@ -133,25 +133,33 @@ def _spoken(condition: object) -> str:
     return str(condition).replace("_", " ")
 
 
+def _figure(height: float, left: float, bottom: float, top: float) -> Figure:
+    """Return a figure with margins in inches. Having them measured would double its time."""
+    figure = Figure((WIDTH, height), layout="none")
+    figure.subplots_adjust(left / WIDTH, bottom / height, 0.99, 1 - top / height, 0.2, 0.45)
+    return figure
+
+
 def _plot_confusions(table: pd.DataFrame) -> Figure:
     words = sorted(table["word"].value_counts().index[:_MAX_CONFUSED])
     shares = pd.crosstab(table["word"], table["prediction"], normalize="index")
     shares = shares.reindex(index=words, columns=words, fill_value=0)
-    figure = Figure(figsize=(WIDTH, 2.2 + 0.13 * len(words)))
+    names = [word[:16] for word in words]
+    margin = 0.5 + 0.075 * max(map(len, names))
+    figure = _figure(1.4 + margin + 0.13 * len(words), margin, margin, 0.1)
     axes = figure.subplots()
     image = axes.imshow(
         shares.to_numpy(float), cmap="Blues", vmin=0, interpolation="none", aspect="auto"
     )
-    names = [word[:16] for word in words]
     axes.set_xticks(range(len(words)), names, rotation=90, fontsize=8)
     axes.set_yticks(range(len(words)), names, fontsize=8)
     axes.set(xlabel="Best guess", ylabel="Word")
-    figure.colorbar(image, shrink=0.6, pad=0.02)
+    figure.colorbar(image, shrink=0.6, pad=0.02, fraction=0.06)
     return figure
 
 
 def _plot_confidence(confidence: np.ndarray, is_right: np.ndarray) -> Figure:
-    figure = Figure(figsize=(WIDTH, 2.8))
+    figure = _figure(2.8, 0.65, 0.5, 0.3)
     left, right = figure.subplots(1, 2)
     order = np.argsort(-confidence)
     bins = np.array_split(order, np.clip(len(order) // 30, 1, 10))
@@ -168,7 +176,7 @@ def _plot_confidence(confidence: np.ndarray, is_right: np.ndarray) -> Figure:
 
 
 def _plot_evoked(evoked: Evoked) -> Figure:
-    figure = Figure(figsize=(WIDTH, 4.2))
+    figure = _figure(4.2, 0.75, 0.5, 0.65)
     panels = figure.subplots(2, 3, width_ratios=(3.2, 1, 1))
     is_late = (evoked.times >= N400[0]) & (evoked.times <= N400[1])
     titles = "All words", "One half of the words less the other"
@@ -183,7 +191,7 @@ def _plot_evoked(evoked: Evoked) -> Figure:
             _plot_map(axes, values, evoked, float(np.abs(means).max()) or 1.0)
             axes.set_title(label, loc="center")
     panels[1, 0].set_xlabel("Time from the word (s)")
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="upper left", ncols=3)
     return figure
 
 

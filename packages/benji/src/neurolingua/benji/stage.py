@@ -13,7 +13,6 @@ from neurolingua.benji.calibration import complete
 from neurolingua.benji.data import BenjiDataModule
 from neurolingua.benji.layouts import Layout
 from neurolingua.benji.model import Model
-from neurolingua.benji.trials import Item
 from neurolingua.benji.views import View
 from neurolingua.common.module import AveragingModule
 from neurolingua.neurodata.signals import Floats
@@ -86,10 +85,3 @@ class Stage(AveragingModule[BenjiDataModule]):
             return loss
         # A batch may lack a modality, and DDP would wait for that encoder.
         return loss + 0 * sum(weights.sum() for weights in self.learner.parameters())
-
-    def gathered(self, value: Item) -> list[Item]:
-        """Return every process's ``value``."""
-        values = [value] * self.trainer.world_size
-        if len(values) > 1:
-            torch.distributed.all_gather_object(values, value)
-        return values
