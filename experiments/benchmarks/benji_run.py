@@ -79,7 +79,7 @@ def decode(decoder: Decoder, run: Path, n_trials: int, rounds: int) -> None:
     peer, ours = partial(plain.decode, decoder, file, "01"), partial(decoder, file, subject="01")
     race(f"BENJI's decoder, {work}", name, peer, ours, rounds)
     out = run.with_name("ranked.csv")
-    script = Command("python", "-m", plain.__name__, run, file, "01", out)
+    script = Command("python", plain.__file__, run, file, "01", out)
     command = Command("benji", "decode", run, file, "--subject=01", "--out", out, "--overwrite")
     race(f"`benji decode`, {work}", name, script, command, rounds=0)
 
