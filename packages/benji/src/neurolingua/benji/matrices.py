@@ -44,7 +44,8 @@ class TrialMatrix(NamedTuple):
         """Turn a row per trial into a row per window, to regress on `features`."""
         sums = np.zeros((self.features.n_times, targets.shape[1]), np.float32)
         np.add.at(sums, self.columns, targets)
-        return sums / np.sqrt(np.bincount(self.columns), dtype=np.float32)[:, None]
+        sums /= np.sqrt(np.bincount(self.columns))[:, None]
+        return sums
 
 
 class _Transformed(Signal):

@@ -24,7 +24,6 @@ def shapes(rows: Floats) -> Floats:
     return unit(rows - rows.mean(axis=1, keepdims=True))
 
 
-@torch.autocast("cpu", enabled=False)
 def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indices, Floats]:
     """Return each trial's ``top`` words, best first, and their probabilities among all words.
 
@@ -41,7 +40,8 @@ def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indi
     for block in blocks:
         candidates, step = torch.from_numpy(block).T, 1 + _CACHED_SCORES // len(block)
         for rows in (slice(at, at + step) for at in range(0, len(trials), step)):
-            scores = queries[rows] @ candidates
+            with torch.autocast("cpu", enabled=False):
+                scores = queries[rows] @ candidates
             peaks = scores.amax(dim=1)
             # Selecting costs more than all else, and later blocks change few trials' best words.
             (changed,) = (peaks > logits[rows, -1]).nonzero(as_tuple=True)

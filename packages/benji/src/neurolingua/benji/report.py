@@ -135,7 +135,7 @@ def _spoken(condition: object) -> str:
 
 def _figure(height: float, left: float, bottom: float, top: float) -> Figure:
     """Return a figure with margins in inches. Having them measured would double its time."""
-    figure = Figure((WIDTH, height), layout="none")
+    figure = Figure((WIDTH, height), layout="none")  # type: ignore[arg-type]
     figure.subplots_adjust(left / WIDTH, bottom / height, 0.99, 1 - top / height, 0.2, 0.45)
     return figure
 
