@@ -14,7 +14,7 @@ from neurolingua.brain2text import Brain2TextDataModule, Search, load
 from neurolingua.brain2text.arpa import write_arpa
 from neurolingua.brain2text.baseline import ridge_texts
 from neurolingua.brain2text.decoder import load_ngram
-from neurolingua.brain2text.system import Brain2TextSystem, demo
+from neurolingua.brain2text.system import SYSTEM
 from neurolingua.brain2text.tuning import tune_writer
 from neurolingua.brain2text.validation import Validation
 from neurolingua.common.baseline import RidgeBaseline
@@ -59,7 +59,7 @@ for onset, duration in np.loadtxt("{table}", skiprows=1):
 
 def time_stages(run: RunFolder, data: Brain2TextDataModule, fit_seconds: float) -> None:
     """Repeat what follows training, and give the share that the controls and the report add."""
-    system, table = Brain2TextSystem(), Brain2TextSystem().load(run)
+    system, table = SYSTEM, SYSTEM.load(run)
     decoder, ngram, val = load(run.path), load_ngram(run.path), data.examples("val")
 
     def controls() -> None:
@@ -107,9 +107,9 @@ def run() -> None:
         out = Path(name, "run")
         options = [f"--out={out}", f"--data.cache={name}/cache", f"--model.search.order={ORDER}"]
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-            seconds, _ = measure(partial(demo, options))
+            seconds, _ = measure(partial(SYSTEM.demo, options))
         arguments = [f"--config={out}/config.yaml", "--out=unused"]
-        data = Options(Brain2TextSystem(), "fit", arguments).build(None)[1]
+        data = Options(SYSTEM, "fit", arguments).build(None)[1]
         data.setup()
         time_stages(RunFolder(out), data, seconds)
         imports, work = Command("python", "-c", "import lightning"), "`brain2text test`, the demo"

@@ -259,6 +259,10 @@ def test_simulated_listeners_of_real_speech_from_a_bids_root(shine, real_data, t
     recording = next(root.rglob("*_eeg.vhdr"))
     shine("decode", tmp_path / "run", recording, "--out", tmp_path / "pred.npy")
     assert len(np.load(tmp_path / "pred.npy")) == 11
+    (sidecar,) = recording.parent.glob(recording.name.replace("eeg.vhdr", "channels.tsv"))
+    sidecar.write_text(sidecar.read_text("utf-8").replace("good", "bad", 1), "utf-8")
+    decoded = shine("decode", tmp_path / "run", recording, "--out", tmp_path / "less.npy")
+    assert "marked bad" in decoded.err
 
 
 def test_fine_tuning_starts_from_the_runs_weights_and_settings(shine, run, source, tmp_path):

@@ -14,7 +14,6 @@ from neurolingua.benji.model import ByExpert, Model
 from neurolingua.benji.module import BenjiModule
 from neurolingua.benji.predictions import Predictions
 from neurolingua.benji.trials import by_key, read_windows
-from neurolingua.common import workflow
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.configs import read_config
 from neurolingua.common.findings import Findings, Section
@@ -34,7 +33,6 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
 
     title = "BENJI"
     module_class = BenjiModule
-    data_class = BenjiDataModule
     free_in_test = ("data.vectors",)
     path_options = ("data.vectors", "data.text_encoder")
 
@@ -95,16 +93,4 @@ def _read_model(run: RunFolder) -> Model:
     return Model.from_checkpoint(read_checkpoint(run.model, "benji"))
 
 
-def demo(arguments: Sequence[str]) -> None:
-    """Run ``benji demo``."""
-    workflow.fit(BenjiSystem(), arguments, "demo")
-
-
-def fit(arguments: Sequence[str]) -> None:
-    """Run ``benji fit``."""
-    workflow.fit(BenjiSystem(), arguments)
-
-
-def test(arguments: Sequence[str]) -> None:
-    """Run ``benji test``."""
-    workflow.test(BenjiSystem(), arguments)
+SYSTEM = BenjiSystem()

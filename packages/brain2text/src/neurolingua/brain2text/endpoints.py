@@ -17,7 +17,7 @@ from neurolingua.neurodata.signals import Floats
 
 # Rest gives stray characters. So many must be expected to be right for a sentence to count if
 # the writer trusts it, to be shown while it grows, and to count even if the writer abstains.
-_TO_TRUST, _TO_SHOW, _TO_DOUBT = 1.5, 3.0, 6.0
+_TO_TRUST, _TO_SHOW, _TO_DOUBT = 1.5, 3.0, 10.0
 
 
 class SentenceFinder:

@@ -21,7 +21,6 @@ from neurolingua.brain2text.semantics import load_meanings
 from neurolingua.brain2text.tuning import train_ngram, tune_writer
 from neurolingua.brain2text.validation import Validation
 from neurolingua.brain2text.writer import Decoded
-from neurolingua.common import workflow
 from neurolingua.common.baseline import RidgeBaseline
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.findings import Findings, Section
@@ -42,7 +41,6 @@ class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
 
     title = "Brain2Qwerty"
     module_class = Brain2TextModule
-    data_class = Brain2TextDataModule
     free_in_test = ("data.semantic_model",)
     path_options = ("data.lm_text", "data.semantic_model", "model.search.arpa", "model.llm.name")
 
@@ -115,16 +113,4 @@ def _save_stream(data: Brain2TextDataModule, path: Path) -> None:
     raw.save(path, overwrite=True, verbose="error")
 
 
-def demo(arguments: Sequence[str]) -> None:
-    """Run ``brain2text demo``."""
-    workflow.fit(Brain2TextSystem(), arguments, "demo")
-
-
-def fit(arguments: Sequence[str]) -> None:
-    """Run ``brain2text fit``."""
-    workflow.fit(Brain2TextSystem(), arguments)
-
-
-def test(arguments: Sequence[str]) -> None:
-    """Run ``brain2text test``."""
-    workflow.test(Brain2TextSystem(), arguments)
+SYSTEM = Brain2TextSystem()

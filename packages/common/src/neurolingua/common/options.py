@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar, RichProgressBar
@@ -17,9 +17,11 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from neurolingua.common.configs import find_config, flatten, read_config
 from neurolingua.common.hardware import trainer_settings
 from neurolingua.common.runs import HEADER, RunFolder
-from neurolingua.common.system import System
 from neurolingua.neurodata.commands import BriefErrors, parse_names
 from neurolingua.neurodata.errors import InputError
+
+if TYPE_CHECKING:
+    from neurolingua.common.system import System
 
 Settings = dict[str, Any]
 
@@ -49,12 +51,12 @@ class _Parser(BriefErrors, LightningArgumentParser):
 class Options(LightningCLI):
     """Parses the arguments of one command. Objects are built on request, anew for each fold."""
 
-    def __init__(self, system: System[Any, Any], verb: str, arguments: Sequence[str]) -> None:
+    def __init__(self, system: "System[Any, Any]", verb: str, arguments: Sequence[str]) -> None:
         self.verb, self.package = verb, system.module_class.package
         self._system = system
         super().__init__(
             system.module_class,
-            system.data_class,
+            system.module_class.data_class,
             args=list(arguments),
             run=False,
             seed_everything_default=0,

@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
+from neurolingua.common import workflow
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.module import AveragingModule
 from neurolingua.common.runs import RunFolder
-
-if TYPE_CHECKING:
-    from neurolingua.common.stages import Stages
+from neurolingua.common.stages import Stages
 
 Data = TypeVar("Data", bound=RecordingDataModule)
 Predictions = TypeVar("Predictions")
@@ -24,9 +23,9 @@ class System(ABC, Generic[Data, Predictions]):
     ----------
     title : str
         Its name in reports.
-    module_class, data_class : type
-        Their arguments are the ``--model`` and ``--data`` options. Packaged configs lie in
-        ``configs/`` of the module's package, where ``defaults.yaml`` is always applied.
+    module_class : type
+        Its arguments are the ``--model`` options, and its ``data_class``'s the ``--data`` ones.
+        Packaged configs lie in ``configs/`` of its package; ``defaults.yaml`` is always applied.
     free_in_test : tuple of str
         Its own options that ``test`` may set otherwise than ``fit`` did.
     path_options : tuple of str
@@ -37,16 +36,27 @@ class System(ABC, Generic[Data, Predictions]):
 
     title: ClassVar[str]
     module_class: ClassVar[type[AveragingModule[Any]]]
-    data_class: type[Data]
     free_in_test: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ()
     earlier_settings: ClassVar[Mapping[str, Any]] = {}
+
+    def demo(self, arguments: Sequence[str]) -> None:
+        """Run the command ``demo``."""
+        workflow.fit(self, arguments, "demo")
+
+    def fit(self, arguments: Sequence[str]) -> None:
+        """Run the command ``fit``."""
+        workflow.fit(self, arguments)
+
+    def test(self, arguments: Sequence[str]) -> None:
+        """Run the command ``test``."""
+        workflow.test(self, arguments)
 
     def name_model(self, settings: Mapping[str, Any]) -> str:
         """Return what a report calls the model that has these ``--model`` settings."""
         return self.title
 
-    def train(self, module: Any, data: Data, stages: "Stages") -> Checkpoint:
+    def train(self, module: Any, data: Data, stages: Stages) -> Checkpoint:
         """Run all stages of training, in every process, and return what ``model.ckpt`` holds."""
         return stages.fit(module, data)
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch.distributed
 import yaml
@@ -23,15 +23,17 @@ from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.options import Options
 from neurolingua.common.runs import RunFolder, write_text
 from neurolingua.common.stages import Stages
-from neurolingua.common.system import System
 from neurolingua.common.tracking import log_results, wandb_loggers
 from neurolingua.neurodata.console import show_notes, stdout_to_stderr
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.splits import Split
 
+if TYPE_CHECKING:
+    from neurolingua.common.system import System
+
 logger = logging.getLogger(__name__)
 
-AnySystem = System[Any, Any]
+AnySystem: TypeAlias = "System[Any, Any]"
 Origin = tuple[Checkpoint, KnownStimuli]
 
 

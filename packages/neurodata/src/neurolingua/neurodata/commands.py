@@ -1,6 +1,8 @@
 """The entry to a package's commands. It imports little, so that help and mistakes are quick."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import pkgutil
@@ -39,6 +41,9 @@ def run(
     for verb, command in commands.items():
         verbs.add_parser(verb, help=command.help)
     show_notes()
+    if argv is None:  # the process is ours; collecting among its libraries wastes a second or two
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     os.environ.setdefault("MNE_USE_NUMBA", "false")  # compiling takes longer than our uses of it
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")

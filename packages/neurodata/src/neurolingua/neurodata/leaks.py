@@ -57,7 +57,7 @@ def check_no_wire(segment: Segment) -> None:
     n_times = min(segment.n_times, round(_WIRE_SECONDS * recording.sfreq))
     start = (segment.n_times - n_times) // 2
     signal, stimulus = (
-        Scaled(source.crop(start, start + n_times)).read()
+        Scaled(ArraySignal(source.read(start, start + n_times))).read()
         for source in (segment.signal, segment.stimulus)
     )
     if not signal.any():

@@ -191,7 +191,7 @@ class ShineDataModule(RecordingDataModule):
 
     def _can_score(self, segment: Segment) -> bool:
         series = speech_mask(segment) if self.targets == "speech" else read_envelope(segment)
-        return segment.duration >= MIN_SCORED and len(np.unique(series)) > 1
+        return segment.duration >= MIN_SCORED and series is not None and series.min() < series.max()
 
     def examples(self, part: Part) -> list[Example]:
         """Return the segments of one part, each scaled by its own statistics."""

@@ -12,7 +12,8 @@ import torch
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.schema import Schema
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.formats import Source, open_recording
+from neurolingua.neurodata.formats import Source
+from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats, Signal
 from neurolingua.neurodata.windows import covering_windows
@@ -86,7 +87,7 @@ class Decoder:
             The `targets` at `sfreq` Hz. The envelope and the bands are in arbitrary units.
             Speech is from 0 to 1, and above 0.5 where it is detected.
         """
-        return self._decode(open_recording(source, sfreq, channels), subject)
+        return self._decode(open_with_sidecars(source, sfreq, channels), subject)
 
     decode = __call__
 
@@ -100,7 +101,7 @@ class Decoder:
         """Return the speech row alone, with a value for every sample of a continuous ``source``."""
         if "speech" not in self.targets:
             raise InputError("This model does not detect speech. Train with --data.detection.")
-        recording = open_recording(source, sfreq, channels)
+        recording = open_with_sidecars(source, sfreq, channels)
         if recording.epoch_length:
             raise InputError(f"{recording.name} holds epochs. Decode them to a .npy file.")
         speech = self._decode(recording, subject)[-1]

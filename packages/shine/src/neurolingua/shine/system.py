@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from neurolingua.common import workflow
 from neurolingua.common.baseline import RidgeBaseline
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.runs import RunFolder
@@ -29,7 +28,6 @@ class ShineSystem(System[ShineDataModule, Predictions]):
 
     title = "SHINE"
     module_class = ShineModule
-    data_class = ShineDataModule
     earlier_settings: ClassVar = {"linear": False, "correlation": "window"}
 
     def name_model(self, settings: Mapping[str, Any]) -> str:
@@ -105,16 +103,4 @@ def _with_threshold(baseline: RidgeBaseline, val: Sequence[Example]) -> RidgeBas
     return replace(baseline, decoders=decoders)
 
 
-def demo(arguments: Sequence[str]) -> None:
-    """Run ``shine demo``."""
-    workflow.fit(ShineSystem(), arguments, "demo")
-
-
-def fit(arguments: Sequence[str]) -> None:
-    """Run ``shine fit``."""
-    workflow.fit(ShineSystem(), arguments)
-
-
-def test(arguments: Sequence[str]) -> None:
-    """Run ``shine test``."""
-    workflow.test(ShineSystem(), arguments)
+SYSTEM = ShineSystem()

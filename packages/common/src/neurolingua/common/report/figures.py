@@ -38,7 +38,10 @@ def style() -> AbstractContextManager[None]:
 def as_svg(figure: Figure) -> str:
     """Return ``figure`` as the text of an SVG file."""
     buffer = io.StringIO()
-    with mpl.rc_context({"svg.hashsalt": "report"}):
+    with mpl.rc_context({"svg.hashsalt": "report", "figure.constrained_layout.use": False}):
+        if layout := figure.get_layout_engine():  # savefig would lay out and draw it twice
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()
 
