@@ -78,7 +78,6 @@ def compare(root: Path, n_subjects: int) -> None:
 
 def run() -> None:
     """Race on 2 and 20 listeners."""
-    race("`neurodata --help`", "", None, Command("neurodata", "--help"), 3)
     with TemporaryDirectory() as folder:
         for n_subjects in 2, 20:
             compare(Path(folder, "root"), n_subjects)

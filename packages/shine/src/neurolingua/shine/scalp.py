@@ -31,8 +31,8 @@ def draw_patterns(patterns: Patterns, sfreq: float) -> Section:
     values = patterns.values[rows]
     if kind == "grad":  # a gradient's sign depends on how its sensor is turned
         caption += " Each pair of gradiometers is drawn as its root mean square."
-    values = np.sqrt(members @ values**2) if kind == "grad" else members @ values
-    return Section("What the decoder uses", caption, _plot_maps(values, _flatten(places), sfreq))
+    maps: Doubles = np.sqrt(members @ values**2) if kind == "grad" else members @ values
+    return Section("What the decoder uses", caption, _plot_maps(maps, _flatten(places), sfreq))
 
 
 def _flatten(places: Doubles) -> Doubles:
