@@ -54,7 +54,8 @@ def test_every_documented_command_has_its_options_and_configs(capfd):
     commands = [command for command in found if "--" in command[2]]
     assert len(commands) > 40
     for program, verb, rest in commands:
-        verbs = [verb, *rest.split()[:1]] if verb in ("simulate", "cache") else [verb]
+        task = rest.replace("TASK", "listening").split()[:1]
+        verbs = [verb, *task] if verb in ("simulate", "cache") else [verb]
         assert {*re.findall(r"--[\w.-]*\w", rest)} <= help_of(program, *verbs), (verb, rest)
         for name in re.findall(r"--config ([a-z][\w-]*)(?: |$)", rest):
             find_config(name, program)

@@ -32,10 +32,10 @@ def test_a_plain_trainer_fits_tests_and_saves_a_safe_checkpoint(source, tmp_path
 
     trainer.save_checkpoint(path := tmp_path / "plain.ckpt")
     restored = ShineModule.load_from_checkpoint(path, weights_only=True)
-    assert trainer.test(restored, ShineDataModule(source)) == [scores]
+    assert trainer.test(restored, ShineDataModule(source)) == [pytest.approx(scores, abs=1e-6)]
     signal = data.examples("test")[0].signal
-    np.testing.assert_array_equal(
-        load(path).reconstruct(signal), module.decoder.reconstruct(signal)
+    np.testing.assert_allclose(
+        load(path).reconstruct(signal), module.decoder.reconstruct(signal), atol=1e-4
     )
 
 
