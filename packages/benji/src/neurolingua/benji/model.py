@@ -19,7 +19,7 @@ from neurolingua.benji.layouts import Layout
 from neurolingua.benji.lexicon import Lexicon
 from neurolingua.benji.linear import LinearPath, Profile
 from neurolingua.benji.network import Benji
-from neurolingua.benji.ranking import unit
+from neurolingua.benji.ranking import product, unit
 from neurolingua.benji.trials import ANYONE, Key
 from neurolingua.benji.views import View
 from neurolingua.common.checkpoints import Checkpoint
@@ -119,7 +119,7 @@ class Model:
         return {
             name: self.project(vectors)
             if name == NETWORK
-            else unit(vectors @ self.paths[self.experts(key)[name]].coding)
+            else unit(product(vectors, self.paths[self.experts(key)[name]].coding))
             for name in names
         }
 

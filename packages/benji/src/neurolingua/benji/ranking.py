@@ -19,6 +19,12 @@ def unit(rows: Floats) -> Floats:
     return np.divide(rows, np.where(lengths > 0, lengths, 1))
 
 
+def product(left: Floats, right: Floats) -> Floats:
+    """Multiply in torch. Between its products, NumPy's threads would compete for the cores."""
+    with torch.autocast("cpu", enabled=False):
+        return (torch.from_numpy(left).float() @ torch.from_numpy(right).float()).numpy()
+
+
 def shapes(rows: Floats) -> Floats:
     """Centre and scale each row, so that products of rows are Pearson correlations."""
     return unit(rows - rows.mean(axis=1, keepdims=True))

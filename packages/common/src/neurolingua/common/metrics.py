@@ -79,9 +79,11 @@ class PearsonR(_GroupedSums):
                 f"preds and target must both be (batch, {self.sums.shape[1]}, n_times), "
                 f"got {tuple(preds.shape)} and {tuple(target.shape)}."
             )
-        x, y = (values.detach().to(self.sums.device).double() for values in (preds, target))
-        terms = torch.ones_like(x), x, y, x * x, y * y, x * y
-        self._add(torch.stack([term.sum(-1) for term in terms], -1), recording)
+        rows = self.sums.new_empty(*preds.shape[:2], 2, preds.shape[2])
+        rows[:, :, 0], rows[:, :, 1] = preds.detach(), target.detach()
+        totals, products = rows.sum(-1), (rows @ rows.mT).flatten(2)[..., [0, 3, 1]]
+        counts = torch.full_like(totals[..., :1], preds.shape[2])
+        self._add(torch.cat([counts, totals, products], -1), recording)
 
     def compute(self) -> Tensor:
         """Return r, ``(n_targets,)``; torchmetrics makes a single value a scalar."""
