@@ -1,9 +1,11 @@
 import csv
 import logging
 import os
+import resource
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -89,6 +91,18 @@ def command(main, capfd):
         return printed
 
     return run
+
+
+@contextmanager
+def room_for(n_bytes):
+    """Make writes fail past ``n_bytes`` of a file, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
+    try:
+        with mock.patch("sys.dont_write_bytecode", True):  # or the limit would cut it short too
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def free_port():

@@ -1,7 +1,6 @@
 """CTC beam search against flashlight-text with KenLM, on simulated outputs for real sentences."""
 
 import math
-import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,7 @@ from flashlight.lib.text.dictionary import Dictionary
 from rapidfuzz.distance import Levenshtein
 from scipy.special import log_softmax
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import DATA, race
 from neurolingua.brain2text.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.arpa import read_arpa, write_arpa
 from neurolingua.brain2text.ngram import NGram
@@ -90,7 +89,7 @@ def compare(work: str, model: KenLM, search: BeamSearch, items: dict[str, np.nda
 
 def run() -> None:
     """Decode Harvard sentences with a 6-gram of LJSpeech's transcripts, from one ARPA file."""
-    folder = Path(os.environ.get("NEUROLINGUA_TEST_DATA", "../shared/data")) / "text"
+    folder = DATA / "text"
     transcripts, harvard = (
         (folder / name).read_text(encoding="utf-8").splitlines()
         for name in ("ljs_audio_text_train_filelist.txt", "harvsents.txt")

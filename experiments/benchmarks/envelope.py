@@ -1,8 +1,6 @@
 """The envelope and the Mel bands of real speech, against `gammatone` and librosa."""
 
-import os
 from functools import partial
-from pathlib import Path
 
 import librosa
 import numpy as np
@@ -10,7 +8,7 @@ from gammatone import filters
 from numpy.typing import NDArray
 from scipy.signal import resample_poly
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import DATA, race
 from neurolingua.neurodata.audio import read_audio
 from neurolingua.neurodata.speech import envelope, mel_bands
 
@@ -31,8 +29,7 @@ def plain_mel(audio: NDArray, rate: int, sfreq: int) -> NDArray:
 
 def run() -> None:
     """Race on two lengths, and give the correlations."""
-    data = Path(os.environ.get("NEUROLINGUA_TEST_DATA", "../shared/data"))
-    clips, rates = zip(*map(read_audio, sorted(data.glob("speech/wavs/*.wav"))), strict=True)
+    clips, rates = zip(*map(read_audio, sorted(DATA.glob("speech/wavs/*.wav"))), strict=True)
     speech = resample_poly(np.concatenate(clips), RATE, int(rates[0]))
     for work, name, recipes, rounds in (
         ("Mel bands", "librosa", (plain_mel, mel_bands), 5),

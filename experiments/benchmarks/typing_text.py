@@ -1,17 +1,15 @@
 """Training the n-gram, and scoring sentences with their nulls, on real text."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import DATA, race
 from neurolingua.brain2text import Alphabet, NGram, Search
 from neurolingua.brain2text.corpus import read_corpus
 from neurolingua.brain2text.scoring import assess
@@ -60,7 +58,7 @@ def predictions(sentences: Sequence[str], n_subjects: int) -> pd.DataFrame:
 
 def run() -> None:
     """Race on a tenth of the text and on all of it; then on 300 and 3,000 test sentences."""
-    folder = Path(os.environ.get("NEUROLINGUA_TEST_DATA", "../shared/data")) / "text"
+    folder = DATA / "text"
     sentences = read_corpus(folder, ALPHABET, held_out=())
     for part, rounds in (sentences[::10], 1), (sentences, 0):
         work = f"Training the {ORDER}-gram on {sum(map(len, part)) / 1e6:.1f} M characters"

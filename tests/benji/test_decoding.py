@@ -1,5 +1,4 @@
 import json
-import resource
 from dataclasses import replace
 
 import mne
@@ -15,6 +14,7 @@ from neurolingua.neurodata import InputError, read_vectors
 from tests.benji import people
 from tests.benji.conftest import as_raw
 from tests.benji.people import WORDS
+from tests.helpers import room_for
 
 
 @pytest.fixture(scope="module")
@@ -153,14 +153,10 @@ def test_a_full_disk_leaves_the_earlier_output(
 ):
     monkeypatch.chdir(source.parent)
     (out := tmp_path / name).write_text("earlier")
-    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1]))
-    try:
+    with room_for(limit):
         printed = benji(
             verb, run, *what.split(), "--subject=01", "--out", out, "--overwrite", status=2
         )
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert "File too large" in printed.err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 

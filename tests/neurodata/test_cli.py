@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import subprocess
 import time
 
@@ -9,7 +8,7 @@ import pytest
 
 from neurolingua.neurodata import PRESETS, Cache, load_recordings, readers
 from neurolingua.neurodata.cli import main
-from tests.helpers import BIN, command, simulated_rows, write_manifest
+from tests.helpers import BIN, command, room_for, simulated_rows, write_manifest
 
 
 @pytest.fixture
@@ -80,13 +79,8 @@ def test_a_killed_prepare_goes_on_and_training_finds_the_entries(neurodata, tmp_
 def test_a_full_disk_is_named_and_the_next_run_works(neurodata, tmp_path, monkeypatch, line):
     monkeypatch.chdir(tmp_path)
     write_manifest(tmp_path / "data", simulated_rows(n_stories=1))
-    monkeypatch.setattr("sys.dont_write_bytecode", True)  # or the limit would cut it short too
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
-    try:
+    with room_for(8000):
         printed = neurodata(*line.split(), status=2)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "out cannot be written: File too large" in printed.err
     assert not list(tmp_path.rglob("*.partial"))
     neurodata(*line.split())

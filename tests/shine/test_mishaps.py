@@ -2,28 +2,15 @@
 
 import json
 import os
-import resource
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
-from tests.helpers import run_process, simulated_rows
+from tests.helpers import room_for, run_process, simulated_rows
 from tests.shine.conftest import TINY
 
 BRIEF = *TINY, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2"
-
-
-@contextmanager
-def room_for(n_bytes):
-    """Make writes fail past ``n_bytes`` of a file, as on a full disk."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_a_fit_on_a_full_disk_says_so_and_resumes(shine, source, run, tmp_path):
