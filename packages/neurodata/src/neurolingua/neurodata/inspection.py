@@ -73,7 +73,7 @@ def inspect(listing: Listing, scan: bool = True) -> Inspection:
             result.notes += _scan(recording)
             if recording.modality != "fmri" and (recording.sounds or recording.stimulus):
                 for trial in _SPEECH.prepare(recording, _features):
-                    check_no_wire(_in_memory(trial).whole())
+                    check_no_wire(trial.whole())
     except InputError as error:
         result.error = str(error)
     return result
