@@ -83,7 +83,8 @@ class Recording:
     bad_channels : tuple of str
         Channels that are marked bad. They read as zeros.
     bad_spans : tuple of (float, float)
-        The start and end of each stretch that is marked bad.
+        The start and end of each stretch that is marked bad. One of no length is a break: the
+        samples on its two sides were not recorded in a row.
     epoch_length : int or None
         If the signal is a row of separate epochs, the samples in each.
     events : DataFrame
@@ -94,6 +95,8 @@ class Recording:
         ``(n_features, n_times)``, sample for sample with the signal, envelope first.
     split : {"train", "val", "test"} or None
         The part that the data's owner put it in.
+    fold, condition : str
+        The owner's cross-validation fold, and a label by which scores are also given.
     origin : str
         The file that it was cut from, if others may be cut from the same.
     offset : float
@@ -102,6 +105,8 @@ class Recording:
         Seconds, to either side, over which preprocessing has mixed samples.
     dropped_channels : tuple of str
         Channels of the source that were left out as auxiliary.
+    cleaning : tuple of str
+        What cleaning found and did, in sentences.
     notes : tuple of str
         What its owner should know, such as events that were dropped.
     simulated : bool
@@ -125,10 +130,13 @@ class Recording:
     sounds: tuple[Sound, ...] = ()
     stimulus: Signal | None = None
     split: Part | None = None
+    fold: str = ""
+    condition: str = ""
     origin: str = ""
     offset: float = 0.0
     blur: float = 0.0
     dropped_channels: tuple[str, ...] = ()
+    cleaning: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     simulated: bool = False
 

@@ -34,6 +34,8 @@ class Split:
         Whether the test part is a span of stimuli whose other spans are in training.
     shared_stimulus : str or None
         An example of a stimulus in two parts, if that was allowed and occurs.
+    left_out : tuple of str
+        How much of the data is in no part, and why, in sentences.
     """
 
     train: list[Segment]
@@ -43,6 +45,7 @@ class Split:
     holds_out_subjects: bool = False
     holds_out_span: bool = False
     shared_stimulus: str | None = None
+    left_out: tuple[str, ...] = ()
 
     @property
     def parts(self) -> dict[str, list[Segment]]:
