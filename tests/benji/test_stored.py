@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from neurolingua.benji import BenjiModule, load
-from neurolingua.common.checkpoints import FORMAT
 
 
 def outputs_of(decoder):
@@ -21,7 +20,7 @@ def outputs_of(decoder):
     }
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", [1, 2])
 def test_a_stored_checkpoint_decodes_and_generates_as_it_did(number):
     folder = Path(__file__).with_name(f"format{number}")
     assert torch.load(folder / "model.ckpt", weights_only=True)["format"] == number

@@ -10,7 +10,7 @@ from neurolingua.common.runs import RunFolder
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import atomic
 
-FORMAT = 2
+FORMAT = 3
 
 Checkpoint = dict[str, Any]
 
