@@ -2,13 +2,17 @@
 
 An entry is named by a hash of all that went into it. It appears by one rename, under a
 lock, so processes can fill a cache together and a killed one leaves no half entry.
+An entry that no longer matches its checksums is computed again.
 """
 
 import hashlib
 import json
 import os
 import shutil
+import time
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +31,9 @@ from neurolingua.neurodata.signals import ArraySignal, Floats
 from neurolingua.neurodata.storage import read_recordings, write_recordings, write_signal
 
 KINDS = ("recordings", "features", "vectors", "simulated")  # all that can be computed again
+
+_CHECKSUMS = ".checksums.json"
+_TRUSTED_SECONDS = 3600
 
 Value = TypeVar("Value")
 
@@ -73,15 +80,17 @@ class Cache:
         """Read the entry for ``key``, first creating its folder with ``write`` if need be."""
         text = json.dumps([_code_version(), key], sort_keys=True)
         entry = self.root.joinpath(kind, hashlib.sha256(text.encode()).hexdigest()[:32])
-        if (value := _try(read, entry)) is not None:
+        if _try(_is_intact, entry) and (value := _try(read, entry)) is not None:
             return value
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(_lock_path(entry)):
-                if _try(read, entry) is None:  # unless another process filled it meanwhile
+                # Another process may have filled it meanwhile.
+                if not _try(_is_intact, entry) or _try(read, entry) is None:
                     shutil.rmtree(entry, ignore_errors=True)
                     with atomic(entry) as scratch:
                         write(scratch)
+                        _write_checksums(scratch)
         except OSError as error:
             raise CacheError(
                 f"The cache in {self.root} cannot be written: {error.strerror or error}. "
@@ -123,6 +132,38 @@ def _code_version() -> str:
     """Hash this package's code, so that no upgrade serves stale entries."""
     paths = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _write_checksums(folder: Path) -> None:
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    (folder / _CHECKSUMS).write_text(json.dumps(checksums))
+
+
+def _is_intact(entry: Path) -> bool:
+    """Check an entry's files, but for those that passed recently and have not changed since.
+
+    A write shows in a file's times. A failing disk does not, so no check is trusted for long.
+    """
+    checksums = json.loads((record := entry / _CHECKSUMS).read_bytes())
+    checked = record.stat().st_mtime
+    since = checked if 0 <= time.time() - checked < _TRUSTED_SECONDS else 0
+    times = {name: (entry / name).stat() for name in checksums}
+    due = [name for name, file in times.items() if max(file.st_mtime, file.st_ctime) >= since]
+    if any(_checksum(entry / name) != checksums[name] for name in due):
+        return False
+    if due:
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(record)
+    return True
 
 
 def _size(folder: Path) -> int:

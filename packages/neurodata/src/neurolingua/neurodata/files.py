@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -60,6 +61,15 @@ def describe_file(path: str | Path) -> list[Any]:
             status, head = os.fstat(file.fileno()), hashlib.sha256(file.read(_HASHED_BYTES))
     times = status.st_mtime_ns, status.st_ctime_ns
     return [os.path.realpath(path), status.st_size, *times, head.hexdigest()]
+
+
+def is_intact_zip(path: Path) -> bool:
+    """Return whether a file is a zip archive whose members all match their checksums."""
+    with path.open("rb") as file:
+        try:
+            return zipfile.ZipFile(file).testzip() is None
+        except Exception:  # damage raises many types
+            return False
 
 
 def digest_file(path: Path) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from neurolingua.neurodata.cleaned import Cleaned
 from neurolingua.neurodata.errors import writing
 from neurolingua.neurodata.events import events_from_columns
 from neurolingua.neurodata.recording import Grid, Recording, Sound
@@ -23,8 +24,11 @@ def write_recordings(folder: Path, recordings: Sequence[Recording]) -> None:
     index = []
     for number, recording in enumerate(recordings):
         info = describe(recording)
-        for name in _SIGNALS:
-            if (signal := getattr(recording, name)) is not None:
+        signals = {name: getattr(recording, name) for name in _SIGNALS}
+        if isinstance(recording.signal, Cleaned):
+            signals["original"] = recording.signal.original
+        for name, signal in signals.items():
+            if signal is not None:
                 info[name] = f"{name}-{number}.npy"
                 write_signal(folder / info[name], signal)
         index.append(info)
@@ -48,7 +52,8 @@ def write_signal(path: Path, signal: Signal) -> NpySignal:
 
 def describe(recording: Recording) -> dict[str, Any]:
     """Return all of a recording but its signals, as JSON values."""
-    info = {f.name: getattr(recording, f.name) for f in fields(recording) if f.name not in _SIGNALS}
+    names = [f.name for f in fields(recording) if f.name not in (*_SIGNALS, "auxiliary")]
+    info = {name: getattr(recording, name) for name in names}
     info["events"] = recording.events.to_dict("list")
     info["sounds"] = [asdict(s) | {"path": str(s.path.absolute())} for s in recording.sounds]
     if recording.positions is not None:
@@ -66,9 +71,11 @@ def _restore(info: dict[str, Any], folder: Path) -> Recording:
 
     values = {name: tuples(value) for name, value in info.items()}
     values |= {name: NpySignal(folder / info[name]) for name in _SIGNALS if name in info}
+    if original := values.pop("original", None):
+        values["signal"] = Cleaned(values["signal"], NpySignal(folder / original))
     values["events"] = events_from_columns(info["events"])
     values["sounds"] = tuple(
-        Sound(Path(s["path"]), s["onset"], s["stretch"], tuples(s["pauses"]))
+        Sound(**s | {"path": Path(s["path"]), "pauses": tuples(s["pauses"])})
         for s in info["sounds"]
     )
     if info["positions"] is not None:
