@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -81,13 +82,18 @@ def test_from_adds_a_subject_and_keeps_the_others(benji, run, source, tmp_path):
 
     benji("fit", "--from", run, "--data.source", new, "--out", out, "--trainer.max_epochs", 1)
     assert metrics(out)["test/top1/fmri"] > 0.7
-    scan = source.with_name("p0r0_bold.nii")
-    first, second = (load(folder)(scan, subject="01", top=1)["word"] for folder in (run, out))
-    assert (first == second).mean() > 0.7
-    generic = [load(folder).model.paths["eeg", ""].decoding for folder in (run, out)]
-    assert (generic[0] == generic[1]).all()
-    before, after = (load(folder).model.fusion["fmri", "01"] for folder in (run, out))
-    assert after["own"] == before["own"]
+    # A second newcomer has no fMRI, and the first is now absent too.
+    again = tmp_path / "again"
+    other = pd.read_csv(write_source(tmp_path / "other", ["11"]), dtype=str)
+    other[other["mask"].isna()].to_csv(eeg := tmp_path / "other/eeg.csv", index=False)
+    benji("fit", "--from", out, "--data.source", eeg, "--out", again, "--trainer.max_steps", 2)
+    for earlier, later, subject in ((run, out, "01"), (run, again, "01"), (out, again, "10")):
+        old, tuned = load(earlier), load(later)
+        for name, who in (("bold.nii", subject), ("raw.fif", subject), ("raw.fif", None)):
+            file = source.with_name(f"p0r0_{name}")
+            pd.testing.assert_frame_equal(tuned(file, subject=who), old(file, subject=who))
+            generated = (decoder.generate("bat", who, "eeg").data for decoder in (old, tuned))
+            np.testing.assert_array_equal(*generated)
 
     namesake = new.with_name("namesake.csv")
     pd.read_csv(new, dtype=str).assign(subject="01").to_csv(namesake, index=False)

@@ -63,12 +63,10 @@ def test_a_trial_decodes_alike_in_any_form_company_order_unit_and_label(decoder,
     )
 
 
-def test_a_stranger_takes_the_generic_layer_and_any_word_can_be_ranked(decoder, caplog):
+def test_a_stranger_takes_the_generic_layer_and_any_word_can_be_ranked(decoder):
     words = WORDS[30:] * 6
     raw = as_raw(people.run("stranger", 0, words))
     ranked = decoder(raw, WORDS[30:], average=True)
-    assert_same(decoder(raw, WORDS[30:], "stranger", average=True), ranked)
-    assert "generic layer" in caplog.text
     assert ranked["rank"][ranked["word"] == np.array(words)[ranked["trial"]]].mean() < 6
 
 
@@ -202,6 +200,10 @@ def test_voxels_without_a_grid_generate_a_table_that_decodes(vectors, tmp_path):
     [
         ("decode p0r0_bold.nii --out r.csv", "Give --subject"),
         ("decode p0r0_bold.nii --subject 7 --out r.csv", "fit --from"),
+        ("decode p0r0_raw.fif --subject 1 --out r.csv", "no subject '1', only '01', '<b>"),
+        ("decode p0r0_raw.fif --device gpu --out r.csv", "device 'gpu' cannot be used"),
+        ("generate bat --subject 1 --out q-ave.fif", "no subject '1', only '01'"),
+        ("generate bat --device cuda:99 --out q-ave.fif", "device 'cuda:99' cannot be used"),
         ("decode p0r0_raw.fif --out r.txt", "must end in .csv"),
         ("decode p0r0_raw.fif --out manifest.csv", "exists"),
         ("decode p0r0_raw.fif --words manifest.csv --out r.csv", "needs two words"),

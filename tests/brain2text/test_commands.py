@@ -137,7 +137,7 @@ def test_noise_is_marked_and_withheld(brain2text, run, tmp_path):
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
-        ("onset,duration\n1,2", ["--subject", "02"], "knows the subjects 01"),
+        ("onset,duration\n1,2", ["--subject", "02"], "no subject '02', only '01'"),
         ("onset,duration\n9000,2000", [], "Give seconds"),
         ("onset,duration\n1,", [], "line 2: a segment needs a duration"),
         ("onset,duration\n", [], "segments.csv has a header but no rows"),
@@ -241,6 +241,12 @@ def test_fine_tuning_adds_a_subject_and_keeps_the_test_sentences_unseen(brain2te
     old, new = load(run), load(out)
     assert new.schema.subjects == (*old.schema.subjects, "03")
     torch.testing.assert_close(new.encoder.context.state_dict(), old.encoder.context.state_dict())
+    signal = typing(NEW[:2])[0]
+    for subject in ("01", None):
+        assert new(signal, SFREQ, subject=subject) == old(signal, SFREQ, subject=subject)
+    mixed = write_source(tmp_path / "mixed", {"01": typing(NEW), "new": typing(NEW, seed=5)})
+    tested = [brain2text("test", r, "--data.source", mixed, "--json").out for r in (run, out)]
+    assert json.loads(tested[0])["test/cer"] == json.loads(tested[1])["test/cer"]
     leaky = brain2text(*command, "--out", tmp_path / "x", "--data.test_fraction", "0.5", status=2)
     assert "in earlier training and" in leaky.err
 

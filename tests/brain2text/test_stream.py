@@ -343,7 +343,7 @@ def test_a_files_bad_spans_and_channels_are_reported(brain2text, causal_run, tmp
         (["--chunk", "0"], "chunk must be above 0"),
         (["--chunk", "nan"], "chunk must be above 0"),
         (["--pause", "0"], "pause must be from"),
-        (["--subject", "02"], "knows the subjects"),
+        (["--subject", "02"], "no subject '02', only"),
         (["--sfreq", "0.1"], "too slowly"),
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.signal import correlate, csd
 
 from neurolingua.common.baseline import RidgeBaseline
-from neurolingua.neurodata import ArraySignal, signals
+from neurolingua.neurodata import ArraySignal, InputError, signals
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.shine import load, spectra
 from neurolingua.shine.blend import Blend, Outputs
@@ -90,13 +90,12 @@ def test_the_blend_follows_the_better_path_whatever_their_units(noises, share):
     assert blend.share == pytest.approx(share, abs=0.11)
 
 
-def test_a_listener_has_their_own_filter_and_a_stranger_the_generic_one(run, caplog):
+def test_a_listener_has_their_own_filter_and_a_stranger_the_generic_one(run):
     decoder, signal = load(run), Toy(n_chans=4, snr=0.3).recording(0, 99).signal.read()
     generic = decoder(signal, 64)
     assert not np.allclose(decoder(signal, 64, subject="01"), generic)
-    assert not caplog.text
-    np.testing.assert_array_equal(decoder(signal, 64, subject="1"), generic)
-    assert "1 is not among 01" in caplog.text
+    with pytest.raises(InputError, match="no subject '1', only '01', '08'"):
+        decoder(signal, 64, subject="1")
 
 
 def test_fine_tuning_adds_a_listener_and_keeps_the_others_filters(shine, run, tmp_path):
@@ -108,7 +107,6 @@ def test_fine_tuning_adds_a_listener_and_keeps_the_others_filters(shine, run, tm
     options = "--out", tmp_path / "tuned", "--trainer.max_epochs", 1
     after = json.loads(shine("fit", "--from", run, *data, *options).out)
     assert after["test/envelope_r"] > max(0.6, before["test/envelope_r"] + 0.2)
-    signal = Scaled(ArraySignal(rows[0]["recording"]))
     for subject in ("01", None):
-        outputs = [load(r).linear.predict(signal, subject) for r in (run, tmp_path / "tuned")]
-        np.testing.assert_allclose(*outputs, atol=1e-5)
+        outputs = [load(r)(rows[0]["recording"], 64, subject=subject) for r in (run, options[1])]
+        np.testing.assert_array_equal(*outputs)

@@ -1,6 +1,5 @@
 """Building an untrained model for some data, from nothing or from a trained one."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -13,24 +12,26 @@ from neurolingua.benji.network import Benji, Shape, take_weights
 from neurolingua.benji.ranking import unit
 from neurolingua.benji.trials import ANYONE, Key, by_key
 from neurolingua.benji.views import View, with_generic
+from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.finetuning import Earlier
 from neurolingua.neurodata.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _SIZES = ("width", "hidden", "subject_layers")
 
 
-def new_model(data: BenjiDataModule, settings: Mapping[str, Any], origin: Model | None) -> Model:
-    """Return a model for ``data``, with the subjects, words and weights of any ``origin``.
+def new_model(
+    data: BenjiDataModule, settings: Mapping[str, Any], start: Checkpoint | None
+) -> Model:
+    """Return a model for ``data``, with the subjects, words and weights of any ``start``.
 
     ``settings`` are the hyperparameters of a `BenjiModule`.
     """
-    words = defaultdict(set)
+    origin, words = Model.from_checkpoint(start) if start else None, defaultdict(set)
     for trial in data.trials["train"] + data.trials["val"]:
         words[trial.layout.name].add(trial.word)
-    views = {k: view for k, view in origin.views.items() if k.layout in words} if origin else {}
-    for name, own in words.items():
-        own.update(origin.words.get(name, ()) if origin else ())
+    views = dict(origin.views) if origin else {}
+    for name, known in origin.words.items() if origin else ():
+        words[name].update(known)
     # Earlier subjects keep their rows in the subject layers, and their axes the size.
     n_components = next((v.images.shape[1] for k, v in views.items() if k.layout == FMRI), None)
     if n_components not in (None, settings["n_components"]):
@@ -55,8 +56,17 @@ def new_model(data: BenjiDataModule, settings: Mapping[str, Any], origin: Model 
         data.fingerprints,
         data.schema.simulated,
     )
-    if origin:
-        _inherit(model, origin, settings["linear_path"], {*by_key(data.trials["train"])})
+    if start and origin:
+        present = {*by_key(data.trials["train"])}
+        _inherit(model, origin, settings["linear_path"], present)
+        absent = {key for key in origin.fusion.keys() - present if key.subject != ANYONE}
+        # The generic view stays as it is too, unless the split is meant to score it.
+        scored = {key.generic for key in present if data.split.holds_out_subjects}
+        absent |= {key.generic for key in absent} & origin.fusion.keys() - scored
+        model.earlier = Earlier.keep(start, sorted(map(tuple, absent)), Model.from_checkpoint)
+        for key in absent:
+            model.fusion[key], model.blend[key] = origin.fusion[key], origin.blend[key]
+        model.inherited |= absent
     return model
 
 
@@ -76,18 +86,15 @@ def _inherit(model: Model, origin: Model, with_paths: bool, present: set[Key]) -
             raise InputError(f"Fine-tuning keeps the run's {name}. Leave it out.")
     if with_paths and not origin.paths:
         raise InputError("The run has no linear paths to add to. Leave linear_path out.")
-    for name in sorted(origin.words.keys() - model.words.keys()):
-        logger.warning("The new data has no %s, so the new model will not take it.", name)
     take_weights(model.network, origin.network)
     if origin.generators:
         model.generators = Generators(model.network.settings).eval()
         take_weights(model.generators, origin.generators)
     model.centre, model.fingerprints = origin.centre, model.fingerprints | origin.fingerprints
     if with_paths:
-        model.paths = {key: path for key, path in origin.paths.items() if key in model.views}
+        model.paths = dict(origin.paths)
         model.inherited = model.paths.keys() - present
-        # New subjects' trials say nothing of how far to trust those paths, or for their
-        # subjects the retuned network.
+        # New subjects' trials say nothing of how far to trust the pooled path.
         for key in model.inherited:
             fusion, blend = (
                 {name: weight for name, weight in weights[key].items() if name != NETWORK}

@@ -25,7 +25,7 @@ _WEIGHT_RANGE = 1e-3, 1e3  # never 0, so that there is a best guess
 
 def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear: bool) -> None:
     """Fit the closed-form parts of ``model``; with ``linear``, its linear paths among them."""
-    for name in model.words:
+    for name in dict.fromkeys(trial.layout.name for trial in train):
         own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
         judged = _as_judged(model, thin(own_val, _MAX_VALIDATION_TRIALS))
         chosen = _choose_settings(model, own_train, judged) if linear else {}
@@ -105,9 +105,9 @@ def _cosines(model: Model, groups: Groups, names: Sequence[str]) -> tuple[Double
 
 def _weigh_experts(model: Model, groups: Groups) -> tuple[Weights, Weights]:
     """Return the weights for decoding, and those for generation."""
-    names = list(model.experts(next(iter(groups))))
+    names = list(model.experts(key := next(iter(groups))))
     fusion = _fit_weights(names, _cross_entropy(*_cosines(model, groups, names)))
-    names = [name for name in names if name != NETWORK or model.generators]
+    names = [name for name in names if name != NETWORK or model.for_view(key).generators]
     return fusion, _fit_weights(names, _squared_error(model, groups, names)) if names else {}
 
 

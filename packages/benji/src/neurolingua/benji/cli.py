@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurolingua.common.commands import shared_commands
+from neurolingua.common.commands import decoding_parser, shared_commands
 from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.files import check_output
@@ -27,10 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser(verb: str, description: str, output: str) -> BriefErrors:
-    parser = BriefErrors(prog=f"benji {verb}", description=description)
-    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
+    parser = decoding_parser(f"benji {verb}", description)
     parser.add_argument("--out", type=Path, required=True, help=f"the {output} file to write")
-    parser.add_argument("--subject", help="whose brain; fMRI needs it, EEG and MEG gain by it")
     parser.add_argument("--modality", help="eeg, meg or fmri, where that is not evident")
     parser.add_argument("--vectors", help="the run's vector file, for words that the run lacks")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
@@ -68,7 +66,7 @@ def decode(arguments: Sequence[str]) -> None:
     from neurolingua.neurodata.channels import read_channel_names
     from neurolingua.neurodata.tables import write_table
 
-    decoder, words = load(args.run, args.vectors), args.words
+    decoder, words = load(args.run, args.vectors, args.device), args.words
     if args.all_words:
         if decoder.model.lexicon.checksum:
             raise InputError("The run keeps only its own words' vectors. Name all with --vectors.")
@@ -114,7 +112,7 @@ def generate(arguments: Sequence[str]) -> None:
     from neurolingua.benji import responses
     from neurolingua.benji.decoder import load
 
-    decoder = load(args.run, args.vectors)
+    decoder = load(args.run, args.vectors, args.device)
     views = [decoder.model.views[key] for key in decoder.keys(args.subject, args.modality)]
     names = responses.choose_layouts([view.layout for view in views], args.out)
     response, *others = (decoder.generate(args.word, args.subject, name) for name in names)

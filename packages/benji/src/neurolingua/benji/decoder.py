@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from neurolingua.benji import responses
 from neurolingua.benji.layouts import FMRI
@@ -18,6 +19,7 @@ from neurolingua.benji.opening import Events, open_with_words, prepared_trials, 
 from neurolingua.benji.ranking import best_words
 from neurolingua.benji.trials import ANYONE, Key, transformed, word_events
 from neurolingua.common.checkpoints import read_checkpoint
+from neurolingua.common.decoding import check_device, check_subject
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats import Source
 from neurolingua.neurodata.recording import Recording
@@ -37,6 +39,11 @@ class Decoder:
     """Ranks words for the trials of a recording, and generates the response to a word."""
 
     model: Model
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the networks, and the ranking of words, to ``device``."""
+        self.model.to(check_device(device))
+        return self
 
     def __call__(
         self,
@@ -95,7 +102,7 @@ class Decoder:
         layout = self.model.views[key].layout
         recording = with_own_windows(recording, layout, tmin)
         candidates, vectors = self._candidates(
-            self.model.words[key.layout] if words is None else words
+            self.model.for_view(key).words[key.layout] if words is None else words
         )
         top = top or (DEFAULT_TOP if len(candidates) > MAX_LISTED else MAX_LISTED)
         top, texts = min(top, len(candidates)), word_events(recording)["text"]
@@ -147,7 +154,7 @@ class Decoder:
             joined(model.embed_words(key, model.centred(vectors[at : at + step]), weights), weights)
             for at in range(0, len(vectors), step)
         )
-        return best_words(embedded, blocks, top)
+        return best_words(embedded, blocks, top, model.device)
 
     def generate(self, word: str, subject: str | None = None, modality: str | None = None) -> Any:
         """Return the response that ``word`` is expected to evoke, in the unit of the recordings.
@@ -174,26 +181,20 @@ class Decoder:
     def keys(self, subject: str | None, modality: str | None = None) -> list[Key]:
         """Return the views of ``subject``, or of anyone, in one modality or in all."""
         self._check_modality(modality)
-        own = [key for key in self.model.views if key.subject == (subject or ANYONE)]
-        if keys := [key for key in own if modality in (None, key.layout)]:
-            return keys
-        if not subject:
-            raise InputError(
-                f"Voxels do not correspond between people. Give --subject, one of {self._subjects}."
-            )
+        keys = [key for key in self.model.views if modality in (None, key.layout)]
+        known = sorted({key.subject for key in keys} - {ANYONE})
+        check_subject(subject, known, f"The {modality} model" if modality else "The model")
+        if own := [key for key in keys if key.subject == (subject or ANYONE)]:
+            return own
+        names = name_some([*map(repr, known)], 40)
         raise InputError(
-            f"The model has no {modality or 'data'} of subject {subject!r}; its subjects are "
-            f"{self._subjects}.\nAdd a subject with fit --from RUN."
+            f"Voxels do not correspond between people. Give --subject, one of {names}."
         )
 
     def _check_modality(self, modality: str | None) -> None:
         if modality not in (None, *self.model.words):
             names = ", ".join(self.model.words)
             raise InputError(f"modality must be one of {names}; got '{modality}'.")
-
-    @property
-    def _subjects(self) -> str:
-        return name_some(sorted({repr(key.subject) for key in self.model.views if key.subject}), 12)
 
     @property
     def _hint(self) -> str:
@@ -235,12 +236,7 @@ class Decoder:
             )
         asked = [Key(layout.name, subject or ANYONE) for layout in layouts]
         key = _only([k for k in asked if k in self.model.views] or asked)
-        if key not in self.model.views:
-            logger.warning(
-                "Using the generic layer, as training had no %s of %r; its subjects are %s.",
-                *(key.layout, subject, self._subjects),
-            )
-        return self.model.known(key)
+        return _only(self.keys(subject, key.layout))
 
 
 def _only(keys: Sequence[Key]) -> Key:
@@ -250,13 +246,16 @@ def _only(keys: Sequence[Key]) -> Key:
     return keys[0]
 
 
-def load(run: str | Path, vectors: str | Path | None = None) -> Decoder:
+def load(
+    run: str | Path, vectors: str | Path | None = None, device: str | torch.device = "cpu"
+) -> Decoder:
     """Return the decoder of a run folder or a checkpoint file, with any further ``vectors``."""
     model = Model.from_checkpoint(read_checkpoint(run, "benji"))
     if model.fusion.keys() != model.views.keys():
         logger.warning("%s is from before training ended, so it is not calibrated.", run)
-        model.fusion = {key: {NETWORK: 1 / model.network.temperature.item()} for key in model.views}
+        weights = {NETWORK: 1 / model.network.temperature.item()}
+        model.fusion = dict.fromkeys(model.views, weights) | model.fusion
     if vectors is not None and model.lexicon.encoder:
         raise InputError(f"The run takes its vectors from {model.lexicon.encoder}. Leave them out.")
     model.lexicon = model.lexicon.covering([], vectors)
-    return Decoder(model)
+    return Decoder(model).to(device)

@@ -22,7 +22,8 @@ from neurolingua.benji.network import Benji
 from neurolingua.benji.ranking import product, unit
 from neurolingua.benji.trials import ANYONE, Key
 from neurolingua.benji.views import View
-from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.checkpoints import Checkpoint, converted
+from neurolingua.common.finetuning import Earlier
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats
@@ -40,7 +41,7 @@ class Model:
     Attributes
     ----------
     network : Benji
-        Stage 1. Move it with ``network.to("cuda")`` to decode on a GPU.
+        Stage 1.
     preprocessing : Preprocessing
     lexicon : Lexicon
     centre : array, shape (n_dims,)
@@ -59,6 +60,8 @@ class Model:
         The views whose linear paths came from an earlier model, and stay as they are.
     fusion, blend : dict of Key to dict of str to float
         The experts' weights in decoding and in generation. They are empty until training ends.
+    earlier : Earlier or None
+        After fine-tuning, the model of the views that were absent from it.
     """
 
     network: Benji
@@ -74,6 +77,24 @@ class Model:
     inherited: set[Key] = field(default_factory=set)
     fusion: dict[Key, Weights] = field(default_factory=dict)
     blend: dict[Key, Weights] = field(default_factory=dict)
+    earlier: "Earlier[Model] | None" = None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the networks are."""
+        return self.network.log_temperature.device
+
+    def to(self, device: torch.device) -> Self:
+        """Move the networks to ``device``."""
+        for network in filter(None, (self.network, self.generators)):
+            network.to(device)
+        return self
+
+    def for_view(self, key: Key) -> "Model":
+        """Return this model or, for a view that fine-tuning left alone, the earlier one."""
+        if self.earlier and key in self.earlier.subjects:
+            return self.earlier.model.to(self.device).for_view(key)
+        return self
 
     def known(self, key: Key) -> Key:
         """Return ``key`` or, for a subject who was not in training, that of anyone."""
@@ -96,18 +117,19 @@ class Model:
     def experts(self, key: Key) -> dict[str, Key]:
         """Return who can judge a subject's trials, and through whose view."""
         paths = {POOLED: key.generic} if key.subject == ANYONE else {OWN: key, POOLED: key.generic}
-        return {NETWORK: key} | {name: k for name, k in paths.items() if k in self.paths}
+        fitted = self.for_view(key).paths
+        return {NETWORK: key} | {name: k for name, k in paths.items() if k in fitted}
 
     def embed_trials(self, key: Key, windows: Floats, names: Iterable[str]) -> ByExpert:
         """Return the named experts' unit vectors for ``(n_trials, n_chans, n_times)``."""
-        embedded = {}
+        model, embedded = self.for_view(key), {}
         for name in names:
             view = self.views[seen_as := self.experts(key)[name]]
             if name == NETWORK:
                 inputs = view.inputs(windows), np.full(len(windows), view.index)
-                embedded[name] = _apply(self.network, partial(self.network, key.layout), inputs)
+                embedded[name] = _apply(model.network, partial(model.network, key.layout), inputs)
             else:
-                embedded[name] = unit(view.features(windows) @ self.paths[seen_as].decoding)
+                embedded[name] = unit(view.features(windows) @ model.paths[seen_as].decoding)
         return embedded
 
     def project(self, vectors: Floats) -> Floats:
@@ -116,25 +138,26 @@ class Model:
 
     def embed_words(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
         """Return the named experts' unit vectors for words' centred `vectors`."""
+        model = self.for_view(key)
         return {
-            name: self.project(vectors)
+            name: model.project(vectors)
             if name == NETWORK
-            else unit(product(vectors, self.paths[self.experts(key)[name]].coding))
+            else unit(product(vectors, model.paths[self.experts(key)[name]].coding))
             for name in names
         }
 
     def deviations(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
         """Return how the named experts expect responses to depart from the subject's mean."""
-        view, expected = self.views[key], {}
+        model, view, expected = self.for_view(key), self.views[key], {}
         for name in names:
             if name == NETWORK:
-                assert self.generators is not None
-                inputs = self.project(vectors), np.full(len(vectors), view.index)
-                expected[name] = _apply(self.generators, self.generators[key.layout], inputs)
+                assert model.generators is not None
+                inputs = model.project(vectors), np.full(len(vectors), view.index)
+                expected[name] = _apply(model.generators, model.generators[key.layout], inputs)
                 if view.layout.is_fmri:
                     expected[name] = (expected[name][..., 0] @ view.images.T)[..., None]
             else:
-                path = self.paths[self.experts(key)[name]]
+                path = model.paths[self.experts(key)[name]]
                 expected[name] = view.unbinned(vectors @ path.coding @ path.encoding)
         return expected
 
@@ -151,7 +174,7 @@ class Model:
             "fusion": self.fusion,
             "blend": self.blend,
         }
-        return _converted(
+        return converted(  # type: ignore[no-any-return]
             {
                 "preprocessing": asdict(self.preprocessing),
                 "lexicon": self.lexicon.to_dict(),
@@ -176,7 +199,7 @@ class Model:
         if state := checkpoint["model"]["generators"]:
             generators = Generators(network.settings).eval()
             generators.load_state_dict(state)
-        saved = _converted(checkpoint["model"], Tensor, lambda tensor: tensor.cpu().numpy())
+        saved = converted(checkpoint["model"], Tensor, lambda tensor: tensor.cpu().numpy())
         return cls(
             network,
             Preprocessing(**saved["preprocessing"]),
@@ -193,6 +216,7 @@ class Model:
             },
             {Key(*key) for key in saved["inherited"]},
             *({Key(*key): own for key, own in saved[name]} for name in ("fusion", "blend")),
+            earlier=Earlier.read(checkpoint, cls.from_checkpoint),
         )
 
 
@@ -209,13 +233,3 @@ def _apply(
     device = next(network.parameters()).device
     with torch.autocast(device.type, enabled=False):
         return function(*(torch.from_numpy(array).to(device) for array in arrays)).cpu().numpy()
-
-
-def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """Convert every ``kind`` in nested containers. Named tuples become plain ones."""
-    if isinstance(value, dict):
-        return {name: _converted(item, kind, convert) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_converted(item, kind, convert) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return convert(value) if isinstance(value, kind) else value

@@ -104,8 +104,7 @@ class BenjiModule(Stage):
     def setup(self, stage: str) -> None:
         data = self.data
         if not hasattr(self, "model"):
-            origin = Model.from_checkpoint(self.origin) if self.origin else None
-            self.model = new_model(data, self.hparams, origin)
+            self.model = new_model(data, self.hparams, self.origin)
             self.adopt(self.model.network)
         layouts = {trial.key: trial.layout for trials in data.trials.values() for trial in trials}
         views = {key: self.model.views.get(self.model.known(key)) for key in layouts}
@@ -127,11 +126,15 @@ class BenjiModule(Stage):
         self.adopt(Benji(**checkpoint["network"]))
 
     def export(self) -> Checkpoint:
-        return super().export() | {"model": self.model.to_dict()}
+        return super().export() | self._learned()
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["model"] = self.model.to_dict()
+        checkpoint |= self._learned()
+
+    def _learned(self) -> Checkpoint:
+        earlier = self.model.earlier
+        return {"model": self.model.to_dict(), "earlier": earlier and earlier.to_dict()}
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -30,7 +30,9 @@ def shapes(rows: Floats) -> Floats:
     return unit(rows - rows.mean(axis=1, keepdims=True))
 
 
-def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indices, Floats]:
+def best_words(
+    trials: Floats, blocks: Iterable[Floats], top: int, device: str | torch.device = "cpu"
+) -> tuple[Indices, Floats]:
     """Return each trial's ``top`` words, best first, and their probabilities among all words.
 
     Parameters
@@ -39,14 +41,15 @@ def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indi
     blocks : iterable of array, shape (n_words, width)
         The words, in order. Their products with the trials are logits.
     top : int
+    device : str or torch.device
     """
-    queries = torch.from_numpy(trials)
-    logits = torch.full((len(trials), top), -torch.inf)
+    queries = torch.from_numpy(trials).to(device)
+    logits = torch.full((len(trials), top), -torch.inf, device=device)
     words, normaliser, first = torch.zeros_like(logits, dtype=torch.int64), logits[:, 0].clone(), 0
     for block in blocks:
-        candidates, step = torch.from_numpy(block).T, 1 + _CACHED_SCORES // len(block)
+        candidates, step = torch.from_numpy(block).to(device).T, 1 + _CACHED_SCORES // len(block)
         for rows in (slice(at, at + step) for at in range(0, len(trials), step)):
-            with torch.autocast("cpu", enabled=False):
+            with torch.autocast(queries.device.type, enabled=False):
                 scores = queries[rows] @ candidates
             peaks = scores.amax(dim=1)
             # Selecting costs more than all else, and later blocks change few trials' best words.
@@ -58,7 +61,7 @@ def best_words(trials: Floats, blocks: Iterable[Floats], top: int) -> tuple[Indi
             totals = scores.sub_(peaks[:, None]).exp_().sum(dim=1)
             normaliser[rows] = torch.logaddexp(normaliser[rows], peaks + totals.log())
         first += len(block)
-    return words.numpy(), (logits - normaliser[:, None]).exp().numpy()
+    return words.cpu().numpy(), (logits - normaliser[:, None]).exp().cpu().numpy()
 
 
 def ranks_of(trials: Floats, words: Floats, asked: Indices) -> Indices:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from neurolingua.common.commands import shared_commands
+from neurolingua.common.commands import decoding_parser, shared_commands
 from neurolingua.neurodata.commands import BriefErrors, Command, run
 from neurolingua.neurodata.files import check_output
 
@@ -109,9 +109,7 @@ def stream(arguments: Sequence[str]) -> None:
 
 
 def _decoding_parser(verb: str, description: str) -> BriefErrors:
-    parser = BriefErrors(prog=f"brain2text {verb}", description=description)
-    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
-    parser.add_argument("--subject", help="who was recorded; by default, a generic input layer")
+    parser = decoding_parser(f"brain2text {verb}", description)
     parser.add_argument("--sfreq", type=float, help="sampling rate of bare samples, in Hz")
     parser.add_argument("--channels", type=Path, help="file with bare samples' channel names")
     parser.add_argument("--pause", type=float, help="seconds of rest that end a sentence (1.5)")
@@ -122,14 +120,12 @@ def _decoding_parser(verb: str, description: str) -> BriefErrors:
 
 def _load(args: Namespace) -> tuple["Decoder", tuple[str, ...] | None]:
     """Return the run's decoder and the channels' names, and fill in the pause."""
-    import torch
-
     from neurolingua.brain2text.decoder import load
     from neurolingua.brain2text.segments import PAUSE
     from neurolingua.neurodata.channels import read_channel_names
 
     args.pause = PAUSE if args.pause is None else args.pause
-    decoder = load(args.run, args.llm).to("cuda" if torch.cuda.is_available() else "cpu")
+    decoder = load(args.run, args.llm, args.device)
     if decoder.schema.simulated:
         logger.info("The model was trained on simulated data.")
     return decoder, args.channels and read_channel_names(args.channels)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
@@ -31,9 +32,11 @@ from neurolingua.brain2text.stream import BLOCK, Stream, chunks
 from neurolingua.brain2text.synchronous import SynchronousEncoder
 from neurolingua.brain2text.writer import Decoded, Writer, restore_ngram, unpad_log_probs
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.decoding import check_device, check_subject
+from neurolingua.common.finetuning import Earlier
 from neurolingua.common.schema import Schema
 from neurolingua.common.statistics import Doubles
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recording import Recording
@@ -74,6 +77,8 @@ class Decoder:
         Seconds of the longest training sentence.
     writer : Writer or None
         The n-gram, the LLM and the confidence, once they are tuned.
+    earlier : Earlier or None
+        After fine-tuning, the decoder of the subjects who were absent from it.
     """
 
     encoder: Encoder
@@ -81,6 +86,7 @@ class Decoder:
     alphabet: Alphabet
     longest: float
     writer: Writer | None = None
+    earlier: "Earlier[Decoder] | None" = None
 
     @property
     def needs_presses(self) -> bool:
@@ -94,9 +100,16 @@ class Decoder:
 
     def to(self, device: str | torch.device) -> Self:
         """Move the networks to ``device``."""
-        self.encoder.to(device)
+        self.encoder.to(device := check_device(device))
         if self.writer and (reader := self.writer.proposer.reader):
-            reader.place(torch.device(device))
+            reader.place(device)
+        return self
+
+    def for_subject(self, subject: str | None) -> "Decoder":
+        """Return this decoder or, for a subject whom fine-tuning left alone, the earlier one."""
+        check_subject(subject, self.schema.subjects)
+        if self.earlier and subject in self.earlier.subjects:
+            return self.earlier.model.to(self.encoder.device).for_subject(subject)
         return self
 
     def __call__(
@@ -130,6 +143,8 @@ class Decoder:
         pause : float
             Seconds without a character that end a sentence, if there are no segments.
         """
+        if (decoder := self.for_subject(subject)) is not self:
+            return decoder(source, sfreq, channels, subject, segments, presses, pause)
         writer, index = self._tuned_writer(), self._index(subject)
         check_pause(pause)
         if isinstance(segments, str | Path):
@@ -188,9 +203,10 @@ class Decoder:
         """Start a `stream` with the rate and the channels of a recording."""
         self.check_causal()
         check_pause(pause)
-        encoder = cast(CausalEncoder, self.encoder)
+        decoder = self.for_subject(subject)
+        encoder = cast(CausalEncoder, decoder.encoder)
         frames = FrameStream(encoder, self.schema, layout, self._index(subject))
-        return Stream(layout, frames, self._tuned_writer(), pause)
+        return Stream(layout, frames, decoder._tuned_writer(), pause)
 
     def check_causal(self) -> None:
         """Refuse a model that cannot decode a stream."""
@@ -234,20 +250,22 @@ class Decoder:
             moved = (tensor if tensor is None else tensor.to(device) for tensor in inputs)
             return function(self.encoder(Inputs._make(moved)))
 
+    def write(self, inputs: Inputs) -> list[Decoded]:
+        """Decode a batch of any subjects, each with the decoder that `for_subject` gives."""
+        names = [[*self.schema.subjects, None][index] for index in inputs.subjects.tolist()]
+        decoders, decoded = list(map(self.for_subject, names)), {}
+        for decoder in {id(decoder): decoder for decoder in decoders}.values():
+            rows = [row for row, own in enumerate(decoders) if own is decoder]
+            share = Inputs._make(tensor if tensor is None else tensor[rows] for tensor in inputs)
+            decoded.update(zip(rows, decoder.run(share, decoder._tuned_writer()), strict=True))
+        return [decoded[row] for row in range(len(names))]
+
     def guess(self, encoded: Encoded) -> list[str]:
         """Return the greedy texts of a batch."""
         return [self.alphabet.collapse(rows.argmax(axis=1)) for rows in unpad_log_probs(encoded)]
 
     def _index(self, subject: str | None) -> int:
-        subjects = self.schema.subjects
-        if subject is None:
-            return GENERIC
-        if subject not in subjects:
-            raise InputError(
-                f"The model knows the subjects {name_some(subjects)}, not '{subject}'. Leave the "
-                "subject out for the generic input layer, or add them with fit --from."
-            )
-        return subjects.index(subject)
+        return GENERIC if subject is None else self.schema.subjects.index(subject)
 
     def _find_sentences(
         self, recording: Recording, signal: Signal, subject: int, pause: float
@@ -291,7 +309,8 @@ class Decoder:
             {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
         )
         schema = Schema.from_dict(checkpoint["schema"])
-        return cls(encoder, schema, Alphabet(saved["alphabet"]), saved["longest"])
+        earlier = Earlier.read(checkpoint, tuned_decoder)
+        return cls(encoder, schema, Alphabet(saved["alphabet"]), saved["longest"], None, earlier)
 
     def with_writer(self, checkpoint: Checkpoint, llm: str | None = None) -> Self:
         """Add the writer that ``checkpoint`` holds, with its LLM if it has one."""
@@ -301,7 +320,13 @@ class Decoder:
 
             reader = Reader.from_checkpoint(checkpoint["reader"], self.alphabet, llm)
         writer = Writer.from_checkpoint(checkpoint["writer"], self.alphabet, reader)
-        return replace(self, writer=writer)
+        earlier = Earlier.read(checkpoint, partial(tuned_decoder, llm=llm))
+        return replace(self, writer=writer, earlier=earlier)
+
+
+def tuned_decoder(checkpoint: Checkpoint, llm: str | None = None) -> Decoder:
+    """Build the decoder that ``checkpoint`` holds, with its writer."""
+    return Decoder.from_checkpoint(checkpoint).with_writer(checkpoint, llm)
 
 
 def _with_presses(examples: list[Example], bounds: np.ndarray, presses: Doubles) -> list[Example]:
@@ -314,13 +339,12 @@ def _with_presses(examples: list[Example], bounds: np.ndarray, presses: Doubles)
     return [replace(example, times=times) for example, times in zip(examples, inside, strict=True)]
 
 
-def load(run: str | Path, llm: str | None = None) -> Decoder:
-    """Return the decoder of a run folder, or of a checkpoint file.
+def load(run: str | Path, llm: str | None = None, device: str | torch.device = "cpu") -> Decoder:
+    """Return the decoder of a run folder, or of a checkpoint file, on ``device``.
 
     ``llm`` is the name or folder of the run's base LLM, if that has moved.
     """
-    checkpoint = _read_tuned(run)
-    return Decoder.from_checkpoint(checkpoint).with_writer(checkpoint, llm)
+    return tuned_decoder(_read_tuned(run), llm).to(device)
 
 
 def load_ngram(run: str | Path) -> NGram:

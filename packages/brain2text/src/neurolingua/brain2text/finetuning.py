@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from neurolingua.brain2text.causal import CausalEncoder
 from neurolingua.brain2text.data import Brain2TextDataModule
-from neurolingua.brain2text.decoder import Decoder
+from neurolingua.brain2text.decoder import Decoder, tuned_decoder
 from neurolingua.brain2text.encoder import Encoder
 from neurolingua.brain2text.reader import Reader
 from neurolingua.brain2text.settings import Architecture, Language
 from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.finetuning import Earlier, absent_subjects
 from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def continued_decoder(
     earlier = Decoder.from_checkpoint(origin)
     if earlier.alphabet != data.alphabet:
         raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
-    n_subjects = len(data.schema.subjects)
+    n_subjects, kept = len(data.schema.subjects), None
     if becomes_causal(origin, shape):
         teacher = continued_teacher(origin, shape, n_subjects)
         own = teacher.settings["shape"] | {"kind": "causal", "lookahead": shape.lookahead}
@@ -37,8 +38,11 @@ def continued_decoder(
         encoder: Encoder = student
     else:
         encoder = with_more_subjects(earlier.encoder, shape, n_subjects)
+        if "writer" in origin:
+            absent = absent_subjects(data.schema.subjects, data.split)
+            kept = Earlier.keep(origin, absent, tuned_decoder)
     longest = max(earlier.longest, *(sentence.duration for sentence in data.sentences("train")))
-    return Decoder(encoder, data.schema, data.alphabet, longest)
+    return Decoder(encoder, data.schema, data.alphabet, longest, earlier=kept)
 
 
 def becomes_causal(origin: Checkpoint, shape: Architecture) -> bool:

@@ -205,7 +205,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
             self._stored = {key: checkpoint.get(key) for key in ("writer", "reader")}
 
     def export(self) -> Checkpoint:
-        checkpoint: Checkpoint = super().export() | {"sentences": self.sentences}
+        checkpoint: Checkpoint = super().export() | self._learned()
         if self.timing:  # for fine-tuning
             weights = self.timing.state_dict(prefix="timing.").items()
             checkpoint["state_dict"] |= {name: tensor.cpu().clone() for name, tensor in weights}
@@ -213,7 +213,11 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint.update(self._stored, sentences=self.sentences)
+        checkpoint |= self._stored | self._learned()
+
+    def _learned(self) -> Checkpoint:
+        earlier = self.decoder.earlier
+        return {"sentences": self.sentences, "earlier": earlier and earlier.to_dict()}
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         encoder = checkpoint["decoder"]["encoder"]  # an older one lacks the newer settings
@@ -323,11 +327,9 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
 
     def predict_step(self, batch: Batch | None) -> dict[int, Decoded]:
         """Return the decoded sentences by their positions in the test part."""
-        assert self.decoder.writer is not None
         if not batch:
             return {}
-        decoded = self.decoder.run(batch.inputs, self.decoder.writer)
-        return dict(zip(batch.positions, decoded, strict=True))
+        return dict(zip(batch.positions, self.decoder.write(batch.inputs), strict=True))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings, n_steps = self.hparams, self.trainer.estimated_stepping_batches

@@ -1,6 +1,7 @@
 """Checkpoints: tensors and plain values, stamped with their package and format."""
 
-import zipfile
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from neurolingua.common.runs import RunFolder
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.files import atomic, is_intact_zip
 
 FORMAT = 3
 
@@ -22,6 +23,8 @@ def stamp(package: str) -> Checkpoint:
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     """Write ``checkpoint``, all at once or not at all."""
+    if checkpoint.get("earlier"):  # it repeats vectors and filters of the model that it kept
+        checkpoint = _without_copies(checkpoint)
     with atomic(path) as scratch, scratch.open("wb") as file:
         try:
             torch.save(checkpoint, file)
@@ -34,11 +37,13 @@ def read_checkpoint(source: str | Path, package: str) -> Checkpoint:
     path = Path(source).expanduser()
     if not path.is_file():
         path = RunFolder(path).find_model()
+    check_intact(path)
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises many types, with advice to load unsafely
-        cause = "holds more than tensors" if zipfile.is_zipfile(path) else "is damaged"
-        raise InputError(f"{path} {cause}, or is not a neurolingua checkpoint.") from error
+        raise InputError(
+            f"{path} holds more than tensors, or is not a neurolingua checkpoint."
+        ) from error
     if not isinstance(checkpoint, dict) or not {"package", "format"} <= checkpoint.keys():
         raise InputError(f"{path} is not a neurolingua checkpoint. Name a run folder.")
     if (owner := checkpoint["package"]) != package:
@@ -49,3 +54,32 @@ def read_checkpoint(source: str | Path, package: str) -> Checkpoint:
             f"Upgrade neurolingua-{package}."
         )
     return checkpoint
+
+
+def check_intact(path: Path) -> None:
+    """Refuse a checkpoint that fails the checksums of its zip archive, which torch ignores."""
+    if not is_intact_zip(path):
+        raise InputError(
+            f"{path} is damaged, or is not a neurolingua checkpoint. Restore it from a copy."
+        )
+
+
+def converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """Convert every ``kind`` in nested containers. Named tuples become plain ones."""
+    if isinstance(value, dict):
+        return {name: converted(item, kind, convert) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [converted(item, kind, convert) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return convert(value) if isinstance(value, kind) else value
+
+
+def _without_copies(checkpoint: Checkpoint) -> Any:
+    """Make equal tensors one, which torch then stores once."""
+    seen = defaultdict(list)
+
+    def first_equal(tensor: torch.Tensor) -> torch.Tensor:
+        (alike := seen[tensor.dtype, tensor.shape, tensor.device]).append(tensor)
+        return next(other for other in alike if other is tensor or other.equal(tensor))
+
+    return converted(checkpoint, torch.Tensor, first_equal)

@@ -1,6 +1,8 @@
 """The commands that every model package has. This imports little, so that help is quick."""
 
-from neurolingua.neurodata.commands import Command
+from pathlib import Path
+
+from neurolingua.neurodata.commands import BriefErrors, Command
 
 
 def shared_commands(package: str, demo_people: str) -> dict[str, Command]:
@@ -14,3 +16,12 @@ def shared_commands(package: str, demo_people: str) -> dict[str, Command]:
         "compare": Command("make a table and a page of runs", f"{dashboard}.compare"),
         "dashboard": Command("add a dashboard to a W&B project", f"{dashboard}.create"),
     }
+
+
+def decoding_parser(prog: str, description: str) -> BriefErrors:
+    """Return a parser with the arguments of every command that applies a trained model."""
+    parser = BriefErrors(prog=prog, description=description)
+    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
+    parser.add_argument("--subject", help="a subject of training; by default, the generic one")
+    parser.add_argument("--device", default="cpu", help="where to compute, such as cuda (cpu)")
+    return parser

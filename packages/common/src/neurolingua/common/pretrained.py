@@ -1,6 +1,6 @@
 """Loading Hugging Face models, which may run no code and are never unpickled."""
 
-from pathlib import Path
+import os
 from typing import Any
 
 from neurolingua.neurodata.errors import InputError
@@ -16,7 +16,7 @@ def load_pretrained(name: str, auto_class: str, **options: Any) -> tuple[Any, An
         ) from None
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
-    source = str(Path(name).expanduser())
+    source = os.path.expanduser(name)  # noqa: PTH111  (a Path would turn a hub name's slash)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         model, loaded = getattr(transformers, auto_class).from_pretrained(

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurolingua.common.commands import shared_commands
-from neurolingua.neurodata.commands import BriefErrors, Command, run
+from neurolingua.common.commands import decoding_parser, shared_commands
+from neurolingua.neurodata.commands import Command, run
 from neurolingua.neurodata.files import atomic, check_output
 
 logger = logging.getLogger(__name__)
@@ -25,17 +25,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def decode(arguments: Sequence[str]) -> None:
     """Run ``shine decode``."""
-    parser = BriefErrors(
-        prog="shine decode",
-        description="Write (targets, times), envelope first, at the run's rate; or, to a .csv "
+    parser = decoding_parser(
+        "shine decode",
+        "Write (targets, times), envelope first, at the run's rate; or, to a .csv "
         "file, the speech detected at each sample of FILE, as the PNPL competition takes it.",
     )
-    parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
     parser.add_argument("file", type=Path, help=".npy (channels by times), .npz, .h5 or MNE file")
     parser.add_argument("--out", type=Path, required=True, help="the .npy or .csv file to write")
     parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
-    parser.add_argument("--subject", help="who was recorded, if they were in training")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     parser.add_argument("--json", action="store_true", help="describe the output as JSON")
     args = parser.parse_args(arguments)
@@ -48,7 +46,7 @@ def decode(arguments: Sequence[str]) -> None:
     from neurolingua.neurodata.channels import read_channel_names
     from neurolingua.shine.decoder import load
 
-    decoder = load(args.run)
+    decoder = load(args.run, args.device)
     channels = args.channels and read_channel_names(args.channels)
     is_table = args.out.suffix == ".csv"
     apply = decoder.detect_speech if is_table else decoder

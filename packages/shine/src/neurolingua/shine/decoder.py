@@ -1,17 +1,18 @@
 """Decoding with a trained network. This needs torch but not Lightning, so it starts quickly."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.decoding import check_device, check_subject
+from neurolingua.common.finetuning import Earlier
 from neurolingua.common.schema import Schema
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recording import Recording
@@ -23,8 +24,6 @@ from neurolingua.shine.linear import LinearPath
 from neurolingua.shine.network import Network
 from neurolingua.shine.targets import Kind
 
-logger = logging.getLogger(__name__)
-
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
 
 
@@ -35,7 +34,7 @@ class Decoder:
     Attributes
     ----------
     network : Network
-        The trained network. Move it with ``network.to("cuda")`` to decode on a GPU.
+        The trained network.
     schema : Schema
         The preprocessing and channels that it was trained with.
     window, hop : int
@@ -46,6 +45,8 @@ class Decoder:
         The filters whose output joins the network's.
     blend : Blend
         How it does.
+    earlier : Earlier or None
+        After fine-tuning, the decoder of the listeners who were absent from it.
     """
 
     network: Network
@@ -55,11 +56,17 @@ class Decoder:
     targets: tuple[Kind, ...]
     linear: LinearPath | None = None
     blend: Blend = field(default_factory=Blend)
+    earlier: "Earlier[Decoder] | None" = None
 
     @property
     def sfreq(self) -> float:
         """The rate of the output, in Hz."""
         return cast(float, self.schema.preprocessing.sfreq)  # training requires one
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the network to ``device``."""
+        self.network.to(check_device(device))
+        return self
 
     def __call__(
         self,
@@ -79,7 +86,7 @@ class Decoder:
         channels : sequence of str or None
             Names of an array's channels. Without them it must be in the training order.
         subject : str or None
-            Who was recorded. Anyone who was not in training gets the generic filter.
+            Who was recorded, if they were in training. Without it, the generic filter is used.
 
         Returns
         -------
@@ -109,9 +116,7 @@ class Decoder:
         return np.interp(places, np.arange(len(speech)), speech).astype(np.float32)
 
     def _decode(self, recording: Recording, subject: str | None) -> Floats:
-        if self.linear and subject is not None and subject not in self.linear.listeners:
-            known = name_some(list(self.linear.listeners))
-            logger.warning("Using the generic filter, as %s is not among %s.", subject, known)
+        check_subject(subject, self.schema.subjects)
         with self.schema.opened(recording) as recording:
             signal = recording.signal
             length = recording.epoch_length or signal.n_times
@@ -125,7 +130,11 @@ class Decoder:
         return np.stack(outputs) if recording.epoch_length else outputs[0]
 
     def reconstruct(self, signal: Signal, subject: str | None = None) -> Floats:
-        """Return ``(n_outputs, n_times)`` for a preprocessed signal."""
+        """Return ``(n_outputs, n_times)`` for a preprocessed signal of anyone, known or not."""
+        subject = subject if subject in self.schema.subjects else None
+        if self.earlier and subject in self.earlier.subjects:
+            device = next(self.network.parameters()).device
+            return self.earlier.model.to(device).reconstruct(signal, subject)
         paths = [self.apply_network(signal)]
         if self.linear:
             paths.append(self.linear.predict(signal, subject))
@@ -168,7 +177,8 @@ class Decoder:
 
     def learned(self) -> Checkpoint:
         """Return what was learned besides the network's weights."""
-        return {"linear": self.linear and self.linear.to_dict(), "blend": asdict(self.blend)}
+        linear, earlier = (part and part.to_dict() for part in (self.linear, self.earlier))
+        return {"linear": linear, "blend": asdict(self.blend), "earlier": earlier}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
@@ -190,7 +200,8 @@ class Decoder:
     def with_learned(self, checkpoint: Checkpoint) -> "Decoder":
         """Return this decoder with what `learned` gave for ``checkpoint``."""
         linear = LinearPath.from_dict(stored) if (stored := checkpoint.get("linear")) else None
-        return replace(self, linear=linear, blend=Blend(**checkpoint.get("blend", {})))
+        blend, earlier = checkpoint.get("blend", {}), Earlier.read(checkpoint, self.from_checkpoint)
+        return replace(self, linear=linear, blend=Blend(**blend), earlier=earlier)
 
 
 def read_settings(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -203,6 +214,6 @@ def read_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     return settings | {"name": "shine", "network": network, "targets": targets}
 
 
-def load(run: str | Path) -> Decoder:
-    """Return the decoder of a run folder, or of a checkpoint file."""
-    return Decoder.from_checkpoint(read_checkpoint(run, "shine"))
+def load(run: str | Path, device: str | torch.device = "cpu") -> Decoder:
+    """Return the decoder of a run folder, or of a checkpoint file, on ``device``."""
+    return Decoder.from_checkpoint(read_checkpoint(run, "shine")).to(device)

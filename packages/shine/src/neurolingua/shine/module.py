@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.common.checkpoints import Checkpoint
+from neurolingua.common.finetuning import Earlier, absent_subjects
 from neurolingua.common.hardware import gathered
 from neurolingua.common.metrics import PearsonR, subject_weights
 from neurolingua.common.module import AveragingModule, compiled
@@ -138,6 +139,10 @@ class ShineModule(AveragingModule[ShineDataModule]):
             self.decoder = replace(self.decoder, linear=linear)
         if earlier and bool(earlier.linear) == settings["linear"]:
             self.decoder = replace(self.decoder, blend=earlier.blend)
+        if self.origin:
+            absent = absent_subjects(data.schema.subjects, data.split)
+            kept = Earlier.keep(self.origin, absent, Decoder.from_checkpoint)
+            self.decoder = replace(self.decoder, earlier=kept)
 
     def _make_network(self, width: int | None = None) -> Network:
         data, settings = self.data, self.hparams
