@@ -170,7 +170,7 @@ def test_words_without_a_vector_are_reported_and_gaps_are_words(tmp_path, caplog
     with caplog.at_level(logging.WARNING):
         data = set_up(runs("a", words=texts), vectors)
     assert data.words == {*known}
-    assert """12 of 84 trials, having no vector: "don't".""" in caplog.text
+    assert """12 of 84 trials (14%) have no word vector: "don't".""" in caplog.text
     with pytest.raises(InputError, match=r"--data\.vectors"):
         set_up(runs("a"), vectors)
 

@@ -92,7 +92,7 @@ def test_unusable_sentences_are_counted(caplog):
     events = [(*row, "sentence") for row in rows]
     (kept,) = cut_sentences([recording(*events, bad_spans=((5.5, 5.6),)), recording()], ENGLISH)
     assert kept.text == "ok"
-    assert caplog.text.count("1 sentences") == 4
+    assert caplog.text.count("1 of 5 sentences (20%)") == 4
     with pytest.raises(InputError, match=r"Set --data\.alphabet"):
         cut_sentences([recording((1, 1, "привет мир", "sentence"))], ENGLISH)
 

@@ -1,6 +1,5 @@
 """BENJI's DataModule: a window of EEG, MEG or fMRI for each word, with the words' vectors."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -26,21 +25,20 @@ from neurolingua.benji.passages import with_passages
 from neurolingua.benji.splits import TrialSplitter, trials_in, whole_recordings
 from neurolingua.benji.trials import Key, Trial, Trials, by_key, cut_trials, word_events
 from neurolingua.common.checkpoints import Checkpoint
-from neurolingua.common.data import RecordingDataModule
+from neurolingua.common.data import RecordingDataModule, by_name
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.schema import Schema
 from neurolingua.common.subsets import Subset
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recording import Part, Recording
 from neurolingua.neurodata.simulators import Words
 from neurolingua.neurodata.sources import find_recordings, select_subjects, simulated_root
-from neurolingua.neurodata.splits import Split
+from neurolingua.neurodata.splits import Split, Splitter
 from neurolingua.neurodata.stimuli import are_known
 from neurolingua.neurodata.vectors import GLOVE_NAMES, read_vectors
-
-logger = logging.getLogger(__name__)
 
 HoldOut = Literal["auto", "word", "stimulus", "span", "subject", "both"]
 
@@ -87,6 +85,7 @@ class BenjiDataModule(RecordingDataModule):
     lexicon: Lexicon
     words: set[str]
     trials: Trials
+    learnt: list[Trial]  # the training and validation trials, where the data has them
     fingerprints: set[int]
 
     def __init__(
@@ -144,12 +143,10 @@ class BenjiDataModule(RecordingDataModule):
         ]
         return select_subjects(listings, self.subjects)
 
-    def setup(self, stage: str = "fit") -> None:
-        """Load, cut and split the recordings, once."""
-        if not hasattr(self, "split"):
-            self._set_up_training(None)
+    def _set_up(self) -> None:
+        self._set_up_training(None)
 
-    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+    def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Set up all parts, with the vectors of a trained model and such layouts as it has."""
         model = Model.from_checkpoint(checkpoint)
         if self.preprocessing != model.preprocessing:
@@ -158,9 +155,7 @@ class BenjiDataModule(RecordingDataModule):
         check_subjects_continue(self.trials["train"], model.views, model.fingerprints)
         self._check_test_is_new(model, known)
 
-    def setup_for_model(
-        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
-    ) -> None:
+    def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         """Set up a test part alone: as in training if the model met this data, else all new."""
         model = Model.from_checkpoint(checkpoint)
         trials = self._cut(model)
@@ -170,10 +165,10 @@ class BenjiDataModule(RecordingDataModule):
                     f"The model has no encoder for the channels of {trial.recording.name}."
                 )
         if is_own_data or any(trial.fingerprint() in model.fingerprints for trial in trials):
-            self._divide(trials)
+            self._divide(trials, by_time=checkpoint["format"] >= 3)
             self.split, test = replace(self.split, train=[], val=[]), self.trials["test"]
         else:
-            self.split = self._new_recordings(trials, known)
+            self.split, self.learnt = self._new_recordings(trials, known), []
             test = trials_in(self.split.test, trials)
         self.trials = {"train": [], "val": [], "test": test}
         self._leave_out_unknown_voxels({*model.views})
@@ -216,18 +211,18 @@ class BenjiDataModule(RecordingDataModule):
         check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
         self.split = replace(self.split, shared_stimulus=shared)
-        learnt = self.trials["train"] + self.trials["val"]
-        self.fingerprints = {*filter(None, (trial.fingerprint() for trial in learnt))}
+        self.fingerprints = {*filter(None, (trial.fingerprint() for trial in self.learnt))}
         check_no_copies(self.trials["test"], self.fingerprints)
 
     def _cut(self, model: Model | None) -> list[Trial]:
         """Return all trials of words that have a vector, and settle the schema and the lexicon."""
         loaded = self._load()
-        recordings = [with_passages(r) for r in loaded if len(word_events(r))]
+        recordings = [with_passages(r) for r in by_name(loaded) if len(word_events(r))]
         if wordless := name_some([r.name for r in loaded if word_events(r).empty], limit=3):
             if not recordings:
                 raise InputError(f"No words are given for {wordless}. Name its events.")
-            logger.warning("Left out, having no words: %s.", wordless)
+            lost = share(len(loaded) - len(recordings), len(loaded), "recordings")
+            leave_out(f"{lost} have no words: {wordless}.")
         layouts = self._layouts(recordings, model)
         trials = [t for r in recordings for t in cut_trials(layouts[r].arrange(r), layouts[r])]
         n_words = sum(len(word_events(recording)) for recording in recordings)
@@ -237,13 +232,16 @@ class BenjiDataModule(RecordingDataModule):
                 "Check their onsets, and --data.tmin, --data.tmax or --data.fmri_window."
             )
         if n_lost := n_words - len(trials):
-            logger.warning("Left out %d words without a whole window of good signal.", n_lost)
+            leave_out(f"{share(n_lost, n_words, 'words')} have no whole window of good signal.")
         subjects = tuple(sorted({recording.subject for recording in recordings}))
         simulated = any(r.simulated for r in recordings) or bool(model and model.simulated)
         # The schema has no channels, since each layout has its own.
         self.schema = Schema(self.preprocessing, 0, None, subjects, simulated)
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
-        return self._with_vectors(trials)
+        trials = self._with_vectors(trials)
+        place = {(r.subject, r.name): index for index, r in enumerate(loaded)}
+        self.design = sorted(trials, key=lambda trial: place[trial.subject, trial.recording.name])
+        return trials
 
     def _layouts(
         self, recordings: Sequence[Recording], model: Model | None
@@ -281,19 +279,27 @@ class BenjiDataModule(RecordingDataModule):
         spelt = {text: self.lexicon.spell(text) for text in counts}
         kept = [replace(t, word=word) for t in trials if (word := spelt[t.word]) is not None]
         if missing := [repr(text) for text, _ in counts.most_common() if spelt[text] is None]:
-            lost = f"{len(trials) - len(kept)} of {len(trials)} trials"
+            lost = share(len(trials) - len(kept), len(trials), "trials")
             if 2 * len(kept) < len(trials):
                 raise InputError(
                     f"The words of {lost} have no vector: {name_some(missing)}.\n"
                     "Name vectors that have them with --data.vectors, or correct the events."
                 )
-            logger.warning("Left out %s, having no vector: %s.", lost, name_some(missing, 12))
+            leave_out(f"{lost} have no word vector: {name_some(missing, 12)}.")
         self.words = {trial.word for trial in kept}
         return kept
 
-    def _divide(self, trials: Sequence[Trial]) -> None:
+    def _divide(self, trials: Sequence[Trial], by_time: bool = True) -> None:
         rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)
         self.split, self.trials = rule.split(trials)
+        self.learnt = self.trials["train"] + self.trials["val"]
+        held_out = self.split.held_out.replace(Splitter.marked_as, self.splitter.marked_as)
+        self.split = replace(self.split, held_out=held_out)
+        if n_lost := len(trials) - len(self.learnt) - len(self.trials["test"]):
+            _, unseen_words, max_words = self._word_rules
+            is_chosen = unseen_words or max_words or self.split.holds_out_subjects
+            others = ", or are of words or subjects that are kept out" * bool(is_chosen)
+            leave_out(f"{share(n_lost, len(trials), 'trials')} adjoin held-out ones{others}.")
 
     def _new_recordings(self, trials: Sequence[Trial], known: KnownStimuli) -> Split:
         """Test what is marked as test or, without marks, what the model has not met."""
@@ -322,7 +328,8 @@ class BenjiDataModule(RecordingDataModule):
                     raise InputError(
                         f"{cause}.\nTrain on all, or add a subject with fit --from RUN."
                     )
-                logger.warning("%s. It is left out.", cause)
+                lost = share(len(trials) - len(kept), len(trials), f"{part} trials")
+                leave_out(f"{lost} are fMRI of {who}, whose voxels are not in training.")
             self.trials[part] = kept
 
     def _check_test_is_new(self, model: Model, known: KnownStimuli) -> None:

@@ -1,13 +1,10 @@
 """Keeping the parts of a split from sharing a stretch of signal."""
 
 import bisect
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
 from neurolingua.benji.trials import Trial, Trials
-
-logger = logging.getLogger(__name__)
 
 HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
 
@@ -16,8 +13,6 @@ def kept_apart(parts: Trials) -> Trials:
     """Leave out the trials that share signal with a later part's, or in fMRI nearly do."""
     val = _clear_of(parts["val"], parts["test"], HAEMODYNAMIC_SPAN)
     train = _clear_of(_clear_of(parts["train"], val, 0), parts["test"], HAEMODYNAMIC_SPAN)
-    if n_lost := len(parts["train"]) + len(parts["val"]) - len(train) - len(val):
-        logger.info("Left out %d trials that lie too close to held-out ones.", n_lost)
     return {"train": train, "val": val, "test": parts["test"]}
 
 

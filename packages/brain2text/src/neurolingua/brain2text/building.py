@@ -13,6 +13,7 @@ from neurolingua.brain2text.loss import frames_needed
 from neurolingua.brain2text.sensors import MergingLayer, SubjectLayer
 from neurolingua.brain2text.settings import Architecture
 from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.recording import PARTS
 
 logger = logging.getLogger(__name__)
@@ -57,9 +58,10 @@ def check_targets(encoder: AsynchronousEncoder, data: Brain2TextDataModule) -> N
         str(s) for s, has, needs in zip(train, n_frames, needed, strict=True) if has < needs
     ]:
         cause = (
-            f"{len(short)} of {len(train)} training sentences have more characters than frames, "
-            f"such as {short[0]}"
+            f"{share(len(short), len(train), 'training sentences')} have more characters than "
+            f"frames, such as {short[0]}"
         )
         if 2 * len(short) > len(train):
             raise InputError(f"{cause}. Check that durations are in seconds.")
-        logger.warning("%s. CTC cannot learn from them.", cause)
+        with data.recording_omissions():
+            leave_out(f"{cause}.")

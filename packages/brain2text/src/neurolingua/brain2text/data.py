@@ -1,6 +1,5 @@
 """The DataModule: recordings of people who type or speak, cut into sentences."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,17 +19,15 @@ from neurolingua.brain2text.scaling import scale_recording
 from neurolingua.brain2text.sensors import GENERIC
 from neurolingua.brain2text.sentences import Sentence, cut_sentences, draw_for
 from neurolingua.brain2text.training_batches import TrainingBatches
-from neurolingua.brain2text.wires import check_no_key_wire
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recording import Part, Recording, Segment
 from neurolingua.neurodata.signals import Signal
 from neurolingua.neurodata.simulators import Typing
-
-logger = logging.getLogger(__name__)
 
 
 class Brain2TextDataModule(RecordingDataModule):
@@ -114,12 +111,15 @@ class Brain2TextDataModule(RecordingDataModule):
         new: list[Segment] = [s for s, mark in zip(test, marks, strict=True) if mark not in met]
         if len(new) == len(test):
             return
-        cause = f"{len(test) - len(new)} of {len(test)} test sentences are in the run's lm_text"
+        cause = (
+            f"{share(len(test) - len(new), len(test), 'test sentences')} are in the run's lm_text"
+        )
         if self.splitter.allow_shared_stimuli:
             self.split = replace(self.split, shared_stimulus=cause)
             return
-        logger.warning("%s, and are left out.", cause)
-        self.split = replace(self.split, test=new)
+        with self.recording_omissions():
+            leave_out(f"{cause}.")
+            self.split = replace(self.split, test=new)
         self.check_split()
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
@@ -128,9 +128,7 @@ class Brain2TextDataModule(RecordingDataModule):
                 replace(r, subject=f"{r.subject}-{r.session}") if r.session else r
                 for r in recordings
             ]
-        sentences = cut_sentences(recordings, self.alphabet)
-        check_no_key_wire(sentences, self.alphabet)
-        return list(sentences)
+        return list(cut_sentences(recordings, self.alphabet))
 
     def check_split(self) -> None:
         """Refuse a split that cuts sentences, or leaves none to compare a prediction with."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from neurolingua.brain2text.alphabet import Alphabet
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.recording import Recording, Segment
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ _REST = 2.0  # s around a sentence from which the encoder learns to stay silent
 MAX_SECONDS = 120.0  # attention's cost is quadratic in them
 _SLACK = 1e-3  # s; tables round their onsets
 _MIN_SPELLED = 0.5  # share of the text's letters that the alphabet must hold
+_NO_SENTENCES = "recordings have no sentences"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +71,14 @@ def draw_for(text: str) -> float:
 
 
 def cut_sentences(recordings: Sequence[Recording], alphabet: Alphabet) -> list[Sentence]:
-    """Return the usable sentences of ``recordings``, and log how many are not."""
+    """Return the usable sentences of ``recordings``, and say how many are not."""
     _check_spelling(recordings, alphabet)
     found = [item for recording in recordings for item in _cut(recording, alphabet)]
     lost = Counter(item for item in found if isinstance(item, str))
-    causes = "; ".join(f"{count} {cause}" for cause, count in lost.items())
     if not (sentences := [item for item in found if isinstance(item, Sentence)]):
+        causes = "; ".join(f"{count} {cause}" for cause, count in lost.items())
         raise InputError(
-            f"No sentence can be used. Left out: {causes}.\nGive each recording an events table "
+            f"No sentence can be used: {causes}.\nGive each recording an events table "
             "with a sentence's onset, duration and text in each row, timed in seconds."
         )
     keyed = [sentence for sentence in sentences if sentence.has_keys and " " in sentence.text]
@@ -84,8 +86,10 @@ def cut_sentences(recordings: Sequence[Recording], alphabet: Alphabet) -> list[S
         raise InputError(
             f"{keyed[0]} has several words, but no key is the space bar. Name it space."
         )
-    if lost:
-        logger.warning("Left out: %s.", causes)
+    for cause, count in lost.items():
+        noun, _, reason = cause.partition(" ")
+        total = len(recordings) if noun == "recordings" else len(found) - lost[_NO_SENTENCES]
+        leave_out(f"{share(count, total, noun)} {reason}.")
     return sentences
 
 
@@ -140,7 +144,7 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
     """Yield each sentence, or why it cannot be used."""
     events = recording.events
     if (rows := _sentence_rows(events)).empty:
-        yield "recordings without sentences"
+        yield _NO_SENTENCES
         return
     onsets, durations = rows["onset"].to_numpy(), rows["duration"].to_numpy()
     at, length, texts, kinds = (events[c].to_numpy() for c in ("onset", "duration", "text", "kind"))
@@ -151,13 +155,13 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
     ):
         segment = Segment(recording, *span)
         if not (text := alphabet.normalise(raw)):
-            yield "sentences without letters"
+            yield "sentences have no letters"
         elif not 0 < duration <= MAX_SECONDS or not segment.n_times:
-            yield f"sentences that do not last from 0 to {MAX_SECONDS:g} s"
+            yield f"sentences do not last from 0 to {MAX_SECONDS:g} s"
         elif onset + duration > recording.duration + AFTER:
-            yield "sentences that outlast their recording"
+            yield "sentences outlast their recording"
         elif _meets_bad_span(segment):
-            yield "sentences in spans that are marked bad"
+            yield "sentences lie in spans that are marked bad"
         else:
             inside = (at >= onset - _SLACK) & (at <= onset + duration + _SLACK)
             keys, words = inside & (kinds == "key"), inside & (kinds == "word")

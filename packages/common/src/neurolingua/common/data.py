@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,9 +19,10 @@ from neurolingua.common.schema import Schema
 from neurolingua.common.subsets import Subset
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.channels import common_channels, match_channels
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.omissions import collect_omissions, leave_out, share
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recording import Recording, Segment, good_pieces
 from neurolingua.neurodata.simulators import Listening, Typing, Words
@@ -30,8 +33,11 @@ from neurolingua.neurodata.sources import (
     select_subjects,
     simulated_root,
 )
-from neurolingua.neurodata.splits import HoldOut, Split, Splitter
+from neurolingua.neurodata.splits import HoldOut, Split, Splitter, seconds
 from neurolingua.neurodata.stimuli import are_known
+
+_MIN_STEPS = 40  # per epoch and process, unless one process alone would take fewer
+_LOSS = re.compile(r"\b(dropped|left out|is cut)\b", re.IGNORECASE)  # in a recording's notes
 
 
 class BatchNumbers(DistributedSampler[tuple[int, int]]):
@@ -55,6 +61,8 @@ def numbered_loader(
 ) -> DataLoader[Any]:
     """Serve this process's share of ``batches[epoch, number]``; see `BatchNumbers`."""
     place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+    if trainer and trainer.training:  # more processes must not leave an epoch a handful of steps
+        n_batches = max(n_batches, trainer.world_size * min(n_batches, _MIN_STEPS))
     return DataLoader(
         batches,
         batch_size=None,
@@ -64,6 +72,11 @@ def numbered_loader(
         persistent_workers=num_workers > 0,
         pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
     )
+
+
+def by_name(recordings: Iterable[Recording]) -> list[Recording]:
+    """Sort recordings, so that nothing learnt depends on the order of the source."""
+    return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
 
 
 class RecordingDataModule(LightningDataModule):
@@ -80,8 +93,8 @@ class RecordingDataModule(LightningDataModule):
     preprocessing : Preprocessing
         How signals are prepared.
     split : {"auto", "stimulus", "span", "subject", "both", "shine-paper"}
-        What to hold out. auto follows a manifest's split column, else holds out stimuli, or
-        a span of time if there are fewer than three. both holds out subjects as well.
+        What to hold out. auto follows a manifest's split or fold column, else holds out
+        stimuli, or a span of time if there are fewer than three. both holds out subjects as well.
         shine-paper tests every recording whose subject or stimulus is held out.
     val_fraction : float
         Share of the stimuli, time or subjects for validation.
@@ -105,6 +118,7 @@ class RecordingDataModule(LightningDataModule):
 
     schema: Schema
     split: Split
+    design: Sequence[Segment]  # all segments, before splitting, in the source's order
     simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
 
     def __init__(
@@ -163,10 +177,25 @@ class RecordingDataModule(LightningDataModule):
 
     def setup(self, stage: str = "fit") -> None:
         """Load and split the recordings, once. Any number of processes may do so together."""
-        if hasattr(self, "split"):
-            return
+        if not hasattr(self, "split"):
+            with self.recording_omissions():
+                self._set_up()
+
+    @contextmanager
+    def recording_omissions(self) -> Iterator[None]:
+        """Add to ``split.left_out`` all that is left out meanwhile."""
+        with collect_omissions() as sentences:
+            yield
+        self.split = replace(self.split, left_out=(*self.split.left_out, *sentences))
+
+    def count_marked_folds(self) -> int | None:
+        """Return the number of folds in the data's own ``fold`` column, if that is to be used."""
+        loaded = [r for one in self.listings() for r in self.cache.load(one, self.preprocessing)]
+        return len(self._marked_folds(loaded)) or None
+
+    def _set_up(self) -> None:
         recordings = self._load()
-        channels = self.subset.of_channels(common_channels(recordings))
+        channels = self.subset.of_channels(common_channels(by_name(recordings)))
         n_chans = len(channels) if channels else recordings[0].signal.n_chans
         matched = [match_channels(recording, channels, n_chans) for recording in recordings]
         split = self._split(matched)
@@ -181,6 +210,10 @@ class RecordingDataModule(LightningDataModule):
 
         The model's subjects keep their places in the schema, and new ones follow.
         """
+        with self.recording_omissions():
+            self._set_up_tuning(checkpoint, known)
+
+    def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         earlier = Schema.from_dict(checkpoint["schema"])
         if self.preprocessing != earlier.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
@@ -212,6 +245,10 @@ class RecordingDataModule(LightningDataModule):
             Whether this is the run's own data, which is split as it was. Of other data,
             all is tested that is marked as test or, without marks, that is not ``known``.
         """
+        with self.recording_omissions():
+            self._set_up_test(checkpoint, known, is_own_data)
+
+    def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         self.schema = Schema.from_dict(checkpoint["schema"])
         segments = self._checked_segments([self.schema.arrange(r) for r in self._load()])
         rule = self.splitter
@@ -234,7 +271,7 @@ class RecordingDataModule(LightningDataModule):
         rule = self.splitter
         if any(segment.recording.split for segment in segments):
             marked = [segment for segment in segments if segment.recording.split == "test"]
-            return good_pieces(marked), "the recordings marked as test"
+            return good_pieces(marked), rule.marked_as
         if rule.allow_shared_stimuli:  # then content cannot tell what was held out
             split = rule.assign(segments, self.fold)
             return split.test, split.held_out
@@ -265,14 +302,45 @@ class RecordingDataModule(LightningDataModule):
 
     def _load(self) -> list[Recording]:
         recordings = load_listings(self.listings(), self.preprocessing, self.cache)
-        return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
+        notes = [f"{r.name}: {note}" for r in recordings for note in r.notes if _LOSS.search(note)]
+        for note in notes[:3]:
+            leave_out(note)
+        if notes[3:]:
+            leave_out(f"There are {len(notes) - 3} more such losses; neurodata inspect lists all.")
+        return self._follow_folds(recordings)
+
+    def _marked_folds(self, recordings: Sequence[Recording]) -> list[str]:
+        """Return the data's own folds, in order; none if another rule takes precedence."""
+        is_marked = not self.splitter.folds and any(r.split for r in recordings)
+        if is_marked or self.splitter.by not in ("auto", "both"):
+            return []
+        names = sorted({r.fold for r in recordings}, key=lambda name: (len(name), name))
+        if len(names) > 1 and (bare := [r.name for r in recordings if not r.fold]):
+            raise InputError(f"No fold is given for {name_some(bare)}. Mark all or none.")
+        return names if len(names) > 1 else []
+
+    def _follow_folds(self, recordings: list[Recording]) -> list[Recording]:
+        """Mark one of the data's own folds as the test part: ``fold``, or else the last."""
+        if not (names := self._marked_folds(recordings)):
+            return recordings
+        if self.splitter.folds not in (None, len(names)):
+            raise InputError(
+                f"folds is {self.splitter.folds}, but the data's fold column has {len(names)}: "
+                f"{name_some(names)}. Make them agree, or pass --data.split stimulus."
+            )
+        tested = names[-1 if self.fold is None else self.fold]
+        marked_as = f"the recordings of fold {tested}"
+        self.splitter, self.fold = replace(self.splitter, folds=None, marked_as=marked_as), None
+        return [replace(r, split="test" if r.fold == tested else "train") for r in recordings]
 
     def _split(self, recordings: Sequence[Recording]) -> Split:
         split = self.splitter.split(self._checked_segments(recordings), self.fold)
         return self.subset.of_split(split)
 
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
-        segments = self.segments(recordings)
+        self.design = segments = self.segments(recordings)
         for segment in segments:
             check_no_wire(segment)
+        if (bad := seconds(segments) - seconds(good_pieces(segments))) > 0.05:
+            leave_out(f"{share(bad, seconds(segments), 's')} are marked bad.")
         return segments

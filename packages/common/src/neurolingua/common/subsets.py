@@ -10,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.omissions import leave_out
 from neurolingua.neurodata.recording import Segment
-from neurolingua.neurodata.splits import Split
+from neurolingua.neurodata.splits import Split, seconds
 from neurolingua.neurodata.stimuli import group_by_stimulus
 
 Item = TypeVar("Item")
@@ -64,6 +65,9 @@ class Subset:
                 by_subject[segment.subject].append(segment)
             kept = self._draw("amount", list(by_subject.values()))
             train = [segment for segment in train if segment in kept]
+        if len(train) < len(split.train):
+            unused = 1 - seconds(train) / seconds(split.train)
+            leave_out(f"{unused:.0%} of the training data is outside the subset.")
         return replace(split, train=train)
 
     def _draw(self, name: str, groups: Sequence[Sequence[Item]]) -> set[Item]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from neurolingua.neurodata.cleaned import uncleaned
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Segment
@@ -58,7 +59,7 @@ def check_no_wire(segment: Segment) -> None:
     start = (segment.n_times - n_times) // 2
     signal, stimulus = (
         Scaled(ArraySignal(source.read(start, start + n_times))).read()
-        for source in (segment.signal, segment.stimulus)
+        for source in (uncleaned(segment.signal), segment.stimulus)
     )
     if not signal.any():
         raise InputError(f"{recording.name} is flat on every channel. Leave it out.")

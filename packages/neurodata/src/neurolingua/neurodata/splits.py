@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.leaks import check_signals_apart, find_shared_stimulus
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.recording import PARTS, Part, Segment, good_pieces
 from neurolingua.neurodata.stimuli import group_by_stimulus
 
@@ -78,6 +79,8 @@ class Splitter:
         leave a part empty, stimuli are dealt out as usual.
     key : str
         The data set's name in the hashes by which ``"shine-paper"`` ranks.
+    marked_as : str
+        What to call the test part where the recordings' own ``split`` is followed.
     """
 
     by: HoldOut = "auto"
@@ -88,6 +91,7 @@ class Splitter:
     allow_shared_stimuli: bool = False
     draw: Callable[[Segment], float] | None = None
     key: str = ""
+    marked_as: str = "the recordings marked as test"
 
     def __post_init__(self) -> None:
         check_choice("split", self.by, HoldOut)
@@ -106,6 +110,7 @@ class Splitter:
 
     def split(self, segments: Iterable[Segment], fold: int | None = None) -> Split:
         """Split ``segments``, and refuse a result that leaks. ``fold`` counts from 0."""
+        segments = list(segments)
         split = self.assign(segments, fold)
         for part, members in split.parts.items():
             if not members:
@@ -114,6 +119,12 @@ class Splitter:
                     "Add recordings, or change --data.split."
                 )
         check_signals_apart(split.parts)
+        usable, used = seconds(good_pieces(segments)), seconds(split.train + split.val + split.test)
+        if usable - used > 0.05:
+            leave_out(
+                f"{share(usable - used, seconds(segments), 's')} would tie the parts together, "
+                "as a shared jingle, the edge of a test span or a held-out subject does."
+            )
         return replace(split, shared_stimulus=self.check_stimuli(split.parts))
 
     def check_fold(self, fold: int | None) -> None:
@@ -165,7 +176,7 @@ class Splitter:
         if self.by == "shine-paper":
             return self._by_either(segments)
         if self.by in ("auto", "both") and any(s.recording.split for s in segments):
-            return self._as_marked(segments), "the recordings marked as test"
+            return self._as_marked(segments), self.marked_as
         if self.by in ("auto", "both") and (draw := self.draw):
             drawn = {segment: draw(segment) for segment in segments}
             parts = _collect(segments, lambda segment: self._part_at(drawn[segment], fold))
@@ -193,8 +204,8 @@ class Splitter:
             hashes = [hashlib.sha256(f"{self.key}:{noun}:{u}".encode()).digest() for u in units]
             ranked = sorted({*hashes})
             n_test, n_val = (
-                max(1, round(share * len(ranked))) * (len(ranked) >= 4)
-                for share in (self.test_fraction, self.val_fraction)
+                max(1, round(fraction * len(ranked))) * (len(ranked) >= 4)
+                for fraction in (self.test_fraction, self.val_fraction)
             )
             place = {h: (rank < n_test) + (rank < n_test + n_val) for rank, h in enumerate(ranked)}
             places.append([place[digest] for digest in hashes])
@@ -214,7 +225,11 @@ class Splitter:
             rule = Splitter("auto", min(0.1, (1 - self.val_fraction) / 2), self.val_fraction)
             copies = {r: replace(r, split=None) for r in {s.recording for s in parts["train"]}}
             inner = rule.assign(replace(s, recording=copies[s.recording]) for s in parts["train"])
-            parts |= {"train": inner.train + inner.val, "val": inner.test}
+            original = {copy: recording for recording, copy in copies.items()}
+            parts["train"], parts["val"] = (
+                [replace(s, recording=original[s.recording]) for s in part]
+                for part in (inner.train + inner.val, inner.test)
+            )
         return parts
 
     def _test_shares(self, fold: int | None) -> tuple[float, float]:
@@ -222,17 +237,17 @@ class Splitter:
             return fold / self.folds, (fold + 1) / self.folds
         return 1 - self.test_fraction, 1.0
 
-    def _part_at(self, share: float, fold: int | None) -> Part:
+    def _part_at(self, place: float, fold: int | None) -> Part:
         """Divide the range from 0 to 1; validation precedes the test shares, circularly."""
         first, last = self._test_shares(fold)
-        if first <= share < last:
+        if first <= place < last:
             return "test"
-        return "val" if (share - first + self.val_fraction) % 1 < self.val_fraction else "train"
+        return "val" if (place - first + self.val_fraction) % 1 < self.val_fraction else "train"
 
     def _fills_all_parts(self, shares: set[float]) -> bool:
         """Return whether each part gets at least two of ``shares``, in every fold."""
         folds: Sequence[int | None] = range(self.folds) if self.folds else [None]
-        counts = Counter((fold, self._part_at(share, fold)) for fold in folds for share in shares)
+        counts = Counter((fold, self._part_at(place, fold)) for fold in folds for place in shares)
         return all(counts[fold, part] >= 2 for fold in folds for part in PARTS)
 
     def _by_span(
@@ -247,7 +262,7 @@ class Splitter:
         parts: Parts = {part: [] for part in PARTS}
         for segment, stimulus in zip(segments, stimuli, strict=True):
             recording, length = segment.recording, lengths[stimulus]
-            cuts = sorted({round(share * length) for share in (0, val_start, *test, 1)})
+            cuts = sorted({round(place * length) for place in (0, val_start, *test, 1)})
             for start, stop in itertools.pairwise(cuts):
                 part = self._part_at((start + stop) / 2 / length, fold)
                 # Filters have mixed some test signal into its neighbours; leave that out.
@@ -262,8 +277,8 @@ class Splitter:
                     )
         if len(lengths) > 1:
             return parts, f"the span from {test[0]:.0%} to {test[1]:.0%} of each stimulus"
-        seconds = lengths[0] / segments[0].recording.sfreq
-        return parts, f"seconds {test[0] * seconds:.4g} to {test[1] * seconds:.4g} of the stimulus"
+        total = lengths[0] / segments[0].recording.sfreq
+        return parts, f"seconds {test[0] * total:.4g} to {test[1] * total:.4g} of the stimulus"
 
     def _deal(
         self, units: Iterable[Unit], noun: str, fold: int | None, with_test: bool = True
@@ -282,6 +297,11 @@ class Splitter:
         if n_units < self.folds:
             raise InputError(f"{self.folds} folds need as many {noun}; the data has {n_units}.")
         return slice(fold * n_units // self.folds, (fold + 1) * n_units // self.folds)
+
+
+def seconds(segments: Iterable[Segment]) -> float:
+    """Return the total duration."""
+    return sum(segment.duration for segment in segments)
 
 
 def _shuffled(units: Iterable[Unit]) -> list[Unit]:

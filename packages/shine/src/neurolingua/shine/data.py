@@ -1,6 +1,5 @@
 """SHINE's DataModule: recordings of listeners, with the features of what they heard."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,18 +15,18 @@ from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recording import Part, Recording, Segment
 from neurolingua.neurodata.signals import Signal
 from neurolingua.neurodata.simulators import Listening
+from neurolingua.neurodata.splits import seconds
 from neurolingua.neurodata.stimuli import are_known, read_envelope
 from neurolingua.shine.batches import Example, FixedWindows, RandomCrops, WholeExamples
 from neurolingua.shine.decoder import read_settings
 from neurolingua.shine.scale import Scale, scale_for
 from neurolingua.shine.stories import check_comparable, comparable
 from neurolingua.shine.targets import Kind, count_rows, make_target, speech_mask, timed_speech
-
-logger = logging.getLogger(__name__)
 
 Targets = Literal["auto", "envelope", "mel", "speech"]
 Sampling = Literal["random", "fixed"]
@@ -111,8 +110,8 @@ class ShineDataModule(RecordingDataModule):
             return self._window
         # Short trials keep the shortest window, or most of them would go unused.
         typical = np.quantile([s.n_times for s in self.split.train] or [0], 0.1)
-        seconds = min(self.scale.window, max(scale_for(0).window, typical / self.sfreq / 2))
-        return max(MIN_WINDOW, round(seconds * self.sfreq))
+        length = min(self.scale.window, max(scale_for(0).window, typical / self.sfreq / 2))
+        return max(MIN_WINDOW, round(length * self.sfreq))
 
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Keep the model's window, unless another is asked for."""
@@ -144,7 +143,8 @@ class ShineDataModule(RecordingDataModule):
             if not kept:
                 mend = "audio, features or words" if is_detection else "audio or features"
                 raise InputError(f"No stimulus is given for {silent}. Name its {mend}.")
-            logger.warning("Left out, having no stimulus: %s.", silent)
+            lost = share(len(recordings) - len(kept), len(recordings), "recordings")
+            leave_out(f"{lost} have no stimulus: {silent}.")
         features = () if is_detection else self._features(kept)
         self.kinds = (*features, "speech") if self.detection else features
         return super().segments(comparable(kept))
@@ -179,15 +179,17 @@ class ShineDataModule(RecordingDataModule):
                 cause = f"under {MIN_SCORED:g} s long, or {dull}: {name_some(lost, limit=3)}"
                 if not kept:
                     raise InputError(f"All {part} data is {cause}. Hold out more.")
-                logger.warning("Not scored, being %s.", cause)
+                total = seconds(self.split.parts[part])
+                amount = share(total - seconds(kept), total, f"s of {part} data")
+                leave_out(f"{amount} are in pieces that are {cause}.")
         self.split = replace(self.split, val=scored["val"], test=scored["test"])
         lengths = [segment.n_times for segment in self.split.train]
         if unused := sum(length for length in lengths if length < self.window):
-            share, seconds = unused / sum(lengths), self.window / self.sfreq
-            message = f"{share:.0%} of the training data is in pieces shorter than {seconds:g} s"
-            if share > 0.5:
+            short, window = unused / sum(lengths), self.window / self.sfreq
+            message = f"{short:.0%} of the training data is in pieces shorter than {window:g} s"
+            if short > 0.5:
                 raise InputError(f"{message}, the window. Lower --data.window.")
-            logger.warning("%s, the window, and is not used.", message)
+            leave_out(f"{message}, the window.")
 
     def _can_score(self, segment: Segment) -> bool:
         series = speech_mask(segment) if self.targets == "speech" else read_envelope(segment)
