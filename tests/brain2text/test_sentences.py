@@ -126,7 +126,7 @@ def test_a_trigger_channel_with_an_electrodes_name_is_refused(tmp_path, code, n_
     wired = Recording(
         "run", ArraySignal(signal), 1000.0, "01", channels=("Cz", "Pz"), events=events
     )
-    with pytest.raises(InputError, match="channel Pz nearly equals"):
+    with pytest.raises(InputError, match=r"trigger lines.*: Pz"):
         Brain2TextDataModule.from_recordings([wired], cache=tmp_path).setup()
 
 
