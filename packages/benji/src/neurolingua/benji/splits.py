@@ -3,15 +3,20 @@
 import bisect
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from neurolingua.benji.overlap import kept_apart
 from neurolingua.benji.trials import Item, Trial, Trials, by_key, word_events
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recording import PARTS, Segment
+from neurolingua.neurodata.signals import Floats
 from neurolingua.neurodata.splits import Split, Splitter
 from neurolingua.neurodata.stimuli import group_by_stimulus
+
+_CLEARLY = 4  # standard errors by which neighbours must be more alike than any two words
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,9 @@ class TrialSplitter:
         Hold out words even where they repeat.
     unseen_words, max_words
         As in `BenjiDataModule`.
+    vectors : callable or None
+        Gives words' vectors. If related words were presented together, and ``by_word`` is off,
+        the words of a contiguous stretch of time are then held out.
     """
 
     splitter: Splitter
@@ -37,6 +45,7 @@ class TrialSplitter:
     by_word: bool = False
     unseen_words: float = 0.0
     max_words: int | None = None
+    vectors: Callable[[list[str]], Floats] | None = None
 
     def split(self, trials: Sequence[Trial]) -> tuple[Split, Trials]:
         """Return the parts as segments, by which stimuli are compared, and as trials."""
@@ -123,12 +132,19 @@ class TrialSplitter:
                 f"The data has {len(families)} words or groups of words that share no sentence "
                 "or story: too few to hold out. Use --data.split auto, with --data.unseen_words."
             )
-        if rule.folds:
-            test = families[self.fold :: rule.folds]
+        by_time = (
+            not self.by_word and self.vectors and _neighbours_are_related(trials, self.vectors)
+        )
+        if by_time:
+            val, test = self._contiguous(_in_order_of_time(families, trials))
         else:
-            test = _spread(families, rule.test_fraction)
-        rest = [family for family in families if family not in test]
-        val = _spread(rest, rule.val_fraction * len(families) / len(rest))
+            test = (
+                families[self.fold :: rule.folds]
+                if rule.folds
+                else _spread(families, rule.test_fraction)
+            )
+            rest = [family for family in families if family not in test]
+            val = _spread(rest, rule.val_fraction * len(families) / len(rest))
         part_of = {word: "val" for family in val for word in family}
         part_of |= {word: "test" for family in test for word in family}
         parts: list[list[Segment]] = [
@@ -136,7 +152,18 @@ class TrialSplitter:
             for part in PARTS
         ]
         held_out = f"{sum(map(len, test))} of {sum(map(len, families))} words"
+        if by_time:
+            held_out += ", all from one stretch of time, as related words were presented together"
         return Split(parts[0], parts[1], parts[2], held_out)
+
+    def _contiguous(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
+        """Return a stretch of ``items`` for validation, and the one after it for testing."""
+        rule, n = self.splitter, len(items)
+        first, last = n - max(2, round(rule.test_fraction * n)), n
+        if rule.folds and self.fold is not None:
+            first, last = self.fold * n // rule.folds, (self.fold + 1) * n // rule.folds
+        rest = items[last:] + items[:first]
+        return rest[-max(2, round(rule.val_fraction * n)) :], items[first:last]
 
     def _hold_out_recordings(self, trials: Sequence[Trial]) -> list[Split]:
         """Deal out shared stimuli to all subjects alike, and each subject's own runs apart."""
@@ -167,6 +194,29 @@ def _spread(items: Sequence[Item], share: float) -> list[Item]:
     """Return a share of ``items``, at least two, evenly spaced."""
     n_chosen = min(len(items), max(2, round(share * len(items))))
     return [items[(2 * i + 1) * len(items) // (2 * n_chosen)] for i in range(n_chosen)]
+
+
+def _neighbours_are_related(
+    trials: Sequence[Trial], look_up: Callable[[list[str]], Floats]
+) -> bool:
+    """Return whether successive words are clearly more alike than any two."""
+    words, rows = np.unique([trial.word for trial in trials], return_inverse=True)
+    vectors = (vectors := look_up(words.tolist())) - vectors.mean(axis=0)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    first, second = np.unique(np.sort([rows[:-1], rows[1:]], axis=0), axis=1)
+    cosines = np.einsum("ij,ij->i", vectors[first], vectors[second])[first != second]
+    return bool(cosines.sum() > _CLEARLY * np.sqrt(np.square(cosines).sum()))
+
+
+def _in_order_of_time(
+    families: Sequence[tuple[str, ...]], trials: Sequence[Trial]
+) -> list[tuple[str, ...]]:
+    """Sort groups of words by how far into a subject's trials they come, on average."""
+    places = defaultdict(list)
+    for own in by_key(trials).values():
+        for place, trial in enumerate(own):
+            places[trial.word].append(place / len(own))
+    return sorted(families, key=lambda family: np.mean(places[family[0]]))
 
 
 def trials_in(segments: Iterable[Segment], trials: Sequence[Trial]) -> list[Trial]:
