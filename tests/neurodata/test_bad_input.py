@@ -56,7 +56,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, name, edits):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"recording": np.ones((1025, 2))}, "1024 are allowed"),
+        ({"recording": np.ones((1025, 1025), "i1")}, "1024 are allowed"),
         ({"recording": np.ones((2, 1025, 2))}, "1024 are allowed"),
         ({"stimulus": np.ones((257, 300))}, "256 are allowed"),
         ({"sfreq": 200_001}, "to 200000 Hz"),

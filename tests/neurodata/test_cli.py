@@ -112,7 +112,7 @@ def test_an_installed_reader_is_found_by_name(neurodata, tmp_path, monkeypatch):
     [
         (["inspect", "nowhere"], "nowhere does not exist"),
         (["inspect", ".", "--reader", "mine"], "reader must be one of"),
-        (["inspect", "manifest.xlsx"], "Save the manifest as CSV"),
+        (["inspect", "manifest.xls"], "Save the manifest as CSV"),
         (["prepare", ".", "--preset", "best"], "best"),
         (["simulate", "listening", "--out", "."], "is the working folder"),
         (["simulate", "listening", "--out=x", "--duration=3600", "--sfreq=5000"], "too long"),
@@ -122,7 +122,7 @@ def test_an_installed_reader_is_found_by_name(neurodata, tmp_path, monkeypatch):
 )
 def test_mistakes_are_two_lines(neurodata, arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "manifest.xlsx").touch()
+    (tmp_path / "manifest.xls").touch()
     printed = neurodata(*arguments, status=2)
     assert message in printed.err
     assert len(printed.err.splitlines()) <= 2

@@ -98,7 +98,7 @@ def test_an_mp3_without_a_length_is_never_silently_shortened(tmp_path, clip):
 def test_channels_are_averaged_but_do_not_cancel(tmp_path, caplog):
     path, left, right = tmp_path / "stereo.wav", noise(8000), noise(8000, seed=1)
     soundfile.write(path, np.c_[left, right, 0 * left], 8000, subtype="FLOAT")
-    np.testing.assert_allclose(read_audio(path)[0], (left + right) / 3, atol=1e-6)
+    np.testing.assert_allclose(read_audio(path, "mix")[0], (left + right) / 3, atol=1e-6)
     assert not caplog.text
     soundfile.write(path, np.c_[left, -0.9 * left], 8000, subtype="FLOAT")
     np.testing.assert_allclose(read_audio(path)[0], 0.95 * left, atol=1e-6)

@@ -105,7 +105,6 @@ def test_memory_grows_only_with_the_output(decoder, tmp_path, monkeypatch):
     [
         ((SIGNAL,), "does not say its sampling rate"),
         ((SIGNAL[:3], 64), "has 3 channels, not 4"),
-        ((SIGNAL.T, 64), "Transpose it"),
         ((SIGNAL * np.nan, 64), "has NaN"),
         ((SIGNAL * 0, 64), "flat on every channel"),
         ((as_raw(SIGNAL, ["Fp1", "Cz", "C3", "Oz"]),), "lacks the channels MEG 0111"),

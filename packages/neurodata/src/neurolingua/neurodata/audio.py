@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import soundfile
 
 logger = logging.getLogger(__name__)
+
+AudioChannel = Literal["left", "right", "mix"]
 
 MAX_SAMPLES = 2**31  # over all channels: six hours of stereo at 48 kHz
 _ARCHIVES = (".npz", ".npz.gz")
@@ -31,6 +33,9 @@ _SHORTFALL = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(shou
 _OGG_SHORTFALL = "Last page lacks an end-of-stream bit"
 _MP3_TAG_BYTES = 4096  # allowed after the last frame
 _UNKNOWN_SIZES = range(0x7F000000, 2**32)  # what programs that write to a pipe declare
+_SILENT = 0.01  # of the highest peak in any channel
+_MIN_CORRELATION = 0.9  # of channels that hold one sound
+_MAX_DELAY = 0.001  # s between such channels; sound crosses a head in less
 
 
 def is_audio(path: Path) -> bool:
@@ -38,14 +43,25 @@ def is_audio(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES)
 
 
-def read_audio(path: str | Path) -> tuple[NDArray[np.float32], float]:
+def holds_audio(path: Path) -> bool:
+    """Tell audio from features, which may also be in an ``.npz``."""
+    if path.suffix.lower() != ".npz":
+        return is_audio(path)
+    with reading(path, "a NumPy archive"), np.load(path, allow_pickle=False) as arrays:
+        return "audio" in arrays
+
+
+def read_audio(path: str | Path, channel: str | None = None) -> tuple[NDArray[np.float32], float]:
     """Read a sound file, or an ``.npz`` or ``.npz.gz`` with the arrays ``audio`` and ``fs``.
+
+    Channels that hold different sounds are refused, unless ``channel`` is ``"left"``,
+    ``"right"`` or ``"mix"``.
 
     Returns
     -------
     audio : ndarray, (n_samples,)
-        The mean of the channels, with full scale at 1. A channel in opposite phase to the
-        loudest is inverted first, with a warning.
+        That channel or the mean of all, with full scale at 1. A channel in opposite phase to
+        the loudest is inverted first, with a warning.
     rate : float
         Samples per second.
     """
@@ -56,6 +72,13 @@ def read_audio(path: str | Path) -> tuple[NDArray[np.float32], float]:
     if not np.isfinite([samples.min(), samples.max()]).all():
         seconds = np.isfinite(samples).all(axis=1).argmin() / rate
         raise InputError(f"{path} has NaN or infinite samples at {seconds:.2f} s. Export it again.")
+    if channel in ("left", "right"):
+        return np.ascontiguousarray(samples[:, :2][:, 0 if channel == "left" else -1]), rate
+    if channel is None and _channels_differ(samples, rate):
+        raise InputError(
+            f"{path} has different sounds in its channels, such as two talkers or sync pulses. "
+            "Give audio_channel as left, right or mix, or save it as mono."
+        )
     return _mix(samples, path), rate
 
 
@@ -134,6 +157,24 @@ def _check_size(path: Path, n_samples: int) -> None:
         raise InputError(f"{path} holds no sound. Fetch or export it again.")
     if n_samples > MAX_SAMPLES:
         raise InputError(f"{path} has more than {MAX_SAMPLES:,} samples. Cut it into parts.")
+
+
+def _channels_differ(samples: NDArray[np.float32], rate: float) -> bool:
+    """Tell whether the channels that are not silent differ in more than gain and delay."""
+    peaks = np.array([np.ptp(channel) for channel in samples.T])
+    heard = [samples[:, at] for at in np.flatnonzero(peaks > _SILENT * peaks.max())]
+    reach, step = round(_MAX_DELAY * rate), 1 + len(samples) // 2**18
+
+    def match(first: NDArray[np.float32], second: NDArray[np.float32], lag: int) -> bool:
+        pair = (
+            first[max(lag, 0) :][: len(first) - abs(lag)],
+            second[max(-lag, 0) :][: len(first) - abs(lag)],
+        )
+        covariance = np.cov(pair[0][::step], pair[1][::step])
+        return bool(covariance[0, 1] ** 2 > _MIN_CORRELATION**2 * covariance.diagonal().prod())
+
+    lags = sorted(range(-reach, reach + 1), key=abs)
+    return not all(any(match(heard[0], other, lag) for lag in lags) for other in heard[1:])
 
 
 def _mix(samples: NDArray[np.float32], path: Path) -> NDArray[np.float32]:

@@ -64,14 +64,15 @@ class Cache:
         key = [listing.name, listing.subject, listing.details, files, settings]
         return self.fetch("recordings", key, write, read_recordings)
 
-    def features(self, path: Path, sfreq: float) -> Floats:
+    def features(self, path: Path, sfreq: float, channel: str | None = None) -> Floats:
         """Return an audio file's envelope and Mel bands, computed once for all who heard it."""
 
         def write(folder: Path) -> None:
             folder.mkdir()
-            write_signal(folder / "features.npy", ArraySignal(compute_features(path, sfreq)))
+            features = compute_features(path, sfreq, channel)
+            write_signal(folder / "features.npy", ArraySignal(features))
 
-        key = [describe_file(path), sfreq]
+        key = [describe_file(path), sfreq, channel]
         return self.fetch("features", key, write, lambda folder: np.load(folder / "features.npy"))
 
     def fetch(

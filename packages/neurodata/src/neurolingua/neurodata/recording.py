@@ -33,12 +33,18 @@ class Sound:
         Seconds on the recording's clock per second on the audio's.
     pauses : tuple of (float, float)
         Silences that playback inserted: the second of the audio, and the length in seconds.
+    skip : float
+        Seconds of the audio that had played before the recording began.
+    channel : {"left", "right", "mix"} or None
+        What to take of audio whose channels differ.
     """
 
     path: Path
     onset: float
     stretch: float = 1.0
     pauses: tuple[tuple[float, float], ...] = ()
+    skip: float = 0.0
+    channel: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
@@ -105,6 +111,10 @@ class Recording:
         Seconds, to either side, over which preprocessing has mixed samples.
     dropped_channels : tuple of str
         Channels of the source that were left out as auxiliary.
+    auxiliary : Signal or None
+        The signal of ``dropped_channels``, row for row, if it is at hand.
+    ignored_columns : tuple of str
+        Columns of its manifest and events table that nothing reads.
     cleaning : tuple of str
         What cleaning found and did, in sentences.
     notes : tuple of str
@@ -136,6 +146,8 @@ class Recording:
     offset: float = 0.0
     blur: float = 0.0
     dropped_channels: tuple[str, ...] = ()
+    auxiliary: Signal | None = None
+    ignored_columns: tuple[str, ...] = ()
     cleaning: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     simulated: bool = False
@@ -178,6 +190,7 @@ class Recording:
             self,
             signal=self.signal.crop(start, stop),
             stimulus=self.stimulus and self.stimulus.crop(start, stop),
+            auxiliary=self.auxiliary and self.auxiliary.crop(start, stop),
             events=crop_events(self.events, tmin, tmax),
             bad_spans=tuple(spans),
             sounds=tuple(sounds),

@@ -6,12 +6,13 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import webencodings
+from rapidfuzz.distance import OSA
 
 from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.files import atomic
@@ -24,8 +25,20 @@ MAX_TITLE_LINES = 20
 GAPS = frozenset({"", "n/a", "na", "nan", "null", "none", "#n/a"})
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_TSV_CELL = re.compile(rf"(?:^|\t)({_QUOTED.pattern}(?=\t|$)|[^\t]*)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _FORMULA = re.compile(r"'*\s*[=+@-]|'*[\t\r]")
+# Words that people add to a column's name, and those that they use in place of ours.
+_QUALIFIER = re.compile(
+    r"s|secs?|seconds?|ms|msec|samples?|sampling|hz|in|code|value|id|no|nr|num|number|time|file"
+    r"|filename|path|name|label"
+)
+_SYNONYMS = {
+    **dict.fromkeys(("fs", "sr", "freq", "frequency", "rate", "srate", "samplerate"), "sfreq"),
+    **dict.fromkeys(("stim", "stimuli", "audio", "envelope", "env", "feature"), "stimulus"),
+    **dict.fromkeys(("trig", "marker"), "trigger"),
+    **dict.fromkeys(("ch", "chan", "electrode", "ear", "side"), "channel"),
+} | {"ses": "session", "sess": "session", "cond": "condition", "start": "onset", "stop": "end"}
 
 
 @dataclass(slots=True)
@@ -87,12 +100,19 @@ def read_text(path: Path) -> str:
     return io.StringIO(text, newline=None).read()
 
 
-def read_table(path: Path, required: Collection[str]) -> list[Row]:
+def read_table(source: "Path | pd.DataFrame", required: Collection[str]) -> list[Row]:
     """Read a table with the ``required`` columns, between tabs, commas, semicolons or spaces.
 
     Lines above the header, empty rows and the letter case of the header make no difference.
+    An ``.xlsx`` workbook and a DataFrame are read as the text that they show.
     """
-    lines = io.StringIO(read_text(path)).readlines()
+    if not isinstance(source, Path):
+        path, text = Path("The DataFrame"), source.to_csv(sep="\t", index=False)
+    elif (path := source).suffix.lower() == ".xlsx":
+        text = _read_sheet(path, required)
+    else:
+        text = read_text(path)
+    lines = io.StringIO(text, newline=None).readlines()
     first, separator, header = _find_header(path, lines, required)
     rows = []
     for line, cells in itertools.islice(_split(path, lines, first, separator), 1, None):
@@ -112,6 +132,35 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     return rows
 
 
+def check_columns(rows: Sequence[Row], known: Collection[str]) -> tuple[str, ...]:
+    """Return the columns that are not ``known``; refuse one that seems to mean an absent one."""
+    columns = dict.fromkeys(column for row in rows for column in row.cells if column)
+    ignored = tuple(column for column in columns if column not in known)
+    for column, meant in itertools.product(ignored, known):
+        if meant not in columns and _is_near(column, meant):
+            raise InputError(
+                f"{rows[0].path} has a column '{column}'. Call it '{meant}' "
+                f"{'(in seconds) ' * (meant in ('onset', 'duration', 'tr'))}or remove it."
+            )
+    return ignored
+
+
+def _is_near(column: str, name: str) -> bool:
+    def words(text: str) -> list[str]:
+        found = re.findall(r"[^\W_]+", re.sub(r"[(\[].*", "", text))
+        singular = [word.removesuffix("s") for word in found if not _QUALIFIER.fullmatch(word)]
+        return sorted(_SYNONYMS.get(word, _SYNONYMS.get(f"{word}s", word)) for word in singular)
+
+    given, wanted = words(column), words(name)
+    n_typos = (len(name) > 4) + (len(name) > 10)  # in a short name, one makes another word
+    spellings = ("".join(given), "".join(wanted)), (column, name)
+    return (
+        any(OSA.distance(*pair) <= n_typos for pair in spellings)
+        or (name in ("onset", "trigger") and name in given and "end" not in given)
+        or (name == "bads" and given == ["bad", "channel"])
+    )
+
+
 def write_table(path: Path, table: "pd.DataFrame") -> None:
     """Write a CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
@@ -128,6 +177,23 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
 def unquote(cell: str) -> str:
     """Return the text that `write_table` wrote as ``cell``."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def _read_sheet(path: Path, required: Collection[str]) -> str:
+    """Return a workbook's first sheet that names the ``required`` columns, between tabs."""
+    import openpyxl
+
+    def show(cell: Any) -> str:
+        if isinstance(cell.value, int) and not cell.number_format.strip("0"):
+            return str(cell.value).zfill(len(cell.number_format))  # 1, shown as 01
+        return "" if cell.value is None else re.sub(r"[\t\r\n]", " ", str(cell.value))
+
+    with reading(path, "an Excel workbook"):
+        sheets = openpyxl.load_workbook(path, data_only=True).worksheets
+        texts = ["".join("\t".join(map(show, row)) + "\n" for row in sheet) for sheet in sheets]
+    return max(
+        texts, key=lambda text: len({*required} & {*_column_names(re.split("[\t\n]", text))})
+    )
 
 
 def _find_header(
@@ -161,10 +227,12 @@ def _split(
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and cells of each row, from the header at index ``first``."""
     if separator == "\t":
-        # BIDS does not quote, so a lone quotation mark is text; spreadsheets quote whole cells.
+        # A lone quotation mark is text; only whole cells are quoted, and those may hold tabs.
         for number, line in enumerate(lines[first:], first + 1):
             cells = line.removesuffix("\n").split("\t")
             if '"' in line:
+                if len(cells) > lines[first].count("\t") + 1:
+                    cells = _TSV_CELL.findall(line.removesuffix("\n"))
                 cells = [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
             yield number, cells
         return

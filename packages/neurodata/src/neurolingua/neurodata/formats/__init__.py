@@ -9,101 +9,243 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.channels import MODALITIES, drop_auxiliary, with_montage
+from neurolingua.neurodata.channels import (
+    MODALITIES,
+    channel_key,
+    drop_auxiliary,
+    find_channels,
+    read_channel_names,
+    with_montage,
+)
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.events import COLUMNS
-from neurolingua.neurodata.formats import arrays, fmri
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
+from neurolingua.neurodata.formats import columns, containers, fmri
+from neurolingua.neurodata.formats.arrays import Matrix, from_array
+from neurolingua.neurodata.formats.trials import Presentation, Trials
+from neurolingua.neurodata.recording import Part, Recording
+from neurolingua.neurodata.signals import Derived, Floats, Signal
 
 if TYPE_CHECKING:
     import mne
+    from nibabel.nifti1 import Nifti1Image
 
-Source: TypeAlias = "str | Path | NDArray[Any] | mne.io.BaseRaw | mne.BaseEpochs"
+Source: TypeAlias = (
+    "str | Path | NDArray[Any] | pd.DataFrame | mne.io.BaseRaw | mne.BaseEpochs | Nifti1Image"
+)
 
 _KNOWN_MODALITIES = (*dict.fromkeys(MODALITIES.values()), "emg", "fmri")
+_SPLITS: dict[str, Part] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    "test": "test",
+}
 
 
 def open_recording(
     source: Source,
     sfreq: float | None = None,
-    channels: Sequence[str] | None = None,
+    channels: Sequence[str] | str | Path | None = None,
     *,
     modality: str | None = None,
     montage: str | None = None,
-    mask: str | Path | None = None,
+    mask: "str | Path | Nifti1Image | None" = None,
+    tr: float | None = None,
     word_column: str | None = None,
+    bads: Sequence[str] | str = (),
+    stimulus: Any = None,
+    stimulus_sfreq: float | None = None,
+    audio_channel: str | None = None,
+    events: str | Path | pd.DataFrame | None = None,
+    tier: str | None = None,
+    onset: float = 0.0,
+    trigger: int | str | None = None,
+    occurrence: int = 0,
+    end_trigger: int | str | None = None,
     **fields: Any,
 ) -> Recording:
-    """Open a signal, without its auxiliary channels.
+    """Open a signal, or one trial of it, without its auxiliary channels.
+
+    The arguments are the manifest's columns, and take objects where it names files.
 
     Parameters
     ----------
-    source : path, array, mne.io.Raw or mne.Epochs
-        A path is anything that MNE reads, a ``.npy`` array, a DTU ``.npz``, a LibriBrain
-        ``.h5``, a NIfTI image or a voxel table. An array is ``(n_chans, n_times)`` or
-        ``(n_epochs, n_chans, n_times)``.
-    sfreq : float or None
-        Samples per second. Arrays need it, and for NIfTI it overrides the header.
-    channels : sequence of str or None
+    source : path, array, DataFrame, mne.io.Raw, mne.Epochs or Nifti1Image
+        An array is ``(n_chans, n_times)``, its transpose where only that is plausible, or
+        ``(n_epochs, n_chans, n_times)``. A DataFrame is times by channels, or a voxel table.
+    sfreq, tr : float or None
+        Samples per second, or seconds per volume. Arrays and tables need one of them.
+    channels : sequence of str, path or None
         Names for the channels of an array.
     modality : {"eeg", "meg", "ieeg", "emg", "fmri"} or None
         What an array holds. For a file with several kinds of channel, which to keep.
     montage : str or None
         One of MNE's montages, for the sensors' positions.
-    mask : path or None
+    mask : path, Nifti1Image or None
         For NIfTI, an image that is non-zero at the voxels to keep.
     word_column : str or None
         For epochs, the metadata column with the words; by default ``word`` or ``text``.
+    bads : sequence of str
+        Channels to treat as bad.
+    stimulus : path, array or None
+        Audio, or features at ``stimulus_sfreq``, which is the recording's rate by default.
+    audio_channel : {"left", "right", "mix"} or None
+        What to take of stereo audio whose channels differ.
+    events : path, DataFrame or None
+        Their times count from the trial's start. ``tier`` names the words of a TextGrid.
+    onset : float
+        Seconds to the trial's start, from the first sample or else from ``trigger``.
+    trigger, end_trigger : int, str or None
+        The codes or annotations at the stimulus's start and end.
+    occurrence : int
+        Which of the trials that begin with ``trigger`` to take, from 0.
     **fields
-        Further attributes of the `Recording`, such as ``subject``, ``events``, ``sounds`` or
-        ``stimulus``, which may be an array.
+        Further attributes of the `Recording`, such as ``subject``, ``split`` or ``condition``.
     """
-    if isinstance(fields.get("stimulus"), np.ndarray):
-        fields["stimulus"] = ArraySignal(fields["stimulus"])
-    if missing := [name for name in COLUMNS if name not in fields.get("events", COLUMNS)]:
-        raise InputError(f"events has no column '{missing[0]}'. Add it, or use make_events.")
-    if not isinstance(subject := fields.get("subject", ""), str):
-        raise InputError(f"subject must be text, such as '01'; got {subject!r}.")
-    if modality not in (None, *_KNOWN_MODALITIES):
+    source = Path(source).expanduser() if isinstance(source, str | Path) else source
+    presented = Presentation(stimulus, stimulus_sfreq, audio_channel, events, tier)
+    options = sfreq, tr, channels, modality, montage, mask, word_column
+    whole = with_bads(open_signal(source, *options, presented, **fields), bads)
+    trials = Trials(source)
+    starts = [trials.add(trigger, onset, end_trigger) for _ in range(occurrence + 1)]
+    return trials.cut(whole, starts[-1], presented)
+
+
+def open_signal(
+    source: Any,
+    sfreq: float | None,
+    tr: float | None,
+    channels: Sequence[str] | str | Path | None,
+    modality: str | None,
+    montage: str | None,
+    mask: Any,
+    word_column: str | None,
+    presented: Presentation | None,
+    /,
+    **fields: Any,
+) -> Recording:
+    """Open a whole recording. The length of ``presented`` helps to find an array's time axis."""
+    if (modality := modality and modality.lower()) not in (None, *_KNOWN_MODALITIES):
         raise InputError(
             f"modality must be one of {', '.join(_KNOWN_MODALITIES)}; got '{modality}'."
         )
-    path = Path(source).expanduser() if isinstance(source, str | Path) else None
+    if tr is not None:
+        if not 0 < tr < 100:
+            raise InputError(f"tr must be in seconds, got {tr:g}.")
+        sfreq, modality = 1 / tr, modality or "fmri"
+    if isinstance(channels, str | Path):
+        channels = read_channel_names(Path(channels).expanduser())
+
+    def wrap(matrix: Matrix, rate: float | None, names: Sequence[str] | None) -> Recording:
+        n_expected = presented.n_times(rate) if presented and rate else None
+        return from_array(matrix, rate, names, modality or "", n_expected)
+
+    path, member = containers.split_member(source) if isinstance(source, Path) else (None, "")
     name = path.name.lower() if path else ""
-    if path and name.endswith((".nii", ".nii.gz")):
-        recording = fmri.read_nifti(path, Path(mask) if mask else None, sfreq)
-    elif path and name.endswith((".txt", ".csv", ".tsv")):
-        recording = fmri.read_voxel_table(path)
-    elif path and name.endswith(".npz"):
-        from neurolingua.neurodata.readers import dtu
-
-        recording = _check_rate(dtu.read_file(path), sfreq)
-    elif path and name.endswith(".h5"):
-        from neurolingua.neurodata.readers import libribrain
-
-        recording = _check_rate(libribrain.read_file(path), sfreq)
+    if name.endswith((".nii", ".nii.gz")) or hasattr(source, "dataobj"):
+        recording = fmri.read_nifti(source, Path(mask) if isinstance(mask, str) else mask, sfreq)
+    elif name.endswith(columns.SUFFIXES) or isinstance(source, pd.DataFrame):
+        if columns.has_words(source):
+            recording = replace(fmri.read_voxel_table(source), name=str(path or "The array"))
+        else:
+            values, names, dropped = columns.read_columns(source)
+            recording = wrap(Matrix(values, name=str(path or "")), sfreq, channels or names)
+            recording = replace(recording, dropped_channels=dropped)
     elif name.endswith(".npy") or isinstance(source, np.ndarray):
-        recording = arrays.from_array(path or np.asarray(source), sfreq, channels, modality or "")
+        recording = wrap(Matrix(source), sfreq, channels)
+    elif path and name.endswith(containers.SUFFIXES) and not _is_fieldtrip(path, member):
+        if not member and (published := _read_published(path, sfreq)):
+            recording = _check_rate(published, sfreq)
+        else:
+            member = containers.choose_array(path, member)
+            rate = containers.stored_rate(path, member) if sfreq is None else sfreq
+            recording = wrap(Matrix(path, member), rate, channels)
     else:
         from neurolingua.neurodata.formats import meeg  # MNE is slow to import
 
         opened = (
-            meeg.read_file(path, modality, word_column)
+            meeg.read_file(path, modality, word_column, *filter(None, [member]))
             if path
             else meeg.from_mne(source, modality, words=word_column)
         )
         recording = _check_rate(opened, sfreq)
-    recording = drop_auxiliary(replace(recording, **fields))
+    if path:
+        recording = replace(recording, origin=f"{path.resolve()}#{member}".removesuffix("#"))
+    recording = drop_auxiliary(with_fields(recording, **fields))
     return with_montage(recording, montage) if montage else recording
+
+
+def with_fields(recording: Recording, **fields: Any) -> Recording:
+    """Set attributes, as a user spells them."""
+    if not isinstance(subject := fields.get("subject", ""), str):
+        raise InputError(f"subject must be text, such as '01'; got {subject!r}.")
+    if unknown := [name for name in fields if name not in vars(recording)]:
+        raise InputError(f"open_recording has no argument '{unknown[0]}'. Check its spelling.")
+    if split := fields.get("split"):
+        if split.lower() not in _SPLITS:
+            raise InputError(f"split must be train, val or test; got '{split}'.")
+        fields["split"] = _SPLITS[split.lower()]
+    for label in {"session", "fold", "condition"} & fields.keys():
+        fields[label] = "" if fields[label] is None else str(fields[label])
+    return replace(recording, **fields)
+
+
+def with_bads(recording: Recording, bads: Sequence[str] | str) -> Recording:
+    """Mark channels as bad, so that they read as zeros."""
+    if not len(bads):
+        return recording
+    if (names := recording.channels) is None:
+        raise InputError("bads names channels, but these have no names. Give channels or montage.")
+    if isinstance(bads, str):  # spaces part names, unless they lie inside one
+        known = {*map(channel_key, (*names, *recording.dropped_channels))}
+        parts = re.split(r"[,;|]", bads)
+        bads = [
+            name
+            for part in parts
+            for name in ([part] if channel_key(part) in known else part.split())
+        ]
+    dropped = {"", *map(channel_key, recording.dropped_channels)}
+    rows = find_channels(recording, [name for name in bads if channel_key(name) not in dropped])
+    marked = dict.fromkeys([*recording.bad_channels, *(names[row] for row in rows)])
+    return replace(recording, signal=_Zeroed(recording.signal, rows), bad_channels=tuple(marked))
+
+
+class _Zeroed(Derived):
+    def __init__(self, source: Signal, rows: list[int]) -> None:
+        super().__init__(source)
+        self.rows = rows
+
+    def _read(self, start: int, stop: int) -> Floats:
+        block = self.source.read(start, stop)
+        block[self.rows] = 0
+        return block
+
+
+def _is_fieldtrip(path: Path, member: str) -> bool:
+    pattern = rf"{re.escape(member) or '[^/]+'}/(label/0|trial(/0)?)"
+    return sum(bool(re.fullmatch(pattern, name)) for name in containers.read_arrays(path)) > 1
+
+
+def _read_published(path: Path, sfreq: float | None) -> Recording | None:
+    """Read a file of DTU or LibriBrain, whose channels we know; None for any other."""
+    from neurolingua.neurodata.readers import dtu, libribrain
+
+    arrays = containers.read_arrays(path)
+    if path.suffix.lower() == ".npz" and arrays.keys() - {"envelope"} == {"eeg"}:
+        is_dtu = path.name.upper().startswith("DTU_") or arrays["eeg"].shape == (3200, 64)
+        return dtu.read_file(path) if is_dtu and sfreq in (None, dtu.SFREQ) else None
+    is_libribrain = {"data", "sample_frequency", "channel_names"} <= arrays.keys()
+    return libribrain.read_file(path) if is_libribrain else None
 
 
 def companions(path: Path) -> tuple[Path, ...]:
     """Return ``path`` and the files beside it in which its format keeps more of the recording."""
+    path = containers.split_member(path)[0]
     suffix, found = path.suffix.lower(), []
-    if suffix == ".set":
+    if path.name.lower().endswith((".nii", ".nii.gz")):
+        found = [path.with_name(re.sub(r"(?i)\.nii(\.gz)?$", ".json", path.name))]
+    elif suffix == ".set":
         found = [path.with_suffix(".fdt")]
     elif suffix == ".vhdr" and path.is_file():
         names = re.findall(rb"^(?:Data|Marker)File=(.+?)\s*$", path.read_bytes(), re.MULTILINE)

@@ -1,56 +1,59 @@
-"""Stimulus features that a user has computed, in ``.npy`` files."""
+"""Stimulus features that a user has computed."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Finite, NpySignal, Signal
+from neurolingua.neurodata.formats import columns, containers
+from neurolingua.neurodata.formats.arrays import Matrix
+from neurolingua.neurodata.signals import Signal
 
-MAX_OVERRUN = 1.0  # s by which features may outlast their recording
 MAX_FEATURES = 256
 _USUAL_FEATURE_RATES = (64, 100, 128, 200, 250, 500)  # Hz
+_MIN_AUDIO_RATE = 8000  # Hz
 
 
-def read_features(path: Path, recording: Recording, sfreq: float | None, n_trials: int) -> Signal:
-    """Open features, at the recording's rate. It holds ``n_trials`` such trials."""
-    if path.suffix.lower() != ".npy":
-        raise InputError(f"the stimulus {path} must be audio, or a .npy file of features.")
-    features = NpySignal(path)
-    if features.n_chans > min(MAX_FEATURES, features.n_times):
+def read_features(source: Any, sfreq: float | None) -> tuple[Signal, float | None]:
+    """Open an array or a file of features, and return them with ``sfreq``, or else the file's.
+
+    Time is the longer axis.
+    """
+    path, member = containers.split_member(source) if isinstance(source, Path) else (None, "")
+    if path is None:
+        matrix = Matrix(np.asarray(source), name="The stimulus")
+    elif path.suffix.lower() in containers.SUFFIXES:
+        matrix = Matrix(path, containers.choose_array(path, member))
+        sfreq = containers.stored_rate(path, matrix.member) if sfreq is None else sfreq
+    elif path.suffix.lower() in columns.SUFFIXES:
+        matrix = Matrix(columns.read_columns(path)[0], name=str(path))
+    elif path.suffix.lower() == ".npy":
+        matrix = Matrix(path)
+    else:
+        raise InputError(f"the stimulus {path} must be audio, or features in an array or a table.")
+    if len(matrix.shape) > 2 or min(matrix.shape) > MAX_FEATURES:
         raise InputError(
-            f"{path} has {features.n_chans} rows and {features.n_times} columns, but rows are "
-            f"features, of which {MAX_FEATURES} are allowed. Transpose it to features by times."
+            f"{matrix.name} has shape {matrix.shape}. Give features by times; "
+            f"{MAX_FEATURES} are allowed."
         )
-    if sfreq is not None:
-        if not sfreq >= 1:
-            raise InputError(f"stimulus_sfreq must be in Hz, got {sfreq:g}.")
-        return resample(Finite(features, str(path), sfreq), sfreq, recording.sfreq)
+    if sfreq is not None and not sfreq >= 1:
+        raise InputError(f"stimulus_sfreq must be in Hz, got {sfreq:g}.")
+    features = matrix.signal(matrix.shape[0] > matrix.shape[1])
+    if (sfreq or 0) >= _MIN_AUDIO_RATE and (np.diff(features.read()[0] > 0)).mean() > 0.01:
+        raise InputError(f"{matrix.name} is a waveform, not features. Save it as a WAV file.")
+    return features, sfreq
+
+
+def check_coverage(share: float, sfreq: float) -> None:
+    """Refuse features that, at the recording's ``sfreq``, cover a suspect ``share`` of it."""
     # Features are mostly published at a low rate. Read at a higher one, they cover too little.
-    share = n_trials * features.n_times / recording.signal.n_times
     fills_at_usual_rate = any(
-        math.isclose(share * recording.sfreq, rate, rel_tol=0.04) for rate in _USUAL_FEATURE_RATES
+        math.isclose(share * sfreq, rate, rel_tol=0.04) for rate in _USUAL_FEATURE_RATES
     )
-    if (share < 0.65 and fills_at_usual_rate) or (share < 0.3 and recording.sfreq > 128):
+    if (share < 0.65 and fills_at_usual_rate) or (share < 0.3 and sfreq > 128):
         raise InputError(
-            f"at {recording.sfreq:g} Hz, {path} would cover only {share:.0%} of the "
-            "recording. Give the features' rate in a column stimulus_sfreq."
+            f"at {sfreq:g} Hz, the stimulus would cover only {share:.0%} of the "
+            "recording. Give the features' rate as stimulus_sfreq."
         )
-    return features
-
-
-def with_features(recording: Recording, features: Signal, start: float) -> Recording:
-    """Cut the trial of a stimulus that is given as features."""
-    sfreq = recording.sfreq
-    end = start + features.n_times / sfreq
-    # Unlike audio, features that are too long may well be at another rate.
-    if start < 0 or end > recording.duration + MAX_OVERRUN:
-        raise InputError(
-            f"the stimulus lasts from {start:g} to {end:g} s, but the recording from 0 to "
-            f"{recording.duration:g} s. Check the onset, stimulus_sfreq ({sfreq:g} Hz by "
-            "default), and that the recording is channels by times."
-        )
-    trial = recording.crop(start, end)
-    return replace(trial, stimulus=features.crop(0, trial.signal.n_times))

@@ -13,17 +13,17 @@ import numpy as np
 from neurolingua.neurodata.recording import Recording, Sound
 from neurolingua.neurodata.signals import ArraySignal, Floats
 
-Features = Callable[[Path, float], Floats]
+Features = Callable[[Path, float, str | None], Floats]
 
 _UNREMARKABLE_OVERRUN = 1.0  # s
 
 
-def compute_features(path: Path, sfreq: float) -> Floats:
+def compute_features(path: Path, sfreq: float, channel: str | None = None) -> Floats:
     """Return the envelope and Mel bands of an audio file, ``(11, n_times)``."""
     from neurolingua.neurodata.audio import read_audio
     from neurolingua.neurodata.speech import speech_features
 
-    return speech_features(*read_audio(path), sfreq)
+    return speech_features(*read_audio(path, channel), sfreq)
 
 
 def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
@@ -32,6 +32,7 @@ def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
 
     for sound in recording.sounds:
         duration = audio_duration(sound.path) + sum(length for _, length in sound.pauses)
+        duration -= sound.skip
         trial = recording.crop(sound.onset, sound.onset + duration * sound.stretch)
         events = trial.events  # a copy
         if sound.stretch != 1:
@@ -54,12 +55,13 @@ def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
 
 def attach_features(trial: Recording, sound: Sound, features: Features) -> Recording:
     """Give a prepared trial its stimulus, with silence where playback paused."""
-    values = features(sound.path, trial.sfreq)
+    values = features(sound.path, trial.sfreq, sound.channel)
     if sound.pauses:
         times, lengths = np.array(sorted(sound.pauses)).T * trial.sfreq
         n_silent = np.diff(np.rint(lengths.cumsum()), prepend=0).astype(int)  # errors do not add up
         places = np.rint(times).astype(int).clip(0, values.shape[1])
         values = np.insert(values, places.repeat(n_silent), 0, axis=1)
+    values = values[:, round(sound.skip * trial.sfreq) :]
     n_times = min(trial.signal.n_times, values.shape[1])
     signal = trial.signal if n_times == trial.signal.n_times else trial.signal.crop(0, n_times)
     return replace(trial, signal=signal, stimulus=ArraySignal(values[:, :n_times]))

@@ -12,6 +12,7 @@ PLUGIN_GROUP = "neurolingua.readers"
 READERS = {
     "manifest": "manifest:find",
     "bids": "bids:find",
+    "cnd": "cnd:find",
     "file": "single:find",
     "dtu": "dtu:find",
     "sparrkulee": "sparrkulee:find",
@@ -44,8 +45,11 @@ def get_reader(name: str) -> Reader:
 
 
 def guess_reader(source: Path) -> str:
-    """Tell a BIDS root, a manifest and a lone recording apart."""
+    """Tell a BIDS root, a CND folder, a manifest and a lone recording apart."""
     if source.is_dir() and source.suffix.lower() not in (".ds", ".mff"):  # these are recordings
-        is_bids = (source / "dataset_description.json").exists()
-        return "bids" if is_bids and not any(source.glob("manifest.[ct]sv")) else "manifest"
-    return "manifest" if source.suffix.lower() in (".csv", ".tsv", ".txt", "") else "file"
+        if any(source.glob("manifest.[ct]sv")) or (source / "manifest.xlsx").exists():
+            return "manifest"
+        if any(source.glob("dataSub*.mat")) or (source / "dataCND").is_dir():
+            return "cnd"
+        return "bids" if (source / "dataset_description.json").exists() else "manifest"
+    return "manifest" if source.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", "") else "file"

@@ -10,7 +10,7 @@ from neurolingua.neurodata.listing import Listing
 
 _MENDS = {
     ".npy": "List it in a manifest, with its subject and its sfreq.",
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the manifest as CSV."),
+    **dict.fromkeys((".xls", ".ods"), "Save the manifest as CSV or .xlsx."),
 }
 
 

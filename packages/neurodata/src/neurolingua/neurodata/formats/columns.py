@@ -1,0 +1,106 @@
+"""Tables of times by channels, with or without a header."""
+
+import csv
+import re
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import webencodings
+
+from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.tables import MAX_TITLE_LINES
+
+SUFFIXES = (".txt", ".csv", ".tsv", ".1d")
+_NUMBER = re.compile(r"[+-]?([.,]?\d[\d.,]*(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
+_NOT_A_CHANNEL = re.compile(
+    r"|unnamed: 0|(time|sample|second|index|epoch|trial|run|subject|session|condition|label).*",
+    re.IGNORECASE,
+)
+
+
+def has_words(source: Path | pd.DataFrame) -> bool:
+    """Tell whether a table has a column ``word``, and so one response per word."""
+    lines = _head(source)[0][:MAX_TITLE_LINES] if isinstance(source, Path) else source.columns
+    pattern = r"(^|[\t,;| ])[\"']?word[\"']?([\t,;| ]|$)"
+    return any(re.search(pattern, str(line), re.IGNORECASE) for line in lines)
+
+
+def read_columns(source: Path | pd.DataFrame) -> tuple[Floats, list[str] | None, tuple[str, ...]]:
+    """Return ``(n_chans, n_times)``, the channels' names, and the columns that are no channels.
+
+    Those are text, labels, and clocks, which rise in even steps.
+    """
+    table = _parse(source) if isinstance(source, Path) else source
+    is_named = not all(str(name).isdecimal() or _is_index(name) for name in table)
+    values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan).T
+    steps = np.diff(values[:, :1000])
+    is_kept = np.isfinite(values).any(axis=1) & [not _is_index(name) for name in table]
+    if steps.shape[1] > 8:
+        is_kept &= ~(np.ptp(steps, axis=1) < 0.5 * steps.mean(axis=1))
+    if not is_kept.any():
+        name = source if isinstance(source, Path) else "The table"
+        raise InputError(f"{name} has no column of samples. Give one column per channel.")
+    names = [str(name) for name in table.columns[is_kept]] if is_named else None
+    dropped = [
+        f"column {at + 1}" if not (is_named and name) else str(name)
+        for at, name in enumerate(table)
+        if not is_kept[at]
+    ]
+    return values[is_kept].astype(np.float32), names, tuple(dropped)
+
+
+def _is_index(name: object) -> bool:
+    return bool(_NOT_A_CHANNEL.fullmatch(str(name)))
+
+
+def _head(path: Path) -> tuple[list[str], str]:
+    """Return a file's first lines, and its encoding."""
+    with reading(path, "text (save it as UTF-8)"), path.open("rb") as file:
+        is_wide = webencodings.decode(file.read(2), "utf-8")[1].name != "utf-8"
+        with path.open(encoding=(encoding := "utf-16" if is_wide else "utf-8-sig")) as text:
+            return [line.strip("\n") for line in islice(text, 3 * MAX_TITLE_LINES)], encoding
+
+
+def _parse(path: Path) -> pd.DataFrame:
+    lines, encoding = _head(path)
+    last = max(lines[::-1][:10], key=lambda line: len(re.findall(r"\d", line)), default="").strip()
+    separator = next((mark for mark in "\t;|," if mark in last), " ")
+    if separator == "," and re.search(r"\d +[+-]?\d", last):
+        separator = " "
+    rows = [
+        next(csv.reader([line.strip(" #%")], delimiter=separator, skipinitialspace=True), [])
+        for line in lines
+    ]
+    rows = [[cell.strip() for cell in row] for row in rows]
+    is_data = [
+        2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in row) > sum(map(bool, row)) for row in rows
+    ]
+    if not any(is_data):
+        raise InputError(f"{path} has neither a column 'word' nor rows of numbers. Check the file.")
+    first = is_data.index(True)
+    if len(numbers := [*filter(None, rows[first])]) > 1 or rows[first] == ["0"]:
+        first += numbers == [*map(str, range(len(numbers)))] and "." in last  # pandas's header
+    header = next((row for row in rows[:first][::-1] if any(row)), [])
+    if separator == "," and len(header) != 2 and re.fullmatch(r"[+-]?\d+,\d+(e.*)?", last, re.I):
+        raise InputError(
+            f"{path} has '{last}': two columns, or a decimal comma? "
+            "Add a header with both names, or use decimal points."
+        )
+    with reading(path, "a table of times by channels"):
+        table = pd.read_csv(
+            path,
+            sep=r"\s+" if separator == " " else separator,
+            header=None,
+            skiprows=first,
+            decimal="," if separator != "," and "," in last else ".",
+            encoding=encoding,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    table = table.loc[: table.last_valid_index()]
+    if len(header) == table.shape[1] - 1:  # R's row names, or a separator at the end of each row
+        header.insert(len(header) if table.iloc[:, -1].isna().all() else 0, "")
+    return table.set_axis(header, axis=1) if len(header) == table.shape[1] else table

@@ -1,0 +1,213 @@
+"""Placing what was presented on a recording's clock, and cutting out its trial."""
+
+import math
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.neurodata.audio import AudioChannel, audio_duration, holds_audio
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.events import BAD_MARK, COLUMNS, read_events
+from neurolingua.neurodata.formats import columns
+from neurolingua.neurodata.formats.containers import split_member
+from neurolingua.neurodata.formats.features import check_coverage, read_features
+from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
+from neurolingua.neurodata.preprocessing.filtering import resample
+from neurolingua.neurodata.recording import Recording, Sound
+from neurolingua.neurodata.signals import Finite, Signal
+
+MAX_OVERRUN = 1.0  # s by which features may outlast their recording
+MAX_DRIFT = 0.02  # of the stimulus's length
+
+
+@dataclass(frozen=True)
+class Start:
+    """``onset`` seconds after an occurrence (from 0) of a trigger, or after the first sample."""
+
+    trigger: str
+    occurrence: int
+    onset: float
+    end_trigger: str
+
+    def __str__(self) -> str:
+        trigger = f", trigger {self.trigger} no. {self.occurrence + 1}" if self.trigger else ""
+        return trigger + (f" at {self.onset:g} s" if self.onset else "")
+
+
+class Presentation:
+    """A trial's stimulus and events, opened. The arguments are those of `open_recording`."""
+
+    def __init__(
+        self,
+        stimulus: Any,
+        stimulus_sfreq: float | None,
+        audio_channel: Any,
+        events: Any,
+        tier: str | None,
+    ) -> None:
+        self.sound: Sound | None = None
+        self.features: Signal | None = None
+        self.sfreq = stimulus_sfreq
+        if audio_channel:
+            check_choice("audio_channel", audio_channel := audio_channel.lower(), AudioChannel)
+        if isinstance(stimulus, str | Path) and holds_audio(
+            stimulus := Path(stimulus).expanduser()
+        ):
+            self.sound = Sound(stimulus, 0.0, channel=audio_channel or None)
+        elif isinstance(stimulus, Signal):
+            self.features = stimulus
+        elif stimulus is not None:
+            self.features, self.sfreq = read_features(stimulus, stimulus_sfreq)
+        if isinstance(events, str | Path):
+            events = read_events(Path(events).expanduser(), tier)
+        elif events is not None:
+            events = pd.DataFrame(events)
+            events = events if "text" in events else events.rename(columns={"word": "text"})
+            events = events if "kind" in events else events.assign(kind="word")
+            if missing := [name for name in COLUMNS if name not in events]:
+                raise InputError(f"events has no column '{missing[0]}'. Add it.")
+        self.events: pd.DataFrame | None = events
+
+    def duration(self, sfreq: float) -> float | None:
+        """Return the seconds of the stimulus, if there is one, in a recording at ``sfreq``."""
+        if self.features:
+            return self.features.n_times / (self.sfreq or sfreq)
+        return audio_duration(self.sound.path) if self.sound else None
+
+    def n_times(self, sfreq: float) -> float:
+        """Return the samples at ``sfreq`` that the stimulus, or else the events, cover."""
+        last = 0.0 if self.events is None else self.events["onset"].max()
+        return (self.duration(sfreq) or last) * sfreq
+
+
+class Trials:
+    """The trials of one recording, which share a pass over its triggers."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.starts: list[Start] = []
+        self._n_rows: Counter[str] = Counter()
+
+    def add(self, trigger: object, onset: float, end_trigger: object) -> Start:
+        """Add a trial at the next occurrence of ``trigger``; either trigger may be None."""
+        first, last = ("" if t is None else trigger_key(str(t)) for t in (trigger, end_trigger))
+        self.starts.append(Start(first, self._n_rows[first] if first else 0, onset, last))
+        self._n_rows[first] += 1 + (first == last)  # one code may mark both ends
+        return self.starts[-1]
+
+    def cut(self, recording: Recording, start: Start, presented: Presentation) -> Recording:
+        """Keep the stretch from ``start`` to the stimulus's end, or else to the next trial."""
+        duration = presented.duration(recording.sfreq)
+        is_whole = self.starts == [Start("", 0, 0.0, "")] and duration is None
+        if recording.epoch_length and not is_whole:
+            raise InputError("epochs are trials already. Leave stimulus, onset and trigger empty.")
+        tmin, stretch = self._seconds(start), 1.0
+        if start.trigger and not start.occurrence:
+            n_found, n_rows = len(self._triggers[start.trigger]), self._n_rows[start.trigger]
+            if n_found > n_rows:
+                recording = recording.with_note(
+                    f"Trigger {start.trigger} occurs {n_found} times; the first {n_rows} are used."
+                )
+        if start.end_trigger:
+            tmax = self._end(start, duration, recording.sfreq)
+            stretch = (tmax - tmin) / duration if duration else 1.0
+        else:
+            tmax = tmin + duration if duration else self._times[bisect_right(self._times, tmin)]
+        if tmax <= 0 or (presented.features and tmax > recording.duration + MAX_OVERRUN):
+            # Unlike audio, features that are too long may well be at another rate.
+            raise InputError(
+                f"the stimulus lasts from {tmin:g} to {tmax:g} s, but the recording from 0 to "
+                f"{recording.duration:g} s. Check the onset, stimulus_sfreq ({recording.sfreq:g} "
+                "Hz by default), and that the recording is channels by times."
+            )
+        trial = recording if is_whole else recording.crop(max(tmin, 0), tmax)
+        missed, sfreq = max(-tmin, 0), recording.sfreq
+        if presented.sound:
+            sound = replace(presented.sound, stretch=stretch, skip=missed / stretch)
+            trial = replace(trial, sounds=(sound,))
+        elif features := presented.features:
+            if not (presented.sfreq or start.end_trigger):
+                check_coverage(
+                    len(self.starts) * features.n_times / recording.signal.n_times, sfreq
+                )
+            if (rate := (presented.sfreq or sfreq) / stretch) != sfreq:
+                features = resample(Finite(features, "The stimulus", rate), rate, sfreq)
+            first = round(missed * sfreq)
+            n_times = min(trial.signal.n_times, features.n_times - first)
+            signal, features = trial.signal.crop(0, n_times), features.crop(first, first + n_times)
+            trial = replace(trial, signal=signal, stimulus=features)
+        if presented.events is None:
+            return trial
+        # A trial of fMRI starts on a volume, up to a second off.
+        shift = tmin - trial.offset if trial.modality == "fmri" else -missed
+        return _with_events(trial, presented.events, shift, stretch)
+
+    @cached_property
+    def _triggers(self) -> dict[str, list[float]]:
+        is_array = str(self.source).lower().endswith((".npy", ".npz", *columns.SUFFIXES))
+        if is_array or isinstance(self.source, np.ndarray | pd.DataFrame):
+            raise InputError("arrays and tables have no triggers. Give the onset in seconds.")
+        times = defaultdict(list)
+        where = split_member(self.source) if isinstance(self.source, Path) else (self.source, "")
+        for time, key in read_triggers(*filter(None, where)):
+            times[key].append(time)
+        return dict(times)
+
+    @cached_property
+    def _times(self) -> list[float]:
+        """The second at which each trial starts, in order, and then infinity."""
+        return [*sorted(map(self._seconds, self.starts)), math.inf]
+
+    def _lacks(self, what: str) -> InputError:
+        found = name_some([f"{key} ({len(at)}x)" for key, at in self._triggers.items()], 12)
+        return InputError(f"{self.source} lacks {what}. It has: {found or 'no triggers'}.")
+
+    def _seconds(self, start: Start) -> float:
+        if not start.trigger:
+            return start.onset
+        times, n_rows = self._triggers.get(start.trigger, []), self._n_rows[start.trigger]
+        if len(times) < n_rows:
+            raise self._lacks(f"trigger {start.trigger} for {n_rows - len(times)} of its trials")
+        if len(times) > n_rows and times[0] == 0:
+            raise InputError(
+                f"trigger {start.trigger} is already on when {self.source} starts, and occurs "
+                "more often than rows name it. Give the onsets in seconds instead."
+            )
+        return times[start.occurrence] + start.onset
+
+    def _end(self, start: Start, duration: float | None, sfreq: float) -> float:
+        """Return the second of the end trigger that fits the stimulus, or else of the next."""
+        tmin = self._seconds(start)
+        after = max(tmin, tmin - start.onset)
+        if not (times := [t for t in self._triggers.get(start.end_trigger, []) if t > after]):
+            raise self._lacks(f"an end_trigger {start.end_trigger} after {after:g} s")
+        tmax = min(times, key=lambda time: abs(time - tmin - (duration or 0)))
+        if duration and abs(tmax - tmin - duration) > MAX_DRIFT * duration + 2 / sfreq:
+            raise InputError(
+                f"end_trigger {start.end_trigger} comes {tmax - tmin:g} s after the start, but "
+                f"the stimulus lasts {duration:g} s: too far apart for clock drift. Check both."
+            )
+        return tmax
+
+
+def _with_events(trial: Recording, events: pd.DataFrame, shift: float, stretch: float) -> Recording:
+    """Add events, whose times are the stimulus's; rows that mark bad signal become spans."""
+    if shift or stretch != 1:
+        events = events.assign(
+            onset=events["onset"] * stretch + shift, duration=events["duration"] * stretch
+        )
+    is_bad = events["text"].map(lambda text: bool(BAD_MARK.fullmatch(str(text)))).astype(bool)
+    bad = events[is_bad]
+    spans = zip(bad["onset"], bad["onset"] + bad["duration"], strict=True)
+    return replace(
+        trial,
+        events=events[~is_bad].reset_index(drop=True),
+        bad_spans=(*trial.bad_spans, *spans),
+        ignored_columns=(*trial.ignored_columns, *events.attrs.get("ignored_columns", ())),
+    )
