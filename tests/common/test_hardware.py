@@ -1,9 +1,21 @@
+import os
+
 import pytest
 import torch
+from lightning import Trainer
 
+from neurolingua.common.data import numbered_loader
 from neurolingua.common.hardware import is_first_process, trainer_settings
+from neurolingua.neurodata.errors import InputError
 
-OPEN = {"accelerator": "cpu", "precision": None, "strategy": "auto"}
+OPEN = {
+    "accelerator": "cpu",
+    "precision": None,
+    "strategy": "auto",
+    "devices": "auto",
+    "num_nodes": 1,
+}
+JOB = {"JOB_ID": 123, "JOB_NAME": "job.sh"}
 
 
 @pytest.mark.parametrize(("has_bf16", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
@@ -13,11 +25,46 @@ def test_bf16_is_the_default_only_where_the_cpu_has_it(monkeypatch, has_bf16, pr
     assert trainer_settings(OPEN | {"precision": "64-true"})["precision"] == "64-true"
 
 
-def test_the_tasks_of_an_srun_step_become_one_job(monkeypatch):
-    step = {"NTASKS": 8, "STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2, "PROCID": 5, "JOB_NAME": "fit"}
-    for name, value in step.items():
-        monkeypatch.setenv(f"SLURM_{name}", str(value))
-    monkeypatch.setenv("SLURM_NTASKS_PER_NODE", "4")
-    settings = trainer_settings(OPEN)
-    assert (settings["devices"], settings["num_nodes"], settings["strategy"]) == (4, 2, "ddp")
+def build(monkeypatch, slurm, **asked):
+    """Return the Trainer that a command builds among these SLURM variables."""
+    variables = {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+    monkeypatch.setattr(os, "environ", os.environ | variables)
+    return Trainer(**(OPEN | asked | trainer_settings(OPEN | asked)), logger=False)
+
+
+def test_the_default_is_one_of_many_gpus():
+    assert trainer_settings(OPEN | {"accelerator": "cuda"})["devices"] == 1
+
+
+@pytest.mark.parametrize("per_node", [{}, {"NTASKS_PER_NODE": 4}])
+def test_the_tasks_of_an_srun_step_become_one_job(monkeypatch, per_node):
+    step = {"NTASKS": 8, "STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2, "PROCID": 5, "LOCALID": 1}
+    step |= {"NODEID": 1}
+    trainer = build(monkeypatch, JOB | step | per_node)
+    assert (trainer.num_devices, trainer.num_nodes, trainer.world_size) == (4, 2, 8)
+    assert trainer.global_rank == 5
     assert not is_first_process()
+
+
+def test_an_srun_step_with_unequal_nodes_is_refused(monkeypatch):
+    step = {"NTASKS": 4, "STEP_NUM_TASKS": 4, "STEP_NUM_NODES": 2, "STEP_TASKS_PER_NODE": "3,1"}
+    with pytest.raises(InputError, match="--ntasks-per-node"):
+        build(monkeypatch, JOB | step)
+
+
+@pytest.mark.parametrize(("devices", "n_processes"), [("auto", 1), (2, 2)])
+@pytest.mark.parametrize("job", [{"NTASKS": 8}, {"NTASKS": 1}, {"NTASKS": 1, "NTASKS_PER_NODE": 1}])
+def test_a_batch_script_starts_its_own_processes(monkeypatch, job, devices, n_processes):
+    trainer = build(monkeypatch, JOB | job | {"PROCID": 0}, devices=devices)
+    assert trainer.world_size == n_processes
+    if n_processes > 1:
+        assert not trainer.strategy.cluster_environment.creates_processes_externally
+
+
+@pytest.mark.parametrize(("n_batches", "n_steps"), [(10, 10), (40, 40), (100, 40), (800, 100)])
+def test_eight_processes_keep_an_epoch_of_some_length(n_batches, n_steps):
+    trainer = Trainer(accelerator="cpu", devices=8, logger=False)
+    trainer.training = True
+    assert len(numbered_loader([], n_batches, trainer)) == n_steps
+    trainer.validating = True
+    assert len(numbered_loader([], n_batches, trainer)) == -(-n_batches // 8)

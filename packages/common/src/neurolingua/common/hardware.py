@@ -2,12 +2,22 @@
 
 import os
 import shutil
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from lightning.fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.pytorch.strategies import DDPStrategy
+
+from neurolingua.neurodata.errors import InputError
 
 Value = TypeVar("Value")
+
+_TIMEOUT = timedelta(hours=24)  # the other processes wait while the first writes a fold's report
 
 
 def default_precision(accelerator: str) -> str:
@@ -49,7 +59,8 @@ def gathered(value: Value) -> list[Value]:
 def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:
     """Fill in the Trainer's hardware settings that ``asked`` leaves open.
 
-    Processes that ``torchrun``, ``fabric run`` or ``srun`` started become one job.
+    Processes that ``torchrun``, ``fabric run`` or ``srun`` started become one job. Without a
+    launcher, the default is one device.
     """
     env = os.environ
     accelerator = asked["accelerator"]
@@ -58,15 +69,26 @@ def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:
     if accelerator == "auto":  # never Apple's MPS, which lacks the float64 that scores need
         accelerator = "cuda" if torch.cuda.is_available() else "cpu"
     precision = asked["precision"] or env.get("LT_PRECISION") or default_precision(accelerator)
+    devices, n_nodes = 1 if asked["devices"] == "auto" else asked["devices"], asked["num_nodes"]
     settings: dict[str, Any] = {"accelerator": accelerator, "precision": precision}
     if TorchElasticEnvironment.detect():
-        n_processes, per_node = int(env["WORLD_SIZE"]), int(env["LOCAL_WORLD_SIZE"])
+        devices = int(env["LOCAL_WORLD_SIZE"])
+        n_nodes = int(env["WORLD_SIZE"]) // devices
     elif SLURMEnvironment.detect() and int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        n_processes = int(env["SLURM_STEP_NUM_TASKS"])
-        per_node = n_processes // int(env["SLURM_STEP_NUM_NODES"])
-    else:
-        return settings
-    settings |= {"devices": per_node, "num_nodes": n_processes // per_node}
-    if asked["strategy"] == "auto" and n_processes > 1:
-        settings["strategy"] = "ddp"
-    return settings
+        devices, n_nodes = _srun_shape()
+    elif SLURMEnvironment.detect():  # Lightning would wait for tasks that nothing has started
+        settings["plugins"] = asked.get("plugins") or [LightningEnvironment()]
+    is_single = n_nodes == 1 and (len(devices) if isinstance(devices, list) else devices) == 1
+    if asked["strategy"] == "ddp" or (asked["strategy"] == "auto" and not is_single):
+        settings["strategy"] = DDPStrategy(timeout=_TIMEOUT)
+    return settings | {"devices": devices, "num_nodes": n_nodes}
+
+
+def _srun_shape() -> tuple[int, int]:
+    """Return this step's tasks per node and its nodes, and have Lightning check against them."""
+    env = os.environ
+    n_tasks, n_nodes = int(env["SLURM_STEP_NUM_TASKS"]), int(env["SLURM_STEP_NUM_NODES"])
+    if n_tasks % n_nodes or "," in env.get("SLURM_STEP_TASKS_PER_NODE", ""):  # such as 3,1
+        raise InputError("srun gave the nodes unequal numbers of tasks. Use --ntasks-per-node.")
+    env["SLURM_NTASKS_PER_NODE"] = str(n_tasks // n_nodes)
+    return n_tasks // n_nodes, n_nodes
