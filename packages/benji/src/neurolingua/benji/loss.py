@@ -49,7 +49,7 @@ def band_loss(output: Tensor, target: Tensor, sfreq: float, kind: BandLoss) -> T
     the power of a single trial, most of which averages out. ``error`` is the power of the
     difference over that of the target, so that weak bands count as much as strong ones.
     """
-    waves, means = (x.to(target.device) for x in _band_basis(target.shape[2], sfreq))
+    waves, means = _band_basis(target.shape[2], sfreq, target.device)
 
     def power(x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
@@ -61,7 +61,7 @@ def band_loss(output: Tensor, target: Tensor, sfreq: float, kind: BandLoss) -> T
 
 
 @cache
-def _band_basis(n_times: int, sfreq: float) -> tuple[Tensor, Tensor]:
+def _band_basis(n_times: int, sfreq: float, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the bands' cosines and sines, ``(n_times, n_waves)``, and what averages their powers.
 
     The bands hold few frequencies, so a product with these is far quicker than a whole FFT.
@@ -71,7 +71,7 @@ def _band_basis(n_times: int, sfreq: float) -> tuple[Tensor, Tensor]:
     is_used = bands.any(dim=0)
     waves = torch.fft.rfft(torch.eye(n_times), norm="ortho")[:, is_used]
     means = F.normalize(bands[bands.any(dim=1)][:, is_used].float(), p=1, dim=1).T
-    return torch.hstack([waves.real, waves.imag]), means.repeat(2, 1)
+    return torch.hstack([waves.real, waves.imag]).to(device), means.repeat(2, 1).to(device)
 
 
 def roughness_form(grid: Grid, axes: Floats) -> Floats:

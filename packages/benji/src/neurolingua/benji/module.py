@@ -181,6 +181,7 @@ class BenjiModule(Stage):
         self._log_scores("test")
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
+        self._epoch_steps = len(self.data.train_dataloader())
         optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
         warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, self._warmed(n)))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
@@ -190,8 +191,7 @@ class BenjiModule(Stage):
 
     def _warmed(self, step: int) -> float:
         """Return how many times over the warm-up has passed."""
-        per_epoch = self.data.n_training_batches / self.trainer.world_size
-        return float((1 + step) / max(1, self.hparams["warmup_epochs"] * per_epoch))
+        return float((1 + step) / max(1, self.hparams["warmup_epochs"] * self._epoch_steps))
 
     def _embed(self, batch: Batch, experts: Callable[[Key], list[str]]) -> dict[int, ByExpert]:
         embedded = {}

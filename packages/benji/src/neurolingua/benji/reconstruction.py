@@ -44,6 +44,14 @@ class ReconstructionModule(Stage):
     def describe(self) -> Checkpoint:
         return {"network": self.model.network.settings}
 
+    def setup(self, stage: str) -> None:
+        device = self.trainer.strategy.root_device
+        self.model.network.to(device)  # it is no submodule
+        self._roughness = {index: form.to(device) for index, form in self._roughness.items()}
+
+    def teardown(self, stage: str) -> None:
+        self.model.network.cpu()
+
     def training_step(self, batch: Batch) -> Tensor:
         losses = []
         for name, share in self.by_layout(batch, _targets).items():
@@ -67,7 +75,8 @@ class ReconstructionModule(Stage):
         return self.make_optimizer(self.hparams["generator_lr"], self.hparams["weight_decay"])
 
     def _projected(self, share: Share) -> Tensor:
-        return self.tensor(self.model.project(self.model.vectors(share.words)))
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            return self.model.network.project(self.tensor(self.model.vectors(share.words)))
 
     def _penalty(self, share: Share, output: Tensor) -> Tensor | float:
         layout, settings = share.layout, self.hparams
@@ -75,9 +84,10 @@ class ReconstructionModule(Stage):
             loss = band_loss(output, share.signals, layout.sfreq, settings["band_loss"])
             return settings["band_weight"] * loss
         roughness: Tensor | float = 0.0
-        for index, form in self._roughness.items():
-            own = output[share.subjects == index, :, 0]
-            roughness += (own @ form.to(own) * own).sum()
+        indices, counts = zip(*share.counts, strict=True)
+        for index, own in zip(indices, output[..., 0].split(counts), strict=True):
+            if index in self._roughness:
+                roughness += (own @ self._roughness[index].to(own) * own).sum()
         return settings["smoothness_weight"] * roughness / len(output)
 
 

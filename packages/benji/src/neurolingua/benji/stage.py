@@ -27,6 +27,7 @@ class Share(NamedTuple):
     signals: Tensor
     subjects: Tensor
     words: list[str]
+    counts: list[tuple[int, int]]  # each subject's index and number of trials, in order
 
     def masked_subjects(self) -> Tensor:
         """Pass some trials of EEG and MEG as anyone's, so that the generic layer learns too."""
@@ -59,7 +60,7 @@ class Stage(AveragingModule[BenjiDataModule]):
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return ``array`` on the module's device."""
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     def by_layout(
         self, batch: Batch, transform: Callable[[View, Floats], Floats]
@@ -74,6 +75,7 @@ class Stage(AveragingModule[BenjiDataModule]):
                 self.tensor(np.vstack([transform(view, group.windows) for view, group in own])),
                 self.tensor(np.array([view.index for view, group in own for _ in group.words])),
                 [word for _, group in own for word in group.words],
+                [(view.index, len(group.words)) for view, group in own],
             )
             for name, own in groups.items()
         }
