@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import lightning
@@ -14,7 +15,7 @@ from torch import nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from neurolingua.common.checkpoints import Checkpoint, stamp
+from neurolingua.common.checkpoints import Checkpoint, check_intact, stamp
 from neurolingua.common.data import RecordingDataModule
 from neurolingua.common.hardware import has_compiler
 from neurolingua.neurodata.errors import InputError
@@ -111,7 +112,13 @@ class AveragingModule(LightningModule, Generic[Data]):
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         checkpoint |= stamp(self.package) | self.describe()
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        _refuse_damage(checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        _refuse_damage(self._trainer and self._trainer.ckpt_path)
         if not hasattr(self, "network"):
             self.rebuild(checkpoint)
         elif any(checkpoint[key] != value for key, value in self.describe().items()):
@@ -119,6 +126,12 @@ class AveragingModule(LightningModule, Generic[Data]):
         weights = checkpoint["state_dict"]
         for name in self.network.state_dict():  # an exported checkpoint has only the average
             weights.setdefault(f"learner.{name}", weights[f"network.{name}"])
+
+
+def _refuse_damage(checkpoint: object) -> None:
+    """Check a checkpoint that is a local file. Lightning also takes URLs and open files."""
+    if isinstance(checkpoint, str | Path) and Path(checkpoint).is_file():
+        check_intact(Path(checkpoint))
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
