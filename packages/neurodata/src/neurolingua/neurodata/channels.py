@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Floats, Signal
 from neurolingua.neurodata.tables import read_text
 
 logger = logging.getLogger(__name__)
@@ -21,15 +23,52 @@ MODALITIES = {"eeg": "eeg", "mag": "meg", "grad": "meg", "ecog": "ieeg", "seeg":
 _AUXILIARY = re.compile(
     r"(eeg)?("
     r"(erg|audio|sound|speech|env|trig|sti|status|marker|event|aux|misc|exg|gsr|resp|plet|photo"
-    r"|chpi|[a-z]{0,2}(eog|ecg|ekg|emg)|[hv]eo).*"
-    r"|(mic|microphone|temp|temperature)\d*)"
+    r"|chpi|.*(eog|ecg|ekg)|[a-z]{0,2}emg|[hv]eo).*"
+    r"|(mic|microphone|temp|temperature|eda|ppg|spo2)\d*"
+    # What headsets store beside the signal: clocks, motion, signal quality and derived values.
+    r"|(packet|sample)?(counter|index)|time(s|ms)?|(or|original)?timestamp.*|sync|interpolated"
+    r"|(gyr|accel|battery|imped|fwbuffer|fwclock|highbit|saturation|validation).*|(acc|mag)[xyz]"
+    r"|[xyz]dir|(raw)?cq|(left|right)aux)"
 )
+_HEADSET_GROUP = re.compile(r"(cq|eq|hsi|pow|mot|pm)[._ ]\D", re.IGNORECASE)  # as in CQ_AF3
+_MUSCLE = re.compile("emg|exg|aux|misc")  # inputs to which EMG electrodes may be wired
+# What exporters write around a site: "EEG Fp1-REF", and CTF's serial number in "MLC11-606".
+_AROUND_SITE = re.compile(r"^(eeg|pol)[\W_]+|[\W_](ref|le|avg)$|(?<=\d)-\d{3,4}$", re.IGNORECASE)
+_RENAMED_SITES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}  # from 10-20 to 10-10
 
 
 @lru_cache(maxsize=4096)
 def channel_key(name: str) -> str:
     """Return ``name`` without case, spaces or punctuation, so that spellings compare equal."""
     return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?![\d\W_])", "", name).casefold()  # 1.5 is not 15
+
+
+def pair_channels(names: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """Map each of ``names`` that is among ``others`` to its spelling there.
+
+    Equal names pair first, and then two names for one site, such as T3 and ``EEG T7-REF``.
+    """
+    pairs: dict[str, str] = {}
+    for key in channel_key, _site, lambda name: _RENAMED_SITES.get(site := _site(name), site):
+        taken, free = {*pairs.values()}, defaultdict(list)
+        for other in others:
+            if other not in taken:
+                free[key(other)].append(other)
+        for name in names:
+            if name not in pairs and len(found := free[key(name)]) == 1:
+                pairs[name] = found[0]
+        if len(pairs) == len(names):
+            break
+    return pairs
+
+
+def _site(name: str) -> str:
+    return channel_key(_AROUND_SITE.sub("", name.strip()))
+
+
+def is_auxiliary(name: str) -> bool:
+    """Tell whether a channel's name says that it is not brain signal."""
+    return bool(_AUXILIARY.fullmatch(_site(name)) or _HEADSET_GROUP.match(name))
 
 
 def read_channel_names(path: Path) -> tuple[str, ...]:
@@ -41,11 +80,13 @@ def read_channel_names(path: Path) -> tuple[str, ...]:
 
 def drop_auxiliary(recording: Recording) -> Recording:
     """Leave out the channels whose type or name says that they are not the signal."""
-    if (names := recording.channels) is None or recording.modality in ("emg", "fmri"):
+    if (names := recording.channels) is None or recording.modality == "fmri":
         return recording
     types = recording.channel_types or ("eeg",) * len(names)
     is_kept = [
-        kind in MODALITIES and not _AUXILIARY.fullmatch(channel_key(name))
+        (not is_auxiliary(name) or _MUSCLE.search(name.lower()))
+        if recording.modality == "emg"
+        else (kind in MODALITIES and not is_auxiliary(name))
         for name, kind in zip(names, types, strict=True)
     ]
     if not any(is_kept):
@@ -53,9 +94,43 @@ def drop_auxiliary(recording: Recording) -> Recording:
             f"{recording.name} has no EEG or MEG channels, only {name_some(names)}. "
             "If they are muscle signals, give the modality as emg."
         )
-    dropped = tuple(name for name, kept in zip(names, is_kept, strict=True) if not kept)
     kept = pick_channels(recording, [row for row, kept in enumerate(is_kept) if kept])
-    return replace(kept, dropped_channels=recording.dropped_channels + dropped)
+    if not (rows := [row for row, kept in enumerate(is_kept) if not kept]):
+        return kept
+    dropped = (*recording.dropped_channels, *(names[row] for row in rows))
+    auxiliary = recording.signal.pick(rows)
+    if recording.auxiliary:
+        auxiliary = _Stacked(recording.auxiliary, auxiliary)
+    return replace(kept, dropped_channels=dropped, auxiliary=auxiliary)
+
+
+def with_auxiliary(recording: Recording, names: Sequence[str]) -> Recording:
+    """Append, as EEG, those of ``names`` that `drop_auxiliary` left out, such as mastoids."""
+    if not (auxiliary := recording.auxiliary) or (own := recording.channels) is None:
+        return recording
+    dropped = recording.dropped_channels[-auxiliary.n_chans :]
+    found = {*pair_channels(names, (*own, *dropped)).values()}
+    if not (rows := [row for row, name in enumerate(dropped) if name in found - {*own}]):
+        return recording
+    types, positions = recording.channel_types, recording.positions
+    return replace(
+        recording,
+        signal=_Stacked(recording.signal, auxiliary.pick(rows)),
+        channels=(*own, *(dropped[row] for row in rows)),
+        channel_types=types and types + ("eeg",) * len(rows),
+        positions=None if positions is None else np.vstack([positions, [[np.nan] * 3] * len(rows)]),
+    )
+
+
+class _Stacked(Signal):
+    """The channels of one signal, and below them those of another."""
+
+    def __init__(self, upper: Signal, lower: Signal) -> None:
+        self.upper, self.lower = upper, lower
+        self.n_chans, self.n_times = upper.n_chans + lower.n_chans, upper.n_times
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return np.vstack([self.upper.read(start, stop), self.lower.read(start, stop)])
 
 
 def choose_channels(recording: Recording, choice: str) -> Recording:
@@ -91,8 +166,8 @@ def with_montage(recording: Recording, montage: str) -> Recording:
             f"{recording.name} has {recording.signal.n_chans} unnamed channels, and {montage} "
             f"has {len(names)}. Give the channels' names."
         )
-    by_key = {channel_key(name): place for name, place in places.items()}
-    positions = np.array([by_key.get(channel_key(name), [np.nan] * 3) for name in names])
+    sites = pair_channels(names, [*places])
+    positions = np.array([places[sites[name]] if name in sites else [np.nan] * 3 for name in names])
     if np.isnan(positions).all():
         raise InputError(f"{montage} has none of the channels {name_some(names)}.")
     if recording.positions is not None:
@@ -106,18 +181,21 @@ def common_channels(recordings: Sequence[Recording]) -> tuple[str, ...] | None:
     if not named:
         return None
     first = named[0].channels or ()
-    shared = {*map(channel_key, first)}
-    for recording in named:
-        shared &= _rows(recording).keys()
+    shared, pairings = {*first}, [_find_rows(recording, first) for recording in named]
+    for recording, rows in zip(named, pairings, strict=True):
+        shared &= rows.keys()
         if 2 * len(shared) < len(first):
             raise InputError(
                 f"{recording.name} leaves {len(shared)} channels that all recordings share, of "
                 f"the {len(first)} in {named[0].name}. Name the channels alike, or train apart."
             )
-    unshared = {n for r in named for n in r.channels or () if channel_key(n) not in shared}
+    unshared: set[str] = set()
+    for recording, rows in zip(named, pairings, strict=True):
+        kept = {rows[name] for name in shared}
+        unshared |= {name for row, name in enumerate(recording.channels or ()) if row not in kept}
     if unshared:
         logger.warning("Left out, as some recordings lack them: %s.", name_some(sorted(unshared)))
-    return tuple(name for name in first if channel_key(name) in shared)
+    return tuple(name for name in first if name in shared)
 
 
 def match_channels(recording: Recording, names: Sequence[str] | None, n_chans: int) -> Recording:
@@ -137,13 +215,13 @@ def match_channels(recording: Recording, names: Sequence[str] | None, n_chans: i
 
 def find_channels(recording: Recording, names: Sequence[str]) -> list[int]:
     """Return the row of each of ``names``."""
-    rows = _rows(recording)
-    if missing := [name for name in names if channel_key(name) not in rows]:
+    rows = _find_rows(recording, names)
+    if missing := [name for name in names if name not in rows]:
         raise InputError(
             f"{recording.name} lacks the channels {name_some(missing)}. "
             "Check their names, or interpolate them."
         )
-    return [rows[channel_key(name)] for name in names]
+    return [rows[name] for name in names]
 
 
 def pick_channels(recording: Recording, rows: Sequence[int]) -> Recording:
@@ -161,9 +239,10 @@ def pick_channels(recording: Recording, rows: Sequence[int]) -> Recording:
     )
 
 
-def _rows(recording: Recording) -> dict[str, int]:
+def _find_rows(recording: Recording, names: Sequence[str]) -> dict[str, int]:
     rows: dict[str, int] = {}
     for row, name in enumerate(recording.channels or ()):
         if rows.setdefault(channel_key(name), row) != row:
             raise InputError(f"{recording.name} has two channels named like '{name}'. Rename one.")
-    return rows
+    pairs = pair_channels(names, recording.channels or ())
+    return {name: rows[channel_key(other)] for name, other in pairs.items()}
