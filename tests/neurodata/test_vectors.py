@@ -149,7 +149,6 @@ def test_members_are_chosen_by_name_or_dimension(write):
         ("v.txt", TEXT + b"owl 0.1 0.2 0.3 0.4\n", "line 3"),
         ("v.txt", TEXT + b"owl 1 nan 3\n", "line 3"),
         ("v.txt", TEXT * 2000 + b"owl 1 x 3\n", "line 4001"),
-        ("v.txt", TEXT + b"caf\xe9 1 2 3\n", "UTF-8.*line 3"),
         ("v.txt", b"3 3\n" + TEXT, "declares 3 words and has 2"),
         ("v.bin", b"1 3\ndog " + MATRIX[0].tobytes(), "line 2.*not binary"),
         ("v.gz", gzip.compress(TEXT)[:-6], "ended before"),
@@ -161,6 +160,21 @@ def test_bad_files_are_refused_and_leave_no_entry(write, root, name, data, messa
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read_vectors(write(data, name))
     assert not [path for path in root.glob("vectors/*") if path.is_dir()]
+
+
+def test_a_token_that_is_not_utf8_costs_no_other_word(write, caplog):
+    vectors = read_vectors(write(b"3 3\ncaf\xe9 7 8 9\n" + TEXT))
+    np.testing.assert_array_equal(vectors.lookup(["dog", "cat"]), MATRIX)
+    assert "caf" not in vectors
+    assert "not UTF-8: caf" in caplog.text
+
+
+def test_a_mapping_serves_as_a_file_does():
+    vectors = read_vectors({"dog": MATRIX[0], "cat": MATRIX[1].tolist()})
+    np.testing.assert_array_equal(vectors.lookup(["Dog", "cat"]), MATRIX)
+    for wrong in ({}, {"a": [1, 2], "b": [1]}, {"a": [np.nan]}, {"a": "b"}, {"a": 1}):
+        with pytest.raises(InputError, match="same number of finite values"):
+            read_vectors(wrong)
 
 
 def test_a_file_is_parsed_once_and_again_when_need_be(write, root, monkeypatch):

@@ -8,7 +8,7 @@ import json
 import logging
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,10 +18,11 @@ from unicodedata import normalize
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import ArrayLike
 
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.files import atomic, describe_file
+from neurolingua.neurodata.files import atomic, describe_file, is_intact_zip
 from neurolingua.neurodata.signals import Floats
 
 logger = logging.getLogger(__name__)
@@ -77,42 +78,62 @@ class WordVectors:
 
 
 def read_vectors(
-    source: str | Path, member: str | int | None = None, cache: Cache | None = None
+    source: str | Path | Mapping[str, ArrayLike],
+    member: str | int | None = None,
+    cache: Cache | None = None,
 ) -> WordVectors:
     """Read word vectors through the cache.
 
     Parameters
     ----------
-    source : str or Path
+    source : str, Path or mapping
         A text file (plain, ``.gz`` or ``.zip``) with a word and its numbers on each line, or
-        a name such as ``"glove.6B.300d"``, which is downloaded once (822 MB).
+        a name such as ``"glove.6B.300d"``, which is downloaded once (822 MB); or a mapping from
+        words to vectors.
     member : str or int, optional
         Which file of a zip to read: its name, or the number of dimensions of its vectors.
     cache : Cache, optional
         By default, the user's.
     """
+    if isinstance(source, Mapping):
+        return _from_mapping(source)
     cache = cache or Cache()
     path = Path(source).expanduser()
     if str(source).startswith("glove.") and not path.exists():
         if str(source) not in GLOVE_NAMES:
             raise InputError(f"{source} is no file, nor one of {', '.join(GLOVE_NAMES)}.")
-        path, member = _fetch_glove(cache.root / "downloads"), GLOVE_NAMES[str(source)]
+
+        def write(entry: Path) -> None:
+            archive = _fetch_glove(cache.root / "downloads")
+            _write_entry(entry, archive, _choose_member(archive, GLOVE_NAMES[str(source)]))
+
+        return cache.fetch("vectors", [str(source)], write, _read_entry)
     name = _choose_member(path, member)
     key = [describe_file(path), name]
     return cache.fetch("vectors", key, lambda entry: _write_entry(entry, path, name), _read_entry)
 
 
+def _from_mapping(vectors: Mapping[str, ArrayLike]) -> WordVectors:
+    try:
+        matrix = np.array([*vectors.values()], np.float32)
+    except (TypeError, ValueError):
+        matrix = np.empty(0, np.float32)
+    if matrix.ndim != 2 or not matrix.size or not np.isfinite(matrix).all():
+        raise InputError("vectors must map each word to the same number of finite values.")
+    return WordVectors(tuple(map(str, vectors)), matrix)
+
+
 def _fetch_glove(folder: Path) -> Path:
     """Return the official archive, downloading it unless it is whole in ``folder``."""
     archive = folder / "glove.6B.zip"
-    if zipfile.is_zipfile(archive):
+    if archive.exists() and is_intact_zip(archive):
         return archive
     import pooch  # slow to import, and needed once
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(archive.with_suffix(".lock")):
-            if not zipfile.is_zipfile(archive):  # unless another process fetched it meanwhile
+            if not (archive.exists() and is_intact_zip(archive)):  # or another process fetched it
                 logger.warning("Downloading GloVe (822 MB) from %s to %s.", GLOVE_URL, folder)
                 with atomic(archive) as scratch:
                     pooch.HTTPDownloader(chunk_size=2**20)(GLOVE_URL, str(scratch), None)
@@ -203,7 +224,7 @@ def _parse_lines(lines: Iterable[bytes], n_dims: int) -> tuple[list[str], Floats
             word, *values = line.rsplit(b" ", n_dims)  # glove.840B has words such as ". . ."
             if len(values) < n_dims or _HOLDS_A_VALUE.search(word):
                 raise ValueError("too few or too many numbers")
-        words.append(word.decode())
+        words.append(word.decode(errors="replace"))  # word2vec cuts long tokens in mid-character
         numbers.append(line[len(word) + 1 :])
     matrix = np.loadtxt(numbers, dtype="<f4", delimiter=" ", comments=None, ndmin=2)
     if not np.isfinite(matrix).all():
@@ -230,6 +251,8 @@ def _write_entry(entry: Path, path: Path, member: str | None) -> None:
             n_read += len(words)
     if n_repeats := n_read - len(first_lines):
         logger.warning("%s: %d lines repeat a word; its first vector is kept.", path, n_repeats)
+    if broken := [word for word in first_lines if "\ufffd" in word]:
+        logger.warning("%s has words that are not UTF-8: %s.", path, name_some(broken))
     info = {"n_dims": matrix.shape[1], "words": list(first_lines)}
     (entry / "words.json").write_text(json.dumps(info))
 
