@@ -1,9 +1,8 @@
 """The frozen vectors of words: from a file such as GloVe's, or from a text encoder."""
 
 import hashlib
-import string
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +20,6 @@ from neurolingua.neurodata.vectors import WordVectors, read_vectors
 MAX_STORED_WORDS = 50_000
 MAX_LISTED_WORDS = 500_000
 
-_AROUND_WORDS = string.punctuation + string.whitespace
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _WORDS_PER_PASS = 256
 
@@ -37,17 +35,22 @@ class Lexicon:
         If these are an excerpt, the checksum of all vectors in their file.
     encoder : str or None
         The Hugging Face model that made them, if one did.
+    layer : int or None
+        For a causal language model, the layer that was read. None stands for the last layer
+        and the bare word, as other models are read and as runs of formats 1 and 2 were trained.
     """
 
     vectors: WordVectors
     checksum: str | None = None
     encoder: str | None = None
+    layer: int | None = None
 
     @classmethod
     def from_encoder(cls, name: str, texts: Iterable[str]) -> "Lexicon":
         """Encode ``texts``, in lower case, with the Hugging Face model ``name``."""
-        words = sorted({_bare(text).lower() for text in texts} - {""})
-        return cls(_encode(name, words), encoder=name)
+        model, tokenizer = load_pretrained(name, "AutoModel")
+        layer = (model.config.num_hidden_layers + 1) // 2 if _is_causal(model, tokenizer) else None
+        return cls(_encode(model, tokenizer, texts, layer), encoder=name, layer=layer)
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -67,7 +70,10 @@ class Lexicon:
         """Add the vectors of ``file`` or, with a text encoder, those of the missing ``texts``."""
         if self.encoder is not None:
             missing = [text for text in texts if _bare(text) and self.spell(text) is None]
-            return self._joined(self.from_encoder(self.encoder, missing)) if missing else self
+            if not missing:
+                return self
+            vectors = _encode(*load_pretrained(self.encoder, "AutoModel"), missing, self.layer)
+            return self._joined(replace(self, vectors=vectors))
         if file is None:
             return self
         other = Lexicon(read_vectors(file, cache=cache))
@@ -85,7 +91,8 @@ class Lexicon:
     def to_dict(self) -> dict[str, Any]:
         """Return plain values and arrays, for a checkpoint."""
         vectors = {"words": self.vectors.words, "matrix": self.vectors.matrix}
-        return {"vectors": vectors, "checksum": self.checksum, "encoder": self.encoder}
+        values = {"vectors": vectors, "checksum": self.checksum, "encoder": self.encoder}
+        return values if self.layer is None else values | {"layer": self.layer}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":
@@ -117,7 +124,9 @@ def read_words(path: Path) -> list[str]:
 
 
 def _bare(text: str) -> str:
-    return unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES).strip(_AROUND_WORDS)
+    """Strip the punctuation and space of any script from both ends of ``text``."""
+    text = unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES)
+    return text.strip("".join(c for c in text if unicodedata.category(c)[0] not in "LMN"))
 
 
 def _checksum(vectors: WordVectors) -> str:
@@ -126,27 +135,48 @@ def _checksum(vectors: WordVectors) -> str:
     return digest.hexdigest()
 
 
-def _encode(name: str, words: Sequence[str]) -> WordVectors:
-    """Average each word's own tokens in the last layer. One with an unknown token is left out.
+def _is_causal(model: Any, tokenizer: Any) -> bool:
+    """Tell whether a model reads from left to right: then a token ignores the one after it."""
+    import torch
 
-    The usual [CLS] token would make all single words look alike.
+    token = len(tokenizer) - 1
+    one, other = (
+        model(input_ids=torch.tensor([[token, later]])).last_hidden_state[0, 0]
+        for later in (token, token // 2)
+    )
+    return torch.allclose(one, other)
+
+
+def _encode(model: Any, tokenizer: Any, texts: Iterable[str], layer: int | None) -> WordVectors:
+    """Average the states of each word's own tokens. One with an unknown token is left out.
+
+    The usual [CLS] token would make all single words look alike. So would a causal model's first
+    position, and its last layer is about the next token. With a ``layer``, a word is therefore
+    read there, after a start token and a space, as in running text.
     """
     import torch
 
-    model, tokenizer = load_pretrained(name, "AutoModel")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    words = sorted({_bare(text).lower() for text in texts} - {""})
     known = [word for word in words if tokenizer.unk_token not in tokenizer.tokenize(word)]
+    start = ""
+    if layer is not None:
+        start, tokenizer.padding_side = f"{tokenizer.bos_token or tokenizer.eos_token} ", "right"
     blocks: list[Floats] = [np.empty((0, model.config.hidden_size), np.float32)]
     for first in range(0, len(known), _WORDS_PER_PASS):
         tokens = tokenizer(
-            known[first : first + _WORDS_PER_PASS],
+            [start + word for word in known[first : first + _WORDS_PER_PASS]],
+            add_special_tokens=not start,
             padding=True,
             truncation=True,
             return_special_tokens_mask=True,
             return_tensors="pt",
         )
         is_own = 1 - tokens.pop("special_tokens_mask")[..., None]
+        if start:
+            is_own[:, 0] = 0
         with torch.inference_mode():
-            states = model(**tokens).last_hidden_state.float()
+            output = model(**tokens, output_hidden_states=bool(start))
+        states = (output.hidden_states[layer] if start else output.last_hidden_state).float()
         blocks.append(((states * is_own).sum(1) / is_own.sum(1).clamp(min=1)).numpy())
     return WordVectors(tuple(known), np.vstack(blocks))
