@@ -173,10 +173,9 @@ def test_a_second_writer_leaves_the_first_ones_files_alone(tmp_path):
     assert (tmp_path / "root/stimuli/mine.txt").exists()
 
 
-def test_importing_and_listing_do_without_mne(roots):
+def test_importing_does_without_mne():
     code = (
-        "import sys, pathlib, neurolingua.neurodata.simulators;"
-        "from neurolingua.neurodata.readers.bids import find;"
-        "assert list(find(pathlib.Path(sys.argv[1]))) and 'mne' not in sys.modules"
+        "import sys, neurolingua.neurodata.simulators, neurolingua.neurodata.readers.bids;"
+        "assert 'mne' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", code, roots / "listening"], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 
 import mne
 import mne_bids
@@ -225,3 +226,93 @@ def test_one_file_of_a_root_opens_with_its_sidecars_and_a_copy_without(root):
     assert describe(recording) == describe(read(root))
     shutil.copytree(root / "sub-01/eeg", root / "copy")
     assert open_with_sidecars(root / "copy/sub-01_task-a_eeg.vhdr").bad_channels == ()
+
+
+def test_emg_opens_as_a_root_and_as_a_file(real_data):
+    recording = read(root := real_data / "formats/emg_bids")
+    assert (recording.modality, recording.signal.n_chans, recording.sfreq) == ("emg", 6, 2000)
+    assert list(recording.events["text"]) == ["foo"]
+    alone = open_with_sidecars(next(root.rglob("*.edf")), modality="emg")
+    assert describe(alone) == describe(recording)
+
+
+def test_a_table_without_types_or_with_other_spellings_leaves_the_files_own(tmp_path):
+    raw = make_raw("mag").rename_channels({"Cz": "MLC11-606", "Pz": "MLC12-606", "Fz": "MZF01-606"})
+    write(tmp_path, raw, format="FIF")
+    rows = "name\ttype\tstatus\nMLC11\tn/a\tgood\nMLC12\tn/a\tbad\nMZF01\t\tgood\n"
+    next(tmp_path.rglob("*channels.tsv")).write_text(rows)
+    recording = read(tmp_path)
+    assert (recording.channel_types, recording.bad_channels) == (("mag",) * 3, ("MLC12-606",))
+
+
+def test_bad_rows_and_joins_are_no_words(root):
+    rows = "1|0.3|cat|n/a", "2|3|bad|n/a", "6|0.4|bad|n/a", "7|50|n/a|boundary"
+    recording = read(root, "onset|duration|trial_type|value", *rows)
+    assert list(recording.events["text"]) == ["cat", "bad"]
+    assert recording.bad_spans == ((2, 5), (7, 7))
+
+
+def test_a_sound_is_found_whatever_its_case(root):
+    (root / "stimuli/a.wav").rename(root / "stimuli/the_black_willow_0.wav")
+    recording = read(root, "onset|duration|sound", "2|0|stimuli/The_Black_Willow_0.0.wav")
+    assert [sound.path.name for sound in recording.sounds] == ["the_black_willow_0.wav"]
+
+
+def touch(root, *names):
+    for name in ("dataset_description.json", *names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("{}")
+
+
+def test_all_runs_are_listed_with_no_other_runs_sidecars(tmp_path):
+    runs = [
+        "sub-1/eeg/sub-1_task-a_eeg.edf",
+        "sub-1/eeg/sub-1_task-a_run-2_eeg.edf",
+        "sub-1/func/sub-1_task-a_dir-AP_echo-1_bold.nii",
+        "sub-1/ieeg/sub-1_task-a_ieeg.nwb",
+        "sub-1/meg/sub-1_task-a_meg/config",
+    ]
+    events = "sub-1/eeg/sub-1_task-a_run-2_events.tsv"
+    touch(tmp_path, *runs, events, "sub-2/eeg/sub-2_task-go-left_eeg.edf")
+    *listings, misnamed = find(tmp_path)
+    assert [listing.name for listing in listings] == [run.split("/")[2] for run in runs]
+    assert [tmp_path / events in listing.files for listing in listings] == [0, 1, 0, 0, 0]
+    assert "hyphen" in misnamed.reason
+
+
+@pytest.mark.parametrize(
+    "place", ["", "sub-1/sub-1_", "sub-1/ses-x/sub-1_ses-x_", "sub-1/ses-x/eeg/sub-1_ses-x_"]
+)
+def test_sidecars_are_inherited_as_in_mne_bids(tmp_path, place):
+    run = "sub-1/ses-x/eeg/sub-1_ses-x_task-a_run-1_eeg.edf"
+    touch(tmp_path, run, "task-a_events.tsv", *(f"{place}task-{t}_events.tsv" for t in "ab"))
+    (listing,) = find(tmp_path)
+    path = mne_bids.get_bids_path_from_fname(tmp_path / run)
+    nearest = [file for file in listing.files if file.suffix == ".tsv"][-1]
+    assert nearest == path.find_matching_sidecar("events", ".tsv")
+
+
+def test_listing_takes_linear_time(tmp_path):
+    def seconds(n_runs):
+        root = tmp_path / str(n_runs)
+        stems = [f"sub-1/eeg/sub-1_task-a_run-{run}" for run in range(n_runs)]
+        touch(root, *(f"{stem}_{end}" for stem in stems for end in ("eeg.edf", "channels.tsv")))
+        start = time.process_time()
+        assert len([*find(root)]) == n_runs
+        return time.process_time() - start
+
+    assert seconds(1000) < 25 * seconds(100)
+
+
+def test_a_column_says_which_ear_to_take(root):
+    (sound,) = read(root, "onset|duration|stim_file|audio_channel", "2|8|a.wav|Left").sounds
+    assert sound.channel == "left"
+
+
+def test_the_sidecars_repetition_time_wins_over_the_headers(tmp_path):
+    touch(tmp_path, "sub-1/func/sub-1_task-a_bold.json")
+    (tmp_path / "task-a_bold.json").write_text('{"RepetitionTime": 2}')
+    image = nibabel.Nifti1Image(np.ones((2, 2, 2, 9)), np.eye(4))
+    image.header.set_xyzt_units("mm", "sec")
+    nibabel.save(image, path := tmp_path / "sub-1/func/sub-1_task-a_bold.nii")
+    assert read(tmp_path).sfreq == open_with_sidecars(path).sfreq == 0.5

@@ -149,3 +149,18 @@ def test_the_signal_holds_neither_samples_nor_a_handle(tmp_path):
     with h5py.File(path, "r+") as file:  # HDF5 refuses this while the file is open for reading
         file["data"][0, 5] = 7
     assert pickle.loads(pickle.dumps(signal)).read(5, 6)[0, 0] == 7
+
+
+def test_a_raw_session_has_its_events_under_another_run_and_no_orphaned_part(tmp_path):
+    write_session(tmp_path, session=11, run=2)[0].unlink()
+    info = mne.create_info(40, 1000, "mag")
+    raw = mne.io.RawArray(np.zeros((40, 12_000)), info, verbose="error")
+    path = place(tmp_path / f"Sherlock1/sub-0/ses-11/meg/{name(1, 11, 1)}_meg.fif")
+    for naming in ("bids", "neuromag"):
+        _, *later = raw.save(path, split_size="2MB", split_naming=naming, verbose="error")
+    for part in later:
+        part.unlink()
+    listings, skipped = found(tmp_path, "libribrain")
+    assert ([*listings], skipped) == ([name(1, 11, 2)], {})
+    recording = listings[name(1, 11, 2)].read()
+    assert (recording.duration, len(recording.events)) == (12, len(TEXTS))

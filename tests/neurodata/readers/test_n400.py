@@ -113,3 +113,29 @@ def test_events_that_do_not_fit_are_refused(tmp_path, old, new, message):
     events.write_text(events.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         load_recordings(tmp_path, "n400")
+
+
+@pytest.mark.parametrize("is_suffixed", [False, True])
+def test_parts_are_joined_and_channels_are_as_the_table_says(tmp_path, is_suffixed):
+    whole, events = write_subject(tmp_path, "004", "Active")
+    for run, (start, stop) in enumerate([(0, 3), (3, 7)], 1):
+        bdf = edfio.read_bdf(whole)
+        bdf.slice_between_seconds(start, stop)
+        bdf.signals[0].label += "_Cz" * is_suffixed
+        bdf.write(str(whole).replace("_eeg.bdf", f"_run-{run}_eeg.bdf"))
+    whole.unlink()
+    rows = [[name, "EEG", "good"] for name in ["A1_Cz", *CHANNELS[1:], "EXG1", "Status"]]
+    rows[18] = ["A19_Pz", "EEG", "bad"]
+    table = events.with_name(events.name.replace("events", "channels"))
+    write_tsv(table, [["name", "type", "status"], *rows])
+    recording = survey(tmp_path, "n400")[0][0].read()
+    assert (recording.channels, recording.bad_channels) == (tuple(CHANNELS), ("A19",))
+    assert np.isfinite(recording.positions).all()
+    assert np.flatnonzero(recording.signal.read()[0] > 1e-5).tolist() == [
+        400,
+        1001,
+        1600,
+        2203,
+        2805,
+    ]
+    assert set(recording.bad_spans) == {(3, 3)}

@@ -117,3 +117,14 @@ def test_real_sidecars(real_data, tmp_path):
     (recording,) = load_recordings(tmp_path, "smn4lang", SPEECH)
     assert_aligned(recording, "MEG0112", TIMES)
     assert (len(recording.channels), len(recording.dropped_channels)) == (306, 22)
+
+
+def test_punctuation_is_no_word(tmp_path):
+    write_run(tmp_path)
+    path = place(tmp_path / "derivatives/annotations/story_1_word_time.mat")
+    times = np.arange(12.0, 16)
+    savemat(path, {"word": ["我们", "\uff0c", "3", "\u3002"], "start": times, "end": times + 0.3})
+    assert found(tmp_path, "smn4lang")[0].popitem()[1].read().events["text"].tolist() == [
+        "我们",
+        "3",
+    ]

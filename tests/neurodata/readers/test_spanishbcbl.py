@@ -15,8 +15,8 @@ from neurolingua.neurodata.sources import load_recordings, survey
 TRIALS = [
     ("Uno dos", "UNO DOS"),
     ("Tres", "TRES"),
-    ("\ufeffLos niños  mayores acaba. ", "LOS NI\xbaOS MAYORES ACABAN"),
-    ("Ella está allí", "ELLA ESX\bTA 4LLI"),
+    ("\ufeffLos niños  mayores acaba. ", "LOS NI\xc0OS MAYORES ACABAN"),
+    ("Ella está allí", "ELLA ESX\bTA 4LLI\xba"),
     ("Nada", ""),
     ("", None),
     ("El jugador, la pelota", "EL JUGADOR LA PELOTA"),
@@ -28,7 +28,7 @@ PROMPTS = [
     "el jugador la pelot",
     "la pelota acaba",
 ]
-TYPED = ["los ni*os mayores acaban", "ella esxta #lli", "el jugador la pelota", "la pelota acaba"]
+TYPED = ["los ninos mayores acaban", "ella esxta #lli*", "el jugador la pelota", "la pelota acaba"]
 HELD = 0.2  # s, so that a key is released after the next is pressed
 
 
@@ -255,3 +255,10 @@ def test_eeg_exclusions(tmp_path):
     assert reasons.pop(incomplete[0]) == "its marker file is missing"
     assert reasons.pop(incomplete[1]) == "its log is missing"
     assert list(reasons) == excluded.split()
+
+
+def test_the_trial_that_brain2qwerty_drops_is_left_out(tmp_path):
+    sent = write_log(tmp_path / "MEG/logs/S1-session1_block1.mat", [("Sol", "SOL")] * 66)
+    write_meg(tmp_path / "MEG/FIF/01_1/230101/block1.fif", sent, sfreq=200)
+    (listing,), _ = survey(tmp_path, "spanishbcbl-meg")
+    assert {*listing.read().events["trial"]} == {*range(2, 65)}

@@ -44,13 +44,13 @@ def write_audio(root):
     write_archive(root / f"stimuli/eeg/{STORY}.npz.gz", tones(TIMES, DURATION, 16000), 16000)
 
 
-def write_derivative(root, prefix="preprocessed_", run=None, story=STORY):
+def write_derivative(root, prefix="preprocessed_", run=None, story=STORY, joint="_-_"):
     run = run or run_name()
     folder = root / f"derivatives/{prefix}eeg" / run[:7] / "ses-shortstories01"
     path = place(folder / f"{run}_desc-preproc-audio-{story}_eeg.npy")
     np.save(path, responses(TIMES, 15, 64, 64, CZ).astype(float))
     stimuli = root / f"derivatives/{prefix}stimuli"
-    np.save(place(stimuli / f"{STORY}_-_envelope.npy"), bumps(TIMES, DURATION, 64)[:, None])
+    np.save(place(stimuli / f"{STORY}{joint}envelope.npy"), bumps(TIMES, DURATION, 64)[:, None])
     np.save(stimuli / f"{STORY}_-_mel.npy", np.ones((790, 28)))
     return path
 
@@ -81,9 +81,11 @@ def write_raw(root, pulses=PULSES, seconds=16, is_on_at_start=False):
     return path
 
 
-@pytest.mark.parametrize("prefix", ["preprocessed_", ""])
-def test_derivatives_have_the_stored_envelope_or_else_features_of_the_audio(tmp_path, prefix):
-    write_derivative(tmp_path, prefix)
+@pytest.mark.parametrize(("prefix", "joint"), [("preprocessed_", "_"), ("", "_-_")])
+def test_derivatives_have_the_stored_envelope_or_else_features_of_the_audio(
+    tmp_path, prefix, joint
+):
+    write_derivative(tmp_path, prefix, joint=joint)
     (recording,) = load_recordings(tmp_path, "sparrkulee", SPEECH)
     assert_aligned(recording, "Cz", TIMES)
     assert (recording.stimulus.n_chans, recording.stimulus.n_times) == (1, 794)
@@ -101,12 +103,14 @@ def test_partial_derivatives(tmp_path):
     write_derivative(tmp_path, run=run_name(task="restingState"), story="None")
     write_derivative(tmp_path, run=run_name("002"), story="podcast_1")
     dangle(write_derivative(tmp_path, run=run_name("003")))
+    write_derivative(tmp_path, run=run_name("004"), story="audiobook_1_artefact")
     listings, skipped = found(tmp_path, "sparrkulee")
     assert list(listings) == [run_name()]
     assert skipped == {
         run_name(task="restingState"): "recorded at rest",
         run_name("002"): "its audio or envelope is missing",
         run_name("003"): "its EEG is a link to a file that was not fetched",
+        run_name("004"): "a control run, which the authors leave out",
     }
 
 
@@ -127,6 +131,19 @@ def test_raw_with_other_pulses_is_refused(tmp_path, pulses):
     write_raw(tmp_path, pulses)
     with pytest.raises(InputError, match=r"pulses in .*bdf.gz do not match the 14"):
         load_recordings(tmp_path, "sparrkulee-raw", SPEECH)
+
+
+def test_raw_that_ends_during_the_story_is_kept_as_far_as_it_goes(tmp_path):
+    write_raw(tmp_path, PULSES[:7], seconds=9)
+    (recording,) = load_recordings(tmp_path, "sparrkulee-raw", SPEECH)
+    assert_aligned(recording, "Cz", TIMES[:2])
+    assert "ends after 7 of 14 pulses" in recording.notes[0]
+
+
+def test_a_raw_control_run_is_skipped(tmp_path):
+    events = write_raw(tmp_path).with_name(f"{run_name()}_events.tsv")
+    events.write_text(events.read_text().replace(STORY, "audiobook_1_shifted"))
+    assert "control" in found(tmp_path, "sparrkulee-raw")[1][run_name()]
 
 
 def test_partial_and_truncated_raw(tmp_path):

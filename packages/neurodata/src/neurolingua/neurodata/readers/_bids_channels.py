@@ -1,12 +1,13 @@
 """What BIDS sidecars say of the channels: their types, which are bad, and where they are."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurolingua.neurodata.channels import channel_key
+from neurolingua.neurodata.channels import pair_channels
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import read_table
@@ -14,16 +15,18 @@ from neurolingua.neurodata.tables import read_table
 if TYPE_CHECKING:
     import mne
 
-_ELECTRODES = ("eeg", "ecog", "seeg")  # BIDS and MNE name these types alike
+_ELECTRODES = ("eeg", "ecog", "seeg", "emg")  # BIDS and MNE name these types alike
 _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 _NOSE_FIRST = ("CTF", "EEGLAB", "EEGLAB-HJ", "4DBti", "KitYokogawa")  # MNE's x is to the right
 
 
-def mark_channels(raw: "mne.io.BaseRaw", table: Path) -> list[str]:
+def mark_channels(
+    raw: "mne.io.BaseRaw", table: Path, spell: Callable[[str], str] = str
+) -> list[str]:
     """Give ``raw`` the types and bad channels of a ``channels.tsv``, and return any notes."""
-    rows = {channel_key(row.text("name")): row for row in read_table(table, ("name", "type"))}
-    listed = {name: rows.pop(key) for name in raw.ch_names if (key := channel_key(name)) in rows}
-    absent = name_some([row.text("name") for row in rows.values()])
+    rows = {spell(row.text("name")): row for row in read_table(table, ("name",))}
+    listed = {own: rows.pop(name) for name, own in pair_channels([*rows], raw.ch_names).items()}
+    absent = name_some([*rows])
     if absent and (unlisted := [name for name in raw.ch_names if name not in listed]):
         raise InputError(
             f"{table} has the channels {absent}, where the recording has {name_some(unlisted)}. "
@@ -34,14 +37,16 @@ def mark_channels(raw: "mne.io.BaseRaw", table: Path) -> list[str]:
         {
             name: kind if kind in _ELECTRODES else "misc"
             for name, kind in types.items()
-            if not kind.startswith("meg")  # the file knows its own sensors
+            if kind and not kind.startswith("meg")  # the file knows its own sensors
         },
         on_unit_change="ignore",
         verbose="error",
     )
     if any("status" in row.cells for row in listed.values()):
         statuses = {name: row.optional("status") or "" for name, row in listed.items()}
-        raw.info["bads"] = [name for name, status in statuses.items() if status.lower() == "bad"]
+        raw.info["bads"] = [
+            name for name in raw.ch_names if statuses.get(name, "").lower() == "bad"
+        ]
     return [f"It lacks the channels {absent} of {table.name}."] if absent else []
 
 
@@ -50,8 +55,9 @@ def with_electrodes(recording: Recording, table: Path, system: dict[str, Any]) -
     kind = "iEEG" if "iEEGCoordinateUnits" in system else "EEG"
     if not (metres := _METRES.get(str(system.get(f"{kind}CoordinateUnits")))):
         return recording
-    rows = {channel_key(row.text("name")): row for row in read_table(table, ("name", *"xyz"))}
-    found = (rows.get(channel_key(name)) for name in recording.channels or ())
+    rows = {row.text("name"): row for row in read_table(table, ("name", *"xyz"))}
+    pairs = pair_channels(recording.channels or (), [*rows])
+    found = (rows.get(pairs.get(name, "")) for name in recording.channels or ())
     places = metres * np.array([[r and r.number(axis) for axis in "xyz"] for r in found], float)
     if np.isnan(places).all():
         return recording

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from neurolingua.neurodata.audio import audio_duration, is_audio
-from neurolingua.neurodata.errors import name_some
-from neurolingua.neurodata.events import BAD_MARK, KINDS, make_events, read_duration
+from neurolingua.neurodata.audio import AudioChannel, audio_duration, is_audio
+from neurolingua.neurodata.errors import check_choice, name_some
+from neurolingua.neurodata.events import KINDS, find_bad_rows, make_events, read_duration
+from neurolingua.neurodata.readers._presence import in_any_case
 from neurolingua.neurodata.recording import Recording, Sound
 from neurolingua.neurodata.tables import Row
 
@@ -17,6 +18,7 @@ _LONGEST_SPOKEN_WORD = 5.0  # s
 SLACK = 0.5  # s by which a stated time may be off before it means something
 _BESIDE = re.compile(r"(response|button|keypress|fixation|cue|question|feedback)([\W_\d].*)?", re.I)
 _CODE = re.compile(r"\W*|.*[\d_/].*|(EDGE )?boundary")
+_BREAK = re.compile(r"(EDGE )?boundary|New Segment/?")  # as MNE, EEGLAB and BrainVision mark joins
 
 
 def unpack(row: Row) -> Row:
@@ -57,9 +59,13 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
     notes = [] if rows else [f"{table.name} has no rows."]
     if n_dropped := len(rows) - len(timed):
         notes.append(f"{table.name}: dropped {n_dropped} of {len(rows)} rows without onset.")
-    bad = [_span(row) for row in timed if BAD_MARK.fullmatch(_label(row))]
-    timed = [row for row in timed if not BAD_MARK.fullmatch(_label(row))]
+    bad_lines = find_bad_rows(timed)
+    bad = [_span(row) for row in timed if row.line in bad_lines]
+    timed = [row for row in timed if row.line not in bad_lines]
     texts = _read_texts(timed, notes)
+    # A join's duration is that of what was cut out.
+    joins = [row for row in timed if row.line not in texts and _is_join(row)]
+    bad += [(onset, 0.0) for onset, _ in map(_span, joins) if onset > 0]
     sounds = [
         sound
         for path, its_rows in group_by_sound(timed, root).items()
@@ -72,6 +78,10 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
         sounds=tuple(sorted(sounds, key=lambda sound: sound.onset)),
         notes=(*recording.notes, *dict.fromkeys(notes)),
     )
+
+
+def _is_join(row: Row) -> bool:
+    return bool(_BREAK.fullmatch(_label(row)) or _BREAK.fullmatch(_text(row, "value")))
 
 
 def _read_texts(rows: list[Row], notes: list[str]) -> dict[int, tuple[str, str]]:
@@ -133,7 +143,10 @@ def group_by_sound(rows: list[Row], root: Path) -> dict[Path, list[Row]]:
     for row in rows:
         if name := _sound_name(row):
             groups[name].append(row)
-    return {root / "stimuli" / name: group for name, group in groups.items()}
+    files = defaultdict(list)
+    for name, group in groups.items():
+        files[in_any_case(root / "stimuli", name)] += group
+    return files
 
 
 def _presentations(
@@ -171,4 +184,6 @@ def _presentations(
             notes.append(f"No row says when {path.name} starts; its first word is taken for that.")
         elif _LONGEST_SPOKEN_WORD < duration < length - 2 * SLACK:
             notes.append(f"{path.name} lasts {length:g} s, but its row only {duration:g} s.")
-        yield Sound(path, onset)
+        if channel := (first.optional("audio_channel") or "").lower():
+            check_choice(f"{first.path}: audio_channel", channel, AudioChannel)
+        yield Sound(path, onset, channel=channel or None)

@@ -17,7 +17,7 @@ from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.events import make_events
 
 DIGIT, OTHER_KEY = "#", "*"
-_BACKSPACE, _WORD, _RETURN = 8, 10, 13  # keys have Windows' virtual key codes
+_BACKSPACE, _WORD, _RETURN, _ENYE = 8, 10, 13, 192  # keys have Windows' virtual key codes
 _N_PRACTICE = 2
 _MAX_UNMATCHED = 650
 _TOLERANCE = 0.05  # s between a trigger and where its neighbours put it
@@ -105,6 +105,8 @@ def _presses(keys: list[Any], trial: int) -> Iterator[_Entry]:
 
 
 def _character(code: int) -> str:
+    if code == _ENYE:  # prompts lose their accents too
+        return "n"
     if re.fullmatch("[A-Z ]", character := chr(code)):
         return character.lower()
     return DIGIT if "0" <= character <= "9" else OTHER_KEY

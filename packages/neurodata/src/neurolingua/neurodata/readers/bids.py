@@ -1,14 +1,20 @@
-"""BIDS roots: runs of EEG, MEG, iEEG and fMRI, with the sidecars that they inherit.
+"""BIDS roots: runs of EEG, MEG, iEEG, EMG and fMRI, with the sidecars that they inherit.
 
-Listing looks only at file names and events, so a warm cache never imports MNE.
+mne-bids parses the names and knows the formats. Its searches are not used: they miss 4D/BTi runs
+and fMRI runs with a ``dir`` or ``echo``, give a run without events those of another, and take
+quadratic time.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats import Source, fmri, open_recording
@@ -20,10 +26,11 @@ from neurolingua.neurodata.tables import Row, read_table, read_text
 
 SIMULATOR = "neurolingua simulator"  # its name under GeneratedBy, in dataset_description.json
 
-_SUFFIXES = {"eeg": "eeg", "meg": "meg", "ieeg": "ieeg", "func": "bold"}  # by folder
-_FORMATS = ("vhdr", "edf", "bdf", "set", "fif", "ds", "con", "sqd", "mefd", "nii", "nii.gz")
+_SUFFIXES = {"eeg": "eeg", "meg": "meg", "ieeg": "ieeg", "emg": "emg", "func": "bold"}  # by folder
 _COMPANIONS = ("json", "eeg", "dat", "vmrk", "fdt", "mrk")
 _SIDECARS = ("events", "channels", "electrodes", "coordsystem")
+
+_Scope = tuple[tuple[str, str], ...]
 
 
 def find(root: Path) -> Iterator[Listing | Skipped]:
@@ -40,10 +47,10 @@ def open_with_sidecars(
 ) -> Recording:
     """Open a file of a BIDS root as training does, and anything else with `open_recording`.
 
-    The sidecars are not read if ``sfreq`` or ``modality`` says how to read the file.
+    The sidecars are not read if ``sfreq`` or ``modality`` says to read the file otherwise.
     """
-    if isinstance(source, str | Path) and sfreq is None and modality is None:
-        path = Path(source).expanduser().absolute()
+    path = Path(source).expanduser().absolute() if isinstance(source, str | Path) else None
+    if path and sfreq is None and (modality is None or modality == path.parent.name == "emg"):
         for root in path.parents[2:4]:  # above sub-*/[ses-*/]modality
             if path.exists() and (root / "dataset_description.json").is_file():
                 for found in _find(root, [path.parent]):
@@ -57,7 +64,7 @@ def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
     is_simulated = any(isinstance(g, dict) and g.get("Name") == SIMULATOR for g in generators)
     contents = cache(_contents)
     for folder in folders:
-        files = contents(folder) if folder.name in _SUFFIXES else []
+        files = chain(*contents(folder).values()) if folder.name in _SUFFIXES else ()
         for file in sorted(files, key=lambda file: file.path):
             if not file.is_recording:
                 continue
@@ -65,7 +72,7 @@ def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
             if reason := run.obstacle():
                 yield Skipped(file.path.name, reason)
             else:
-                yield Listing(file.path.name, file.entities["sub"], run.read, run.files())
+                yield Listing(file.path.name, file.entities["subject"], run.read, run.files())
 
 
 @dataclass(frozen=True)
@@ -79,11 +86,22 @@ class _File:
 
     @classmethod
     def parse(cls, path: Path) -> "_File":
+        from mne_bids import get_entities_from_fname  # slow to import
+
         stem, _, extension = path.name.partition(".")
-        *pairs, suffix = stem.split("_")
-        return cls(
-            path, dict(pair.partition("-")[::2] for pair in pairs), suffix, extension.lower()
-        )
+        found = get_entities_from_fname(stem, on_error="ignore")  # which keeps those of fMRI
+        entities = {key: value for key, value in found.items() if value}
+        return cls(path, entities, stem.rpartition("_")[2], extension.lower())
+
+    @property
+    def scope(self) -> _Scope:
+        """The entities that a recording must have for this file to apply to it."""
+        return tuple(sorted(e for e in self.entities.items() if e[0] not in ("split", "space")))
+
+    @property
+    def is_misnamed(self) -> bool:
+        """Whether a label has a hyphen, so that only its start was parsed."""
+        return self.path.name.count("-") > len(self.entities)
 
     @property
     def is_recording(self) -> bool:
@@ -91,32 +109,36 @@ class _File:
         return (
             self.suffix == _SUFFIXES[self.path.parent.name]
             and self.extension not in _COMPANIONS
-            and self.entities.get("sub", "emptyroom") != "emptyroom"
+            and self.entities.get("subject", "emptyroom") != "emptyroom"
             and (self.suffix, self.entities.get("task")) != ("meg", "noise")
-            and self.entities.get("acq") != "crosstalk"
+            and self.entities.get("acquisition") != "crosstalk"
             and self.entities.get("split", "1").lstrip("0") == "1"
         )
 
 
-def _contents(folder: Path) -> list[_File]:
-    """Return the recordings and sidecars in ``folder``, the most specific last."""
-    files = (_File.parse(path) for path in sorted(folder.iterdir()))
-    known = [file for file in files if file.suffix in (*_SUFFIXES.values(), *_SIDECARS)]
-    return sorted(known, key=lambda file: len(file.entities))
+def _contents(folder: Path) -> dict[_Scope, list[_File]]:
+    """Return the recordings and sidecars in ``folder``, by the entities that they have."""
+    files = defaultdict(list)
+    for file in map(_File.parse, sorted(folder.iterdir())):
+        if file.suffix in (*_SUFFIXES.values(), *_SIDECARS):
+            files[file.scope].append(file)
+    return files
 
 
-def _related(root: Path, file: _File, contents: Callable[[Path], list[_File]]) -> list[_File]:
+def _related(
+    root: Path, file: _File, contents: Callable[[Path], dict[_Scope, list[_File]]]
+) -> list[_File]:
     """Return a recording's parts and the sidecars that it inherits, the most specific last."""
     folders = [root / parent for parent in reversed(file.path.relative_to(root).parents)]
+    own = file.scope
+    scopes = [scope for size in range(len(own) + 1) for scope in combinations(own, size)]
     return [
         other
-        for folder in folders
-        for other in contents(folder)
+        for files in map(contents, folders)
+        for scope in scopes
+        for other in sorted(files.get(scope, ()), key=lambda other: len(other.entities))
         if other.suffix in (file.suffix, *_SIDECARS)
-        and all(
-            key in ("split", "space") or file.entities.get(key) == value
-            for key, value in other.entities.items()
-        )
+        and not other.is_misnamed
         # A file with fewer entities that is no sidecar belongs to another recording.
         and (other.extension in ("json", "tsv") or other.entities.keys() == file.entities.keys())
     ]
@@ -131,9 +153,15 @@ class _Run:
 
     def obstacle(self) -> str | None:
         """Return the reason to skip this recording, if there is one."""
-        entities = self.file.entities
-        if self.file.extension not in _FORMATS:
+        from mne_bids.config import ALLOWED_DATATYPE_EXTENSIONS
+
+        entities, extension = self.file.entities, self.file.extension
+        # A 4D/BTi run is a folder without an extension, which mne-bids calls .pdf.
+        formats = [*chain(*ALLOWED_DATATYPE_EXTENSIONS.values(), (".nii", ".nii.gz"))]
+        if f".{extension or 'pdf'}" not in formats or extension == "tsv":
             return "its format cannot be read"
+        if self.file.is_misnamed:
+            return "a label in its name has a hyphen, which BIDS forbids; rename it"
         if entities.get("part", "mag") != "mag" or entities.get("echo", "1").lstrip("0") != "1":
             return "of an fMRI run, only the magnitude of the first echo is read"
         for other in self.related:
@@ -161,8 +189,8 @@ class _Run:
         return replace(
             recording,
             name=path.name,
-            subject=entities["sub"],
-            session=entities.get("ses", ""),
+            subject=entities["subject"],
+            session=entities.get("session", ""),
             origin=str(path.resolve()),
             simulated=self.is_simulated,
         )
@@ -196,11 +224,14 @@ class _Run:
         is_joined = about.get("RecordingType") == "epoched" and self.file.suffix != "meg"
         if is_joined or not isinstance(raw, mne.io.BaseRaw):
             raise InputError(f"{path} holds epochs. Save them with MNE, and use a manifest.")
-        if self._sidecars("events", "tsv"):  # it replaces the file's own marks
-            raw.annotations.delete(raw.annotations.description != "BAD_ACQ_SKIP")
+        if self._sidecars("events", "tsv"):  # it replaces the file's marks, but for its breaks
+            labels = raw.annotations.description
+            raw.annotations.delete(~np.isin(labels, ("BAD_ACQ_SKIP", "BAD boundary")))
         tables = self._sidecars("channels", "tsv")
         notes = mark_channels(raw, tables[-1]) if tables else []
-        recording = open_recording(raw, name=path.name, notes=tuple(notes))
+        modality = "emg" if self.file.suffix == "emg" else None
+        recording = open_recording(raw, modality=modality, name=path.name)
+        recording = replace(recording, notes=(*recording.notes, *notes))
         stated = about.get("RecordingDuration")
         if is_truncated or (
             isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK

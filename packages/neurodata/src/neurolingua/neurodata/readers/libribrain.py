@@ -41,7 +41,9 @@ MIN_SILENCE, MIN_CONTRAST = 0.15, 2.0  # s, and the amplitude of words over that
 
 _CLEANED = "proc-bads+headpos+sss+notch+bp+ds_meg.h5"
 _PATTERNS = ("derivatives/serialised/*.h5", "derivatives/events/*.tsv", "sub-*/ses-*/meg/*.fif")
-_RUN = re.compile(r"sub-(?P<subject>[^_]+)_ses-(?P<number>\d+)_task-(?P<book>[^_]+)_run-\d+")
+_RUN = re.compile(
+    r"(?P<session>sub-(?P<subject>[^_]+)_ses-(?P<number>\d+)_task-(?P<book>[^_]+))_run-\d+"
+)
 
 _Times = NDArray[np.float64]
 
@@ -60,8 +62,19 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
     }
     usable = []
     for name, (folder, run) in sorted(runs.items()):
-        raw = folder.glob(f"sub-{run['subject']}/ses-{run['number']}/meg/{name}_*meg*.fif")
-        parts = sorted(raw, key=lambda path: (len(path.name), path.name))
+        raw = sorted(
+            folder.glob(f"sub-{run['subject']}/ses-{run['number']}/meg/{run['session']}_*meg*.fif")
+        )
+        tables = [*folder.glob(f"derivatives/events/{run['session']}_*events.tsv")]
+        # A session's only raw run has its only events, though their numbers may differ.
+        if len(tables) != 1 or len({path.name.split("_")[3] for path in raw}) != 1:
+            raw = [path for path in raw if path.name.startswith(f"{name}_")]
+        elif not tables[0].name.startswith(f"{name}_"):
+            continue
+        # Beside numbered parts, a plain file is a first part whose others were not released.
+        parts = [path for path in raw if "_split-" in path.name] or sorted(
+            raw, key=lambda path: len(path.name)
+        )
         meg = first_present(
             folder / "derivatives" / "serialised" / f"{name}_{_CLEANED}", *parts[:1]
         )
@@ -145,11 +158,11 @@ def _place(audio: Path, heard: _Times, durations: _Times, spoken: _Times) -> Sou
         return str(error).rstrip(".")
     if not is_match:
         return f"in {audio.name}, its words are not clearly louder than its silences"
-    return Sound(audio, levels[0], pauses=tuple(pauses))
+    return Sound(audio, levels[0], pauses=tuple(pauses), channel="mix")
 
 
 def _words_are_loud(audio: Path, starts: _Times, ends: _Times) -> bool:
-    samples, rate = read_audio(audio)
+    samples, rate = read_audio(audio, "mix")
 
     def amplitude(spans: _Times) -> float:
         pieces = (samples[start:stop] for start, stop in np.rint(spans * rate).astype(int))

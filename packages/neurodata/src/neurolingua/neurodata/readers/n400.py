@@ -5,16 +5,18 @@ Recorded by Toffolo, Freedman and Foxe (2022). OpenNeuro's ds004940 has the same
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.readers._bids_channels import mark_channels
 from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import Row, read_table
@@ -35,27 +37,65 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
     ``congruent`` or ``incongruent``. The two examples and the 40 sentences that the authors
     eliminated are left out.
     """
+    tasks: dict[Path, list[Path]] = {}  # the parts of a recording share one table of events
     for path in sorted(root.rglob("sub-*/eeg/sub-*_task-N400*_eeg.bdf")):
-        folder, subject = path.parents[2], path.parents[1].name.removeprefix("sub-")
-        name = path.name.removesuffix("_eeg.bdf")
-        events = path.with_name(f"{name}_events.tsv")
+        own = path.name.replace("_eeg.bdf", "_events.tsv")
+        shared = re.sub(r"_run-\d+", "", own)
+        tasks.setdefault(first_present(path.with_name(shared), path.with_name(own)), []).append(
+            path
+        )
+    for events, parts in tasks.items():
+        folder, subject = events.parents[2], events.parents[1].name.removeprefix("sub-")
+        name = events.name.removesuffix("_events.tsv")
         table = f"N400{'Stimset' if 'Stimset' in name else 'PvsA'}_stimuli_parameters.tsv"
         stimuli = first_present(folder / table, folder / "stimuli" / table)
-        files = {"signal": path, "events table": events, f"table of stimuli ({table})": stimuli}
+        signal = min(parts, key=Path.exists)
+        files = {"signal": signal, "events table": events, f"table of stimuli ({table})": stimuli}
+        stems = name, *(part.name.removesuffix("_eeg.bdf") for part in parts)
+        sidecars = dict.fromkeys(events.with_name(f"{stem}_channels.tsv") for stem in stems)
+        channels = [path for path in sidecars if path.exists()]
+        runs = [int(run) for part in parts for run in re.findall(r"_run-(\d+)", part.name)]
         if subject in EXCLUDED:
             yield Skipped(name, "the subject is left out of published analyses")
-        elif "_run-" in name and not events.exists():
-            yield Skipped(name, "it is one of several files that share a table of events")
+        elif runs and "_run-" not in name and runs != [*range(1, max(*runs, 2) + 1)]:
+            yield Skipped(name, "one of the files that share a table of events is missing")
         elif reason := lacking(files):
             yield Skipped(name, reason)
         else:
-            read = partial(_read, name, subject, path, events, stimuli)
-            yield Listing(name, subject, read, tuple(files.values()))
+            read = partial(_read, name, subject, parts, channels, events, stimuli)
+            yield Listing(name, subject, read, (*parts, *channels, events, stimuli))
 
 
-def _read(name: str, subject: str, path: Path, events: Path, stimuli: Path) -> Recording:
+def _read(
+    name: str,
+    subject: str,
+    parts: Sequence[Path],
+    channels: Sequence[Path],
+    events: Path,
+    stimuli: Path,
+) -> Recording:
+    from neurolingua.neurodata.formats import meeg  # MNE is slow to import
+
     table = _read_events(events, stimuli)
-    return open_recording(path, montage="biosemi128", name=name, subject=subject, events=table)
+    (raw, *later), are_cut = zip(*map(meeg.load, parts), strict=True)
+    if later:
+        with reading(parts[1], f"the continuation of {parts[0].name}"):
+            raw.append(later)  # which marks the joins as breaks
+    raw.rename_channels(_electrode, verbose="error")
+    notes = mark_channels(raw, channels[0], _electrode) if channels else []
+    for path in channels[1:]:  # a channel that is bad in one part is so in all
+        bads = raw.info["bads"]
+        mark_channels(raw, path, _electrode)
+        raw.info["bads"] = sorted({*bads, *raw.info["bads"]})
+    recording = open_recording(raw, montage="biosemi128", name=name, subject=subject)
+    origin, notes = str(parts[0].resolve()), [*recording.notes, *notes]
+    recording = replace(recording, events=table, origin=origin, notes=tuple(notes))
+    return meeg.note_truncation(recording) if any(are_cut) else recording
+
+
+def _electrode(name: str) -> str:
+    """Return A1 for A1_Cz, as some files and tables spell it."""
+    return name.partition("_")[0]
 
 
 def _read_events(path: Path, stimuli: Path) -> pd.DataFrame:

@@ -137,11 +137,12 @@ def _read(open_eeg: _Opener, stimulus: Path, name: str, subject: str, day: str) 
         modality="eeg",
         channels=CHANNELS,
         channel_types=("eeg",) * len(CHANNELS),
+        auxiliary=None,
         dropped_channels=tuple(c for row, c in enumerate(opened.channels or ()) if row not in rows),
     )
     recording = with_montage(recording, "colin27_1005")
     if stimulus.suffix != ".npy":
-        return replace(recording, sounds=(Sound(stimulus, 0.0, STRETCHES[day]),))
+        return replace(recording, sounds=(Sound(stimulus, 0.0, STRETCHES[day], channel="mix"),))
     envelope = resample(NpySignal(stimulus), ENVELOPE_SFREQ / STRETCHES[day], recording.sfreq)
     n_times = min(recording.signal.n_times, envelope.n_times)
     signal = recording.signal.crop(0, n_times)

@@ -66,7 +66,7 @@ def _read(
     starts = [row.number("onset") for row in rows if row.optional("trial_type") == "Beg"]
     if len(starts) != 1 or starts[0] is None:
         raise InputError(f"{events} must have one row 'Beg', with an onset. Fetch it again.")
-    sound = Sound(audio, starts[0] + DELAY, STRETCH)
+    sound = Sound(audio, starts[0] + DELAY, STRETCH, channel="mix")
     recording = open_recording(meg, name=name, subject=subject, events=make_events())
     if reason := lacking({"audio": audio}):
         recording = recording.with_note(f"It has no sound: {reason}.")
@@ -89,6 +89,5 @@ def _read_words(path: Path, sound: Sound) -> pd.DataFrame:
             for key in ("start", "end")
         )
         words = zip(starts, ends - starts, texts, strict=True)
-        return make_events(
-            (onset, duration, text, "word") for onset, duration, text in words if text
-        )
+        # Punctuation is timed too, but is a pause.
+        return make_events((*word, "word") for word in words if any(map(str.isalnum, word[2])))

@@ -9,11 +9,10 @@ The column ``trial`` ties them together.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from neurolingua.neurodata.channels import choose_channels, pick_channels, with_montage
+from neurolingua.neurodata.channels import choose_channels, with_montage
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
@@ -135,7 +134,9 @@ def _list_block(
 
 
 def _read(name: str, subject: str, path: Path, sessions: Mapping[Path, str]) -> Recording:
-    from neurolingua.neurodata.formats import meeg, triggers  # MNE is slow to import
+    import mne  # slow to import
+
+    from neurolingua.neurodata.formats import meeg, triggers
 
     marks = triggers.read_triggers(meeg.load(path)[0])
     coded = [(time, int(key)) for time, key in marks if key.isdecimal()]
@@ -144,17 +145,10 @@ def _read(name: str, subject: str, path: Path, sessions: Mapping[Path, str]) -> 
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     session = sessions[events.attrs.pop("log")]
+    if (subject, session) == ("S1", "1") and "ck1" in path.stem.lower():  # as in Brain2Qwerty
+        events = events[events["trial"] != 65].reset_index(drop=True)
     recording = open_recording(path, name=name, subject=subject, session=session, events=events)
-    return choose_channels(recording, "meg") if path.suffix == ".fif" else _scalp(recording)
-
-
-def _scalp(recording: Recording) -> Recording:
-    """Leave out the eye channels, however they are spelled, and place the others."""
-    import mne
-
-    names = recording.channels or ()
-    eyes = [name for name in names if "EOG" in name]
-    scalp = pick_channels(recording, [row for row, name in enumerate(names) if name not in eyes])
+    if path.suffix == ".fif":
+        return choose_channels(recording, "meg")
     is_renamed = "colin27_1005" in mne.channels.get_builtin_montages()  # in newer versions
-    scalp = with_montage(scalp, "colin27_1005" if is_renamed else "standard_1005")
-    return replace(scalp, dropped_channels=(*recording.dropped_channels, *eyes))
+    return with_montage(recording, "colin27_1005" if is_renamed else "standard_1005")

@@ -27,12 +27,15 @@ from neurolingua.neurodata.tables import read_table
 DERIVATIVE_SFREQ = 64.0
 N_CHANNELS = 64
 MAX_PULSE_ERROR = 0.05  # s; pulses that are paired wrongly are off by up to a second
+_CUT = 2.0  # s after its last pulse, within which a recording that is cut short ends
 
 _SPELLINGS = ("preprocessed_", "")
 _RUN = r"sub-(?P<subject>[^_]+)_ses-(?P<session>[^_]+)_task-(?P<task>[^_]+)_run-\d+"
 _DERIVATIVE = re.compile(rf"(?P<run>{_RUN})_desc-preproc(-audio-(?P<story>.+))?_eeg\.npy")
 _RAW = re.compile(rf"(?P<run>{_RUN})_(eeg\.bdf\.gz|events\.tsv)")
 _AT_REST = "recorded at rest"
+_CONTROLS = ("artefact", "shifted")  # endings of the stories that the authors leave out
+_A_CONTROL = "a control run, which the authors leave out"
 
 
 def find(root: Path) -> Iterator[Listing | Skipped]:
@@ -51,10 +54,17 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
         if run["task"] == "restingState" or not story:
             yield Skipped(name, _AT_REST)
             continue
+        if story.endswith(_CONTROLS):
+            yield Skipped(name, _A_CONTROL)
+            continue
         eeg = first_present(*paths[run.string])
         stimulus = first_present(
             root / "stimuli" / "eeg" / f"{story}.npz.gz",
-            *(derivatives / f"{s}stimuli" / f"{story}_-_envelope.npy" for s in _SPELLINGS),
+            *(
+                derivatives / f"{spelling}stimuli" / f"{story}{joint}envelope.npy"
+                for spelling in _SPELLINGS
+                for joint in ("_", "_-_")  # the release's, and the ICASSP challenge's
+            ),
         )
         if reason := lacking({"EEG": eeg, "audio or envelope": stimulus}):
             yield Skipped(name, reason)
@@ -82,7 +92,8 @@ def find_raw(root: Path) -> Iterator[Listing | Skipped]:
             yield Skipped(name, "its events do not name one sound and one trigger track")
             continue
         audio, track = (root / "stimuli" / str(file) for file in named)
-        if reason := lacking({"audio": audio, "trigger track": track}):
+        reason = _A_CONTROL if audio.name.partition(".")[0].endswith(_CONTROLS) else None
+        if reason := reason or lacking({"audio": audio, "trigger track": track}):
             yield Skipped(name, reason)
             continue
         read = partial(_read_raw, run, eeg, audio, track)
@@ -106,14 +117,23 @@ def _read_raw(run: re.Match[str], eeg: Path, audio: Path, track: Path) -> Record
     received = 1 + np.flatnonzero(np.diff((bdf.status != idle).astype(np.int8)) == 1)
     pulses, rate = read_audio(track)
     sent = np.flatnonzero(np.diff((pulses > pulses.max() / 2).astype(np.int8), prepend=0) == 1)
-    if (clock := _fit_clock(sent / rate, received / bdf.sfreq)) is None:
+    # A recording that stopped during the story has pulses up to its end, and lacks the others.
+    is_cut = 0 < len(received) < len(sent) - 1 and bdf.n_times - received[-1] < _CUT * bdf.sfreq
+    if (
+        clock := _fit_clock(sent[: len(received) if is_cut else None] / rate, received / bdf.sfreq)
+    ) is None:
         raise InputError(
             f"The {len(received)} trigger pulses in {eeg} do not match the {len(sent)} in "
             f"{track.name}, so it cannot be aligned. Move it out of the folder."
         )
     recording = _recording(run, bdf.pick(range(bdf.n_chans)[:N_CHANNELS]), bdf.sfreq, eeg)
+    if is_cut:
+        recording = recording.with_note(f"It ends after {len(received)} of {len(sent)} pulses.")
     return replace(
-        recording, sounds=(Sound(audio, *clock),), dropped_channels=bdf.channels[N_CHANNELS:]
+        recording,
+        sounds=(Sound(audio, *clock),),
+        dropped_channels=bdf.channels[N_CHANNELS:],
+        auxiliary=bdf.pick(range(N_CHANNELS, bdf.n_chans)),
     )
 
 
