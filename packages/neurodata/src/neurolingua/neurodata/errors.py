@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
+_EXTRA = ("antio", "curryreader", "defusedxml", "mffpy", "neo", "pymef", "pynwb")  # "formats"
+
 
 class InputError(ValueError):
     """A file or setting is wrong. The message names it, the cause and the mend.
@@ -24,7 +26,11 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # parsers raise almost any type on a damaged file
-        cause = str(error).partition("\n")[0] or type(error).__name__
+        cause = " ".join(str(error).split()) or type(error).__name__  # the mend comes last
+        for name in _EXTRA:  # MNE reports a missing library in words
+            if getattr(error, "name", "") == name or f"pip install {name} " in cause:
+                cause = f"it needs {name}. Run: pip install 'neurolingua-neurodata[formats]'"
+        cause = cause if len(cause) < 600 else f"{cause[:300]} … {cause[-300:]}"
         raise InputError(f"{path} cannot be read as {kind}: {cause}") from error
 
 

@@ -121,7 +121,8 @@ class RawSignal(Signal):
         return RawSignal(self.raw, self.rows[list(rows)].tolist())
 
     def _read(self, start: int, stop: int) -> Floats:
-        with nullcontext() if self.raw.preload else reading(self.raw.filenames[0], "a recording"):
+        path = None if self.raw.preload else self.raw.filenames[0]
+        with reading(path, "a recording") if path else nullcontext():
             data = self.raw.get_data(self.rows, start, stop)
         block: Floats = data.astype(np.float32)
         block[self._is_bad] = 0

@@ -10,39 +10,47 @@ import mne
 import numpy as np
 import pandas as pd
 
-from neurolingua.neurodata.channels import choose_channels, drop_auxiliary, pick_channels
+from neurolingua.neurodata.channels import (
+    MODALITIES,
+    choose_channels,
+    drop_auxiliary,
+    pick_channels,
+)
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.events import KINDS, are_bad_marks, make_events
+from neurolingua.neurodata.formats.raws import BREAK, PAUSE
+from neurolingua.neurodata.formats.vendors import JOIN, find_joins, read_any
 from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal, RawSignal, Signal
+from neurolingua.neurodata.signals import ArraySignal, Derived, Floats, RawSignal, Signal
 
+ACQUISITION_MARKS = (BREAK, PAUSE)  # how `load` marks joins and pauses, in any format
 _WORD_COLUMNS = ("word", "text")
 # Annotations that are triggers or bookkeeping, and so not words.
 _NOT_A_WORD = re.compile(
-    r"\W*|[\d.]+|[srt]\s*\d+|boundary|edge[_ ].*|(stimulus|response|comment|new segment"
-    r"|syncstatus|optic|event)/.*",
+    r"\W*|-?[\d.]+|([srt]|din?)\s*\d+|edge[_ ].*|key(pad|board) response \d+|(\{|<\?xml)(?s:.*)"
+    r"|(stimulus|response|syncstatus|optic|event|time 0|scanner|toggle|interval)/.*"
+    r"|impedance|amplifier (dis|re)connected|.*(acticap|controlbox|buffer overflow).*",
     re.IGNORECASE,
 )
-_REJECTED = re.compile(r"bad([^a-z].*|seg.*)?", re.IGNORECASE)  # as in MNE, but for "badge"
+_MAXSHIELD = (
+    "It was recorded with MaxShield, which distorts the signal until MaxFilter has run. "
+    "Apply that, or mne.preprocessing.maxwell_filter."
+)
 _TRUNCATED = re.compile("does not match the file size|Invalid tag|truncated")
 
 
-def load(path: Path) -> tuple[mne.io.BaseRaw | mne.BaseEpochs, bool]:
-    """Open a file with MNE, and say whether it is cut short."""
-    name = path.name.lower().removesuffix(".gz")
-    if name.endswith((".eeg", ".vmrk")) and (header := path.with_suffix(".vhdr")).exists():
-        raise InputError(f"{path} is part of a BrainVision recording. Name {header.name} instead.")
+def load(
+    path: Path, part: str = "", modality: str | None = None
+) -> tuple[mne.io.BaseRaw | mne.BaseEpochs, bool]:
+    """Open a file, or the ``part`` that follows ``#`` in its name, and say if it is cut short."""
     with reading(path, "a recording"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with mne.use_log_level("warning"):
-            if name.endswith(("-epo.fif", "_epo.fif")):
-                opened = mne.read_epochs(path, proj=False)
-            elif name.endswith(".fif"):
-                opened = mne.io.read_raw_fif(path, allow_maxshield="yes")
-            else:
-                opened = _load_other(path)
+            if isinstance(opened := read_any(path, part, modality), mne.io.BaseRaw):
+                onsets = find_joins(opened) / opened.info["sfreq"] + opened.first_time
+                opened.annotations.append(onsets, 0, BREAK)
     is_truncated = any(_TRUNCATED.search(str(warning.message)) for warning in caught)
-    return opened, is_truncated or (name.endswith(".vhdr") and _ends_in_mid_sample(opened))
+    return opened, is_truncated or (path.suffix.lower() == ".vhdr" and _ends_in_mid_sample(opened))
 
 
 def _ends_in_mid_sample(raw: mne.io.BaseRaw) -> bool:
@@ -53,19 +61,13 @@ def _ends_in_mid_sample(raw: mne.io.BaseRaw) -> bool:
     return 0 < size - per_sample * raw.n_times < per_sample
 
 
-def _load_other(path: Path) -> mne.io.BaseRaw | mne.BaseEpochs:
-    try:
-        return mne.io.read_raw(path)
-    except TypeError:  # how MNE says that an EEGLAB file holds epochs
-        if path.suffix.lower() != ".set":
-            raise
-        return mne.read_epochs_eeglab(path)
-
-
-def read_file(path: Path, modality: str | None = None, words: str | None = None) -> Recording:
-    """Read any file that MNE does, with all of its channels unless ``modality`` is given."""
-    opened, is_truncated = load(path)
-    recording = replace(from_mne(opened, modality, str(path), words), origin=str(path.resolve()))
+def read_file(
+    path: Path, modality: str | None = None, words: str | None = None, part: str = ""
+) -> Recording:
+    """Read what `load` opens, with all of its channels unless ``modality`` is given."""
+    opened, is_truncated = load(path, part, modality)
+    origin = f"{path.resolve()}#{part}" if part else str(path.resolve())
+    recording = replace(from_mne(opened, modality, str(path), words), origin=origin)
     return note_truncation(recording) if is_truncated else recording
 
 
@@ -90,6 +92,7 @@ def from_mne(
         raise InputError(
             f"Expected a path, an array, mne.io.Raw or mne.Epochs, got {type(source).__name__}."
         )
+    signal, notes = _corrected(signal, source.info)
     positions = np.array([channel["loc"][:3] for channel in source.info["chs"]])
     positions[~positions.any(axis=1)] = np.nan  # zeros stand for unknown in older files
     recording = Recording(
@@ -100,13 +103,52 @@ def from_mne(
         channel_types=tuple(source.get_channel_types()),
         positions=None if np.isnan(positions).all() else positions,
         bad_channels=tuple(source.info["bads"]),
+        notes=notes,
         **fields,
     )
     if modality == "emg":  # many formats type every channel as EEG
         types = np.array(recording.channel_types)
         rows = np.flatnonzero(types == ("emg" if "emg" in types else "eeg")).tolist()
         return replace(pick_channels(recording, rows), modality="emg", channel_types=None)
+    kinds = {*source.get_channel_types()} & MODALITIES.keys()
+    if (modality, kinds) in (("ieeg", {"eeg"}), ("eeg", {"ecog"})):  # EDF and NWB do not say which
+        swap = {"eeg": "ecog", "ecog": "eeg"}
+        recording = replace(
+            recording, channel_types=tuple(swap.get(k, k) for k in source.get_channel_types())
+        )
     return choose_channels(drop_auxiliary(recording), modality) if modality else recording
+
+
+def _corrected(signal: Signal, info: mne.Info) -> tuple[Signal, tuple[str, ...]]:
+    """Apply the stored projectors and CTF's third-order compensation; say what is left to do."""
+    notes = [_MAXSHIELD] if info.get("maxshield") else []
+    is_uncompensated = info["comps"] and info.compensation_grade not in (None, 3)
+    if not is_uncompensated and all(projector["active"] for projector in info["projs"]):
+        return signal, tuple(notes)
+    probe = mne.io.RawArray(np.eye(signal.n_chans), info.copy(), verbose="error")
+    if is_uncompensated:
+        try:
+            probe.apply_gradient_compensation(3, verbose="error")
+        except (RuntimeError, ValueError) as error:
+            notes.append(f"Its compensation stays at grade {info.compensation_grade}: {error}")
+    return _Corrected(signal, probe.apply_proj(verbose="error").get_data()), tuple(notes)
+
+
+class _Corrected(Derived):
+    """``matrix @ source``, computed as the change of low rank that the matrix makes."""
+
+    def __init__(self, source: Signal, matrix: np.ndarray) -> None:
+        super().__init__(source)
+        change = matrix - np.eye(len(matrix))
+        self.rows, self.columns = change.any(axis=1), change.any(axis=0)
+        left, sizes, right = np.linalg.svd(change[self.rows][:, self.columns], full_matrices=False)
+        self.left = (left * sizes)[:, sizes > 1e-9].astype(np.float32)
+        self.right = right[sizes > 1e-9].astype(np.float32)
+
+    def _read(self, start: int, stop: int) -> Floats:
+        block = self.source.read(start, stop)
+        block[self.rows] += self.left @ (self.right @ block[self.columns])
+        return block
 
 
 def annotation_onsets(raw: mne.io.BaseRaw) -> np.ndarray:
@@ -115,21 +157,27 @@ def annotation_onsets(raw: mne.io.BaseRaw) -> np.ndarray:
 
 
 def _annotations(raw: mne.io.BaseRaw) -> dict[str, Any]:
-    marks = zip(
-        annotation_onsets(raw), raw.annotations.duration, raw.annotations.description, strict=True
-    )
-    words, bad_spans = [], []
-    for onset, duration, text in marks:
-        if _REJECTED.fullmatch(text):
-            bad_spans.append((float(onset), float(onset + duration)))
+    # An export to BrainVision makes each annotation a comment.
+    texts = [text.removeprefix("Comment/") for text in raw.annotations.description]
+    durations = raw.annotations.duration.tolist()
+    marks = zip(annotation_onsets(raw).tolist(), durations, texts, strict=True)
+    words, bad_spans = [], [(join, join) for join in (find_joins(raw) / raw.info["sfreq"]).tolist()]
+    for (onset, duration, text), is_bad in zip(marks, are_bad_marks(texts, durations), strict=True):
+        kind, _, rest = text.partition("/")
+        if re.fullmatch(JOIN, text, re.IGNORECASE):
+            continue  # the duration of EEGLAB's boundary is that of what was cut out
+        if kind in KINDS and rest:
+            words.append((onset, duration, rest, kind))
+        elif is_bad:
+            bad_spans.append((onset, onset + duration))
         elif not _NOT_A_WORD.fullmatch(text):
-            words.append((onset, duration, str(text), "word"))
-    return {"events": make_events(words), "bad_spans": tuple(bad_spans)}
+            words.append((onset, duration, text, "word"))
+    return {"events": make_events(words), "bad_spans": tuple(sorted(bad_spans))}
 
 
 def _epoch_words(epochs: mne.BaseEpochs, column: str | None) -> pd.DataFrame:
     """Return an event at time zero of each epoch, named by its metadata or else its condition."""
-    columns = {} if epochs.metadata is None else {c.lower(): c for c in epochs.metadata}
+    columns = {} if epochs.metadata is None else {str(c).lower(): c for c in epochs.metadata}
     found = [
         columns[name] for name in ([column.lower()] if column else _WORD_COLUMNS) if name in columns
     ]

@@ -1,36 +1,56 @@
 """Finding when a trigger code or an annotation occurs in a recording."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from neurolingua.neurodata.channels import channel_key
-from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.errors import InputError, reading
 
 if TYPE_CHECKING:
     import mne
 
 _CODED = re.compile(r"(?:stimulus)?s?0*(\d+)")  # BrainVision writes code 7 as "Stimulus/S  7"
+_TRANSITION = 0.002  # s, in which the lines of a port settle
 _COMBINED_CHANNELS = ("STI101", "STI 014", "Status")
 
 
-def read_triggers(source: "Path | mne.io.BaseRaw") -> list[tuple[float, str]]:
+def read_triggers(source: "Path | mne.io.BaseRaw", part: str = "") -> list[tuple[float, str]]:
     """Return (seconds from the first stored sample, `trigger_key`) of each trigger, in order.
 
-    They are read at the recording's own rate, so close triggers stay apart.
+    They are read at the recording's own rate, so close triggers stay apart. ``part`` is what
+    follows ``#`` in the file's name.
     """
+    return sorted(_labels(source, part))
+
+
+def count_triggers(origin: str) -> dict[str, int]:
+    """Count each code, and then each annotation, of the file that is a recording's ``origin``."""
+    path, _, part = (origin, "", "") if Path(origin).exists() else origin.rpartition("#")
+    try:
+        counts = Counter(_labels(Path(path), part).values()) if path else Counter()
+    except InputError:  # arrays, images and epochs have no triggers
+        return {}
+    codes = sorted(filter(str.isdecimal, counts), key=int)
+    return {code: counts[code] for code in codes} | dict(counts.most_common())
+
+
+def _labels(source: "Path | mne.io.BaseRaw", part: str) -> dict[tuple[float, str], str]:
+    """Return each trigger's code, or its text as the file has it, by its second and its key."""
     from neurolingua.neurodata.formats.meeg import annotation_onsets, load  # MNE is slow to import
 
     if isinstance(source, Path):
         with reading(source, "a continuous recording with triggers"):
-            return read_triggers(load(source)[0])
-    raw = source
-    marks = zip(annotation_onsets(raw).tolist(), raw.annotations.description, strict=True)
-    triggers = {(round(onset * raw.info["sfreq"]), trigger_key(text)) for onset, text in marks}
-    triggers |= {(sample, str(code)) for sample, code in read_pulses(raw).tolist()}
-    return [(sample / raw.info["sfreq"], key) for sample, key in sorted(triggers)]
+            return _labels(load(source, part)[0], "")
+    sfreq = source.info["sfreq"]
+    samples = np.rint(annotation_onsets(source) * sfreq).tolist()
+    marks = [*zip(samples, source.annotations.description, strict=True)]
+    marks += read_pulses(source).tolist()
+    keyed = ((sample / sfreq, trigger_key(str(text)), str(text)) for sample, text in marks)
+    return {(time, key): key if key.isdecimal() else text for time, key, text in keyed}
 
 
 def read_pulses(raw: "mne.io.BaseRaw") -> np.ndarray:
@@ -43,6 +63,8 @@ def read_pulses(raw: "mne.io.BaseRaw") -> np.ndarray:
     pulses = [np.empty((0, 2), dtype=int)]
     for name in [name for name in _COMBINED_CHANNELS if name in stim][:1] or stim:
         codes = np.rint(raw.get_data(name)[0]).astype(int) & 0xFFFF  # BioSemi's status lies above
+        for longest in 1, _TRANSITION * raw.info["sfreq"]:  # a pulse may itself be brief
+            codes = _without_transitions(codes, longest)
         (changes,) = np.nonzero(np.diff(codes, prepend=0))
         earlier, before, after = (np.pad(codes[changes], (n, 0))[: len(changes)] for n in (2, 1, 0))
         # A button that is pressed during a pulse adds its bit, and its release is no new pulse.
@@ -51,7 +73,18 @@ def read_pulses(raw: "mne.io.BaseRaw") -> np.ndarray:
     return np.unique(np.concatenate(pulses), axis=0)
 
 
+def _without_transitions(codes: np.ndarray, longest: float) -> np.ndarray:
+    """Hold the old code while the port's lines change, for ``longest`` samples, one by one."""
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    values, lengths = codes[starts], np.diff(starts, append=len(codes))
+    steady = np.flatnonzero(lengths > longest)
+    following = np.searchsorted(steady, np.arange(len(starts)))
+    old, new = (np.pad(values[steady], 1)[following + side] for side in (0, 1))
+    is_between = (values & ~(old | new) == 0) & (old & new & ~values == 0)
+    return np.repeat(np.where(is_between & (lengths <= longest), old, values), lengths)
+
+
 def trigger_key(text: str) -> str:
     """Spell a code or an annotation so that ``7``, ``7.0`` and ``Stimulus/S  7`` are equal."""
-    key = channel_key(re.sub(r"[.,]0+$", "", text))
+    key = channel_key(re.sub(r"^(Comment|Interval|word|sentence|key)/|[.,]0+$", "", text))
     return "-" * text.startswith("-") + (coded[1] if (coded := _CODED.fullmatch(key)) else key)

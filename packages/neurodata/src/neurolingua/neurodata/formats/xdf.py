@@ -1,0 +1,77 @@
+"""XDF, as LabRecorder writes it: one stream of samples, and the markers of all the others."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pyxdf
+
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.formats.raws import clocked_raw, find_runs
+from neurolingua.neurodata.signals import ArraySignal
+
+_BRAIN = {kind: kind for kind in ("eeg", "ecog", "seeg")} | {"meg": "mag", "ieeg": "seeg"}
+_TYPES = _BRAIN | {"emg": "emg"} | dict.fromkeys(("trigger", "trg", "stim", "markers"), "stim")
+_VOLTS = {"microvolts": 1e-6, "uv": 1e-6, "µv": 1e-6, "millivolts": 1e-3, "mv": 1e-3}
+
+logging.getLogger("pyxdf").setLevel(logging.ERROR)  # it warns of each gap, which is marked here
+
+
+def read_xdf(path: Path, name: str = "") -> mne.io.BaseRaw:
+    """Open the stream with that name or number; by default, the only one of brain signal."""
+    headers = {header["stream_id"]: header for header in pyxdf.resolve_streams(str(path))}
+    numeric = {key: h for key, h in headers.items() if h["channel_format"] != "string"}
+    regular = [key for key, h in numeric.items() if h["nominal_srate"]]
+    brain = [key for key, h in numeric.items() if str(h["type"]).lower() in _BRAIN]
+    named = [key for key, h in numeric.items() if name in (h["name"], str(key))]
+    wanted = named if name else brain or regular
+    markers = [
+        key
+        for key, h in headers.items()
+        if key not in numeric or (key not in regular + wanted and h["channel_count"] == 1)
+    ]
+    # pyxdf corrects the clocks. Its dejittering would smear any gap of under 500 samples.
+    loaded = pyxdf.load_xdf(path, wanted + markers, dejitter_timestamps=False)[0] if wanted else []
+    streams = {stream["info"]["stream_id"]: stream for stream in loaded}
+    if len(found := [key for key in wanted if len(streams[key]["time_stamps"]) > 1]) != 1:
+        choices = name_some([f"#{h['name']} (#{key})" for key, h in numeric.items()], 12)
+        raise InputError(
+            f"{path} has {len(found)} streams of signal{f' named {name}' if name else ''}. "
+            + (f"End its path in one of {choices}." if choices else "Name another file.")
+        )
+    stream, header = streams[found[0]], headers[found[0]]
+    if "footer" not in stream:
+        warnings.warn(f"{path} is truncated.", stacklevel=1)
+    names, types, units = _channels(stream["info"], header)
+    samples = stream["time_series"].astype(np.float32, copy=False)
+    samples *= np.where(np.equal(types, "stim"), 1, [_VOLTS.get(unit, 1) for unit in units])
+    starts, spans, sfreq = find_runs(stream["time_stamps"], header["nominal_srate"])
+    marks = [
+        (time, 0.0, text)
+        for key in markers
+        for time, row in zip(streams[key]["time_stamps"], streams[key]["time_series"], strict=True)
+        for value in row
+        if (text := str(value).removesuffix(".0"))
+    ]
+    info = mne.create_info(names, sfreq, types)
+    return clocked_raw(ArraySignal(samples.T), info, path, starts, spans, marks)
+
+
+def _channels(info: Any, header: Any) -> tuple[list[str], list[str], list[str]]:
+    """Return the names, MNE's types and the units of a stream's channels."""
+    described = _child(_child(info, "desc"), "channels").get("channel", [])
+    if len(described) != header["channel_count"]:
+        described = [{}] * header["channel_count"]
+    names = [_child(about, "label") or str(row) for row, about in enumerate(described)]
+    kinds = [(_child(about, "type") or "").lower() for about in described]
+    units = [(_child(about, "unit") or "").lower() for about in described]
+    default = _TYPES.get(str(header["type"]).lower(), "eeg")
+    other = "misc" if _BRAIN.keys() & kinds else default  # types must single out some channels
+    return names, [_TYPES.get(kind, other if kind else default) for kind in kinds], units
+
+
+def _child(element: Any, tag: str) -> Any:
+    return (element or {}).get(tag, [None])[0] or {}
