@@ -156,7 +156,7 @@ def _is_near(column: str, name: str) -> bool:
     spellings = ("".join(given), "".join(wanted)), (column, name)
     return (
         any(OSA.distance(*pair) <= n_typos for pair in spellings)
-        or (name in ("onset", "trigger") and name in given and "end" not in given)
+        or (name in ("onset", "trigger") and name in column and not re.search("end|stop", column))
         or (name == "bads" and given == ["bad", "channel"])
     )
 

@@ -48,11 +48,6 @@ def open_recording(
     sfreq: float | None = None,
     channels: Sequence[str] | str | Path | None = None,
     *,
-    modality: str | None = None,
-    montage: str | None = None,
-    mask: "str | Path | Nifti1Image | None" = None,
-    tr: float | None = None,
-    word_column: str | None = None,
     bads: Sequence[str] | str = (),
     stimulus: Any = None,
     stimulus_sfreq: float | None = None,
@@ -61,11 +56,11 @@ def open_recording(
     tier: str | None = None,
     onset: float = 0.0,
     trigger: int | str | None = None,
-    occurrence: int = 0,
+    occurrence: int | None = None,
     end_trigger: int | str | None = None,
-    **fields: Any,
+    **options: Any,
 ) -> Recording:
-    """Open a signal, or one trial of it, without its auxiliary channels.
+    """Open a signal, or one trial of it, as a row of a manifest does.
 
     The arguments are the manifest's columns, and take objects where it names files.
 
@@ -74,55 +69,43 @@ def open_recording(
     source : path, array, DataFrame, mne.io.Raw, mne.Epochs or Nifti1Image
         An array is ``(n_chans, n_times)``, its transpose where only that is plausible, or
         ``(n_epochs, n_chans, n_times)``. A DataFrame is times by channels, or a voxel table.
-    sfreq, tr : float or None
-        Samples per second, or seconds per volume. Arrays and tables need one of them.
-    channels : sequence of str, path or None
-        Names for the channels of an array.
-    modality : {"eeg", "meg", "ieeg", "emg", "fmri"} or None
-        What an array holds. For a file with several kinds of channel, which to keep.
-    montage : str or None
-        One of MNE's montages, for the sensors' positions.
-    mask : path, Nifti1Image or None
-        For NIfTI, an image that is non-zero at the voxels to keep.
-    word_column : str or None
-        For epochs, the metadata column with the words; by default ``word`` or ``text``.
-    bads : sequence of str
-        Channels to treat as bad.
+    sfreq : float or None
+        Samples per second. Arrays and tables need it, or ``tr``.
+    channels, bads : sequence of str
+        Names for the channels of an array, and the channels to treat as bad.
     stimulus : path, array or None
-        Audio, or features at ``stimulus_sfreq``, which is the recording's rate by default.
-    audio_channel : {"left", "right", "mix"} or None
-        What to take of stereo audio whose channels differ.
+        Audio, of which ``audio_channel`` is taken, or features at ``stimulus_sfreq``.
     events : path, DataFrame or None
         Their times count from the trial's start. ``tier`` names the words of a TextGrid.
     onset : float
         Seconds to the trial's start, from the first sample or else from ``trigger``.
     trigger, end_trigger : int, str or None
         The codes or annotations at the stimulus's start and end.
-    occurrence : int
-        Which of the trials that begin with ``trigger`` to take, from 0.
-    **fields
-        Further attributes of the `Recording`, such as ``subject``, ``split`` or ``condition``.
+    occurrence : int or None
+        If ``trigger`` begins several trials, which to take, from 0.
+    **options
+        ``modality``, ``montage``, ``mask``, ``tr`` and ``word_column``; and attributes of the
+        `Recording`, such as ``subject``, ``split`` or ``sounds``.
     """
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
     presented = Presentation(stimulus, stimulus_sfreq, audio_channel, events, tier)
-    options = sfreq, tr, channels, modality, montage, mask, word_column
-    whole = with_bads(open_signal(source, *options, presented, **fields), bads)
+    whole = with_bads(open_signal(source, presented, sfreq, channels, **options), bads)
     trials = Trials(source)
-    starts = [trials.add(trigger, onset, end_trigger) for _ in range(occurrence + 1)]
-    return trials.cut(whole, starts[-1], presented)
+    trials.add(trigger, onset, end_trigger)
+    start = trials.starts[0] if occurrence is None else trials.repeat(occurrence)
+    return trials.cut(whole, start, presented)
 
 
 def open_signal(
     source: Any,
-    sfreq: float | None,
-    tr: float | None,
-    channels: Sequence[str] | str | Path | None,
-    modality: str | None,
-    montage: str | None,
-    mask: Any,
-    word_column: str | None,
     presented: Presentation | None,
-    /,
+    sfreq: float | None,
+    channels: Sequence[str] | str | Path | None,
+    modality: str | None = None,
+    montage: str | None = None,
+    mask: Any = None,
+    tr: float | None = None,
+    word_column: str | None = None,
     **fields: Any,
 ) -> Recording:
     """Open a whole recording. The length of ``presented`` helps to find an array's time axis."""
@@ -191,20 +174,16 @@ def with_fields(recording: Recording, **fields: Any) -> Recording:
     return replace(recording, **fields)
 
 
-def with_bads(recording: Recording, bads: Sequence[str] | str) -> Recording:
+def with_bads(recording: Recording, bads: Sequence[str] | str | None) -> Recording:
     """Mark channels as bad, so that they read as zeros."""
-    if not len(bads):
+    if bads is None or not len(bads):
         return recording
     if (names := recording.channels) is None:
         raise InputError("bads names channels, but these have no names. Give channels or montage.")
     if isinstance(bads, str):  # spaces part names, unless they lie inside one
         known = {*map(channel_key, (*names, *recording.dropped_channels))}
-        parts = re.split(r"[,;|]", bads)
-        bads = [
-            name
-            for part in parts
-            for name in ([part] if channel_key(part) in known else part.split())
-        ]
+        parts = re.split("[,;|]", bads)
+        bads = [name for p in parts for name in ([p] if channel_key(p) in known else p.split())]
     dropped = {"", *map(channel_key, recording.dropped_channels)}
     rows = find_channels(recording, [name for name in bads if channel_key(name) not in dropped])
     marked = dict.fromkeys([*recording.bad_channels, *(names[row] for row in rows)])

@@ -10,19 +10,20 @@ from numpy.typing import NDArray
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats.containers import read_arrays
 from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal, Floats, NpySignal, Signal
+from neurolingua.neurodata.signals import ArraySignal, Floats, Signal
 
 MAX_CHANNELS = 1024
 
 
-class Matrix:
-    """An array of real numbers whose time axis is yet to be chosen.
+class Matrix(Signal):
+    """An array of real numbers, whose rows are channels until it is transposed.
 
-    ``member`` names it inside a file of several arrays.
+    ``member`` names it inside a file of several. A file's samples are not held, so that many
+    can be open at once.
     """
 
     def __init__(self, source: Path | NDArray[Any], member: str = "", name: str = "") -> None:
-        self.source, self.member = source, member
+        self.source, self.member, self.order = source, member, 1
         if isinstance(source, Path):
             self.source, name = source.absolute(), f"{source}#{member}".removesuffix("#")
         self.name, array = name or "The array", self.load()
@@ -32,6 +33,7 @@ class Matrix:
                 "numbers of shape (channels, times) or (epochs, channels, times)."
             )
         self.shape: tuple[int, ...] = (1,) * (len(array.shape) == 1) + array.shape
+        self.n_chans, self.n_times = self.shape[-2:]
 
     def load(self) -> Any:
         """Return something that can be indexed as an array, without reading a large file."""
@@ -42,23 +44,12 @@ class Matrix:
         with reading(self.source, "a NumPy array of numbers"):
             return np.lib.format.open_memmap(self.source, mode="r")
 
-    def signal(self, is_transposed: bool) -> Signal:
-        """Return the signal along the last axis or, if ``is_transposed``, along the first."""
-        if not isinstance(self.source, Path):
-            return ArraySignal(self.source.T if is_transposed else self.source)
-        is_plain = not (self.member or is_transposed or self.shape[1] == 1)
-        return NpySignal(self.source) if is_plain else _Stored(self, is_transposed)
-
-
-class _Stored(Signal):
-    """A matrix in a file. It holds no samples, so that many can be listed at once."""
-
-    def __init__(self, matrix: Matrix, is_transposed: bool) -> None:
-        self.matrix, self.order = matrix, -1 if is_transposed else 1
-        self.n_chans, self.n_times = matrix.shape[:: self.order]
+    def transpose(self) -> None:
+        """Take the rows for times."""
+        self.order, self.n_chans, self.n_times = -self.order, self.n_times, self.n_chans
 
     def _read(self, start: int, stop: int) -> Floats:
-        array = self.matrix.load()
+        array = self.load()
         block = array[(slice(None), slice(start, stop))[:: self.order][-len(array.shape) :]]
         return np.array(block.T if self.order < 0 else block, dtype=np.float32, ndmin=2)
 
@@ -77,7 +68,7 @@ def from_array(
     name, names, epoch_length = matrix.name, None if channels is None else tuple(channels), None
     if sfreq is None:
         raise InputError(f"{name} does not say its sampling rate. Give sfreq in Hz, or tr in s.")
-    signal: Signal
+    signal: Signal = matrix
     if len(matrix.shape) == 3:
         if matrix.member and matrix.shape[2] < max(matrix.shape[:2]):  # MATLAB puts epochs last
             raise InputError(
@@ -85,9 +76,10 @@ def from_array(
             )
         signal, epoch_length = ArraySignal(np.hstack(list(matrix.load()[:, :, :]))), matrix.shape[2]
     elif names and matrix.shape.count(len(names)) == 1:
-        signal = matrix.signal(matrix.shape[0] != len(names))
-    else:
-        signal = matrix.signal(_is_transposed(matrix.shape, sfreq, modality, n_expected))
+        if matrix.n_chans != len(names):
+            matrix.transpose()
+    elif _is_transposed(matrix, sfreq, modality, n_expected):
+        matrix.transpose()
     if signal.n_chans > MAX_CHANNELS and modality != "fmri":
         raise InputError(
             f"{name} has shape {matrix.shape}, with too many channels; {MAX_CHANNELS} are allowed. "
@@ -98,11 +90,9 @@ def from_array(
     )
 
 
-def _is_transposed(
-    shape: tuple[int, ...], sfreq: float, modality: str, n_expected: float | None
-) -> bool:
+def _is_transposed(matrix: Matrix, sfreq: float, modality: str, n_expected: float | None) -> bool:
     """Tell whether only times by channels is plausible."""
-    n_rows, n_columns = shape
+    n_rows, n_columns = matrix.shape
     if n_expected and 0.8 < n_rows / n_expected < 1.5:
         lasts_hours = modality == "fmri" and n_columns > max(3600 * sfreq, 3 * n_expected)
         if lasts_hours or n_columns < n_expected / 2:

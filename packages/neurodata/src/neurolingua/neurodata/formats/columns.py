@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from neurolingua.neurodata.tables import MAX_TITLE_LINES
 SUFFIXES = (".txt", ".csv", ".tsv", ".1d")
 _NUMBER = re.compile(r"[+-]?([.,]?\d[\d.,]*(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
 _NOT_A_CHANNEL = re.compile(
-    r"|unnamed: 0|(time|sample|second|index|epoch|trial|run|subject|session|condition|label).*",
+    r"|(unnamed|time|timestamp|sample|second|index|epoch|trial|run|subject|session|condition|label)"
+    r"s?([\W_].*)?",
     re.IGNORECASE,
 )
 
@@ -34,26 +36,21 @@ def read_columns(source: Path | pd.DataFrame) -> tuple[Floats, list[str] | None,
     Those are text, labels, and clocks, which rise in even steps.
     """
     table = _parse(source) if isinstance(source, Path) else source
-    is_named = not all(str(name).isdecimal() or _is_index(name) for name in table)
-    values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan).T
+    names = np.array([*map(str, table)])
+    is_label = np.array([bool(_NOT_A_CHANNEL.fullmatch(name)) for name in names])
+    is_named = not np.char.isdecimal(names[~is_label]).all()
+    table = table.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
+    values = table.to_numpy(float, na_value=np.nan).T
     steps = np.diff(values[:, :1000])
-    is_kept = np.isfinite(values).any(axis=1) & [not _is_index(name) for name in table]
+    is_kept = np.isfinite(values).any(axis=1) & ~is_label
     if steps.shape[1] > 8:
         is_kept &= ~(np.ptp(steps, axis=1) < 0.5 * steps.mean(axis=1))
     if not is_kept.any():
         name = source if isinstance(source, Path) else "The table"
         raise InputError(f"{name} has no column of samples. Give one column per channel.")
-    names = [str(name) for name in table.columns[is_kept]] if is_named else None
-    dropped = [
-        f"column {at + 1}" if not (is_named and name) else str(name)
-        for at, name in enumerate(table)
-        if not is_kept[at]
-    ]
-    return values[is_kept].astype(np.float32), names, tuple(dropped)
-
-
-def _is_index(name: object) -> bool:
-    return bool(_NOT_A_CHANNEL.fullmatch(str(name)))
+    dropped = [name if is_named and name else f"column {at + 1}" for at, name in enumerate(names)]
+    kept = names[is_kept].tolist() if is_named else None
+    return values[is_kept].astype(np.float32), kept, tuple(np.array(dropped)[~is_kept].tolist())
 
 
 def _head(path: Path) -> tuple[list[str], str]:
@@ -70,20 +67,17 @@ def _parse(path: Path) -> pd.DataFrame:
     separator = next((mark for mark in "\t;|," if mark in last), " ")
     if separator == "," and re.search(r"\d +[+-]?\d", last):
         separator = " "
-    rows = [
-        next(csv.reader([line.strip(" #%")], delimiter=separator, skipinitialspace=True), [])
-        for line in lines
-    ]
-    rows = [[cell.strip() for cell in row] for row in rows]
-    is_data = [
-        2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in row) > sum(map(bool, row)) for row in rows
-    ]
+    split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    rows = [[cell.strip() for cell in next(split([line.strip(" #%")]), [])] for line in lines]
+    is_data = [2 * len([*filter(_NUMBER.fullmatch, r)]) > len([*filter(None, r)]) for r in rows]
     if not any(is_data):
         raise InputError(f"{path} has neither a column 'word' nor rows of numbers. Check the file.")
     first = is_data.index(True)
-    if len(numbers := [*filter(None, rows[first])]) > 1 or rows[first] == ["0"]:
-        first += numbers == [*map(str, range(len(numbers)))] and "." in last  # pandas's header
-    header = next((row for row in rows[:first][::-1] if any(row)), [])
+    cells, counts = [*filter(None, rows[first])], [*map(str, range(len(rows[first]) + 1))]
+    if rows[first][1:] and "." in last and cells in (counts[: len(cells)], counts[1:]):
+        first += 1  # channels that are named by number
+    titles = [row for row in rows[:first] if any(row)]
+    header = min(titles, key=lambda row: abs(len(row) - len(rows[first])), default=[])
     if separator == "," and len(header) != 2 and re.fullmatch(r"[+-]?\d+,\d+(e.*)?", last, re.I):
         raise InputError(
             f"{path} has '{last}': two columns, or a decimal comma? "
@@ -101,6 +95,10 @@ def _parse(path: Path) -> pd.DataFrame:
             low_memory=False,
         )
     table = table.loc[: table.last_valid_index()]
-    if len(header) == table.shape[1] - 1:  # R's row names, or a separator at the end of each row
-        header.insert(len(header) if table.iloc[:, -1].isna().all() else 0, "")
-    return table.set_axis(header, axis=1) if len(header) == table.shape[1] else table
+    if header[1:] and len(header) == table.shape[1] - 1:  # R's row names, or a separator at the end
+        header.insert(len(header) if table.iloc[:, -1].isna().all() else 0, "column 1")
+    if len(header) == table.shape[1]:
+        return table.set_axis(header, axis=1)
+    if header[1:] and separator != " ":
+        raise InputError(f"{path} has {len(header)} names for {table.shape[1]} columns. Name all.")
+    return table

@@ -40,10 +40,11 @@ def read_features(source: Any, sfreq: float | None) -> tuple[Signal, float | Non
         )
     if sfreq is not None and not sfreq >= 1:
         raise InputError(f"stimulus_sfreq must be in Hz, got {sfreq:g}.")
-    features = matrix.signal(matrix.shape[0] > matrix.shape[1])
-    if (sfreq or 0) >= _MIN_AUDIO_RATE and (np.diff(features.read()[0] > 0)).mean() > 0.01:
+    if matrix.n_chans > matrix.n_times:
+        matrix.transpose()
+    if (sfreq or 0) >= _MIN_AUDIO_RATE and np.diff(matrix.read()[0] > 0).mean() > 0.01:
         raise InputError(f"{matrix.name} is a waveform, not features. Save it as a WAV file.")
-    return features, sfreq
+    return matrix, sfreq
 
 
 def check_coverage(share: float, sfreq: float) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from neurolingua.neurodata.audio import AudioChannel, audio_duration, holds_audio
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
-from neurolingua.neurodata.events import BAD_MARK, COLUMNS, read_events
+from neurolingua.neurodata.events import COLUMNS, read_events, split_bad_spans
 from neurolingua.neurodata.formats import columns
 from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.formats.features import check_coverage, read_features
@@ -67,7 +67,7 @@ class Presentation:
         if isinstance(events, str | Path):
             events = read_events(Path(events).expanduser(), tier)
         elif events is not None:
-            events = pd.DataFrame(events)
+            events = events if isinstance(events, pd.DataFrame) else pd.DataFrame(events)
             events = events if "text" in events else events.rename(columns={"word": "text"})
             events = events if "kind" in events else events.assign(kind="word")
             if missing := [name for name in COLUMNS if name not in events]:
@@ -100,6 +100,15 @@ class Trials:
         self.starts.append(Start(first, self._n_rows[first] if first else 0, onset, last))
         self._n_rows[first] += 1 + (first == last)  # one code may mark both ends
         return self.starts[-1]
+
+    def repeat(self, occurrence: int) -> Start:
+        """Add a trial like the first at each further trigger, and return one of all, from 0."""
+        first = self.starts[0]
+        while self._n_rows[first.trigger] < len(self._triggers.get(first.trigger, ())):
+            self.add(first.trigger, first.onset, first.end_trigger)
+        if not 0 <= occurrence < len(self.starts):
+            raise self._lacks(f"occurrence {occurrence} (from 0) of trigger {first.trigger}")
+        return self.starts[occurrence]
 
     def cut(self, recording: Recording, start: Start, presented: Presentation) -> Recording:
         """Keep the stretch from ``start`` to the stimulus's end, or else to the next trial."""
@@ -144,9 +153,12 @@ class Trials:
             trial = replace(trial, signal=signal, stimulus=features)
         if presented.events is None:
             return trial
-        # A trial of fMRI starts on a volume, up to a second off.
-        shift = tmin - trial.offset if trial.modality == "fmri" else -missed
-        return _with_events(trial, presented.events, shift, stretch)
+        # Events are on the stimulus's clock. A trial of fMRI starts on a volume, a little off.
+        events, shift = presented.events, tmin - trial.offset if trial.modality == "fmri" else -missed
+        onsets, durations = events["onset"] * stretch + shift, events["duration"] * stretch
+        events, spans = split_bad_spans(events.assign(onset=onsets, duration=durations))
+        ignored = (*trial.ignored_columns, *events.attrs.get("ignored_columns", ()))
+        return replace(trial, events=events, bad_spans=(*trial.bad_spans, *spans), ignored_columns=ignored)
 
     @cached_property
     def _triggers(self) -> dict[str, list[float]]:
@@ -194,20 +206,3 @@ class Trials:
                 f"the stimulus lasts {duration:g} s: too far apart for clock drift. Check both."
             )
         return tmax
-
-
-def _with_events(trial: Recording, events: pd.DataFrame, shift: float, stretch: float) -> Recording:
-    """Add events, whose times are the stimulus's; rows that mark bad signal become spans."""
-    if shift or stretch != 1:
-        events = events.assign(
-            onset=events["onset"] * stretch + shift, duration=events["duration"] * stretch
-        )
-    is_bad = events["text"].map(lambda text: bool(BAD_MARK.fullmatch(str(text)))).astype(bool)
-    bad = events[is_bad]
-    spans = zip(bad["onset"], bad["onset"] + bad["duration"], strict=True)
-    return replace(
-        trial,
-        events=events[~is_bad].reset_index(drop=True),
-        bad_spans=(*trial.bad_spans, *spans),
-        ignored_columns=(*trial.ignored_columns, *events.attrs.get("ignored_columns", ())),
-    )

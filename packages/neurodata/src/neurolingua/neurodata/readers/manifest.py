@@ -16,19 +16,18 @@ from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import Row, check_columns, read_table
 
-NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _FILES = ("recording", "channels", "mask", "stimulus", "events")
 _LABELS = ("session", "split", "fold", "condition")
-_COLUMNS = (
-    *(*_FILES, *_LABELS, "subject", "sfreq", "tr", "modality", "montage", "bads", "word_column"),
-    *("onset", "trigger", "end_trigger", "stimulus_sfreq", "audio_channel", "tier"),
-)
+_SIGNAL = ("sfreq", "channels", "modality", "montage", "mask", "tr", "word_column")
+_PRESENTED = ("stimulus", "stimulus_sfreq", "audio_channel", "events", "tier")
+_PLACED = ("recording", "subject", "trigger", "end_trigger", "onset")
+_COLUMNS = (*_PLACED, *_SIGNAL, *_PRESENTED, *_LABELS, "bads")
 
 
 def find(path: Path) -> Iterator[Listing]:
     """List the rows of the manifest at ``path``, or of the ``manifest.csv`` in that folder."""
     if path.is_dir():
-        if len(found := [path / name for name in NAMES if (path / name).exists()]) != 1:
+        if len(found := [*path.glob("manifest.[ct]sv"), *path.glob("manifest.xlsx")]) != 1:
             raise InputError(
                 f"{path} is not a BIDS root, and has no single manifest.csv, .tsv or .xlsx. "
                 "Name the manifest, or the reader of its data set."
@@ -87,37 +86,23 @@ def _locate(row: Row, column: str, name: str) -> Path:
 def _read(
     row: Row, files: dict[str, Path], trials: Trials, start: Start, ignored: tuple[str, ...]
 ) -> Recording:
-    sfreq, tr, stimulus_sfreq = map(row.number, ("sfreq", "tr", "stimulus_sfreq"))
-    cell, is_shared = row.optional, len(trials.starts) > 1
+    cells: dict[str, Any] = {column: row.optional(column) for column in _COLUMNS}
+    cells |= files | {column: row.number(column) for column in ("sfreq", "tr", "stimulus_sfreq")}
+    options = {column: cells[column] for column in _SIGNAL}
+    labels = {column: cells[column] for column in _LABELS}
     try:
-        presented = Presentation(
-            files.get("stimulus"),
-            stimulus_sfreq,
-            cell("audio_channel"),
-            files.get("events"),
-            cell("tier"),
-        )
-        options = (
-            *(sfreq, tr, files.get("channels"), cell("modality"), cell("montage")),
-            *(files.get("mask"), cell("word_column")),
-        )
-        whole = (
-            _open_once(trials, options)
-            if is_shared
-            else open_signal(trials.source, *options, presented)
-        )
-        whole = with_fields(
-            with_bads(whole, cell("bads") or ()),
-            name=f"{row.text('recording')}{start}",
-            subject=_subject(row),
-            ignored_columns=ignored,
-            **{label: cell(label) for label in _LABELS},
-        )
+        presented = Presentation(**{column: cells[column] for column in _PRESENTED})
+        if len(trials.starts) > 1:
+            whole = _open_once(trials, **options)
+        else:
+            whole = open_signal(trials.source, presented, **options)
+        labels |= {"name": f"{row.text('recording')}{start}", "subject": _subject(row)}
+        whole = with_fields(with_bads(whole, cells["bads"]), ignored_columns=ignored, **labels)
         return trials.cut(whole, start, presented)
     except InputError as error:
         raise row.error(str(error)) from error
 
 
 @lru_cache(maxsize=1)  # a file's trials mostly follow one another
-def _open_once(trials: Trials, options: Any) -> Recording:
-    return open_signal(trials.source, *[*options, None])
+def _open_once(trials: Trials, **options: Any) -> Recording:
+    return open_signal(trials.source, None, **options)
