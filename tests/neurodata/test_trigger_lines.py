@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter1d
+from scipy.signal import lfilter
 
 from neurolingua.neurodata import Preprocessing, make_events
 from neurolingua.neurodata.errors import InputError
@@ -103,6 +104,7 @@ def lookalikes(rng, events, sfreq):
     is_first = np.c_[np.arange(32) < 3]
     yield "spike counts", counts
     yield "smoothed spike counts", gaussian_filter1d(counts, 0.02 * sfreq)
+    yield "decaying spike counts", lfilter([1], [1, -np.exp(-10 / sfreq)], counts)
     yield "quantised", np.round(eeg * rng.uniform(0.1, 1, (32, 1)))
     yield "clipped", np.where(is_first, 100 * eeg, eeg).clip(-2, 2)
     yield "flickering", np.where(is_first, 1e-3 * np.round(0.4 * eeg), eeg)

@@ -4,6 +4,7 @@ Both are read from the cross-correlation of a subject's whitened channels with t
 stimulus. It is circular, and its many distant lags show what chance gives on this very signal.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -18,8 +19,7 @@ from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Segment, good_pieces
 from neurolingua.neurodata.signals import BLOCK_VALUES, ArraySignal, Floats
 
-_MAX_SUBJECTS = 24
-_MAX_SECONDS = 300.0  # of each subject's EEG or MEG
+_MAX_SUBJECTS, _MAX_SECONDS = 24, 300.0  # of EEG or MEG, for each subject
 _FALSE_ALARMS = 1e-3  # the nominal rate, over all lags, features and subjects
 _CABLE_DELAY = 0.012  # s; cortex takes at least 15 to 30 ms
 # In seconds: a response's usual latency, its tolerance, its width, and how far it is sought.
@@ -32,118 +32,102 @@ _RESPONSES = {
 
 
 def find_crosstalk(segments: Sequence[Segment]) -> str | None:
-    """Describe a trace of the stimulus that has no neural delay, in preprocessed ``segments``."""
-    groups = _by_subject([s for s in segments if s.stimulus and s.recording.modality != "fmri"])
+    """Describe a trace of the sound or words with no neural delay, in preprocessed ``segments``."""
+    groups = [own for kind, own in _by_subject(segments) if kind in ("sound", "word")]
     for own in groups:
-        signal, stimulus = _read(own, as_recorded=True)
-        sfreq = own[0].recording.sfreq
-        for row, by_lag in enumerate(_correlate(signal, stimulus, sfreq, 32, 128, len(signal))):
-            n_lags, power = by_lag.shape[1], np.einsum("ct,ct->t", by_lag, by_lag)
-            lags = fft.fftfreq(n_lags, 128 / n_lags)
-            (instant,) = np.nonzero(np.abs(lags) <= _CABLE_DELAY)
-            best, n_tests = instant[power[instant].argmax()], len(groups) * len(stimulus)
-            if _z_scores(power)[best] < stats.norm.isf(_FALSE_ALARMS / n_tests / len(instant)):
-                continue
-            # Filters smear a real response back to lag 0, but its pattern peaks later.
-            # Noise also matches its own pattern at nearby lags, which is taken off.
-            noise = fft.irfft(np.square(np.abs(fft.rfft(by_lag))).sum(axis=0), n_lags) / n_lags
-            course = np.abs(by_lag[:, best] @ by_lag - np.roll(noise, best))
-            if (course * (np.abs(lags) < 0.5)).argmax() in instant:
+        first, (signal, stimulus) = own[0].recording, _read(own, is_search=False)
+        for by_lag in _correlate(signal, stimulus, first.sfreq, 32, 128, len(signal)):
+            if not first.stimulus:  # a word's trace may last, so it is timed by its rise
+                by_lag = np.roll(by_lag, -1, axis=1) - np.roll(by_lag, 1, axis=1)
+            power = np.square(by_lag).sum(axis=0)
+            lags, excess = np.abs(fft.fftfreq(len(power), 128 / len(power))), power - power.mean()
+            is_instant, n_tests = lags <= _CABLE_DELAY, 3 * len(groups) * len(stimulus)
+            is_real = _z_scores(power)[is_instant].max() > stats.norm.isf(_FALSE_ALARMS / n_tests)
+            # Smooth stimuli and filters smear a response back to lag 0, but it peaks later.
+            if is_real and excess[is_instant].max() > 0.9 * excess[lags < 0.5].max():
                 return (
-                    f"In {own[0].recording.name}, the channels follow "
-                    f"{f'row {row} of the stimulus' if row else 'the envelope'} with no neural "
-                    "delay. That is a stimulus artefact, such as crosstalk from the headphones, "
-                    "unless the onsets are about 0.1 s too late."
+                    f"In {first.name}, the channels follow the stimulus with no neural delay. "
+                    "That is a stimulus artefact, such as crosstalk from headphones or a trigger "
+                    "cable, unless the onsets are marked about 0.1 s too late."
                 )
     return None
 
 
 def find_misalignment(segments: Sequence[Segment]) -> str | None:
-    """Describe a response at an impossible lag, and the mend, in preprocessed ``segments``.
-
-    The stimulus is the envelope or, without one, the train of keys or words.
-    """
-    found = defaultdict(dict)
-    groups = _by_subject([s for s in _spans(segments) if not s.recording.epoch_length])
-    for own in groups:
-        first = own[0].recording
-        kind = "sound" if first.stimulus else "key" if "key" in {*first.events["kind"]} else "word"
-        kind = "fmri" if first.modality == "fmri" else kind
-        _, _, width, reach = _RESPONSES[kind]
-        rate, (signal, stimulus) = 320 / reach, _read(own, as_recorded=False)
+    """Describe a response far from its sound, keys or words, in preprocessed ``segments``."""
+    found: dict[str, dict[str, Floats]] = defaultdict(dict)
+    steps = np.arange(-320, 321)
+    for kind, own in (groups := _by_subject(segments)):
+        first, (signal, stimulus) = own[0].recording, _read(own, is_search=True)
+        *_, width, reach = _RESPONSES[kind]
+        rate = steps[-1] / reach
         for by_lag in _correlate(signal, stimulus[:1], first.sfreq, rate / 2, rate, 32):
-            power = np.einsum("ct,ct->t", by_lag, by_lag)
+            power = np.square(by_lag).sum(axis=0)
             z = _z_scores(uniform_filter1d(power, round(width * rate), mode="wrap"))
-            steps = np.arange(-320, 321)
-            whose = f"subject {first.subject}" if first.subject else first.name
-            found[kind][whose] = z.take(steps, mode="wrap") * (2 * np.abs(steps) < len(z))
+            found[kind][first.name] = z.take(steps, mode="wrap") * (2 * np.abs(steps) < len(z))
     for kind, scores in found.items():
         latency, tolerance, width, reach = _RESPONSES[kind]
-        offsets = np.linspace(-reach, reach, 641) - latency
-        threshold = stats.norm.isf(_FALSE_ALARMS / (len(groups) + len(found)) * width / reach / 4)
-        pooled = sum(scores.values()) / len(scores) ** 0.5
-        for whose, z in {"the training data": pooled, **scores}.items():
-            offset = offsets[z.argmax()]
+        offsets = steps * reach / steps[-1] - latency
+        threshold = stats.norm.isf(_FALSE_ALARMS / len(groups) * width / reach)
+        pooled = np.sum([*scores.values()], axis=0) / len(scores) ** 0.5
+        for name, z in [("", pooled), *scores.items()]:
+            offset, whose = offsets[z.argmax()], f" for the subject of {name}" if name else ""
             # A steady rhythm of events fits at many lags, and then nothing can be said.
-            rival = z[np.abs(offsets - offset) > 2 * tolerance].max()
-            is_clear = z.max() > max(threshold, 1.3 * rival, 1.5 * z[np.abs(offsets).argmin()])
-            if is_clear and abs(offset) > tolerance:
+            rival = z[(np.abs(offsets - offset) > 2 * tolerance) | (abs(offsets) < width)].max()
+            if z.max() > max(threshold, 1.3 * rival) and abs(offset) > tolerance:
                 seconds = f"about {abs(offset):.{0 if kind == 'fmri' else 1}f} s"
                 when, mend = ("early", "Increase") if offset > 0 else ("late", "Decrease")
-                column = "the stimulus's onset" if kind == "sound" else "the events' onsets"
                 return (
-                    f"In {whose}, there is a response, but the stimulus seems to be marked "
-                    f"{seconds} too {when}. {mend} {column} by {seconds}."
+                    f"There is a response{whose}, but the stimulus seems to be marked {seconds} "
+                    f"too {when}. {mend} onset in the "
+                    f"{'manifest' if kind == 'sound' else 'events'} by {seconds}."
                 )
     return None
 
 
-def _spans(segments: Sequence[Segment]) -> list[Segment]:
-    """Join the words or sentences of each recording, since the response may lie between them."""
-    spans = {}
-    for s in segments:
-        first = spans.get(key := s if s.stimulus else s.recording, s)
-        spans[key] = Segment(s.recording, min(first.start, s.start), max(first.stop, s.stop))
-    return good_pieces(spans.values())
-
-
-def _by_subject(segments: Sequence[Segment]) -> list[list[Segment]]:
+def _by_subject(segments: Sequence[Segment]) -> list[tuple[str, list[Segment]]]:
+    """Return a kind of response, and the stretches that have it, for a sample of the subjects."""
+    spans: dict[object, Segment] = {}
+    for s in segments:  # Words and sentences are joined, as the response may lie between them.
+        other = spans.get(key := s if s.stimulus else s.recording, s)
+        spans[key] = Segment(s.recording, min(other.start, s.start), max(other.stop, s.stop))
     groups = defaultdict(list)
-    for segment in segments:
-        r = segment.recording
-        groups[r.subject, r.modality, r.signal.n_chans, r.sfreq, not r.stimulus].append(segment)
-    return [*groups.values()][:: 1 + (len(groups) - 1) // _MAX_SUBJECTS or 1]
+    for span in good_pieces(s for s in spans.values() if not s.recording.epoch_length):
+        r = span.recording
+        kind = "sound" if r.stimulus else "key" if "key" in {*r.events["kind"]} else "word"
+        layout = r.signal.n_chans, r.sfreq, r.stimulus and r.stimulus.n_chans
+        groups["fmri" if r.modality == "fmri" else kind, r.subject, layout].append(span)
+    return [(key[0], own) for key, own in groups.items()][:: 1 + len(groups) // _MAX_SUBJECTS]
 
 
-def _read(segments: Sequence[Segment], as_recorded: bool) -> tuple[Floats, Floats]:
+def _read(segments: Sequence[Segment], is_search: bool) -> tuple[Floats, Floats]:
     """Return the signal and the stimulus of the first few minutes, scaled, tapered and joined."""
     first, pieces = segments[0].recording, []
-    n_left = 4 * BLOCK_VALUES // first.signal.n_chans
-    if first.modality != "fmri":
-        n_left = min(n_left, round(_MAX_SECONDS * first.sfreq))
-    n_features = min(s.stimulus.n_chans if s.stimulus else 1 for s in segments)
+    n_chans, is_fmri = first.signal.n_chans, first.modality == "fmri"
+    n_left = min(4 * BLOCK_VALUES // n_chans, 2000 if is_fmri else int(_MAX_SECONDS * first.sfreq))
     for s in segments:
-        if not (n_times := min(s.n_times, n_left)):
-            continue
-        n_left -= n_times
-        stimulus = s.stimulus.read(0, n_times)[:n_features] if s.stimulus else _train(s, n_times)
-        signal = (uncleaned(s.signal) if as_recorded else s.signal).read(0, n_times)
-        piece = Scaled(ArraySignal(np.vstack([signal, stimulus]))).read()
-        # Without a taper, both would jump at each join, with no delay.
-        pieces.append(piece * tukey(n_times, 0.5 * first.sfreq / n_times).astype(np.float32))
+        if n_times := min(s.n_times, n_left):
+            n_left -= n_times
+            signal = (s.signal if is_search else uncleaned(s.signal)).read(0, n_times)
+            stimulus = s.stimulus.read(0, n_times) if s.stimulus else _trains(s, is_search)
+            piece = Scaled(ArraySignal(np.vstack([signal, stimulus[:, :n_times]]))).read()
+            # Without a taper, both would jump at each join, with no delay.
+            pieces.append(piece * tukey(n_times, 0.5 * first.sfreq / n_times).astype(np.float32))
     joined = np.hstack(pieces)
-    return joined[:-n_features], joined[-n_features:]
+    return joined[:n_chans], joined[n_chans:]
 
 
-def _train(segment: Segment, n_times: int) -> NDArray[np.float64]:
-    """Count the keys or words that begin at each sample or, in fMRI, that last during it."""
-    recording = segment.recording
-    events = recording.events
-    events = events[events["kind"] == ("key" if "key" in {*events["kind"]} else "word")]
-    starts = events["onset"] * recording.sfreq - segment.start
-    lengths = (events["duration"] * recording.sfreq * (recording.modality == "fmri")).clip(lower=1)
-    samples = np.arange(n_times) + 0.5
-    return np.sort(starts).searchsorted(samples) - np.sort(starts + lengths).searchsorted(samples)
+def _trains(segment: Segment, is_plain: bool) -> Floats:
+    """Return a row of pulses at the keys or words, or 8 rows whose heights tell the words apart."""
+    r, trains = segment.recording, np.zeros((1 if is_plain else 8, segment.n_times), np.float32)
+    events = segment.events
+    events = events[events["kind"] == ("key" if "key" in {*r.events["kind"]} else "word")]
+    bits = np.array([zlib.crc32(t.encode()) for t in events["text"]], int) >> np.c_[:8] & 1
+    heights = bits[:1] | 1 if is_plain else bits - bits.sum(1, keepdims=True) / max(1, len(events))
+    for height, onset, duration in zip(heights.T, events["onset"], events["duration"], strict=True):
+        length = max(1, round(duration * r.sfreq) * (r.modality == "fmri"))
+        trains[:, round(onset * r.sfreq) - segment.start :][:, :length] += height[:, None]
+    return trains
 
 
 def _correlate(
@@ -170,10 +154,10 @@ def _correlate(
 def _whiten(spectra: NDArray[np.complex64], floor: float) -> NDArray[np.complex64]:
     """Flatten the rows' mean spectrum, where it has more than ``floor`` of its peak power."""
     power = uniform_filter1d(np.square(np.abs(spectra)).mean(axis=0), 5 + spectra.shape[1] // 40)
-    return spectra / np.sqrt(power + floor * power.max())
+    return np.asarray(spectra / np.sqrt(power + floor * power.max()))
 
 
 def _z_scores(power: Floats) -> Floats:
     """Compare the power at each lag with that at most lags. Its cube root is nearly Gaussian."""
-    roots = np.cbrt(power)
-    return (roots - np.median(roots)) / stats.median_abs_deviation(roots, scale="normal")
+    deviations = np.cbrt(power) - np.median(np.cbrt(power))
+    return np.asarray(deviations / (1.4826 * np.median(np.abs(deviations))))
