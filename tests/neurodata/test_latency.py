@@ -40,7 +40,7 @@ def marked_early(recordings, seconds):
 
 def advised_change(recordings):
     verb, seconds = re.search(
-        r"(In|De)crease onset .* about ([\d.]+) s", find_misalignment(whole(recordings))
+        r"(In|De)crease the onset .* about ([\d.]+) s", find_misalignment(whole(recordings))
     ).groups()
     return float(seconds) * (1 if verb == "In" else -1)
 
@@ -53,7 +53,9 @@ def reader(kernel, sfreq=64, pace=(0.7, 1.3), kind="word", seed=0, **fields):
     times = np.arange((onsets[-1] + pace[1]) * sfreq) / sfreq
     signal = patterns[words].T @ kernel(times - onsets[:, None])
     signal += rng.standard_normal(signal.shape)
-    events = make_events((at, 0.3, f"w{word}", kind) for at, word in zip(onsets, words, strict=True))
+    events = make_events(
+        (at, 0.3, f"w{word}", kind) for at, word in zip(onsets, words, strict=True)
+    )
     return [Recording("run", ArraySignal(signal), sfreq, events=events, **fields)]
 
 

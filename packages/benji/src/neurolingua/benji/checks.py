@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from neurolingua.benji.trials import Key, Trial, Trials, by_key, read_windows
+from neurolingua.neurodata.cleaned import before_cleaning
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
 
@@ -54,7 +56,7 @@ def check_channels(trials: Sequence[Trial]) -> None:
         layout, name = own[0].layout, own[0].recording.name
         n_read = 4 * BLOCK_VALUES // (layout.n_chans * layout.n_times)
         sample = sorted(own, key=lambda trial: trial.word)[: max(2, n_read)]
-        windows = read_windows(sample)
+        windows = read_windows([replace(t, recording=before_cleaning(t.recording)) for t in sample])
         windows -= windows[0].copy()  # so that a constant is exactly 0
         windows /= max(windows.max(), -windows.min()) or 1  # squares of tesla would underflow
         windows -= windows.mean(axis=0)
@@ -65,8 +67,8 @@ def check_channels(trials: Sequence[Trial]) -> None:
             continue
         noise = _power(np.diff(windows, axis=0)[is_repeat]) / 2
         explained = 1 - np.divide(noise, variance, out=np.ones_like(noise), where=variance > 0)
-        # A wire stands out. If most channels are that clean, the data is synthetic.
-        if explained.max() > WIRE_SHARE and np.median(explained) < 0.5:
+        # A wire stands out. If nearly all channels are that clean, the data is synthetic.
+        if explained.max() > WIRE_SHARE and np.quantile(explained, 0.1) < 0.5:
             row = int(explained.argmax())
             channel = f"channel {layout.channels[row]}" if layout.channels else f"row {row}"
             raise InputError(

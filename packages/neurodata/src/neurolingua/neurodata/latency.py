@@ -36,7 +36,7 @@ def find_crosstalk(segments: Sequence[Segment]) -> str | None:
     groups = [own for kind, own in _by_subject(segments) if kind in ("sound", "word")]
     for own in groups:
         first, (signal, stimulus) = own[0].recording, _read(own, is_search=False)
-        for by_lag in _correlate(signal, stimulus, first.sfreq, 32, 128, len(signal)):
+        for by_lag in _correlate(signal, stimulus, first.sfreq, 32, 128, 64):
             if not first.stimulus:  # a word's trace may last, so it is timed by its rise
                 by_lag = np.roll(by_lag, -1, axis=1) - np.roll(by_lag, 1, axis=1)
             power = np.square(by_lag).sum(axis=0)
@@ -79,8 +79,7 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
                 when, mend = ("early", "Increase") if offset > 0 else ("late", "Decrease")
                 return (
                     f"There is a response{whose}, but the stimulus seems to be marked {seconds} "
-                    f"too {when}. {mend} onset in the "
-                    f"{'manifest' if kind == 'sound' else 'events'} by {seconds}."
+                    f"too {when}. {mend} the onset of each sound or event by {seconds}."
                 )
     return None
 
