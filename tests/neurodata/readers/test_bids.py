@@ -72,7 +72,9 @@ def test_split_maxshield_meg_is_one_recording_and_the_empty_room_none(tmp_path):
     with long.info._unlock():
         long.info["maxshield"] = True
     long.save(path, split_size="2MB", split_naming="bids", buffer_size_sec=10, verbose="error")
-    (listing,) = find(tmp_path)
+    path.touch()  # an orphaned first part
+    skipped, listing = find(tmp_path)
+    assert "numbered parts" in skipped.reason
     assert sum(file.suffix == ".fif" for file in listing.files) == 2
     recording = listing.read()
     assert recording.signal.n_times == 120_000

@@ -119,6 +119,13 @@ def test_real_sidecars(real_data, tmp_path):
     assert (len(recording.channels), len(recording.dropped_channels)) == (306, 22)
 
 
+def test_bad_channels_come_from_the_table(tmp_path):
+    table = write_run(tmp_path).with_name("sub-01_task-RDR_run-1_channels.tsv")
+    write_table(table, "name status", [["MEG0111", "bad"], ["MEG0112", "good"], ["BIO001", "bad"]])
+    (listing,) = found(tmp_path, "smn4lang")[0].values()
+    assert (listing.read().bad_channels, table in listing.files) == (("MEG0111",), True)
+
+
 def test_punctuation_is_no_word(tmp_path):
     write_run(tmp_path)
     path = place(tmp_path / "derivatives/annotations/story_1_word_time.mat")

@@ -4,6 +4,7 @@ import re
 import statistics
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -112,6 +113,9 @@ def are_bad_marks(labels: Sequence[str], durations: Sequence[float]) -> list[boo
 
 def find_bad_rows(table: Sequence[Row]) -> set[int]:
     """Return the lines of an events table that mark a bad stretch."""
+    cells = chain.from_iterable(row.cells.values() for row in table)
+    if "bad" not in "".join(cells).lower():
+        return set()
     texts = [row.optional("text") or row.optional("word") or "" for row in table]
     labels = [row.optional("trial_type") or "" for row in table]
     durations = [row.number("duration") or 0.0 for row in table]

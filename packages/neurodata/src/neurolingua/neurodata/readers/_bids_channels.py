@@ -1,6 +1,5 @@
 """What BIDS sidecars say of the channels: their types, which are bad, and where they are."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,11 +19,15 @@ _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 _NOSE_FIRST = ("CTF", "EEGLAB", "EEGLAB-HJ", "4DBti", "KitYokogawa")  # MNE's x is to the right
 
 
-def mark_channels(
-    raw: "mne.io.BaseRaw", table: Path, spell: Callable[[str], str] = str
-) -> list[str]:
+def read_bads(table: Path) -> list[str]:
+    """Return the channels that a ``channels.tsv`` marks bad; none if there is no such table."""
+    rows = read_table(table, ("name",)) if table.exists() else []
+    return [row.text("name") for row in rows if (row.optional("status") or "").lower() == "bad"]
+
+
+def mark_channels(raw: "mne.io.BaseRaw", table: Path) -> list[str]:
     """Give ``raw`` the types and bad channels of a ``channels.tsv``, and return any notes."""
-    rows = {spell(row.text("name")): row for row in read_table(table, ("name",))}
+    rows = {row.text("name"): row for row in read_table(table, ("name",))}
     listed = {own: rows.pop(name) for name, own in pair_channels([*rows], raw.ch_names).items()}
     absent = name_some([*rows])
     if absent and (unlisted := [name for name in raw.ch_names if name not in listed]):
@@ -43,10 +46,8 @@ def mark_channels(
         verbose="error",
     )
     if any("status" in row.cells for row in listed.values()):
-        statuses = {name: row.optional("status") or "" for name, row in listed.items()}
-        raw.info["bads"] = [
-            name for name in raw.ch_names if statuses.get(name, "").lower() == "bad"
-        ]
+        bads = read_bads(table)
+        raw.info["bads"] = [name for name, row in listed.items() if row.text("name") in bads]
     return [f"It lacks the channels {absent} of {table.name}."] if absent else []
 
 

@@ -143,7 +143,7 @@ def group_by_sound(rows: list[Row], root: Path) -> dict[Path, list[Row]]:
     for row in rows:
         if name := _sound_name(row):
             groups[name].append(row)
-    files = defaultdict(list)
+    files: dict[Path, list[Row]] = defaultdict(list)
     for name, group in groups.items():
         files[in_any_case(root / "stimuli", name)] += group
     return files

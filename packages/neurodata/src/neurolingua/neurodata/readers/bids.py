@@ -27,7 +27,7 @@ from neurolingua.neurodata.tables import Row, read_table, read_text
 SIMULATOR = "neurolingua simulator"  # its name under GeneratedBy, in dataset_description.json
 
 _SUFFIXES = {"eeg": "eeg", "meg": "meg", "ieeg": "ieeg", "emg": "emg", "func": "bold"}  # by folder
-_COMPANIONS = ("json", "eeg", "dat", "vmrk", "fdt", "mrk")
+_COMPANIONS = ("json", "tsv", "eeg", "dat", "vmrk", "fdt", "mrk")
 _SIDECARS = ("events", "channels", "electrodes", "coordsystem")
 
 _Scope = tuple[tuple[str, str], ...]
@@ -157,13 +157,16 @@ class _Run:
 
         entities, extension = self.file.entities, self.file.extension
         # A 4D/BTi run is a folder without an extension, which mne-bids calls .pdf.
-        formats = [*chain(*ALLOWED_DATATYPE_EXTENSIONS.values(), (".nii", ".nii.gz"))]
-        if f".{extension or 'pdf'}" not in formats or extension == "tsv":
+        formats = chain(*ALLOWED_DATATYPE_EXTENSIONS.values(), (".nii", ".nii.gz"))
+        if f".{extension or 'pdf'}" not in formats:
             return "its format cannot be read"
         if self.file.is_misnamed:
             return "a label in its name has a hyphen, which BIDS forbids; rename it"
         if entities.get("part", "mag") != "mag" or entities.get("echo", "1").lstrip("0") != "1":
             return "of an fMRI run, only the magnitude of the first echo is read"
+        path = self.file.path
+        if path.with_name("_split-01_".join(path.name.rsplit("_", 1))).exists():
+            return "it is also there in numbered parts, which are read instead"
         for other in self.related:
             if not other.path.exists():
                 ending = f"{other.suffix}.{other.extension}"

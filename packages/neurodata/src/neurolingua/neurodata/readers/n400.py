@@ -16,7 +16,7 @@ from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
-from neurolingua.neurodata.readers._bids_channels import mark_channels
+from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.tables import Row, read_table
@@ -82,14 +82,9 @@ def _read(
         with reading(parts[1], f"the continuation of {parts[0].name}"):
             raw.append(later)  # which marks the joins as breaks
     raw.rename_channels(_electrode, verbose="error")
-    notes = mark_channels(raw, channels[0], _electrode) if channels else []
-    for path in channels[1:]:  # a channel that is bad in one part is so in all
-        bads = raw.info["bads"]
-        mark_channels(raw, path, _electrode)
-        raw.info["bads"] = sorted({*bads, *raw.info["bads"]})
-    recording = open_recording(raw, montage="biosemi128", name=name, subject=subject)
-    origin, notes = str(parts[0].resolve()), [*recording.notes, *notes]
-    recording = replace(recording, events=table, origin=origin, notes=tuple(notes))
+    bads = [_electrode(channel) for path in channels for channel in read_bads(path)]
+    recording = open_recording(raw, montage="biosemi128", bads=bads, name=name, subject=subject)
+    recording = replace(recording, events=table, origin=str(parts[0].resolve()))
     return meeg.note_truncation(recording) if any(are_cut) else recording
 
 

@@ -19,8 +19,10 @@ import numpy as np
 from neurolingua.neurodata.channels import find_channels, pick_channels, with_montage
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.formats import with_bads
 from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.preprocessing.filtering import resample
+from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recording import Recording, Sound
 from neurolingua.neurodata.signals import ArraySignal, NpySignal
@@ -66,6 +68,8 @@ def _find_session(root: Path, subject: str, day: str) -> Iterator[Listing | Skip
         "marker file": header.with_suffix(".vmrk"),
         "events table": events,
     }
+    if (channels := header.with_name(f"{stem}_channels.tsv")).exists():
+        raw["table of channels"] = channels
     spans = _read_spans(events, MARKER_ERRORS.get((subject, day), 0.0)) if events.exists() else {}
     cleaned: dict[str, dict[Path, float]] = {}
     for tree, sfreq in DERIVATIVES.items():
@@ -88,7 +92,7 @@ def _find_session(root: Path, subject: str, day: str) -> Iterator[Listing | Skip
         path = first_present(*cleaned[part]) if part in cleaned else None
         is_miscut = (subject, day) in MARKER_ERRORS
         if part in spans and not lacking(raw) and (is_miscut or not (path and path.exists())):
-            files, open_eeg = raw, partial(_open_raw, header, *spans[part])
+            files, open_eeg = raw, partial(_open_raw, header, channels, *spans[part])
         elif path and not is_miscut:
             files, open_eeg = {"EEG": path}, partial(_open_cleaned, path, cleaned[part][path])
         else:
@@ -114,10 +118,11 @@ def _read_spans(events: Path, error: float) -> dict[str, tuple[float, float]]:
     return spans
 
 
-def _open_raw(header: Path, start: float, stop: float) -> Recording:
+def _open_raw(header: Path, channels: Path, start: float, stop: float) -> Recording:
     from neurolingua.neurodata.formats.meeg import read_file  # MNE is slow to import
 
-    return replace(read_file(header), name=str(header), events=make_events()).crop(start, stop)
+    recording = with_bads(read_file(header), read_bads(channels))
+    return replace(recording, name=str(header), events=make_events()).crop(start, stop)
 
 
 def _open_cleaned(path: Path, sfreq: float) -> Recording:

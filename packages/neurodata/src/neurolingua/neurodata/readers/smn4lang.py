@@ -20,6 +20,7 @@ from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import companions, open_recording
 from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recording import Recording, Sound
 from neurolingua.neurodata.tables import read_table
@@ -53,7 +54,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
         if reason := EXCLUDED.get((subject, story)) or lacking(needed):
             yield Skipped(name, reason)
             continue
-        files = (*companions(meg), events, *(p for p in (audio, words) if p and p.exists()))
+        optional = audio, words, meg.with_name(f"{name}_channels.tsv")
+        files = (*companions(meg), events, *(p for p in optional if p and p.exists()))
         yield Listing(
             name, subject, partial(_read, name, subject, meg, events, audio, words), files
         )
@@ -67,7 +69,8 @@ def _read(
     if len(starts) != 1 or starts[0] is None:
         raise InputError(f"{events} must have one row 'Beg', with an onset. Fetch it again.")
     sound = Sound(audio, starts[0] + DELAY, STRETCH, channel="mix")
-    recording = open_recording(meg, name=name, subject=subject, events=make_events())
+    bads = read_bads(meg.with_name(f"{name}_channels.tsv"))
+    recording = open_recording(meg, bads=bads, name=name, subject=subject, events=make_events())
     if reason := lacking({"audio": audio}):
         recording = recording.with_note(f"It has no sound: {reason}.")
     else:
