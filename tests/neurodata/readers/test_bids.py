@@ -14,6 +14,7 @@ from neurolingua.neurodata.listing import Skipped
 from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.readers.bids import find, open_with_sidecars
 from neurolingua.neurodata.storage import describe
+from tests.neurodata.recorders import write_nwb
 
 WORDS = ["null", "NA", "key", "word", "bad", "BADGE", "don't"]
 
@@ -318,3 +319,20 @@ def test_the_sidecars_repetition_time_wins_over_the_headers(tmp_path):
     image.header.set_xyzt_units("mm", "sec")
     nibabel.save(image, path := tmp_path / "sub-1/func/sub-1_task-a_bold.nii")
     assert read(tmp_path).sfreq == open_with_sidecars(path).sfreq == 0.5
+
+
+def test_nwb_has_its_sidecars(tmp_path):
+    touch(tmp_path, stem := "sub-1/ieeg/sub-1_task-a_ieeg.json")
+    folder, samples = (tmp_path / stem).parent, np.outer(np.arange(500) == 200, [1.0, 2.0])
+    write_nwb(folder / "sub-1_task-a_ieeg.nwb", samples, rate=100.0, starting_time=3.0)
+    (folder / "sub-1_task-a_events.tsv").write_text("onset\tduration\tword\n2\t1\tcat\n")
+    (folder / "sub-1_task-a_channels.tsv").write_text("name\tstatus\nG0\tgood\nG1\tbad\n")
+    recording = read(tmp_path)
+    assert (recording.modality, recording.bad_channels) == ("ieeg", ("G1",))
+    assert recording.signal.read()[0].argmax() == recording.events["onset"][0] * 100 == 200
+
+
+def test_the_files_own_joins_outlast_a_table_of_events(tmp_path):
+    write(tmp_path, mne.concatenate_raws([make_raw("mag"), make_raw("mag")]), format="FIF")
+    next(tmp_path.rglob("*events.tsv")).write_text("onset\tduration\tword\n2\t1\tcat\n")
+    assert read(tmp_path).bad_spans == ((30, 30),)

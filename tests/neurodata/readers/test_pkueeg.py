@@ -105,8 +105,10 @@ def test_raw_sessions_are_cut_at_corrected_markers(tmp_path, mp3, subject, day, 
     shutil.copy(mp3, place(tmp_path / "stimuli/audio/story-01.mp3"))
     if error:
         derivative(tmp_path, subject, day).touch()  # cut wrongly, so it must not be read
+    write_table(tmp_path / f"{stem(subject, day)}_channels.tsv", "name status", [["Pz", "bad"]])
     (recording,) = load_recordings(tmp_path, "pkueeg", SPEECH)
     assert_aligned(recording, "Cz", TIMES)
+    assert recording.bad_channels == ("Pz",)
     assert (recording.subject, recording.session) == (subject, day)
 
 

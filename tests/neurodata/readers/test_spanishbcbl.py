@@ -111,7 +111,9 @@ def check_block(recording, sent, unit):
     presses = keys.groupby("trial")["onset"]
     np.testing.assert_array_equal(sentences["onset"], presses.min())
     np.testing.assert_allclose(sentences["onset"] + sentences["duration"], presses.max() + HELD)
-    assert recording.notes == ()
+    assert ["MaxShield" in note for note in recording.notes] == [True] * (
+        recording.modality == "meg"
+    )
 
 
 @pytest.mark.parametrize("sfreq", [1000, 2048])

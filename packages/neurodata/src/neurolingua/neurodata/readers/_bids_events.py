@@ -18,7 +18,6 @@ _LONGEST_SPOKEN_WORD = 5.0  # s
 SLACK = 0.5  # s by which a stated time may be off before it means something
 _BESIDE = re.compile(r"(response|button|keypress|fixation|cue|question|feedback)([\W_\d].*)?", re.I)
 _CODE = re.compile(r"\W*|.*[\d_/].*|(EDGE )?boundary")
-_BREAK = re.compile(r"(EDGE )?boundary|New Segment/?")  # as MNE, EEGLAB and BrainVision mark joins
 
 
 def unpack(row: Row) -> Row:
@@ -81,7 +80,9 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
 
 
 def _is_join(row: Row) -> bool:
-    return bool(_BREAK.fullmatch(_label(row)) or _BREAK.fullmatch(_text(row, "value")))
+    from neurolingua.neurodata.formats.vendors import JOIN  # it imports MNE
+
+    return any(re.fullmatch(JOIN, cell, re.I) for cell in (_label(row), _text(row, "value")))
 
 
 def _read_texts(rows: list[Row], notes: list[str]) -> dict[int, tuple[str, str]]:

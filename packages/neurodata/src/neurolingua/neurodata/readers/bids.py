@@ -221,18 +221,18 @@ class _Run:
         from neurolingua.neurodata.formats import meeg
 
         path, extension = self.file.path, self.file.extension
+        modality = "emg" if self.file.suffix == "emg" else None
         # The later parts of a linked FIF file lie beside its target, unless BIDS names them.
         is_whole_fif = extension == "fif" and "split" not in self.file.entities
-        raw, is_truncated = meeg.load(path.resolve() if is_whole_fif else path)
+        raw, is_truncated = meeg.load(path.resolve() if is_whole_fif else path, modality=modality)
         is_joined = about.get("RecordingType") == "epoched" and self.file.suffix != "meg"
         if is_joined or not isinstance(raw, mne.io.BaseRaw):
             raise InputError(f"{path} holds epochs. Save them with MNE, and use a manifest.")
         if self._sidecars("events", "tsv"):  # it replaces the file's marks, but for its breaks
             labels = raw.annotations.description
-            raw.annotations.delete(~np.isin(labels, ("BAD_ACQ_SKIP", "BAD boundary")))
+            raw.annotations.delete(~np.isin(labels, meeg.ACQUISITION_MARKS))
         tables = self._sidecars("channels", "tsv")
         notes = mark_channels(raw, tables[-1]) if tables else []
-        modality = "emg" if self.file.suffix == "emg" else None
         recording = open_recording(raw, modality=modality, name=path.name)
         recording = replace(recording, notes=(*recording.notes, *notes))
         stated = about.get("RecordingDuration")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurolingua.neurodata.channels import find_channels, pick_channels, with_montage
+from neurolingua.neurodata.channels import find_channels, pair_channels, pick_channels, with_montage
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import with_bads
@@ -142,6 +142,7 @@ def _read(open_eeg: _Opener, stimulus: Path, name: str, subject: str, day: str) 
         modality="eeg",
         channels=CHANNELS,
         channel_types=("eeg",) * len(CHANNELS),
+        bad_channels=tuple(pair_channels(opened.bad_channels, CHANNELS).values()),
         auxiliary=None,
         dropped_channels=tuple(c for row, c in enumerate(opened.channels or ()) if row not in rows),
     )
