@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -65,7 +65,10 @@ class Lexicon:
         return next((w for w in (text.lower(), bare, bare.lower()) if w in self.rows), None)
 
     def covering(
-        self, texts: Iterable[str], file: str | Path | None, cache: Cache | None = None
+        self,
+        texts: Iterable[str],
+        file: str | Path | Mapping[str, Any] | None,
+        cache: Cache | None = None,
     ) -> "Lexicon":
         """Add the vectors of ``file`` or, with a text encoder, those of the missing ``texts``."""
         if self.encoder is not None:
@@ -78,7 +81,8 @@ class Lexicon:
             return self
         other = Lexicon(read_vectors(file, cache=cache))
         if not self._agrees_with(other):
-            raise InputError(f"{file} has other vectors than the model was trained with.")
+            name = "The mapping" if isinstance(file, Mapping) else file
+            raise InputError(f"{name} has other vectors than the model was trained with.")
         return other if self.checksum else self._joined(other)
 
     def excerpt(self, words: Iterable[str]) -> "Lexicon":
