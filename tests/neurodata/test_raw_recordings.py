@@ -163,7 +163,7 @@ def test_real_projectors_of_three_kinds_of_sensor_act_as_in_mne(real_data):
     assert (np.abs(read - expected).max(axis=1) <= 1e-3 * expected.std(axis=1))[good].all()
 
 
-def test_egi_opens_with_its_pause(tmp_path):
+def test_egi_opens_with_its_pause(tmp_path, capsys):
     import mffpy
 
     writer = mffpy.Writer(str(tmp_path / "a.mff"))
@@ -174,9 +174,11 @@ def test_egi_opens_with_its_pause(tmp_path):
     samples.add_block(np.full((33, 500), 2, "f4"), offset_us=1_000_000)
     writer.addbin(samples)
     writer.write()
+    capsys.readouterr()
     recording = open_recording(tmp_path / "a.mff")
     np.testing.assert_allclose(recording.bad_spans, [(2, 3)], atol=0.003)
     np.testing.assert_allclose(recording.signal.read(750, 760), 2e-6, rtol=1e-6)
+    assert not capsys.readouterr().out
 
 
 def test_the_user_is_told_of_maxshield(real_data, caplog):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import mne
@@ -50,6 +51,9 @@ def read_any(path: Path, part: str, modality: str | None) -> mne.io.BaseRaw | mn
             return mne.io.read_raw_ant(path) if is_ant else mne.io.read_raw_cnt(path)
         case ".dat" if path.with_suffix(".dap").exists():
             return mne.io.read_raw_curry(path)
+        case ".mff":
+            with redirect_stdout(None):  # mffpy prints, which would spoil --json
+                return mne.io.read_raw_egi(path)
         case ".raw":
             return mne.io.read_raw_egi(path)
         case ".ns1" | ".ns2" | ".ns4" | ".ns5" | ".ns6":
