@@ -195,6 +195,8 @@ PLAIN = TABLE.to_csv(index=False)
         (PLAIN.replace("\n", ",\n"), NAMES),
         (PLAIN.replace("\n", "\nuV,uV,uV\n", 1), NAMES),
         (PLAIN.replace("Fz,Cz,Pz", "1,2,3"), None),
+        ("Subject one,,\n,,\n" + PLAIN, NAMES),
+        ("Subject one,,\n" + PLAIN.partition("\n")[2], None),
         (TABLE.to_csv(), NAMES),
         (TABLE.to_csv(sep=" ", index_label=False), NAMES),
         (TABLE.to_csv(sep=";", decimal=",", index=False), NAMES),
@@ -233,7 +235,7 @@ def test_dataframes_and_text_features(tmp_path):
         ("0,5\n0,25\n", "decimal comma"),
         ("a,b\nc,d\n", "neither a column 'word' nor rows of numbers"),
         ("Fz,Cz\n1,2\n,\n3,4\n", r"NaN .* at 1.00 s"),
-        ("Fz,Cz\n1,2\n3,4\n5,oops\n", r"NaN .* at 2.00 s"),
+        ("Fz,Cz\n1,2\n3,4\n5,oops\n", "'oops' in column 2 of sample 3"),
         ("Fz,Cz\n1,2,3,4\n5,6,7,8\n", "2 names for 4 columns"),
     ],
 )

@@ -1,6 +1,7 @@
 """The columns that place, label and clean a trial, in a manifest and in Python."""
 
 import mne
+import nibabel
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -16,6 +17,7 @@ from neurolingua.neurodata import (
     read_events,
 )
 from neurolingua.neurodata.audio import read_audio
+from neurolingua.neurodata.readers.manifest import read_frame
 from tests.helpers import write_manifest
 
 RNG = np.random.default_rng(0)
@@ -206,3 +208,22 @@ def test_python_says_what_a_manifest_does(tmp_path):
     assert (first.offset, first.duration, open_recording(raw, trigger=12).offset) == (1, 4, 2)
     with pytest.raises(InputError, match="no argument 'trigger_code'"):
         open_recording(raw, trigger_code=11)
+
+
+def test_a_dataframe_is_a_manifest_whose_cells_hold_objects(tmp_path):
+    raw = raw_with([(1, 11), (5, 11)], SIGNAL[0])
+    image = nibabel.Nifti1Image(RNG.random((2, 2, 2, 9)), np.eye(4))
+    mask = nibabel.Nifti1Image(np.arange(8.0).reshape(2, 2, 2), np.eye(4))
+    np.save(tmp_path / "envelope.npy", SIGNAL[2])
+    rows = [
+        {"recording": raw, "trigger": 11, "stimulus": SIGNAL[1, :400]},
+        {"recording": raw, "trigger": 11, "stimulus": SIGNAL[2, :400]},
+        ROW | {"stimulus": tmp_path / "envelope.npy", "channels": [*"abc"], "bads": ["a", "c"]},
+        {"recording": image, "mask": mask, "tr": 2},
+    ]
+    first, second, array, run = read_frame(pd.DataFrame(rows).assign(subject="01"))
+    assert (first.offset, second.offset, second.subject) == (1, 5, "01")
+    assert first.origin == second.origin != array.origin
+    np.testing.assert_allclose(second.stimulus.read()[0], SIGNAL[2, :400], rtol=1e-6)
+    assert (array.bad_channels, array.stimulus.n_times) == (("a", "c"), 1000)
+    assert (run.signal.n_chans, run.duration) == (7, 18)

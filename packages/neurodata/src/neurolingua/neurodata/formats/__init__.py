@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -148,7 +149,7 @@ def open_signal(
         from neurolingua.neurodata.formats import meeg  # MNE is slow to import
 
         opened = (
-            meeg.read_file(path, modality, word_column, *filter(None, [member]))
+            meeg.read_file(path, modality, word_column, member)
             if path
             else meeg.from_mne(source, modality, words=word_column)
         )
@@ -170,7 +171,8 @@ def with_fields(recording: Recording, **fields: Any) -> Recording:
             raise InputError(f"split must be train, val or test; got '{split}'.")
         fields["split"] = _SPLITS[split.lower()]
     for label in {"session", "fold", "condition"} & fields.keys():
-        fields[label] = "" if fields[label] is None else str(fields[label])
+        text = "" if fields[label] is None else normalize("NFC", str(fields[label]))
+        fields[label] = text.removesuffix(".0")  # as pandas writes whole numbers beside gaps
     return replace(recording, **fields)
 
 
@@ -223,7 +225,7 @@ def companions(path: Path) -> tuple[Path, ...]:
     path = containers.split_member(path)[0]
     suffix, found = path.suffix.lower(), []
     if path.name.lower().endswith((".nii", ".nii.gz")):
-        found = [path.with_name(re.sub(r"(?i)\.nii(\.gz)?$", ".json", path.name))]
+        found = fmri.sidecars(path)
     elif suffix == ".set":
         found = [path.with_suffix(".fdt")]
     elif suffix == ".vhdr" and path.is_file():

@@ -39,15 +39,20 @@ def read_columns(source: Path | pd.DataFrame) -> tuple[Floats, list[str] | None,
     names = np.array([*map(str, table)])
     is_label = np.array([bool(_NOT_A_CHANNEL.fullmatch(name)) for name in names])
     is_named = not np.char.isdecimal(names[~is_label]).all()
-    table = table.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
-    values = table.to_numpy(float, na_value=np.nan).T
+    numbers = table.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
+    values = numbers.to_numpy(float, na_value=np.nan).T
     steps = np.diff(values[:, :1000])
     is_kept = np.isfinite(values).any(axis=1) & ~is_label
     if steps.shape[1] > 8:
         is_kept &= ~(np.ptp(steps, axis=1) < 0.5 * steps.mean(axis=1))
+    where = source if isinstance(source, Path) else "The table"
+    for row, column in np.argwhere(table.notna().to_numpy() & np.isnan(values.T) & is_kept)[:1]:
+        raise InputError(
+            f"{where} has '{table.iloc[row, column]}' in column {column + 1} of sample {row + 1}. "
+            "Make it a plain number."
+        )
     if not is_kept.any():
-        name = source if isinstance(source, Path) else "The table"
-        raise InputError(f"{name} has no column of samples. Give one column per channel.")
+        raise InputError(f"{where} has no column of samples. Give one column per channel.")
     dropped = [name if is_named and name else f"column {at + 1}" for at, name in enumerate(names)]
     kept = names[is_kept].tolist() if is_named else None
     return values[is_kept].astype(np.float32), kept, tuple(np.array(dropped)[~is_kept].tolist())
@@ -76,8 +81,10 @@ def _parse(path: Path) -> pd.DataFrame:
     cells, counts = [*filter(None, rows[first])], [*map(str, range(len(rows[first]) + 1))]
     if rows[first][1:] and "." in last and cells in (counts[: len(cells)], counts[1:]):
         first += 1  # channels that are named by number
-    titles = [row for row in rows[:first] if any(row)]
-    header = min(titles, key=lambda row: abs(len(row) - len(rows[first])), default=[])
+    titles = [row for row in rows[:first] if 2 * len([*filter(None, row)]) >= len(rows[first])]
+    header = min(
+        titles, key=lambda row: abs(len([*filter(None, row)]) - len(rows[first])), default=[]
+    )
     if separator == "," and len(header) != 2 and re.fullmatch(r"[+-]?\d+,\d+(e.*)?", last, re.I):
         raise InputError(
             f"{path} has '{last}': two columns, or a decimal comma? "

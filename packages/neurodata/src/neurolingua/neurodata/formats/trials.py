@@ -154,11 +154,16 @@ class Trials:
         if presented.events is None:
             return trial
         # Events are on the stimulus's clock. A trial of fMRI starts on a volume, a little off.
-        events, shift = presented.events, tmin - trial.offset if trial.modality == "fmri" else -missed
+        events, shift = (
+            presented.events,
+            tmin - trial.offset if trial.modality == "fmri" else -missed,
+        )
         onsets, durations = events["onset"] * stretch + shift, events["duration"] * stretch
         events, spans = split_bad_spans(events.assign(onset=onsets, duration=durations))
         ignored = (*trial.ignored_columns, *events.attrs.get("ignored_columns", ()))
-        return replace(trial, events=events, bad_spans=(*trial.bad_spans, *spans), ignored_columns=ignored)
+        return replace(
+            trial, events=events, bad_spans=(*trial.bad_spans, *spans), ignored_columns=ignored
+        )
 
     @cached_property
     def _triggers(self) -> dict[str, list[float]]:
@@ -167,7 +172,7 @@ class Trials:
             raise InputError("arrays and tables have no triggers. Give the onset in seconds.")
         times = defaultdict(list)
         where = split_member(self.source) if isinstance(self.source, Path) else (self.source, "")
-        for time, key in read_triggers(*filter(None, where)):
+        for time, key in read_triggers(*where):
             times[key].append(time)
         return dict(times)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+import pandas as pd
+
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import companions, open_signal, with_bads, with_fields
 from neurolingua.neurodata.formats.containers import split_member
@@ -33,14 +35,37 @@ def find(path: Path) -> Iterator[Listing]:
                 "Name the manifest, or the reader of its data set."
             )
         path = found[0]
-    rows = read_table(path, required=("recording", "subject"))
+    return _list(path, {})
+
+
+def read_frame(frame: pd.DataFrame) -> list[Recording]:
+    """Open the rows of a manifest in memory, whose cells may hold objects in place of files."""
+    names: dict[int, str] = {}
+    objects = {}
+
+    def name(cell: Any) -> Any:
+        if isinstance(cell, Path) or pd.api.types.is_scalar(cell):
+            return cell
+        key = names.setdefault(id(cell), f"{type(cell).__name__} {len(names) + 1}")
+        objects[key] = tuple(cell) if isinstance(cell, list) else cell
+        return key
+
+    named = {
+        str(column): frame[column].map(name) for column in frame if str(column).lower() in _FILES
+    }
+    return [listing.read() for listing in _list(frame.assign(**named), objects)]
+
+
+def _list(table: Path | pd.DataFrame, objects: dict[str, Any]) -> Iterator[Listing]:
+    rows = read_table(table, required=("recording", "subject"))
     ignored = check_columns(rows, _COLUMNS)
     trials_of: dict[str, Trials] = {}
     lines: dict[tuple[str, str], int] = {}
     placed = []
     for row in rows:
-        files = _files(row)
-        origin = os.path.realpath(files["recording"])
+        files = _files(row, objects)
+        origin = row.text("recording")
+        origin = origin if origin in objects else os.path.realpath(files["recording"])
         trials = trials_of.setdefault(origin, Trials(files["recording"]))
         onset = row.number("onset") or 0.0
         start = trials.add(row.optional("trigger"), onset, row.optional("end_trigger"))
@@ -49,11 +74,12 @@ def find(path: Path) -> Iterator[Listing]:
         placed.append((row, files, trials, start))
     digests = {t: hashlib.sha256(repr(t.starts).encode()).hexdigest() for t in trials_of.values()}
     for row, files, trials, start in placed:
+        paths = [file for file in files.values() if isinstance(file, Path)]
         yield Listing(
             name=f"{row.text('recording')}{start}",
             subject=_subject(row),
             read=partial(_read, row, files, trials, start, ignored),
-            files=(*companions(files["recording"]), *(split_member(f)[0] for f in files.values())),
+            files=tuple(file for path in paths for file in companions(path)),
             details={"cells": row.cells, "ignored_columns": ignored, "trials": digests[trials]},
         )
 
@@ -62,11 +88,11 @@ def _subject(row: Row) -> str:
     return normalize("NFC", row.text("subject"))  # names that look equal are one person
 
 
-def _files(row: Row) -> dict[str, Path]:
+def _files(row: Row, objects: dict[str, Any]) -> dict[str, Any]:
     files = {}
     for column in _FILES:
         if name := row.text(column) if column == "recording" else row.optional(column):
-            files[column] = _locate(row, column, name)
+            files[column] = objects[name] if name in objects else _locate(row, column, name)
     return files
 
 
@@ -84,7 +110,7 @@ def _locate(row: Row, column: str, name: str) -> Path:
 
 
 def _read(
-    row: Row, files: dict[str, Path], trials: Trials, start: Start, ignored: tuple[str, ...]
+    row: Row, files: dict[str, Any], trials: Trials, start: Start, ignored: tuple[str, ...]
 ) -> Recording:
     cells: dict[str, Any] = {column: row.optional(column) for column in _COLUMNS}
     cells |= files | {column: row.number(column) for column in ("sfreq", "tr", "stimulus_sfreq")}
@@ -97,6 +123,7 @@ def _read(
         else:
             whole = open_signal(trials.source, presented, **options)
         labels |= {"name": f"{row.text('recording')}{start}", "subject": _subject(row)}
+        labels["origin"] = whole.origin or row.text("recording")
         whole = with_fields(with_bads(whole, cells["bads"]), ignored_columns=ignored, **labels)
         return trials.cut(whole, start, presented)
     except InputError as error:
