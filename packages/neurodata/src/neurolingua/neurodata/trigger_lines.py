@@ -34,7 +34,7 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
     usual = np.maximum(usual, 1e-4 * sizes.max(axis=1))
     kept = {*names} & {*(prepared.channels or ())} or {*names}  # EMG features have new names
     edges, clear = {}, {}
-    for row in np.flatnonzero(sizes.max(axis=1) > _CONTRAST * usual):
+    for row in np.flatnonzero(sizes.max(axis=1) > _CONTRAST * usual).tolist():
         at, isolation = _find_jumps(sizes[row], usual[row], sfreq)
         if isolation < _ISOLATION or names[row] not in kept:
             continue
@@ -44,7 +44,7 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
         if size > _ISOLATION * usual[row] * contrast**2:
             edges[row] = times[at[changes[row, at] > 0]], times[at[changes[row, at] < 0]]
             # A dead electrode flickers between levels too, but by less than live ones change.
-            if isolation > _CLEAR_ISOLATION and size > 0.5 * np.median(usual):
+            if isolation > _CLEAR_ISOLATION and sizes[row].max() > 0.3 * np.median(usual):
                 clear[row] = times[at]
     if not edges:
         return
@@ -62,14 +62,14 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
 
 
 def _read_changes(raw: Recording) -> tuple[Floats, Times, float]:
-    """Return the ``(n_chans, n_times)`` changes over about 10 ms, their seconds and their rate."""
+    """Return the ``(n_chans, n_times)`` changes over 10 to 20 ms, their seconds and their rate."""
     signal, step = raw.signal, max(1, round(raw.sfreq / _SFREQ))
     length = min(signal.n_times, round(_SECONDS * raw.sfreq), 2 * BLOCK_VALUES // signal.n_chans)
     middle = raw.duration / 2 if raw.events.empty else raw.events["onset"].quantile(0.5, "lower")
     start = int(np.clip(middle * raw.sfreq - length / 2, 0, signal.n_times - length))
     block = np.nan_to_num(signal.read(start, start + length // step * step), posinf=0, neginf=0)
     means = np.mean([block[:, first::step] for first in range(step)], axis=0)
-    span = 1 + (raw.sfreq / step > 120)
+    span = 1 + (raw.sfreq / step > 80)
     changes = means[:, span:] - means[:, :-span]
     samples = start + step * np.arange(changes.shape[1])
     if raw.epoch_length:
@@ -82,7 +82,7 @@ def _find_jumps(sizes: Floats, usual: float, sfreq: float) -> tuple[NDArray[np.i
     is_peak = sizes == maximum_filter1d(sizes, 1 + 2 * round(0.025 * sfreq))
     peaks = np.flatnonzero(is_peak & (sizes > np.roll(sizes, 1)))
     heights = np.r_[np.sort(sizes[peaks])[::-1], np.zeros(len(peaks) + 3)]
-    if not len(at := peaks[sizes[peaks] > max(_CONTRAST * usual, 0.2 * heights[2])]):
+    if not len(at := peaks[sizes[peaks] > max(_CONTRAST * usual, 0.1 * heights[2])]):
         return at, 0
     step, size = max(1, round(0.02 * sfreq)), np.median(sizes[at])
     around = sizes.take(at[:, None] + np.arange(-5 * step, 5 * step + 1), mode="clip")
