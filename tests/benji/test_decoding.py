@@ -54,8 +54,9 @@ def test_a_trial_decodes_alike_in_any_form_company_order_unit_and_label(decoder,
         assert_same(decoder(raw, subject="01"), usual)
     assert_same(decoder(epochs[:1], subject="01"), usual.query("trial == 0"))
     array = epochs.copy().crop(-0.1, 0.8).get_data()
-    assert_same(decoder(1e6 * array, subject="01", sfreq=40), usual)
-    assert_same(decoder(array[0], subject="01", sfreq=40), usual.query("trial == 0"))
+    untimed = usual.assign(onset=np.nan)
+    assert_same(decoder(1e6 * array, subject="01", sfreq=40), untimed)
+    assert_same(decoder(array[0], subject="01", sfreq=40), untimed.query("trial == 0"))
     shuffled = raw.copy().reorder_channels(raw.ch_names[::-1])
     assert_same(
         decoder(shuffled.rename_channels({"Fp1": "FP1", "MEG 0111": "MEG0111"}), subject="01"),
@@ -106,7 +107,7 @@ def test_words_may_be_a_file_and_events_a_table_of_onsets(decoder, raw, tmp_path
 def test_events_without_an_onset_are_counted_and_none_are_refused(decoder, raw, tmp_path, caplog):
     header, rows = "\ufeffonset,duration,text\n", "nan,0,a\nn/a,0,b\n,0,c\n1,0,null\n"
     (events := tmp_path / "events.csv").write_text(header + rows, "utf-8")
-    assert_same(decoder(raw, events=events), decoder(raw).query("trial == 0"))
+    assert_same(decoder(raw, events=events), decoder(raw).query("trial == 0").assign(trial=3))
     assert "dropped 3 of 4 rows" in caplog.text
     events.write_text(header, "utf-8")
     with pytest.raises(InputError, match=r"events\.csv has a header but no rows"):

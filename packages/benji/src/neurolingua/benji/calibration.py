@@ -5,10 +5,12 @@ gain. The linear paths are then fitted once more, to the validation trials as we
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 from scipy import optimize, special
 
+from neurolingua.benji import plausibility
 from neurolingua.benji.linear import SETTINGS, LinearPath, Sample, Setting, fit_paths
 from neurolingua.benji.matrices import TrialMatrix
 from neurolingua.benji.model import NETWORK, OWN, POOLED, Model, Weights
@@ -33,11 +35,23 @@ def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear:
         for key in [key for key in model.views if key.layout == name]:
             if not (key in model.inherited and key in model.fusion):
                 model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
+        _fit_plausibility(model, own_val)  # while the linear paths have not met these trials
         if linear:
             paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
             for kind in (OWN, POOLED):
                 if setting := chosen.get(kind) or chosen.get(POOLED):
                     _install(model, paths[setting], kind)
+
+
+def _fit_plausibility(model: Model, val: Sequence[Trial]) -> None:
+    for key, own in with_generic(val).items():
+        if key in model.views and len(own) >= plausibility.MIN_TRIALS:
+            words = model.joined_words(key, model.vectors(model.words[key.layout]))
+            windows = read_windows(thin(own, plausibility.MAX_TRIALS))
+            response = partial(model.response, key, words=words)
+            model.plausibility[key] = plausibility.Plausibility.fit(
+                model.views[key], windows, response
+            )
 
 
 def _install(model: Model, paths: dict[Key, LinearPath], kind: str) -> None:

@@ -49,7 +49,7 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("--events", type=Path, help="a table or TextGrid with the words' onsets")
     parser.add_argument("--average", action="store_true", help="pool the trials of each event text")
     parser.add_argument("--abstain", action="store_true", help="leave out doubtful trials")
-    parser.add_argument("--min-confidence", type=float, default=0.5, help="what is doubtful (0.5)")
+    parser.add_argument("--min-confidence", type=float, help="0.5, or more of 2 or 3 words")
     rate = parser.add_mutually_exclusive_group()
     rate.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     rate.add_argument("--tr", type=float, help="seconds per volume, if not the NIfTI header's")
@@ -87,10 +87,7 @@ def decode(arguments: Sequence[str]) -> None:
     best = ranked[ranked["rank"] == 1]
     if n_doubtful := int(best["abstained"].sum()):
         fate = "are left out" if args.abstain else "are marked as abstained"
-        doubt = f"their best word has a probability below {args.min_confidence:g}"
-        logger.warning(
-            "%d of %d trials are doubtful, and %s: %s.", n_doubtful, len(best), fate, doubt
-        )
+        logger.warning("%d of %d trials are doubtful, and %s.", n_doubtful, len(best), fate)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     write_table(args.out, ranked[~ranked["abstained"]] if args.abstain else ranked)
     n_written = len(best) - n_doubtful * args.abstain

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,9 +16,9 @@ from neurolingua.benji import responses
 from neurolingua.benji.layouts import FMRI
 from neurolingua.benji.lexicon import read_words
 from neurolingua.benji.model import NETWORK, Model, joined
-from neurolingua.benji.opening import Events, open_with_words, prepared_trials, with_own_windows
+from neurolingua.benji.opening import Events, has_other_rate, open_with_words, prepared_trials, with_own_windows
 from neurolingua.benji.ranking import best_words
-from neurolingua.benji.trials import ANYONE, Key, transformed, word_events
+from neurolingua.benji.trials import ANYONE, Key, Trial, transformed, word_events
 from neurolingua.common.checkpoints import read_checkpoint
 from neurolingua.common.decoding import check_device, check_subject
 from neurolingua.neurodata.errors import InputError, name_some
@@ -58,7 +59,7 @@ class Decoder:
         tmin: float | None = None,
         average: bool = False,
         top: int | None = None,
-        min_confidence: float = MIN_CONFIDENCE,
+        min_confidence: float | None = None,
     ) -> pd.DataFrame:
         """Preprocess ``source`` as in training, and rank ``words`` for each of its trials.
 
@@ -82,18 +83,20 @@ class Decoder:
             Pool the trials whose events have the same text, and number them by the first.
         top : int or None
             Candidates to list per trial; by default all, or 10 of more than 1,000.
-        min_confidence : float
-            A trial whose best word is less probable is marked ``abstained``.
+        min_confidence : float or None
+            A trial with less is marked ``abstained``; by default, `default_threshold`.
 
         Returns
         -------
         DataFrame
-            A row per trial and candidate: ``trial`` (from 0), ``rank`` (from 1), ``word``,
-            ``probability``, and the trial's ``confidence`` and ``abstained``.
+            A row per trial and candidate: ``trial`` (the row of ``events`` or the epoch, from 0),
+            ``rank`` (from 1), ``word``, ``probability``, and the trial's ``confidence``,
+            ``abstained`` and ``onset``. The confidence is the best word's probability, or 0 if
+            the signal is unlike that of real trials.
         """
         if top is not None and top < 1:
             raise InputError(f"top must be at least 1, got {top}.")
-        if not 0 <= min_confidence <= 1:
+        if not 0 <= (min_confidence or 0) <= 1:
             raise InputError(f"min_confidence must be from 0 to 1, got {min_confidence}.")
         self._check_modality(modality)
         are_voxels = modality == FMRI or {*self.model.words} == {FMRI}
@@ -105,36 +108,49 @@ class Decoder:
             self.model.for_view(key).words[key.layout] if words is None else words
         )
         top = top or (DEFAULT_TOP if len(candidates) > MAX_LISTED else MAX_LISTED)
-        top, texts = min(top, len(candidates)), word_events(recording)["text"]
+        top, given = min(top, len(candidates)), word_events(recording)
+        texts = given["text"]
         if top * (n_trials := texts.nunique() if average else len(texts)) > MAX_ROWS:
             raise InputError(
                 f"{n_trials:,} trials with {top:,} words each are over {MAX_ROWS:,} rows. "
                 "Lower --top."
             )
+        if min_confidence is None:
+            min_confidence = default_threshold(len(candidates))
         if average and (texts == "").all():
             raise InputError("average pools trials by their text, and the events have none.")
 
         with prepared_trials(recording, layout, self.model.preprocessing) as trials:
-            embedded = transformed(lambda windows: self.embed(key, windows), trials)
-        numbers = [trial.number for trial in trials]
-        if average:
+            trials.sort(key=lambda trial: given["row"].iloc[trial.number])
+            embedded = transformed(partial(self.embed, key), trials)
             repeats = defaultdict(list)
-            for row, trial in enumerate(trials):
-                repeats[trial.word].append(row)
-            logger.warning("Pooled %d trials into %d, by their texts.", len(trials), len(repeats))
+            for at, trial in enumerate(trials):
+                repeats[trial.word if average and trial.word else at].append(at)
+            groups = list(repeats.values())
             # Repeats are independent evidence, so their logits add.
-            embedded = np.stack([embedded[rows].sum(axis=0) for rows in repeats.values()])
-            numbers = [numbers[rows[0]] for rows in repeats.values()]
-        best, probabilities = self.rank(key, embedded, vectors, top)
-        confidence = probabilities[:, 0].repeat(top)
+            pooled = np.stack([embedded[group].sum(axis=0) for group in groups])
+            best, probabilities = self.rank(key, pooled, vectors, top)
+            is_real = self.are_plausible(key, trials, vectors[np.unique(best[:, 0])])
+        if average:
+            logger.warning("Pooled %d trials into %d, by their texts.", len(trials), len(groups))
+        if n_odd := len(trials) - is_real.sum():
+            logger.warning(
+                "%s: %d of %d trials are unlike those of training, and get no confidence. "
+                "Check the subject, the sampling rate, the channels' order and the onsets.",
+                *(recording.name, n_odd, len(trials)),
+            )
+        is_trusted = [is_real[group].mean() >= 0.5 for group in groups]
+        confidence = (probabilities[:, 0] * is_trusted).repeat(top)
+        firsts = given.iloc[[trials[group[0]].number for group in groups]]
         return pd.DataFrame(
             {
-                "trial": np.repeat(numbers, top),
-                "rank": np.tile(np.arange(1, top + 1), len(numbers)),
+                "trial": firsts["row"].to_numpy().repeat(top),
+                "rank": np.tile(np.arange(1, top + 1), len(groups)),
                 "word": np.array(candidates, dtype=object)[best.ravel()],
                 "probability": probabilities.ravel(),
                 "confidence": confidence,
                 "abstained": confidence < min_confidence,
+                "onset": firsts["given_onset"].to_numpy().repeat(top),
             }
         )
 
@@ -145,13 +161,27 @@ class Decoder:
         weights = self.model.fusion[key]
         return joined(self.model.embed_trials(key, windows, weights), weights)
 
+    def are_plausible(self, key: Key, trials: Sequence[Trial], guesses: Floats) -> np.ndarray:
+        """Return which of a recording's trials look real, given the vectors of their best words."""
+        key = key if key in self.model.for_view(key).plausibility else key.generic
+        model = self.model.for_view(key)
+        if (usual := model.plausibility.get(key)) is None:
+            return np.ones(len(trials), bool)
+        if has_other_rate(trials[0].recording, trials[0].layout):  # one volume cannot show that
+            return np.zeros(len(trials), bool)
+        vectors = np.vstack([model.vectors(model.words[key.layout]), model.centred(guesses)])
+        view, words = model.views[key], model.joined_words(key, vectors)
+        return usual.judge(
+            transformed(lambda x: usual.measure(view, x, model.response(key, x, words)), trials)
+        )
+
     def rank(
         self, key: Key, embedded: Floats, vectors: Floats, top: int
     ) -> tuple[np.ndarray, Floats]:
         """Return each trial's ``top`` rows of the word ``vectors``, and their probabilities."""
-        model, weights, step = self.model, self.model.fusion[key], max(top, _WORDS_PER_BLOCK)
+        model, step = self.model, max(top, _WORDS_PER_BLOCK)
         blocks = (
-            joined(model.embed_words(key, model.centred(vectors[at : at + step]), weights), weights)
+            model.joined_words(key, model.centred(vectors[at : at + step]))
             for at in range(0, len(vectors), step)
         )
         return best_words(embedded, blocks, top, model.device)
@@ -237,6 +267,11 @@ class Decoder:
         asked = [Key(layout.name, subject or ANYONE) for layout in layouts]
         key = _only([k for k in asked if k in self.model.views] or asked)
         return _only(self.keys(subject, key.layout))
+
+
+def default_threshold(n_candidates: int) -> float:
+    """Return `MIN_CONFIDENCE` or, among few candidates, three times the odds of a blind guess."""
+    return max(MIN_CONFIDENCE, 3 / (n_candidates + 2))
 
 
 def _only(keys: Sequence[Key]) -> Key:

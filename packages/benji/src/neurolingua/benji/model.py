@@ -19,8 +19,9 @@ from neurolingua.benji.layouts import Layout
 from neurolingua.benji.lexicon import Lexicon
 from neurolingua.benji.linear import LinearPath, Profile
 from neurolingua.benji.network import Benji
+from neurolingua.benji.plausibility import Plausibility
 from neurolingua.benji.ranking import product, unit
-from neurolingua.benji.trials import ANYONE, Key
+from neurolingua.benji.trials import ANYONE, Key, thin
 from neurolingua.benji.views import View
 from neurolingua.common.checkpoints import Checkpoint, converted
 from neurolingua.common.finetuning import Earlier
@@ -60,6 +61,8 @@ class Model:
         The views whose linear paths came from an earlier model, and stay as they are.
     fusion, blend : dict of Key to dict of str to float
         The experts' weights in decoding and in generation. They are empty until training ends.
+    plausibility : dict of Key to Plausibility
+        For the views that had enough validation trials.
     earlier : Earlier or None
         After fine-tuning, the model of the views that were absent from it.
     """
@@ -77,6 +80,7 @@ class Model:
     inherited: set[Key] = field(default_factory=set)
     fusion: dict[Key, Weights] = field(default_factory=dict)
     blend: dict[Key, Weights] = field(default_factory=dict)
+    plausibility: dict[Key, Plausibility] = field(default_factory=dict)
     earlier: "Earlier[Model] | None" = None
 
     @property
@@ -146,6 +150,25 @@ class Model:
             for name in names
         }
 
+    def response(self, key: Key, windows: Floats, words: Floats) -> Floats:
+        """Return two features of how strongly trials respond, ``(n_trials, 2)``.
+
+        They are the best cosine with any of the joined ``words``, and the size of the linear code.
+        """
+        weights, seen_as = self.fusion[key], self.experts(key)
+        logits = joined(self.embed_trials(key, windows, weights), weights) @ words.T
+        size = np.zeros(len(windows))
+        if linear := seen_as.get(OWN, seen_as.get(POOLED)):
+            path, known = self.for_view(key).paths[linear], thin(self.words[key.layout], 256)
+            codes = self.views[linear].features(windows) @ path.decoding
+            usual = np.linalg.norm(self.vectors(known) @ path.coding, axis=1).mean() or 1
+            size = np.log(np.linalg.norm(codes, axis=1) / usual + 1e-9) / 2
+        return np.c_[logits.max(axis=1) / sum(weights.values()), size]
+
+    def joined_words(self, key: Key, vectors: Floats) -> Floats:
+        """Return the `joined` embeddings of words' centred `vectors`."""
+        return joined(self.embed_words(key, vectors, self.fusion[key]), self.fusion[key])
+
     def deviations(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
         """Return how the named experts expect responses to depart from the subject's mean."""
         model, view, expected = self.for_view(key), self.views[key], {}
@@ -173,6 +196,7 @@ class Model:
             "paths": {key: vars(path) for key, path in self.paths.items()},
             "fusion": self.fusion,
             "blend": self.blend,
+            "plausibility": {key: vars(own) for key, own in self.plausibility.items()},
         }
         return converted(  # type: ignore[no-any-return]
             {
@@ -216,6 +240,7 @@ class Model:
             },
             {Key(*key) for key in saved["inherited"]},
             *({Key(*key): own for key, own in saved[name]} for name in ("fusion", "blend")),
+            plausibility={Key(*k): Plausibility(**v) for k, v in saved.get("plausibility", ())},
             earlier=Earlier.read(checkpoint, cls.from_checkpoint),
         )
 

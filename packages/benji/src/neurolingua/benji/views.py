@@ -80,7 +80,7 @@ class View:
     def inputs(self, windows: Floats) -> Floats:
         """Return what the encoder takes: ``(n_trials, n_chans or n_components, n_times)``."""
         if self.axes is None:
-            return self._normalised(windows)
+            return self.normalised(windows)
         return self.components(self.features(windows))
 
     def components(self, voxels: Floats) -> Floats:
@@ -96,7 +96,7 @@ class View:
 
     def features(self, windows: Floats) -> Floats:
         """Return what the linear path takes: centred means of bins, ``(n_trials, n_features)``."""
-        features = self.binned(self._normalised(windows))
+        features = self.binned(self.normalised(windows))
         features -= self.mean_features
         return features
 
@@ -154,7 +154,7 @@ class View:
     def _clipped(self, scaled: Floats) -> Floats:
         return scaled if self.clip == np.inf else scaled.clip(-self.clip, self.clip, out=scaled)
 
-    def _normalised(self, windows: Floats) -> Floats:
+    def normalised(self, windows: Floats) -> Floats:
         """Scale channels, then each trial to unit power, which tames artefacts and other units."""
         scaled = self._scaled(windows)
         power = np.einsum("nct,nct->n", scaled, scaled) / scaled[0].size

@@ -135,7 +135,8 @@ def _judged(result: "Decoded", number: int, abstain: bool) -> "Decoded":
     """Mark a doubtful sentence on standard error and, if asked to, withhold it."""
     if result.abstained:
         verdict = "is withheld" if abstain else "is doubtful"
-        logger.warning("Sentence %d %s: confidence %.2f.", number, verdict, result.confidence)
+        place = f"confidence {result.confidence:.2f}, at {result.onset:.1f} s"
+        logger.warning("Sentence %d %s: %s.", number, verdict, place)
     return result.withheld() if abstain else result
 
 

@@ -28,7 +28,7 @@ def decode(arguments: Sequence[str]) -> None:
     parser = decoding_parser(
         "shine decode",
         "Write (targets, times), envelope first, at the run's rate; or, to a .csv "
-        "file, the speech detected at each sample of FILE, as the PNPL competition takes it.",
+        "file, the speech detected at each sample of FILE, as the 2025 PNPL competition took it.",
     )
     parser.add_argument("file", type=Path, help=".npy (channels by times), .npz, .h5 or MNE file")
     parser.add_argument("--out", type=Path, required=True, help="the .npy or .csv file to write")
