@@ -16,7 +16,13 @@ from neurolingua.benji import responses
 from neurolingua.benji.layouts import FMRI
 from neurolingua.benji.lexicon import read_words
 from neurolingua.benji.model import NETWORK, Model, joined
-from neurolingua.benji.opening import Events, has_other_rate, open_with_words, prepared_trials, with_own_windows
+from neurolingua.benji.opening import (
+    Events,
+    has_other_rate,
+    open_with_words,
+    prepared_trials,
+    with_own_windows,
+)
 from neurolingua.benji.ranking import best_words
 from neurolingua.benji.trials import ANYONE, Key, Trial, transformed, word_events
 from neurolingua.common.checkpoints import read_checkpoint

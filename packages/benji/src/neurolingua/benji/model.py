@@ -198,7 +198,7 @@ class Model:
             "blend": self.blend,
             "plausibility": {key: vars(own) for key, own in self.plausibility.items()},
         }
-        return converted(  # type: ignore[no-any-return]
+        return converted(
             {
                 "preprocessing": asdict(self.preprocessing),
                 "lexicon": self.lexicon.to_dict(),
@@ -239,7 +239,8 @@ class Model:
                 for key, path in saved["paths"]
             },
             {Key(*key) for key in saved["inherited"]},
-            *({Key(*key): own for key, own in saved[name]} for name in ("fusion", "blend")),
+            fusion={Key(*key): own for key, own in saved["fusion"]},
+            blend={Key(*key): own for key, own in saved["blend"]},
             plausibility={Key(*k): Plausibility(**v) for k, v in saved.get("plausibility", ())},
             earlier=Earlier.read(checkpoint, cls.from_checkpoint),
         )

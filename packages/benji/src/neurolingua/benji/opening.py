@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import mne
 import numpy as np
 import pandas as pd
 
@@ -49,7 +48,7 @@ def open_with_words(
         return _with_all_epochs(recording, path or source)
     if events is None:
         words = word_events(recording)
-        return replace(recording, events=_numbered(words, words["onset"]))
+        return replace(recording, events=_numbered(words, words["onset"].tolist()))
     if recording.epoch_length:
         raise InputError(f"{recording.name} holds epochs, which are trials. Leave events out.")
     if isinstance(events, pd.DataFrame):
@@ -72,6 +71,8 @@ def _with_all_epochs(recording: Recording, source: Source) -> Recording:
     """Make each epoch a trial, with or without a word."""
     if (words := word_events(recording)).empty:
         return recording
+    from mne import BaseEpochs, read_epochs  # slow to import, and arrays do without
+
     n_epochs = recording.signal.n_times // (recording.epoch_length or 1)
     period = recording.duration / n_epochs
     rows = ((words["onset"] + 1e-6) // period).astype(int).tolist()
@@ -83,10 +84,9 @@ def _with_all_epochs(recording: Recording, source: Source) -> Recording:
         (n * period + zero, 0.0, texts.get(n, ""), "word") for n in range(n_epochs)
     )
     if isinstance(source, Path) and source.name.endswith((".fif", ".fif.gz")):
-        source = mne.read_epochs(source, preload=False, verbose="error")
-    is_timed = isinstance(source, mne.BaseEpochs)
+        source = read_epochs(source, preload=False, verbose="error")
     # Events count samples at the rate before any resampling, which MNE keeps only privately.
-    onsets = source.events[:, 0] / source._raw_sfreq if is_timed else np.nan
+    onsets = source.events[:, 0] / source._raw_sfreq if isinstance(source, BaseEpochs) else np.nan
     return replace(recording, events=events.assign(row=range(n_epochs), given_onset=onsets))
 
 

@@ -253,7 +253,8 @@ class Decoder:
     def write(self, inputs: Inputs) -> list[Decoded]:
         """Decode a batch of any subjects, each with the decoder that `for_subject` gives."""
         names = [[*self.schema.subjects, None][index] for index in inputs.subjects.tolist()]
-        decoders, decoded = list(map(self.for_subject, names)), {}
+        decoders = list(map(self.for_subject, names))
+        decoded: dict[int, Decoded] = {}
         for decoder in {id(decoder): decoder for decoder in decoders}.values():
             rows = [row for row, own in enumerate(decoders) if own is decoder]
             share = Inputs._make(tensor if tensor is None else tensor[rows] for tensor in inputs)

@@ -76,7 +76,7 @@ def converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 
 def _without_copies(checkpoint: Checkpoint) -> Any:
     """Make equal tensors one, which torch then stores once."""
-    seen = defaultdict(list)
+    seen: dict[object, list[torch.Tensor]] = defaultdict(list)
 
     def first_equal(tensor: torch.Tensor) -> torch.Tensor:
         (alike := seen[tensor.dtype, tensor.shape, tensor.device]).append(tensor)
