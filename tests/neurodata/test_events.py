@@ -1,5 +1,7 @@
+import pandas as pd
 import pytest
 
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.events import read_events, split_bad_spans
 
 
@@ -21,3 +23,11 @@ def test_bad_is_a_word_or_a_span(tmp_path, columns, rows, texts, spans):
     (path := tmp_path / "events.csv").write_text("\n".join([f"onset,duration,{columns}", *rows]))
     events, found = split_bad_spans(read_events(path))
     assert (list(events["text"]), list(found)) == (texts, spans)
+
+
+def test_a_near_miss_of_the_text_column_is_refused_and_others_are_listed():
+    table = pd.DataFrame({"onset": [1], "duration": 0, "words": "cat", "trial_type": "noun"})
+    with pytest.raises(InputError, match="has a column 'words'"):
+        read_events(table)
+    events = read_events(table.rename(columns={"words": "word"}))
+    assert (list(events["text"]), events.attrs["ignored_columns"]) == (["cat"], ("trial_type",))

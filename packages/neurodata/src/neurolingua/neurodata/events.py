@@ -45,7 +45,7 @@ def events_from_columns(columns: Mapping[str, Sequence[Any]]) -> pd.DataFrame:
     return pd.DataFrame({**columns, **times, **texts}, copy=False)
 
 
-def read_events(path: str | Path, tier: str | None = None) -> pd.DataFrame:
+def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.DataFrame:
     """Read a TextGrid, or a table with ``onset``, ``duration``, ``text`` and optionally ``kind``.
 
     Texts are kept exactly, even those that look like gaps; their column may also be called
@@ -54,15 +54,17 @@ def read_events(path: str | Path, tier: str | None = None) -> pd.DataFrame:
     Rows without an onset are dropped, and counted in the table's ``attrs["note"]``.
     ``tier`` names a TextGrid's word tier, where that is not evident.
     """
-    if (path := Path(path)).suffix.lower() == ".textgrid":
+    source = path if isinstance(path, pd.DataFrame) else Path(path)
+    if isinstance(source, Path) and source.suffix.lower() == ".textgrid":
         from neurolingua.neurodata.textgrid import read_textgrid  # it imports this module
 
-        return read_textgrid(path, tier)
-    table = read_table(path, required=("onset", "duration"))
-    columns = max((row.cells for row in table), key=len)
+        return read_textgrid(source, tier)
+    table = read_table(source, required=("onset", "duration"))
+    path, columns = table[0].path, max((row.cells for row in table), key=len)
     if (text := next((name for name in _TEXT_COLUMNS if name in columns), None)) is None:
         raise InputError(f"{path} has no column 'text'. Add one with each word or sentence.")
-    ignored = check_columns(table, ("onset", "duration", text, "kind"))
+    preferred = _TEXT_COLUMNS[: _TEXT_COLUMNS.index(text) + 1]
+    ignored = check_columns(table, ("onset", "duration", "kind", *preferred))
     rows, bad_lines = [], find_bad_rows(table)
     for row in table:
         if (onset := row.number("onset")) is None:

@@ -22,10 +22,10 @@ from neurolingua.neurodata.channels import channel_key
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import open_recording
+from neurolingua.neurodata.formats.arrays import Matrix
 from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recording import Part, Recording, Sound
-from neurolingua.neurodata.signals import Floats, Signal
 from neurolingua.neurodata.tables import read_table
 
 SPLITS: dict[tuple[str, int], Part] = {("Sherlock1", 11): "val", ("Sherlock1", 12): "test"}
@@ -173,19 +173,6 @@ def _words_are_loud(audio: Path, starts: _Times, ends: _Times) -> bool:
     return amplitude(np.column_stack([starts, ends])) > MIN_CONTRAST * amplitude(silences)
 
 
-class _Hdf5(Signal):
-    """The array ``data`` of a file that is opened for each read."""
-
-    def __init__(self, path: Path, shape: tuple[int, int]) -> None:
-        self.path, (self.n_chans, self.n_times) = path, shape
-
-    def _read(self, start: int, stop: int) -> Floats:
-        import h5py
-
-        with reading(self.path, "HDF5"), h5py.File(self.path, "r") as file:
-            return np.asarray(file["data"][:, start:stop], dtype=np.float32)
-
-
 def read_file(path: Path) -> Recording:
     """Open one of the cleaned HDF5 files."""
     import h5py
@@ -195,7 +182,7 @@ def read_file(path: Path) -> Recording:
             tuple(item.strip() for item in file.attrs[key].split(","))
             for key in ("channel_names", "channel_types")
         )
-        signal, sfreq = _Hdf5(path, file["data"].shape), float(file.attrs["sample_frequency"])
+        signal, sfreq = Matrix(path, "data"), float(file.attrs["sample_frequency"])
     places = _sensor_positions()
     return Recording(
         str(path),
