@@ -56,7 +56,7 @@ def stored_rate(path: Path, name: str) -> float | None:
     arrays = read_arrays(path)
     for parent in Path(name), *Path(name).parents:
         for key in _RATES:
-            if getattr(rate := arrays.get((parent / key).as_posix()), "size", 0) == 1:
+            if getattr(rate := arrays.get((parent / key).as_posix(), ""), "size", 0) == 1:
                 return float(np.ravel(rate)[0])
     return None
 

@@ -56,9 +56,8 @@ class Presentation:
         self.sfreq = stimulus_sfreq
         if audio_channel:
             check_choice("audio_channel", audio_channel := audio_channel.lower(), AudioChannel)
-        if isinstance(stimulus, str | Path) and holds_audio(
-            stimulus := Path(stimulus).expanduser()
-        ):
+        stimulus = Path(stimulus).expanduser() if isinstance(stimulus, str | Path) else stimulus
+        if isinstance(stimulus, Path) and holds_audio(stimulus):
             self.sound = Sound(stimulus, 0.0, channel=audio_channel or None)
         elif isinstance(stimulus, Signal):
             self.features = stimulus

@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.listing import Reader
 
 PLUGIN_GROUP = "neurolingua.readers"
@@ -46,9 +47,13 @@ def get_reader(name: str) -> Reader:
 
 def guess_reader(source: Path) -> str:
     """Tell a BIDS root, a CND folder, a manifest and a lone recording apart."""
-    if source.is_dir() and source.suffix.lower() not in (".ds", ".mff"):  # these are recordings
+    if source.suffix.lower() in (".ds", ".mff", ".mefd") or split_member(source)[1]:
+        return "file"
+    if source.is_dir():
         if any(source.glob("manifest.[ct]sv")) or (source / "manifest.xlsx").exists():
             return "manifest"
+        if any(source.glob("c,*")) or any(source.glob("*.ncs")):  # 4D and Neuralynx
+            return "file"
         if any(source.glob("dataSub*.mat")) or (source / "dataCND").is_dir():
             return "cnd"
         return "bids" if (source / "dataset_description.json").exists() else "manifest"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import companions, open_recording
+from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.listing import Listing
 
 _MENDS = {
@@ -18,6 +19,7 @@ def find(path: Path) -> Iterator[Listing]:
     """List the recording at ``path``, whose subject is named after the file."""
     if mend := _MENDS.get(path.suffix.lower()):
         raise InputError(f"{path} cannot be a source. {mend}")
-    subject = path.name.partition(".")[0]
-    read = partial(open_recording, path, name=path.name, subject=subject)
-    yield Listing(path.name, subject, read, companions(path))
+    name = split_member(path)[0].name
+    subject = name.partition(".")[0]
+    read = partial(open_recording, path, name=name, subject=subject)
+    yield Listing(name, subject, read, companions(path))
