@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +21,7 @@ from neurolingua.benji.checks import (
 from neurolingua.benji.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
 from neurolingua.benji.lexicon import Lexicon
 from neurolingua.benji.model import Model
-from neurolingua.benji.passages import with_passages
+from neurolingua.benji.overlap import without_overlapping_epochs
 from neurolingua.benji.splits import TrialSplitter, trials_in, whole_recordings
 from neurolingua.benji.trials import Key, Trial, Trials, by_key, cut_trials, word_events
 from neurolingua.common.checkpoints import Checkpoint
@@ -30,8 +30,10 @@ from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.schema import Schema
 from neurolingua.common.subsets import Subset
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.leaks import check_no_copied_signal
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.omissions import leave_out, share
+from neurolingua.neurodata.passages import with_passages
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recording import Part, Recording
 from neurolingua.neurodata.simulators import Words
@@ -85,14 +87,14 @@ class BenjiDataModule(RecordingDataModule):
     lexicon: Lexicon
     words: set[str]
     trials: Trials
-    learnt: list[Trial]  # the training and validation trials, where the data has them
+    learnt: list[Trial]
     fingerprints: set[int]
 
     def __init__(
         self,
         source: str | Path | None = None,
         *,
-        vectors: str | Path | None = None,
+        vectors: str | Path | Mapping[str, Any] | None = None,
         text_encoder: str | None = None,
         datasets: dict[str, str] | None = None,
         tmin: float = -0.1,
@@ -179,11 +181,6 @@ class BenjiDataModule(RecordingDataModule):
             )
         self._check_test_is_new(model, known)
 
-    @property
-    def n_training_batches(self) -> int:
-        """Batches per epoch, over all processes."""
-        return RandomTrials(self.trials["train"], self.batch_size, 0).n_batches
-
     def train_dataloader(self) -> DataLoader[Any]:
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         batches = RandomTrials(self.trials["train"], self.batch_size, seed)
@@ -210,7 +207,8 @@ class BenjiDataModule(RecordingDataModule):
         check_sizes(self.trials, self.split.held_out)
         check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
-        self.split = replace(self.split, shared_stimulus=shared)
+        prints = check_no_copied_signal(self.trials)
+        self.split = replace(self.split, shared_stimulus=shared, fingerprints=prints)
         self.fingerprints = {*filter(None, (trial.fingerprint() for trial in self.learnt))}
         check_no_copies(self.trials["test"], self.fingerprints)
 
@@ -271,7 +269,8 @@ class BenjiDataModule(RecordingDataModule):
             return Lexicon(read_vectors(file, cache=self.cache))
         # The checkpoint's vectors are enough for its own words, wherever their file now is.
         is_needed = model.lexicon.checksum and not all(map(model.lexicon.spell, texts))
-        is_read = Path(file).expanduser().is_file() or (is_needed and file in GLOVE_NAMES)
+        is_read = isinstance(file, Mapping) or Path(file).expanduser().is_file()
+        is_read = is_read or bool(is_needed and file in GLOVE_NAMES)
         return model.lexicon.covering(texts, file if is_read else None, self.cache)
 
     def _with_vectors(self, trials: Sequence[Trial]) -> list[Trial]:
@@ -291,7 +290,9 @@ class BenjiDataModule(RecordingDataModule):
 
     def _divide(self, trials: Sequence[Trial], by_time: bool = True) -> None:
         rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)
-        self.split, self.trials = rule.split(trials)
+        vectors = self.lexicon.vectors.lookup if by_time else None
+        self.split, self.trials = replace(rule, vectors=vectors).split(trials)
+        self.trials = without_overlapping_epochs(self.trials)
         self.learnt = self.trials["train"] + self.trials["val"]
         held_out = self.split.held_out.replace(Splitter.marked_as, self.splitter.marked_as)
         self.split = replace(self.split, held_out=held_out)
@@ -311,6 +312,8 @@ class BenjiDataModule(RecordingDataModule):
         else:
             is_met = are_known(known.segments, wholes)
             test = [whole for whole, met in zip(wholes, is_met, strict=True) if not met]
+        if test and (n_lost := len(wholes) - len(test)):
+            leave_out(f"{share(n_lost, len(wholes), 'recordings')} are not held out of the run.")
         return Split([], [], test, f"{len(test)} of {len(wholes)} recordings")
 
     def _leave_out_unknown_voxels(self, known: set[Key]) -> None:
@@ -333,6 +336,9 @@ class BenjiDataModule(RecordingDataModule):
             self.trials[part] = kept
 
     def _check_test_is_new(self, model: Model, known: KnownStimuli) -> None:
+        self.trials["test"] = self._unmet(self.trials["test"], known)
+        if len({trial.word for trial in self.trials["test"]}) < 2:
+            raise InputError(f"{self.source} has under two words whose signal is new to the run.")
         check_no_copies(self.trials["test"], model.fingerprints)
         shared = self.splitter.check_stimuli({"training": known.segments, "test": self.split.test})
         self.split = replace(self.split, shared_stimulus=self.split.shared_stimulus or shared)

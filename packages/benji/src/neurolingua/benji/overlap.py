@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from neurolingua.benji.trials import Trial, Trials
+from neurolingua.neurodata.fingerprints import Fingerprints
 
 HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
 
@@ -14,6 +15,26 @@ def kept_apart(parts: Trials) -> Trials:
     val = _clear_of(parts["val"], parts["test"], HAEMODYNAMIC_SPAN)
     train = _clear_of(_clear_of(parts["train"], val, 0), parts["test"], HAEMODYNAMIC_SPAN)
     return {"train": train, "val": val, "test": parts["test"]}
+
+
+def without_overlapping_epochs(parts: Trials) -> Trials:
+    """Leave out the epochs that begin or end with the signal of one in a later part."""
+    kept = dict(parts)
+    for part, later in (("val", ["test"]), ("train", ["val", "test"])):
+        held = [t for name in later for t in kept[name] if _is_epoch(t)]
+        found = Fingerprints.of(held).find([*filter(_is_epoch, parts[part] if held else ())])
+        # A whole copy, or one in another file, is the user's mistake, and is refused later.
+        shared = {
+            trial
+            for trial, sources in found
+            if sources.min() < 0 and held[sources.max()].recording is trial.recording
+        }
+        kept[part] = [trial for trial in parts[part] if trial not in shared]
+    return kept
+
+
+def _is_epoch(trial: Trial) -> bool:
+    return bool(trial.recording.epoch_length) and not trial.layout.is_fmri
 
 
 def _clear_of(trials: Sequence[Trial], others: Sequence[Trial], fmri_span: float) -> list[Trial]:

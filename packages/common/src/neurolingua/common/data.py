@@ -2,13 +2,15 @@
 
 import hashlib
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
@@ -20,7 +22,8 @@ from neurolingua.common.subsets import Subset
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.channels import common_channels, match_channels
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.leaks import check_no_wire
+from neurolingua.neurodata.fingerprints import Fingerprints
+from neurolingua.neurodata.leaks import check_no_copied_signal, check_no_wire
 from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.omissions import collect_omissions, leave_out, share
 from neurolingua.neurodata.preprocessing import Preprocessing
@@ -34,10 +37,19 @@ from neurolingua.neurodata.sources import (
     simulated_root,
 )
 from neurolingua.neurodata.splits import HoldOut, Split, Splitter, seconds
-from neurolingua.neurodata.stimuli import are_known
+from neurolingua.neurodata.stimuli import are_known, without_jingles
+
+logger = logging.getLogger(__name__)
+
+Piece = TypeVar("Piece", bound=Segment)
 
 _MIN_STEPS = 40  # per epoch and process, unless one process alone would take fewer
 _LOSS = re.compile(r"\b(dropped|left out|is cut)\b", re.IGNORECASE)  # in a recording's notes
+_STRAY = re.compile(r"Dropped (\d+) of \d+ events outside")
+_SPLIT_SETTINGS = {
+    *("source", "reader", "subjects", "datasets", "vectors", "split", "val_fraction"),
+    *("test_fraction", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
+}
 
 
 class BatchNumbers(DistributedSampler[tuple[int, int]]):
@@ -119,6 +131,7 @@ class RecordingDataModule(LightningDataModule):
     schema: Schema
     split: Split
     design: Sequence[Segment]  # all segments, before splitting, in the source's order
+    learnt: Sequence[Segment] = ()  # the training and validation data, where the source has them
     simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
 
     def __init__(
@@ -150,6 +163,7 @@ class RecordingDataModule(LightningDataModule):
         )
         self.splitter.check_fold(fold)
         self._given: list[Listing] = []
+        self._is_other_data = False
 
     @classmethod
     def from_recordings(cls, recordings: Iterable[Recording], **options: Any) -> Self:
@@ -211,7 +225,10 @@ class RecordingDataModule(LightningDataModule):
         The model's subjects keep their places in the schema, and new ones follow.
         """
         with self.recording_omissions():
-            self._set_up_tuning(checkpoint, known)
+            met = known.signal or self._read_signal_again(checkpoint, known)
+            self._set_up_tuning(checkpoint, replace(known, signal=met))
+        assert self.split.fingerprints
+        self.split = replace(self.split, fingerprints=met + self.split.fingerprints)
 
     def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         earlier = Schema.from_dict(checkpoint["schema"])
@@ -220,10 +237,11 @@ class RecordingDataModule(LightningDataModule):
         if self.subset.sensors < 1:
             raise InputError("Fine-tuning keeps the run's channels. Leave subset.sensors out.")
         recordings = [earlier.arrange(recording) for recording in self._load()]
-        split = self._split(recordings)
+        split = self._split(recordings, known.segments)
         shared = self.splitter.check_stimuli(
             {"earlier training": known.segments, "test": split.test}
         )
+        split = replace(split, test=self._unmet(split.test, known))
         new = sorted({segment.subject for segment in split.train} - {*earlier.subjects})
         simulated = earlier.simulated or any(recording.simulated for recording in recordings)
         self.schema = replace(earlier, subjects=(*earlier.subjects, *new), simulated=simulated)
@@ -246,7 +264,47 @@ class RecordingDataModule(LightningDataModule):
             all is tested that is marked as test or, without marks, that is not ``known``.
         """
         with self.recording_omissions():
+            if not (known.signal or is_own_data):
+                known = replace(known, signal=self._read_signal_again(checkpoint, known))
+            self._is_other_data = not is_own_data
             self._set_up_test(checkpoint, known, is_own_data)
+
+    def _read_signal_again(self, checkpoint: Checkpoint, known: KnownStimuli) -> Fingerprints:
+        """Fingerprint the own data of a run that is too old to have done so."""
+        settings = {k: v for k, v in (known.settings or {}).items() if k in _SPLIT_SETTINGS}
+        # The settings may be a stranger's, so they must neither run code nor start a download.
+        if settings.get("source") and not str(settings.get("reader")).endswith(".py"):
+            with suppress(InputError):
+                own = type(self)(preprocessing=self.preprocessing, **settings)
+                own.cache = self.cache
+                own.setup_for_model(checkpoint, known, is_own_data=True)
+                return Fingerprints.of(own.learnt)
+        logger.warning(
+            "The run is too old to remember its signal, and its data cannot be read again, "
+            "so a copy of that signal may go unnoticed."
+        )
+        return Fingerprints.of([])
+
+    def _unmet(self, test: Sequence[Piece], known: KnownStimuli) -> list[Piece]:
+        """Leave out the signal that the model has met, and any trial or sentence that has some."""
+        copies = dict(known.signal.find(test)) if known.signal else {}
+        kept = []
+        for s in test:
+            if s not in copies:
+                kept.append(s)
+            elif type(s) is Segment:
+                edges = s.start + np.flatnonzero(np.diff(np.r_[False, copies[s] < 0, False]))
+                kept += [replace(s, start=a, stop=b) for a, b in edges.reshape(-1, 2).tolist()]
+        if copies:
+            names = name_some([*dict.fromkeys(s.recording.name for s in copies)], limit=3)
+            if not kept:
+                raise InputError(
+                    f"The run was trained or validated on the very samples of {names}, so "
+                    "nothing is left to score.\nTest on other recordings."
+                )
+            lost = share(seconds(test) - seconds(kept), seconds(test), "s of test data")
+            leave_out(f"{lost} are signal that the run has met before: {names}.")
+        return kept
 
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         self.schema = Schema.from_dict(checkpoint["schema"])
@@ -254,15 +312,21 @@ class RecordingDataModule(LightningDataModule):
         rule = self.splitter
         if is_own_data:
             split = rule.assign(segments, self.fold)
-        else:
+            self.learnt = split.train + split.val
+            # Earlier releases took stories with a jingle in common for one, and split otherwise.
+            if not (known.signal or rule.allow_shared_stimuli):
+                is_own_data = not any(are_known(known.segments, split.test))
+        if not is_own_data:
             holds_out_subjects = bool(rule.test_subjects) or rule.by in ("subject", "both")
             split = Split([], [], *self._other_test_data(segments, known), holds_out_subjects)
         if not split.test:
             raise InputError(
                 f"{self.source} has no rows marked as test, nor stimuli new to the model."
             )
-        shared = rule.check_stimuli({"training": known.segments, "test": split.test})
-        self.split = replace(split, train=[], val=[], shared_stimulus=shared)
+        test = self._without_jingles(split.test, known.segments)
+        shared = rule.check_stimuli({"training": known.segments, "test": test})
+        test = self._unmet(test, known)
+        self.split = replace(split, train=[], val=[], test=test, shared_stimulus=shared)
         self.check_split()
 
     def _other_test_data(
@@ -283,6 +347,8 @@ class RecordingDataModule(LightningDataModule):
                 s for s, met in zip(spans, are_known(known.segments, spans), strict=True) if not met
             ]
         n_tested, n_all = (len({s.recording for s in part}) for part in (test, segments))
+        if test and (lost := seconds(good_pieces(segments)) - seconds(test)) > 0.05:
+            leave_out(f"{share(lost, seconds(segments), 's')} have stimuli that the run has met.")
         return test, f"the stimuli new to the model, in {n_tested} of {n_all} recordings"
 
     def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
@@ -302,19 +368,23 @@ class RecordingDataModule(LightningDataModule):
 
     def _load(self) -> list[Recording]:
         recordings = load_listings(self.listings(), self.preprocessing, self.cache)
-        notes = [f"{r.name}: {note}" for r in recordings for note in r.notes if _LOSS.search(note)]
-        for note in notes[:3]:
-            leave_out(note)
-        if notes[3:]:
-            leave_out(f"There are {len(notes) - 3} more such losses; neurodata inspect lists all.")
+        losses = [(r.name, note) for r in recordings for note in r.notes if _LOSS.search(note)]
+        strays = [int(found[1]) for _, note in losses if (found := _STRAY.match(note))]
+        if n_stray := sum(strays):
+            n_events = n_stray + sum(len(recording.events) for recording in recordings)
+            leave_out(f"{share(n_stray, n_events, 'events')} lie outside their recording.")
+        if others := [f"{name}: {note}" for name, note in losses if not _STRAY.match(note)]:
+            more = f" neurodata inspect lists {len(others) - 1} more such losses."
+            leave_out(others[0] + more * (len(others) > 1))
         return self._follow_folds(recordings)
 
     def _marked_folds(self, recordings: Sequence[Recording]) -> list[str]:
         """Return the data's own folds, in order; none if another rule takes precedence."""
         is_marked = not self.splitter.folds and any(r.split for r in recordings)
-        if is_marked or self.splitter.by not in ("auto", "both"):
-            return []
         names = sorted({r.fold for r in recordings}, key=lambda name: (len(name), name))
+        is_foreign = self._is_other_data and self.splitter.folds != len(names)
+        if is_marked or is_foreign or self.splitter.by not in ("auto", "both"):
+            return []
         if len(names) > 1 and (bare := [r.name for r in recordings if not r.fold]):
             raise InputError(f"No fold is given for {name_some(bare)}. Mark all or none.")
         return names if len(names) > 1 else []
@@ -333,9 +403,19 @@ class RecordingDataModule(LightningDataModule):
         self.splitter, self.fold = replace(self.splitter, folds=None, marked_as=marked_as), None
         return [replace(r, split="test" if r.fold == tested else "train") for r in recordings]
 
-    def _split(self, recordings: Sequence[Recording]) -> Split:
+    def _split(self, recordings: Sequence[Recording], known: Sequence[Segment] = ()) -> Split:
         split = self.splitter.split(self._checked_segments(recordings), self.fold)
-        return self.subset.of_split(split)
+        split = replace(self.subset.of_split(split), test=self._without_jingles(split.test, known))
+        self.learnt = split.train + split.val
+        return replace(split, fingerprints=check_no_copied_signal(split.parts))
+
+    def _without_jingles(self, test: list[Segment], known: Sequence[Segment]) -> list[Segment]:
+        if not known or self.splitter.allow_shared_stimuli:
+            return test
+        kept = without_jingles(test, known)
+        if lost := seconds(test) - seconds(kept):
+            leave_out(f"{share(lost, seconds(test), 's of test data')} are a jingle of training.")
+        return kept
 
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         self.design = segments = self.segments(recordings)

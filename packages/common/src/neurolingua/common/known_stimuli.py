@@ -1,12 +1,16 @@
-"""The stimuli that a model was trained and selected on, kept to check later tests for leaks."""
+"""The stimuli and signal that a model was trained and selected on, kept to check for leaks."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from neurolingua.common.configs import read_config
+from neurolingua.common.runs import RunFolder
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.fingerprints import Fingerprints
 from neurolingua.neurodata.recording import Recording, Segment
 from neurolingua.neurodata.signals import ArraySignal
 from neurolingua.neurodata.splits import Split
@@ -15,10 +19,24 @@ from neurolingua.neurodata.stimuli import labels, read_envelope
 
 @dataclass(frozen=True)
 class KnownStimuli:
-    """The stimuli as segments, and whether they are spans of those that the model was tested on."""
+    """What a model has met.
+
+    Attributes
+    ----------
+    segments : list of Segment
+        The stimuli.
+    are_spans : bool
+        Whether they are spans of the stimuli that the model was tested on.
+    signal : Fingerprints or None
+        Of the signal. Runs of formats 1 and 2 have none.
+    settings : dict or None
+        For such a run, its data settings, by which its signal may be read again.
+    """
 
     segments: list[Segment]
     are_spans: bool
+    signal: Fingerprints | None = None
+    settings: dict[str, Any] | None = None
 
     @staticmethod
     def save(path: Path, split: Split, earlier: "KnownStimuli | None" = None) -> None:
@@ -41,6 +59,7 @@ class KnownStimuli:
             labels=np.array(sorted(named), dtype=str),
             lengths=np.array([len(e) // np.float32().itemsize for e in distinct], dtype=int),
             envelopes=np.frombuffer(b"".join(distinct), np.float32),
+            **(vars(split.fingerprints) if split.fingerprints else {}),
         )
 
     @classmethod
@@ -55,4 +74,8 @@ class KnownStimuli:
                 events = make_events((0.0, 0.0, text, "sentence") for text in texts)
                 nothing = ArraySignal(np.zeros((1, 1)))
                 segments.append(Recording("the run's data", nothing, sfreq, events=events).whole())
-            return cls(segments, bool(saved["are_spans"]))
+            are_spans, config = bool(saved["are_spans"]), RunFolder(path.parent).config
+            if "marks" in saved:
+                return cls(segments, are_spans, Fingerprints(saved["marks"], saved["spans"]))
+        settings = read_config(config).get("data") if config.exists() else None
+        return cls(segments, are_spans, None, settings)

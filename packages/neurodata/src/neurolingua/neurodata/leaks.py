@@ -7,6 +7,7 @@ import numpy as np
 
 from neurolingua.neurodata.cleaned import uncleaned
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.fingerprints import Fingerprints
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Segment
 from neurolingua.neurodata.signals import ArraySignal, Floats
@@ -48,6 +49,21 @@ def check_signals_apart(parts: Mapping[str, Sequence[Segment]]) -> None:
                         "file. Check their onsets, or put them in the same split."
                     )
             latest[part] = max(latest.get(part, (stop, name)), (stop, name))
+
+
+def check_no_copied_signal(parts: Mapping[str, Sequence[Segment]]) -> Fingerprints:
+    """Refuse signal that is in two parts, by its content. Return the prints of train and val."""
+    learnt = [*parts["val"], *parts["train"]]  # of several sources, the last is found
+    prints, test = Fingerprints.of(learnt), {*parts["test"]}
+    for segment, sources in prints.find([*parts["test"], *parts["val"]]):
+        is_trained = (source := sources.max()) >= len(parts["val"])
+        if is_trained or segment in test:
+            raise InputError(
+                f"{learnt[source]} in {'train' if is_trained else 'val'} and {segment} in "
+                f"{'test' if segment in test else 'val'} hold the very samples of one recording."
+                "\nRemove the copy, or put both in the same split."
+            )
+    return prints
 
 
 def check_no_wire(segment: Segment) -> None:

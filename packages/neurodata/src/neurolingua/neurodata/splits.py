@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.fingerprints import Fingerprints
 from neurolingua.neurodata.leaks import check_signals_apart, find_shared_stimulus
 from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.recording import PARTS, Part, Segment, good_pieces
-from neurolingua.neurodata.stimuli import group_by_stimulus
+from neurolingua.neurodata.stimuli import group_by_stimulus, without_jingles
 
 HoldOut = Literal["auto", "stimulus", "span", "subject", "both", "shine-paper"]
 Parts = dict[Part, list[Segment]]
@@ -37,6 +38,8 @@ class Split:
         An example of a stimulus in two parts, if that was allowed and occurs.
     left_out : tuple of str
         How much of the data is in no part, and why, in sentences.
+    fingerprints : Fingerprints or None
+        Of the signal that a model meets in training and validation, once a DataModule sets them.
     """
 
     train: list[Segment]
@@ -47,6 +50,7 @@ class Split:
     holds_out_span: bool = False
     shared_stimulus: str | None = None
     left_out: tuple[str, ...] = ()
+    fingerprints: Fingerprints | None = None
 
     @property
     def parts(self) -> dict[str, list[Segment]]:
@@ -122,8 +126,8 @@ class Splitter:
         usable, used = seconds(good_pieces(segments)), seconds(split.train + split.val + split.test)
         if usable - used > 0.05:
             leave_out(
-                f"{share(usable - used, seconds(segments), 's')} would tie the parts together, "
-                "as a shared jingle, the edge of a test span or a held-out subject does."
+                f"{share(usable - used, seconds(segments), 's')} are in no part, to keep the parts "
+                "apart: the edges of a test span, shared jingles, or held-out subjects' other data."
             )
         return replace(split, shared_stimulus=self.check_stimuli(split.parts))
 
@@ -147,6 +151,7 @@ class Splitter:
         """Apply the rule alone: parts may be empty, and nothing is checked for leaks."""
         self.check_fold(fold)
         ordered = sorted(segments, key=lambda s: (s.subject, s.recording.name, s.start))
+        ordered = ordered if self.allow_shared_stimuli else without_jingles(ordered)
         subjects = sorted({segment.subject for segment in ordered})
         if unknown := sorted({*self.test_subjects} - {*subjects}):
             raise InputError(

@@ -1,16 +1,12 @@
 """Telling stories apart by their words, where speech detection has no audio to compare."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.leaks import check_no_wire
+from neurolingua.neurodata.passages import with_short_passages
 from neurolingua.neurodata.recording import Recording, Segment
-
-_PASSAGE = 16  # words; shorter phrases recur in different stories
-_MARGIN = 100  # words at either end, where all chapters of an audiobook say the same
-_FEW = 200  # passages; of more, one in eight is kept, chosen by its text
 
 
 def comparable(recordings: Sequence[Recording]) -> list[Recording]:
@@ -24,7 +20,7 @@ def comparable(recordings: Sequence[Recording]) -> list[Recording]:
         )
     for recording in recordings:
         check_no_wire(recording.whole())
-    return [_with_passages(recording) for recording in recordings]
+    return [replace(with_short_passages(recording), stimulus=None) for recording in recordings]
 
 
 def check_comparable(known: Sequence[Segment], tested: Sequence[Segment]) -> None:
@@ -35,21 +31,3 @@ def check_comparable(known: Sequence[Segment], tested: Sequence[Segment]) -> Non
             f"The model knows its stories by their {'audio' if True in has_audio else 'words'}, "
             "so only data that is given likewise can be checked for leaks."
         )
-
-
-def _with_passages(recording: Recording) -> Recording:
-    """Give events, as their ``group``, a digest of the passage that starts with them."""
-    events = recording.events
-    if "group" in events:
-        return replace(recording, stimulus=None)
-    is_word = events["kind"] == "word"
-    words = events["text"][is_word].str.casefold().str.replace(r"\W", "", regex=True)
-    margin, texts = min(_MARGIN, len(words) // 10), words.tolist()
-    starts = range(margin, len(words) - margin - _PASSAGE + 1) or range(len(words))[:1]
-    digests = {
-        words.index[at]: hashlib.sha256(" ".join(texts[at : at + _PASSAGE]).encode()).hexdigest()
-        for at in starts
-    }
-    kept = {at: d[:16] for at, d in digests.items() if len(starts) <= _FEW or d[0] in "01"}
-    groups = [kept.get(at, "") for at in events.index]
-    return replace(recording, stimulus=None, events=events.assign(group=groups))
