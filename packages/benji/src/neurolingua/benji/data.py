@@ -35,7 +35,7 @@ from neurolingua.neurodata.listing import Listing
 from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.passages import with_passages
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
-from neurolingua.neurodata.recording import Part, Recording
+from neurolingua.neurodata.recording import PARTS, Part, Recording
 from neurolingua.neurodata.simulators import Words
 from neurolingua.neurodata.sources import find_recordings, select_subjects, simulated_root
 from neurolingua.neurodata.splits import Split, Splitter
@@ -207,7 +207,7 @@ class BenjiDataModule(RecordingDataModule):
         check_sizes(self.trials, self.split.held_out)
         check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
-        prints = check_no_copied_signal(self.trials)
+        prints = check_no_copied_signal(*(self.trials[part] for part in PARTS))
         self.split = replace(self.split, shared_stimulus=shared, fingerprints=prints)
         self.fingerprints = {*filter(None, (trial.fingerprint() for trial in self.learnt))}
         check_no_copies(self.trials["test"], self.fingerprints)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from neurolingua.benji.trials import Trial, Trials
 from neurolingua.neurodata.fingerprints import Fingerprints
+from neurolingua.neurodata.recording import PARTS
 
 HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
 
@@ -20,7 +21,7 @@ def kept_apart(parts: Trials) -> Trials:
 def without_overlapping_epochs(parts: Trials) -> Trials:
     """Leave out the epochs that begin or end with the signal of one in a later part."""
     kept = dict(parts)
-    for part, later in (("val", ["test"]), ("train", ["val", "test"])):
+    for part, later in ((PARTS[1], PARTS[2:]), (PARTS[0], PARTS[1:])):
         held = [t for name in later for t in kept[name] if _is_epoch(t)]
         found = Fingerprints.of(held).find([*filter(_is_epoch, parts[part] if held else ())])
         # A whole copy, or one in another file, is the user's mistake, and is refused later.

@@ -407,7 +407,7 @@ class RecordingDataModule(LightningDataModule):
         split = self.splitter.split(self._checked_segments(recordings), self.fold)
         split = replace(self.subset.of_split(split), test=self._without_jingles(split.test, known))
         self.learnt = split.train + split.val
-        return replace(split, fingerprints=check_no_copied_signal(split.parts))
+        return replace(split, fingerprints=check_no_copied_signal(**split.parts))
 
     def _without_jingles(self, test: list[Segment], known: Sequence[Segment]) -> list[Segment]:
         if not known or self.splitter.allow_shared_stimuli:

@@ -25,7 +25,7 @@ Integers = NDArray[np.int64]
 _SMOOTHING = 1.6  # samples; leaves nothing that resampling at another phase would change
 _N_INTERVALS = 8
 _RESOLUTION = 28  # steps per unit of the square root of an interval, in half samples
-_MARKED_CHANNELS, _MARKED_VOXELS, _SEARCHED_CHANNELS = 8, 64, 8192
+_MARKED_CHANNELS, _MARKED_IF_BRIEF, _SEARCHED_CHANNELS = 8, 64, 8192
 _SPACING, _MIN_MARKS = 16, 32  # samples per mark, and marks per recording or epoch
 _MAX_REPEATS = 4  # of a mark in one recording
 _MIN_HITS, _MIN_SHARE = 12, 0.45  # of the marks from the first hit to the last
@@ -56,8 +56,8 @@ class Fingerprints:
         marks, numbers = [np.empty((5, 0), np.int64)], dict[Recording, int]()
         for recording, own in _by_recording(segments).items():
             numbers[recording] = len(numbers)
-            is_fmri = recording.modality == "fmri"  # few samples, so more marks for each
-            n_chans, spacing = (_MARKED_VOXELS, 1) if is_fmri else (_MARKED_CHANNELS, _SPACING)
+            is_brief = recording.modality == "fmri" or (recording.epoch_length or _BLOCK) < _REACH
+            n_chans, spacing = (_MARKED_IF_BRIEF, 1) if is_brief else (_MARKED_CHANNELS, _SPACING)
             found = np.hstack([*_scan(recording, own, n_chans)])
             # What recurs, or is on two channels at once, is hum or a response without noise.
             is_rare = (_count(found[0]) <= _MAX_REPEATS) & (

@@ -51,16 +51,18 @@ def check_signals_apart(parts: Mapping[str, Sequence[Segment]]) -> None:
             latest[part] = max(latest.get(part, (stop, name)), (stop, name))
 
 
-def check_no_copied_signal(parts: Mapping[str, Sequence[Segment]]) -> Fingerprints:
+def check_no_copied_signal(
+    train: Sequence[Segment], val: Sequence[Segment], test: Sequence[Segment]
+) -> Fingerprints:
     """Refuse signal that is in two parts, by its content. Return the prints of train and val."""
-    learnt = [*parts["val"], *parts["train"]]  # of several sources, the last is found
-    prints, test = Fingerprints.of(learnt), {*parts["test"]}
-    for segment, sources in prints.find([*parts["test"], *parts["val"]]):
-        is_trained = (source := sources.max()) >= len(parts["val"])
-        if is_trained or segment in test:
+    learnt = [*val, *train]  # of several sources, the last is found
+    prints, tested = Fingerprints.of(learnt), {*test}
+    for segment, sources in prints.find([*test, *val]):
+        is_trained = (source := sources.max()) >= len(val)
+        if is_trained or segment in tested:
             raise InputError(
                 f"{learnt[source]} in {'train' if is_trained else 'val'} and {segment} in "
-                f"{'test' if segment in test else 'val'} hold the very samples of one recording."
+                f"{'test' if segment in tested else 'val'} hold the very samples of one recording."
                 "\nRemove the copy, or put both in the same split."
             )
     return prints

@@ -176,7 +176,7 @@ def _shared_stretches(
 
 def _copied_clips(envelopes: Sequence[_Envelope]) -> Iterator[tuple[int, int]]:
     """Link each clip of a few seconds to the envelopes that agree with it where both sound."""
-    is_clip = [np.ptp(e.audible) < _CLIP_SECONDS * e.sfreq for e in envelopes]
+    is_clip = [int(np.ptp(e.audible)) < _CLIP_SECONDS * e.sfreq for e in envelopes]
     if len(envelopes) < 2 or not any(is_clip):
         return
     peaks = [e.peaks[(e.peaks >= e.audible[0]) & (e.peaks <= e.audible[1])] for e in envelopes]
