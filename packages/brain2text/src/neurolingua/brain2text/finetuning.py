@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from neurolingua.brain2text.causal import CausalEncoder
 from neurolingua.brain2text.data import Brain2TextDataModule
@@ -79,11 +78,3 @@ def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -
             weights[name] = torch.cat([own, own.mean(0).expand(n_subjects - len(own), -1, -1)])
     encoder.load_state_dict(weights)
     return encoder
-
-
-@torch.no_grad()
-def restore_subjects(encoder: nn.Module, weights: dict[str, Tensor], subjects: list[int]) -> None:
-    """Give ``subjects`` their stored layers back, which decay and the generic layer wear down."""
-    for name, own in encoder.named_parameters():
-        if name.startswith("sensors.own_"):
-            own[subjects] = weights[f"network.{name}"][subjects].to(own)

@@ -7,6 +7,7 @@ the output that it would get alone.
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.distributed.nn.functional import all_reduce
 
 from neurolingua.common.layers import DepthwiseConv, Dropout
 
@@ -35,21 +36,34 @@ class TimeConv(nn.Conv1d):
         return y.squeeze(2).mT
 
 
-class MaskedBatchNorm(nn.BatchNorm1d):
+class MaskedBatchNorm(nn.Module):
     """Batch normalisation whose statistics leave the padding out."""
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        stock = nn.BatchNorm1d(width)
+        self.weight, self.bias = stock.weight, stock.bias
+        for name, buffer in stock.named_buffers():
+            self.register_buffer(name, buffer)
+        # sync_batchnorm replaces stock layers. This empty one shows whether it was asked for.
+        self.marker = nn.BatchNorm1d(width, affine=False, track_running_stats=False)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         mean, variance = self.running_mean, self.running_var
-        assert mean is not None
-        assert variance is not None
         if self.training:
             kept, n = x.float() * mask, mask.sum(dtype=torch.float32)
-            batch_mean = kept.sum((0, 1)) / n
-            batch_variance = (kept.square().sum((0, 1)) / n - batch_mean.square()).clamp(min=0)
+            sums, squares = kept.sum((0, 1)), kept.square().sum((0, 1))
+            if isinstance(self.marker, nn.SyncBatchNorm) and torch.distributed.is_initialized():
+                sums, squares, n = all_reduce(torch.stack([sums, squares, n.expand_as(sums)]))
+            batch_mean = sums / n
+            batch_variance = (squares / n - batch_mean.square()).clamp(min=0)
             mean.lerp_(batch_mean.detach(), 0.1)
             variance.lerp_(batch_variance.detach() * n / (n - 1).clamp(min=1), 0.1)
             mean, variance = batch_mean, batch_variance
-        gain = self.weight * (variance + self.eps).rsqrt()
+        gain = self.weight * (variance + _EPSILON).rsqrt()
         return torch.addcmul((self.bias - mean * gain).to(x), x, gain.to(x))
 
 

@@ -40,21 +40,35 @@ class LLM:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.model, self.tokenizer = load_pretrained(name, "AutoModelForCausalLM", dtype="float32")
+        # Weights that may go to a GPU stay as they are stored until `to` knows where they go.
+        dtype = "auto" if torch.cuda.is_available() else "float32"
+        self._model, self.tokenizer = load_pretrained(name, "AutoModelForCausalLM", dtype=dtype)
         if self.tokenizer.eos_token_id is None:
             raise InputError(f"The tokenizer of {name} has no end-of-text token. Name another.")
-        sample = self.embed(range(0, len(self.tokenizer), max(1, len(self.tokenizer) // 256)))
+        ids = torch.arange(0, len(self.tokenizer), max(1, len(self.tokenizer) // 256))
+        sample = self._model.get_input_embeddings()(ids).float()
         self.width: int = sample.shape[1]
         self.embedding_norm = float(sample.norm(dim=1).mean())
         self.adapter: dict[str, nn.Parameter] = {}
+        self._is_placed = self._is_to_merge = False
+
+    @property
+    def model(self) -> Any:
+        """The Hugging Face model, which is on the CPU unless `to` has moved it."""
+        if not self._is_placed:
+            self.to(torch.device("cpu"))
+        return self._model
 
     def to(self, device: torch.device) -> None:
-        """Move the model. Where a GPU has bfloat16, its frozen weights take that."""
-        self.model.to(device)
-        if device.type == "cuda" and torch.cuda.is_bf16_supported(False):
-            for name, parameter in self.model.named_parameters():
-                if name not in self.adapter:
-                    parameter.data = parameter.data.bfloat16()
+        """Move the model. Its frozen weights are bfloat16 on a GPU that has it, else float32."""
+        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        for name, parameter in self._model.named_parameters():
+            dtype = torch.bfloat16 if has_bf16 and name not in self.adapter else torch.float32
+            parameter.data = parameter.data.to(device, dtype)
+        self._model.to(device)
+        if self._is_to_merge:
+            self._model, self.adapter = self._lora.merge_and_unload(), {}
+        self._is_placed, self._is_to_merge = True, False
 
     def add_adapter(self, rank: int, targets: str) -> None:
         """Give the layers named in ``targets`` a LoRA adapter that changes nothing yet."""
@@ -63,22 +77,24 @@ class LLM:
         names = targets if targets == "all-linear" else [t.strip() for t in targets.split(",")]
         config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=names)
         try:
-            self._lora = peft.LoraModel(self.model, {"default": config}, "default")
+            self._lora = peft.LoraModel(self._model, {"default": config}, "default")
         except ValueError as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"LoRA cannot adapt {targets} in {self.name}: {cause}") from error
-        self.adapter = {k: p for k, p in self.model.named_parameters() if p.requires_grad}
+        self.adapter = {k: p for k, p in self._model.named_parameters() if p.requires_grad}
+        for parameter in self.adapter.values():
+            parameter.data = parameter.data.float()
 
     def load_adapter(self, adapter: Mapping[str, Tensor]) -> None:
         """Copy in an adapter, which must fit tensor for tensor."""
         shapes, given = ({k: t.shape for k, t in of.items()} for of in (self.adapter, adapter))
         if wrong := sorted({key for key, _ in shapes.items() ^ given.items()}):
             raise InputError(f"The adapter does not fit {self.name} at {name_some(wrong, 2)}.")
-        self.model.load_state_dict(adapter, strict=False)
+        self._model.load_state_dict(adapter, strict=False)
 
     def merge_adapter(self) -> None:
         """Fold the adapter into the weights, for faster decoding and no more training."""
-        self.model, self.adapter = self._lora.merge_and_unload(), {}
+        self._is_placed, self._is_to_merge = False, True  # once they have their precision
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenise each text alone, without special tokens."""

@@ -3,6 +3,7 @@
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
+import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
@@ -17,9 +18,8 @@ from neurolingua.brain2text.finetuning import (
     continued_decoder,
     continued_reader,
     continued_teacher,
-    restore_subjects,
 )
-from neurolingua.brain2text.layers import length_mask
+from neurolingua.brain2text.layers import MaskedBatchNorm, length_mask
 from neurolingua.brain2text.loss import (
     UNKNOWN,
     ctc_loss,
@@ -187,6 +187,8 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
     def tune(self, data: Brain2TextDataModule) -> Decoder:
         """After a plain ``Trainer.fit``: train the n-gram, tune the decoder, and return it."""
         reader = self.reader.eval() if self.reader and self.llm.read_from is not None else None
+        if reader:  # the Trainer has moved its adapter to the CPU, but not the LLM
+            reader.place(self.device)
         ngram = train_ngram(data, self.search, self.sentences)
         val = Validation.encode(self.decoder, data.examples("val"))
         writer = tune_writer(self.decoder, val, ngram, self.search, reader)
@@ -233,17 +235,27 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         if self._teacher:
             self._teacher.to(self.device)
 
+    def on_train_start(self) -> None:
+        if self.origin:
+            self._absent_rows = torch.tensor(self._absent, dtype=torch.int64, device=self.device)
+            self._absent_layers = {
+                name.removeprefix("network."): own[self._absent].to(self.device, self.dtype)
+                for name, own in self.origin["state_dict"].items()
+                if name.startswith("network.sensors.own_")
+            }
+
     def on_train_epoch_start(self) -> None:
         if self._is_fine_tuning:  # a few new subjects must not move everyone's statistics
             for layer in self.learner.modules():
-                if isinstance(layer, nn.BatchNorm1d):
+                if isinstance(layer, MaskedBatchNorm):
                     layer.eval()
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        if self.origin:
-            for encoder in (self.learner, self.network):
-                restore_subjects(encoder, self.origin["state_dict"], self._absent)
+        if self.origin:  # decay and the generic layer would wear the absent subjects' layers down
+            for name, stored in self._absent_layers.items():
+                for encoder in (self.learner, self.network):
+                    encoder.get_parameter(name).data.index_copy_(0, self._absent_rows, stored)
 
     def training_step(self, batch: Batch) -> Tensor:
         batch = augment(batch, self.augmentation, self.data.sfreq)

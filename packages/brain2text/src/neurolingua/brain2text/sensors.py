@@ -28,6 +28,9 @@ class InputLayer(nn.Module):
 
     def forward(self, signal: Tensor, subjects: Tensor) -> Tensor:
         """Map ``(batch, n_times, n_chans)`` to ``(batch, n_times, width)``."""
+        if signal.is_cuda:  # finding who is present would wait for the GPU
+            matrices, biases = self.fold(subjects)
+            return torch.baddbmm(biases, signal, matrices)
         present, index = subjects.unique(return_inverse=True)
         matrices, biases = self.fold(present)
         return torch.baddbmm(biases[index], signal, matrices[index])
