@@ -5,7 +5,7 @@ PACKAGES := $(patsubst %/pyproject.toml,%,$(wildcard packages/*/pyproject.toml))
 SYSTEMS := shine benji brain2text
 DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test test-slow lint format bench wheels
+.PHONY: install demo test test-slow lint format gpu-check bench wheels
 
 install: .venv/installed
 
@@ -37,6 +37,13 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# Needs a CUDA device, and neither data nor network. Set BIN and -o install to use another Python.
+gpu-check: install
+	$(BIN)/python -c "import torch; print(torch.cuda.get_device_name())"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 12 tests/gpu
+	$(BIN)/python -m experiments.benchmarks --only step
+	$(BIN)/python -m experiments.benchmarks --only typing_step
 
 bench: install
 	$(BIN)/python -m experiments.benchmarks
