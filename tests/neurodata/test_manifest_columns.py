@@ -227,3 +227,10 @@ def test_a_dataframe_is_a_manifest_whose_cells_hold_objects(tmp_path):
     np.testing.assert_allclose(second.stimulus.read()[0], SIGNAL[2, :400], rtol=1e-6)
     assert (array.bad_channels, array.stimulus.n_times) == (("a", "c"), 1000)
     assert (run.signal.n_chans, run.duration) == (7, 18)
+
+
+def test_bad_volumes_cost_no_good_one():
+    for first in range(1, 40):
+        events = {"onset": [first * 0.72], "duration": 3 * 0.72, "text": "BAD_motion"}
+        run = open_recording(SIGNAL[:, :50], tr=0.72, events=events)
+        assert [piece.n_times for piece in run.whole().without_bad_spans()] == [first, 47 - first]

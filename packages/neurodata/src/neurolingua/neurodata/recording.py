@@ -256,7 +256,8 @@ class Segment:
         """Return the pieces of the segment that are not marked bad."""
         pieces, start = [], self.start
         for span in [*sorted(self.recording.bad_spans), (np.inf, np.inf)]:
-            first, last = np.clip(np.multiply(span, self.recording.sfreq), self.start, self.stop)
+            samples = np.multiply(span, self.recording.sfreq).round(6)  # else float error costs one
+            first, last = np.clip(samples, self.start, self.stop)
             if (stop := int(np.floor(first))) > start:
                 pieces.append(Segment(self.recording, start, stop))
             start = max(start, int(np.ceil(last)))
