@@ -229,3 +229,8 @@ def test_the_shine_papers_rule_gives_its_published_counts(n_subjects, n_stories,
     ]
     split = Splitter("shine-paper", key="PKUEEG").assign(segments)
     assert [len(part) for part in split.parts.values()] == counts
+
+
+def test_training_ends_a_blur_before_the_test_span_even_past_a_short_validation_span():
+    split = Splitter().split([listener("s", STORIES[0], blur=5).whole()])
+    assert list(map(seconds, split.parts.values())) == [[(0, 12)], [(14, 15.5)], [(17, 20)]]

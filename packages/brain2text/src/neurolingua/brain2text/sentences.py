@@ -180,7 +180,7 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
 
 
 def _meets_bad_span(segment: Segment) -> bool:
-    return sum(piece.n_times for piece in segment.without_bad_spans()) < segment.n_times
+    return [piece.n_times for piece in segment.without_bad_spans()] != [segment.n_times]
 
 
 def _time_keys(

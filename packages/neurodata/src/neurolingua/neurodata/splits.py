@@ -274,8 +274,9 @@ class Splitter:
                 # Validation, which only chooses among models, keeps at least half of itself.
                 most = {"train": length, "val": (stop - start) // 2, "test": 0}[part]
                 gap = min(round(recording.blur * recording.sfreq), most)
-                start += gap * (start == round(test[1] * length))
-                stop = min(stop - gap * (stop == round(test[0] * length)), segment.n_times)
+                first, last = (round(place * length) for place in test)
+                start = max(start, last + gap) if start >= last else start
+                stop = min(stop, first - gap if stop <= first else stop, segment.n_times)
                 if stop > start:
                     parts[part].append(
                         Segment(recording, segment.start + start, segment.start + stop)
