@@ -1,4 +1,4 @@
-"""What is done with a BENJI run on simulated 306-channel MEG: controls, test, decode, generate."""
+"""What is done with a BENJI run on simulated 306-channel MEG: ridges, test, decode, generate."""
 
 import json
 import os
@@ -12,17 +12,12 @@ from sklearn.linear_model import Ridge
 
 from experiments.benchmarks.timing import Command, race
 from experiments.benji import plain
-from neurolingua.benji import BenjiDataModule, Decoder, load, scoring
-from neurolingua.benji.baseline import PENALTIES, fit_ridges, load_ridges
-from neurolingua.benji.evaluation import evaluate
+from neurolingua.benji import BenjiDataModule, Decoder, load
+from neurolingua.benji.baseline import PENALTIES, fit_ridges
 from neurolingua.benji.model import Model
-from neurolingua.benji.predictions import Predictions
-from neurolingua.benji.report import illustrate
-from neurolingua.benji.trials import by_key, transformed
+from neurolingua.benji.trials import transformed
 from neurolingua.benji.views import with_generic
-from neurolingua.common.report.page import render
 from neurolingua.common.runs import RunFolder
-from neurolingua.common.statistics import N_SHIFTS
 from neurolingua.neurodata import Words
 
 READERS = {"modalities": "meg", "n_subjects": 2, "n_runs": 3, "n_repeats": 1}
@@ -44,25 +39,6 @@ def ridge(model: Model, data: BenjiDataModule) -> None:
 
     work = f"BENJI's tuned ridges, {len(train + val)} trials x 306 channels"
     race(work, "scikit-learn", peer, lambda: fit_ridges(model, train, val), rounds=1)
-
-
-def controls(model: Model, data: BenjiDataModule, run: RunFolder) -> None:
-    """Time what follows the ridges in a fit."""
-    ridges, test, embedded = load_ridges(run.path / "ridge.npz"), data.trials["test"], {}
-    for key, own in by_key(test).items():
-        for trial in own:
-            vectors = model.embed_trials(key, trial.read()[None], model.experts(key))
-            embedded[trial] = {name: rows[0] for name, rows in vectors.items()}
-    folds = [Predictions.load(run.path / "predictions.npz")]
-
-    def score() -> None:
-        scoring.assess([evaluate(model, ridges, test, embedded, False, True)])
-
-    def report() -> None:
-        render("BENJI", run, [run], [data.split], scoring.assess(folds), illustrate(folds))
-
-    race(f"BENJI's scores, {len(test)} trials, with {N_SHIFTS} permutations", "", None, score, 1)
-    race("BENJI's report", "", None, report, rounds=1)
 
 
 def decode(decoder: Decoder, run: Path, n_trials: int, rounds: int) -> None:
@@ -114,7 +90,6 @@ def run() -> None:
         data = BenjiDataModule(reader="simulated", simulation=Words(**READERS))
         data.setup()
         ridge(decoder.model, data)
-        controls(decoder.model, data, folder)
         imports, test = (
             Command("python", "-c", "import lightning"),
             Command("benji", "test", folder.path),

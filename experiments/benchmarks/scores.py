@@ -1,14 +1,13 @@
-"""Scores against torchmetrics' own, and the null against shifting and correlating."""
+"""Scores against torchmetrics' own."""
 
 from collections.abc import Callable
 
-import numpy as np
 import pandas as pd
 import torch
 from torchmetrics import Metric, PearsonCorrCoef, text
 
 from experiments.benchmarks.timing import DATA, race
-from neurolingua.common import metrics, statistics
+from neurolingua.common import metrics
 
 SFREQ = 64
 
@@ -33,25 +32,11 @@ def error_rates(copies: int) -> None:
 
 
 def correlation(minutes: int) -> None:
-    """Race r, and its null, on 11 targets. Neither depends on the number of channels."""
+    """Race r on 11 targets. It does not depend on the number of channels."""
     x, y = torch.randn(2, 11, minutes * 60 * SFREQ)
     peer = scorer(lambda: PearsonCorrCoef(11), x.T, y.T)
     ours = scorer(lambda: metrics.PearsonR(n_targets=11), x[None], y[None])
     race(f"Pearson r, {minutes} min x 11 targets", "torchmetrics", peer, ours, rounds=9)
-
-    def shifting() -> None:
-        a, b = statistics.standardise(x.numpy()), statistics.standardise(y.numpy())
-        for shift in np.linspace(0, a.shape[1], 1 + statistics.N_SHIFTS, False, dtype=int):
-            np.einsum("rt,rt->r", a, np.roll(b, shift, axis=1))
-
-    work = f"Null of {statistics.N_SHIFTS} shifts, {minutes} min x 11 targets"
-    race(
-        work,
-        "A NumPy loop",
-        shifting,
-        lambda: statistics.shifted_correlations(x.numpy(), y.numpy()),
-        0,
-    )
 
 
 def run() -> None:

@@ -1,8 +1,5 @@
-"""SHINE's commands and its Python decoder, on simulated listeners and on real EEG."""
+"""SHINE's commands and its Python decoder, on real EEG."""
 
-import subprocess
-import sys
-import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,21 +8,8 @@ import mne
 import numpy as np
 
 from experiments import plain_shine
-from experiments.benchmarks.timing import DATA, Command, duration, print_row, race
+from experiments.benchmarks.timing import DATA, Command, race
 from neurolingua.shine import load
-
-_CONTROLS_START = "Fitting the ridge baseline"
-
-
-def fit(work: str, *arguments: object) -> None:
-    """Print a fit's time, and what the controls and the report add to it."""
-    line = [Path(sys.executable).with_name("shine"), "fit", *map(str, arguments)]
-    start = time.perf_counter()
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as p:
-        (trained,) = [time.perf_counter() for note in p.stderr if note.startswith(_CONTROLS_START)]
-    before, after = trained - start, time.perf_counter() - trained
-    cells = "The rest of the fit", duration(before), duration(after), f"+{after / before:.0%}"
-    print_row(f"`shine fit`, {work}: controls and report", *cells)
 
 
 def decode(run: Path, minutes: int) -> None:
@@ -47,9 +31,9 @@ def run() -> None:
     with TemporaryDirectory() as name:
         folder = Path(name)
         dtu, cache = folder / "dtu", ("--data.cache", folder / "cache")
-        fit("DTU", "--config", "dtu", "--data.source", DATA / "dtu", "--out", dtu, *cache)
-        meg = "--data.reader=simulated", "--data.simulation.sensors=meg"
-        fit("simulated 306-channel MEG", *meg, "--out", folder / "meg", *cache)
+        Command(
+            "shine", "fit", "--config=dtu", "--data.source", DATA / "dtu", "--out", dtu, *cache
+        )()
         importing = Command("python", "-c", "import lightning")
         race(
             "`shine test`, DTU", "Importing Lightning", importing, Command("shine", "test", dtu), 0

@@ -1,4 +1,4 @@
-"""brain2text's demo, and then its controls, tuning, ``test`` and ``decode``, on simulated EEG."""
+"""brain2text's demo, and then its ``test`` and ``decode``, on simulated EEG."""
 
 import itertools
 from contextlib import redirect_stderr, redirect_stdout
@@ -9,18 +9,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from experiments.benchmarks.timing import Command, duration, measure, print_row, race
-from neurolingua.brain2text import Brain2TextDataModule, Search, load
+from experiments.benchmarks.timing import Command, race
+from neurolingua.brain2text import Brain2TextDataModule, load
 from neurolingua.brain2text.arpa import write_arpa
-from neurolingua.brain2text.baseline import ridge_texts
 from neurolingua.brain2text.decoder import load_ngram
 from neurolingua.brain2text.system import SYSTEM
-from neurolingua.brain2text.tuning import tune_writer
-from neurolingua.brain2text.validation import Validation
-from neurolingua.common.baseline import RidgeBaseline
 from neurolingua.common.options import Options
-from neurolingua.common.report.page import render
-from neurolingua.common.runs import RunFolder
 from neurolingua.neurodata.simulators.language import sentences
 
 ORDER = 6  # the most that flashlight-text reads
@@ -57,30 +51,6 @@ for onset, duration in np.loadtxt("{table}", skiprows=1):
 """
 
 
-def time_stages(run: RunFolder, data: Brain2TextDataModule, fit_seconds: float) -> None:
-    """Repeat what follows training, and give the share that the controls and the report add."""
-    system, table = SYSTEM, SYSTEM.load(run)
-    decoder, ngram, val = load(run.path), load_ngram(run.path), data.examples("val")
-
-    def controls() -> None:
-        system.fit_baseline(data, run)
-        ridge_texts(RidgeBaseline.load(run.path / "ridge.npz"), data)
-
-    def report() -> None:
-        findings, sections = system.assess([table]), system.illustrate([table])
-        render(system.title, run, [run], [data.split], findings, sections)
-
-    def tune() -> None:
-        tune_writer(decoder, Validation.encode(decoder, val), ngram, Search(), None)
-
-    ridge, page = (measure(stage)[0] for stage in (controls, report))
-    share = (ridge + page) / (fit_seconds - ridge - page)
-    work = f"brain2text's ridge ({duration(ridge)}), nulls and report ({duration(page)})"
-    cells = duration(fit_seconds - ridge - page), duration(ridge + page), f"adds {share:.0%}"
-    print_row(work, "The rest of its demo", *cells)
-    race(f"Tuning the decoder on {len(val)} sentences", "", None, tune, rounds=0)
-
-
 def race_decoding(run: Path, data: Brain2TextDataModule, n_sentences: int) -> None:
     """Decode a new recording with its segments, from loading the model to the texts."""
     file, table, arpa = (run / name for name in ("new_raw.fif", "segments.tsv", "model.arpa"))
@@ -107,11 +77,10 @@ def run() -> None:
         out = Path(name, "run")
         options = [f"--out={out}", f"--data.cache={name}/cache", f"--model.search.order={ORDER}"]
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-            seconds, _ = measure(partial(SYSTEM.demo, options))
+            SYSTEM.demo(options)
         arguments = [f"--config={out}/config.yaml", "--out=unused"]
         data = Options(SYSTEM, "fit", arguments).build(None)[1]
         data.setup()
-        time_stages(RunFolder(out), data, seconds)
         imports, work = Command("python", "-c", "import lightning"), "`brain2text test`, the demo"
         race(work, "Only importing Lightning", imports, Command("brain2text", "test", out), 0)
         for n_sentences in 20, 200:

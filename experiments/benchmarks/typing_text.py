@@ -12,8 +12,9 @@ from rapidfuzz.distance import Levenshtein
 from experiments.benchmarks.timing import DATA, race
 from neurolingua.brain2text import Alphabet, NGram, Search
 from neurolingua.brain2text.corpus import read_corpus
+from neurolingua.brain2text.predictions import Predictions
 from neurolingua.brain2text.scoring import assess
-from neurolingua.common.statistics import N_SHIFTS
+from neurolingua.common.statistics import N_DRAWS
 
 ALPHABET, ORDER = Alphabet(), Search().order
 
@@ -33,7 +34,7 @@ def shuffled_rates(table: pd.DataFrame) -> None:
     for tokenize in (str, str.split):
         guesses, references = (table[name].map(tokenize) for name in ("prediction", "reference"))
         lengths = references.map(len).to_numpy()
-        for order in (rng.permutation(len(table)) for _ in range(N_SHIFTS)):
+        for order in (rng.permutation(len(table)) for _ in range(N_DRAWS)):
             pairs = guesses.to_numpy(), references.to_numpy()[order]
             np.mean(process.cpdist(*pairs, scorer=Levenshtein.distance) / lengths[order])
 
@@ -53,7 +54,9 @@ def predictions(sentences: Sequence[str], n_subjects: int) -> pd.DataFrame:
         **dict.fromkeys(("prediction", "greedy", "ngram", "ridge"), guesses),
         **dict.fromkeys(("abstained", "is_new", "simulated"), False),
     }
-    return pd.DataFrame(columns).assign(is_headline=True, confidence=0.5, seconds=10)
+    return pd.DataFrame(columns).assign(
+        is_headline=True, confidence=0.5, seconds=10, recording="", condition=""
+    )
 
 
 def run() -> None:
@@ -70,4 +73,6 @@ def run() -> None:
         table = predictions(short[:n_sentences], n_subjects)
         work = f"All scores, intervals and nulls, {len(table)} sentences"
         peer = partial(shuffled_rates, table)
-        race(work, "Only the nulls, with RapidFuzz", peer, partial(assess, table), rounds)
+        design = table[["subject", "reference"]].rename(columns={"reference": "text"})
+        ours = partial(assess, {0: Predictions(table, design)})
+        race(work, "Only shuffling, with RapidFuzz", peer, ours, rounds)

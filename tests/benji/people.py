@@ -122,9 +122,7 @@ class Fitted:
             vectors = model.embed_trials(key, trial.read()[None], model.experts(key))
             embedded[trial] = {name: rows[0] for name, rows in vectors.items()}
         ridges = fit_ridges(model, parts["train"], parts["val"])
-        return evaluate(
-            model, ridges, parts["test"], embedded, self.data.split.holds_out_subjects, True
-        )
+        return evaluate(model, ridges, embedded, self.data)
 
     def scores(self):
-        return assess([self.predictions()]).metrics()
+        return assess({0: self.predictions()}).metrics()

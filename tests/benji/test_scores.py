@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.metrics import balanced_accuracy_score
 
@@ -9,7 +8,6 @@ from neurolingua.benji import BenjiDataModule, scoring
 from neurolingua.benji.layouts import Layout
 from neurolingua.benji.linear import SETTINGS, Sample, fit_paths
 from neurolingua.benji.matrices import TrialMatrix
-from neurolingua.benji.predictions import Predictions
 from neurolingua.benji.ranking import unit
 from neurolingua.benji.trials import Key, cut_trials, read_windows
 from neurolingua.common.configs import find_config, read_config
@@ -18,7 +16,7 @@ from tests.benji import people
 from tests.benji.people import WORDS, Fitted, run, runs, set_up
 
 
-def test_runs_words_and_subjects_are_scored_apart(vectors, tmp_path):
+def test_runs_words_and_subjects_are_scored_apart(vectors):
     words = people.stream(0).permutation(WORDS[:20] * 2).tolist()
     recordings = [
         run(s, n, people.stream(s, n).permutation(words).tolist()) for s in "abc" for n in range(4)
@@ -26,7 +24,7 @@ def test_runs_words_and_subjects_are_scored_apart(vectors, tmp_path):
     predictions = Fitted(
         set_up(recordings, vectors, unseen_words=0.25, test_subjects=["c"])
     ).predictions()
-    scores = scoring.assess([predictions]).metrics()
+    scores = scoring.assess({0: predictions}).metrics()
     for condition, n_words in {
         "runs": 15,
         "words": 5,
@@ -42,8 +40,6 @@ def test_runs_words_and_subjects_are_scored_apart(vectors, tmp_path):
     table = predictions.decoded.table.query("is_headline")
     reference = balanced_accuracy_score(table["word"], table["prediction"])
     assert scores["test/balanced_accuracy"] == pytest.approx(reference)
-    predictions.save(tmp_path / "p.npz")
-    assert scoring.assess([Predictions.load(tmp_path / "p.npz")]).metrics() == pytest.approx(scores)
 
 
 def test_continuous_drifting_noise_scores_chance_though_timing_tells_the_word(vectors):
@@ -130,17 +126,6 @@ def test_tesla_score_as_any_other_unit(vectors):
     assert usual["test/top1"] > 0.7
     for key in ("top1", "top1_ridge", "calibration_error", "generation_r2"):
         assert tiny[f"test/{key}"] == pytest.approx(usual[f"test/{key}"], abs=2e-3)
-
-
-def test_few_trials_get_a_wide_interval_and_an_honest_p_value():
-    ranks = np.r_[[1] * 5, [4] * 11]
-    table = pd.DataFrame({"rank": ranks, "rank_ridge": ranks, "word": np.arange(16) % 6})
-    table = table.assign(subject="a", modality="eeg", recording="r", n_candidates=6, seconds=1.0)
-    null = np.random.default_rng(0).integers(1, 7, (16, 999))
-    ranked = scoring.Ranked(table.assign(is_headline=True, is_new_subject=False), null)
-    evidence = scoring._weigh("top1", *scoring.SCORES["top1"], ranked)
-    assert evidence.null.p_value == pytest.approx(0.11, abs=0.03)
-    assert evidence.score.low < 1 / 6 < evidence.score.high
 
 
 def test_one_noisy_companion_does_not_outvote_the_vectors():

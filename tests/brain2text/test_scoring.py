@@ -1,3 +1,5 @@
+import itertools
+
 import jiwer
 import numpy as np
 import pandas as pd
@@ -6,10 +8,11 @@ from sklearn.linear_model import LogisticRegression
 
 from neurolingua.brain2text import Alphabet
 from neurolingua.brain2text.confidence import Logistic
-from neurolingua.brain2text.predictions import read_predictions
+from neurolingua.brain2text.predictions import Predictions, read_predictions
 from neurolingua.brain2text.ranking import Pool, ctc_scores, fit_weights
 from neurolingua.brain2text.report import illustrate, mark_edits
 from neurolingua.brain2text.scoring import assess, sentence_scores
+from neurolingua.neurodata.simulators.language import sentences
 from neurolingua.neurodata.tables import write_table
 
 
@@ -17,16 +20,20 @@ def table(subjects, references, predictions):
     texts = {"subject": subjects, "reference": references, "prediction": predictions, "ridge": ""}
     sure = [" ".join("0.5" for _ in text.split()) for text in predictions]
     flags = {"abstained": False, "is_new": False, "is_headline": True, "simulated": False}
-    return pd.DataFrame(texts | flags | {"confidence": 0.5, "word_confidences": sure, "seconds": 1})
+    return pd.DataFrame(
+        texts | flags | {"confidence": 0.5, "word_confidences": sure, "seconds": 1}
+    ).assign(recording="r", condition="")
 
 
-def babble(rng, lengths):
-    return ["".join(rng.choice(list("etaoin"), n)) for n in lengths]
+def judge(table, others=()):
+    """Assess test sentences, of a data set that also has the sentences ``others``."""
+    design = [*zip(table["subject"], table["reference"], strict=True), *(("1", t) for t in others)]
+    return assess({0: Predictions(table, pd.DataFrame(design, columns=["subject", "text"]))})
 
 
 def test_scores_are_means_over_sentences_and_then_subjects():
     references, guesses = ["a b c", "dd ee", "f g h i"], ["x", "dd ee", "f g h"]
-    scores = assess(table(["1", "1", "2"], references, guesses)).metrics()
+    scores = judge(table(["1", "1", "2"], references, guesses)).metrics()
     for key, rate in (("test/cer", jiwer.cer), ("test/wer", jiwer.wer)):
         each = list(map(rate, references, guesses))
         assert scores[key] == pytest.approx(np.dot(each, [0.25, 0.25, 0.5]))
@@ -54,23 +61,28 @@ def test_sentences_like_gaps_formulas_or_markup_stay_text(tmp_path):
     assert "&lt;script&gt;" in "".join(cells)
 
 
-def test_knowing_only_a_sentences_length_is_chance():
-    p_values = []
-    for seed in range(20):
-        rng = np.random.default_rng(seed)
-        lengths = rng.integers(10, 80, 60)
-        cer = assess(table("1", babble(rng, lengths), babble(rng, lengths))).evidence[0]
-        assert cer.null.mean == pytest.approx(cer.score.value, abs=0.04)
-        p_values.append(cer.null.p_value)
-    assert np.mean(np.less(p_values, 0.05)) <= 0.15
+@pytest.mark.parametrize(
+    "known", [len, lambda text: [*map(len, text.split())]], ids=["length", "rhythm"]
+)
+def test_the_likeliest_sentence_of_the_right_length_or_rhythm_is_chance(known):
+    n_wrong = 0
+    for seed in range(10):
+        texts = [*itertools.islice(sentences(np.random.default_rng(seed)), 340)]
+        tested, trained = texts[:40], texts[40:]
+        marks = np.array([np.resize(np.r_[known(text), [0] * 9], 9) for text in texts])
+        nearest = np.abs(marks[:40, None] - marks[40:]).sum(axis=2).argmin(axis=1)
+        findings = judge(table("1", tested, [trained[at] for at in nearest]), trained)
+        n_wrong += findings.above_chance
+    assert n_wrong <= 1
 
 
-def test_the_null_holds_wrong_pairs_alone():
-    texts = babble(np.random.default_rng(0), [30] * 12)
-    cer = assess(table(["1"] * 12 + ["2"] * 12, texts * 2, texts * 2)).evidence[0]
-    assert cer.score.value == 0
-    assert cer.null.scores.min() > 0.6
-    assert cer.null.p_value == 0.001
+def test_reading_a_third_of_the_letters_is_above_chance():
+    rng = np.random.default_rng(0)
+    texts = [*itertools.islice(sentences(rng), 300)]
+    guesses = ["".join(c if rng.random() < 1 / 3 else "x" for c in text) for text in texts[:15]]
+    findings = judge(table(["1"] * 15 + ["2"] * 15, texts[:15] * 2, guesses * 2), texts[15:])
+    assert findings.above_chance
+    assert findings.evidence[0].null.mean > findings.evidence[0].score.value + 0.1
 
 
 def test_the_signal_vetoes_a_fluent_sentence_but_language_settles_a_doubt():

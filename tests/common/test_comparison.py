@@ -135,3 +135,21 @@ def test_mistakes_are_named_and_no_file_of_the_users_is_lost(shine, tmp_path):
         assert message in shine("compare", *arguments, status=2).err
     (tmp_path / "ours/metrics.json").write_text("{")
     assert "metrics.json cannot be read" in shine("compare", "ours", status=2).err
+
+
+def test_runs_are_paired_only_on_the_same_test_items_and_show_their_verdicts(compare, tmp_path):
+    for name, fold in {"default": 0, "alike": 0, "other": 1}.items():
+        verdict = {"above_chance": name != "other", "better_than_ridge": False}
+        write_run(tmp_path / name, PEOPLE + GAINS, settings={"data.vectors": name}, **verdict)
+        items = {
+            "subject": range(7),
+            "fold": [0] * 5 + [fold] * 2,
+            "recording": "r",
+            "item": "null",
+        }
+        pd.DataFrame(items).to_csv(tmp_path / name / "scores.csv")
+    cautions, table, _ = compare("--against=default")
+    assert table["subjects"][["alike", "other"]].tolist() == [7, 5]
+    assert table["above_chance"][["alike", "other"]].tolist() == ["yes", "no"]
+    assert "The test items or folds of other are not those of default" in cautions
+    assert "Not above chance: other" in cautions

@@ -1,15 +1,7 @@
 import numpy as np
 import pytest
-from scipy.stats import pearsonr
 
-from neurolingua.common.statistics import (
-    N_SHIFTS,
-    bootstrap,
-    calibration_error,
-    shift_null,
-    shifted_correlations,
-)
-from tests.helpers import envelope
+from neurolingua.common.statistics import bootstrap, calibration_error, p_value
 
 
 @pytest.mark.parametrize("n_units", [5, 12])
@@ -28,32 +20,9 @@ def test_the_estimate_is_the_weighted_mean():
         bootstrap([1, 3], ["a", "a"])
 
 
-def test_shifted_correlations_equal_scipy():
-    x, y = np.random.default_rng(0).standard_normal((2, 3 * (1 + N_SHIFTS)))
-    expected = [pearsonr(x, np.roll(y, 3 * k)).statistic for k in (0, 1, 500)]
-    np.testing.assert_allclose(shifted_correlations(x, y)[[0, 1, 500]], expected, atol=1e-12)
-
-
-def null_of(predictions, targets, stimuli):
-    scores = shifted_correlations(np.array(predictions), np.array(targets))
-    return shift_null(scores, stimuli, np.ones(len(scores)))
-
-
-def test_p_values_are_valid_when_listeners_of_one_stimulus_err_alike():
-    target = envelope(0, 10)[0]
-    unrelated = [envelope(story, 10)[0] for story in range(1, 401)]
-    p = np.array([null_of([x] * 5, [target] * 5, [0] * 5).p_value for x in unrelated])
-    assert 0.02 < np.mean(p < 0.05) < 0.08
-    assert np.mean(p < 0.01) < 0.025
-    null = null_of([target + unrelated[0]], [target], [0])
-    assert null.p_value < 0.01
-    assert len(null.scores) >= 100
-    assert abs(null.mean) < 0.02
-
-
-def test_many_short_stimuli_add_up_to_strong_evidence():
-    targets = [envelope(story, 2)[0] for story in range(50)]
-    assert null_of(np.roll(targets, 3, axis=1), targets, range(50)).p_value == 0.001
+def test_ties_and_gaps_count_against_a_score():
+    assert p_value(0.1 + 0.2, np.array([0.3, 0.0, np.nan])) == 0.75
+    assert p_value(np.nan, np.zeros(9)) == 1
 
 
 def test_calibration_error_weighs_each_bins_gap_by_its_size():

@@ -13,7 +13,6 @@ from scipy.signal import resample_poly
 from neurolingua import shine as package
 from neurolingua.neurodata import ArraySignal, InputError, signals
 from neurolingua.shine.network import Reconstruction
-from neurolingua.shine.predictions import Predictions
 from tests.shine.conftest import CHANNELS
 from tests.toy import Toy
 
@@ -39,9 +38,9 @@ def test_the_command_reconstructs_a_new_story_from_the_checkpoint_alone(shine, r
 
 
 def test_a_test_segment_decodes_as_it_was_tested(decoder, run, source):
-    trial = Predictions.load(run / "predictions.npz").trials[0]
-    output = decoder(source.with_name(trial.recording), sfreq=64, subject=trial.subject)
-    np.testing.assert_allclose(output, trial.prediction, atol=1e-5)
+    saved = np.load(run / "predictions.npz")
+    output = decoder(source.with_name(saved["recording"][0]), 64, subject=saved["subject"][0])
+    np.testing.assert_allclose(output, saved["prediction"][:, : saved["n_times"][0]], atol=1e-5)
 
 
 def test_order_spelling_unit_and_extra_channels_do_not_matter(decoder, tmp_path):

@@ -8,12 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from neurolingua.common.statistics import N_SHIFTS
 from neurolingua.neurodata import InputError, Segment, make_events
 from neurolingua.neurodata.stimuli import group_by_stimulus
 from neurolingua.shine import load
-from neurolingua.shine.detection import choose_threshold, macro_f1, shifted_macro_f1
-from neurolingua.shine.predictions import Predictions
+from neurolingua.shine.detection import choose_threshold, macro_f1
 from neurolingua.shine.stories import check_comparable, comparable
 from neurolingua.shine.targets import speech_mask
 from tests.helpers import envelope, listener, simulated_rows
@@ -24,15 +22,12 @@ SAMPLES = st.lists(st.tuples(st.integers(0, 4), st.booleans()), min_size=2, max_
 
 
 @given(SAMPLES)
-def test_macro_f1_is_scikit_learns_at_every_shift(samples):
+def test_macro_f1_is_scikit_learns(samples):
     values, is_speech = map(np.array, zip(*samples, strict=True))
-    called, shifted = values > 1, shifted_macro_f1(values > 1, is_speech)
+    called = values > 1
     assert macro_f1(called, is_speech) == pytest.approx(
         f1_score(is_speech, called, average="macro")
     )
-    for index in (0, 333, 777):
-        turned = np.roll(is_speech, round(index * len(called) / (1 + N_SHIFTS)))
-        assert shifted[index] == pytest.approx(macro_f1(called, turned))
 
 
 @given(SAMPLES)
@@ -56,8 +51,11 @@ def test_speech_is_where_the_words_are_and_else_where_the_envelope_is():
 def test_detection_joins_the_other_targets_and_writes_a_submission(shine, fit, tmp_path):
     rows = simulated_rows(n_features=11, duration=20)
     run, scores = fit(rows, "--data.detection")
-    trials = Predictions.load(run / "predictions.npz").trials
-    each = [f1_score(t.target[-1], t.prediction[-1] > 0.5, average="macro") for t in trials]
+    saved = np.load(run / "predictions.npz")
+    trials = (
+        np.split(saved[n][-1], saved["n_times"].cumsum()[:-1]) for n in ("target", "prediction")
+    )
+    each = [f1_score(y, x > 0.5, average="macro") for y, x in zip(*trials, strict=True)]
     assert scores["test/speech_f1"] == pytest.approx(np.mean(each))
     assert min(scores["test/speech_f1"], scores["test/speech_f1_ridge"]) > 0.6
     assert scores["test/speech_f1_null"] == pytest.approx(0.5, abs=0.03)

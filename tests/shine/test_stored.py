@@ -1,6 +1,7 @@
 """Runs that earlier releases stored must keep opening. Never write these files again."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def test_a_checkpoint_decodes_as_it_did(name):
 def test_a_run_scores_as_it_did_and_can_be_compared_and_fine_tuned(name, shine, source, tmp_path):
     stored = json.loads(((run := HERE / name / "run") / "metrics.json").read_text())
     scores = json.loads(shine("test", run, "--json").out)
+    stored = {key: value for key, value in stored.items() if not re.search("_(null|p)(/|$)", key)}
     assert {key: scores[key] for key in stored} == pytest.approx(stored, abs=2e-3)
     assert f"{stored['test/envelope_r']:.3f}" in shine("compare", run, "--out", tmp_path / "c").out
     shine("fit", "--from", run, "--data.source", source, "--trainer.max_steps=1", "--out", "tuned")

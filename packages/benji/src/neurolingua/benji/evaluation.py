@@ -1,23 +1,28 @@
 """From a model and its test trials to predictions, beside the baselines and the null."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from neurolingua.benji.baseline import Ridge
+from neurolingua.benji.data import BenjiDataModule
 from neurolingua.benji.decoder import MIN_CONFIDENCE, Decoder
 from neurolingua.benji.model import NETWORK, ByExpert, Model, joined
+from neurolingua.benji.nuisances import identify
+from neurolingua.benji.nulls import MAX_SLOTS, Strata
 from neurolingua.benji.predictions import Evoked, Predictions, Ranked
 from neurolingua.benji.ranking import Indices, best_words, ranks_of, shapes, unit
 from neurolingua.benji.trials import ANYONE, Key, Trial, by_key, thin, transformed
 from neurolingua.benji.views import View
-from neurolingua.common.statistics import N_SHIFTS
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.signals import Floats
+
+Ranks = tuple[pd.DataFrame, Indices]  # the table and the rivals of a `Ranked`
 
 MAX_GENERATED = 500  # trials of a subject against which generated responses are scored
 
@@ -25,24 +30,33 @@ MAX_GENERATED = 500  # trials of a subject against which generated responses are
 def evaluate(
     model: Model,
     ridges: Mapping[Key, Ridge],
-    trials: Sequence[Trial],
     embedded: Mapping[Trial, ByExpert],
-    holds_out_subjects: bool,
-    simulated: bool,
+    data: BenjiDataModule,
 ) -> Predictions:
     """Rank the candidates of every test trial, and compare it with generated responses."""
-    groups = list(_groups(model, ridges, trials, holds_out_subjects))
+    groups = list(_groups(model, ridges, data.trials["test"], data.split.holds_out_subjects))
     if not any(group.is_headline for group in groups):
         raise InputError("The test data has too few words to rank. Hold out more.")
     generating = [g.thinned() for g in groups if model.blend[g.key]]
     generating = [group for group in generating if len({t.word for t in group.trials}) > 1]
+    known = {(name, word) for name, words in model.words.items() for word in words}
+
+    @cache
+    def arrange(trials: tuple[Trial, ...]) -> Strata:
+        return Strata.of(trials, cast(list[Trial], data.design), data.learnt, known, model.vectors)
+
+    def rank(groups: list[_Group], method: Callable[[_Group, Strata], Ranks]) -> Ranked:
+        strata = arrange(tuple(trial for group in groups for trial in group.trials))
+        tables, rivals = zip(*(method(group, strata) for group in groups), strict=True)
+        return Ranked(pd.concat(tables, ignore_index=True), np.hstack(rivals), strata.strata)
+
     return Predictions(
-        Ranked.join([group.decoded(embedded) for group in groups]),
-        Ranked.join([group.generated() for group in generating]) if generating else None,
+        rank(groups, partial(_Group.decoded, embedded=embedded)),
+        rank(generating, _Group.generated) if generating else None,
         pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
         _weights(model),
         _evoked([g for g in generating if g.is_headline and not g.view.layout.is_fmri]),
-        simulated,
+        data.schema.simulated,
     )
 
 
@@ -77,29 +91,30 @@ class _Group:
         return replace(self, trials=trials, candidates=words)
 
     @cached_property
-    def asked(self) -> Indices:
-        """Each trial's right candidate, and then a wrong one per permutation.
+    def right(self) -> Indices:
+        """Each trial's right candidate."""
+        return np.searchsorted(self.candidates, [trial.word for trial in self.trials])
 
-        Permuting the subject's own labels keeps their imbalance, and permuting whole blocks of
-        one word keeps their dependence.
-        """
-        right = np.searchsorted(self.candidates, [trial.word for trial in self.trials])
-        block = np.cumsum(np.diff(right, prepend=right[0]) != 0)
-        first = self.trials[0]
-        rng = np.random.default_rng([*f"{first.key}{first.recording.name}{first.number}".encode()])
-        order = rng.random((block[-1] + 1, N_SHIFTS))[block].argsort(axis=0)
-        return np.column_stack([right, right[order]])
+    def asked(self, strata: Strata) -> Indices:
+        """Return the candidate of each slot in each trial's stratum; else the trial's own."""
+        rows = {word: row for row, word in enumerate(self.candidates)}
+        numbers = np.array([strata.places[identify(trial)][0] for trial in self.trials])
+        asked = np.full((len(numbers), MAX_SLOTS), -1)
+        for number in {*numbers}:
+            words = strata.strata[number].words
+            asked[numbers == number, : len(words)] = [rows.get(word, -1) for word in words]
+        return np.where(asked < 0, self.right[:, None], asked)
 
-    def decoded(self, embedded: Mapping[Trial, ByExpert]) -> Ranked:
+    def decoded(self, strata: Strata, embedded: Mapping[Trial, ByExpert]) -> Ranks:
         model, key, weights = self.model, self.key, self.model.fusion[self.key]
-        experts, right = model.experts(key), self.asked[:, :1]
+        experts, right, asked = model.experts(key), self.right[:, None], self.asked(strata)
         trials = {
             name: np.stack([embedded[trial][name] for trial in self.trials]) for name in experts
         }
         vectors = model.vectors(self.candidates)
         words = model.embed_words(key, vectors, experts)
         fused = joined(trials, weights)
-        ranks = ranks_of(fused, joined(words, weights), self.asked)
+        ranks = ranks_of(fused, joined(words, weights), asked)
         best, probability = best_words(fused, [joined(words, weights)], 1)
         view, ridge = self.ridge
         by_ridge = transformed(
@@ -107,7 +122,8 @@ class _Group:
         )
         everything = joined(model.embed_words(key, model.vectors(self.all_words), weights), weights)
         among_all = np.searchsorted(self.all_words, [[trial.word] for trial in self.trials])
-        table = self._table(ranks, ranks_of(by_ridge, vectors, right)).assign(
+        rivals = np.stack([ranks, ranks_of(by_ridge, vectors, asked)])
+        table = self._table(rivals, strata).assign(
             prediction=np.array(self.candidates)[best[:, 0]],
             confidence=probability[:, 0],
             abstained=probability[:, 0] < MIN_CONFIDENCE,
@@ -115,31 +131,34 @@ class _Group:
             rank_among_all=ranks_of(fused, everything, among_all)[:, 0],
             n_words=len(self.all_words),
         )
-        return Ranked(table, ranks[:, 1:])
+        return table, rivals
 
-    def generated(self) -> Ranked:
-        vectors, right = self.model.vectors(self.candidates), self.asked[:, 0]
+    def generated(self, strata: Strata) -> Ranks:
+        vectors, right, asked = self.model.vectors(self.candidates), self.right, self.asked(strata)
         deviations, (view, ridge) = self.deviations(), self.ridge
         measured = transformed(self.view.plain_features, self.trials)
         expected = self.view.binned(deviations)
-        ranks = ranks_of(shapes(measured), shapes(expected), self.asked)
+        ranks = ranks_of(shapes(measured), shapes(expected), asked)
         by_ridge = ranks_of(
             shapes(transformed(view.plain_features, self.trials)),
             shapes(vectors @ ridge.encoding.T),
-            right[:, None],
+            asked,
         )
+        rivals = np.stack([ranks, by_ridge])
         # A round trip decodes each word's generated response, among the same words.
         decoder, raw = Decoder(self.model), self.model.lexicon.vectors.lookup(self.candidates)
         returned, _ = decoder.rank(
             self.key, decoder.embed(self.key, self.view.restore(deviations)), raw, 1
         )
-        table = self._table(ranks, by_ridge).assign(
+        table = self._table(rivals, strata).assign(
             power=np.square(measured).mean(axis=1),
             error=np.square(measured - expected[right]).mean(axis=1),
-            error_shuffled=np.square(measured - expected[self.asked[:, 1]]).mean(axis=1),
+            error_shuffled=np.square(
+                measured - expected[np.random.default_rng(0).permutation(right)]
+            ).mean(axis=1),
             round_trip=returned[right, 0] == right,
         )
-        return Ranked(table, ranks[:, 1:])
+        return table, rivals
 
     def deviations(self) -> Floats:
         """Return the candidates' generated departures from the mean response."""
@@ -147,7 +166,7 @@ class _Group:
 
     def mean_responses(self) -> Floats:
         """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
-        known, right = self.model.vectors(self.model.words[self.key.layout]), self.asked[:, 0]
+        known, right = self.model.vectors(self.model.words[self.key.layout]), self.right
         along = self.model.vectors(self.candidates) @ np.linalg.eigh(known.T @ known)[1][:, -1]
         is_high = (along.argsort().argsort() >= len(along) // 2)[right]
         both = np.stack([transformed(self.view.deviations, self.trials), self.deviations()[right]])
@@ -167,22 +186,24 @@ class _Group:
         for name, voxels in regions.items():
             if voxels.sum() > 2:
                 r = shapes(measured[:, voxels]) @ shapes(expected[:, voxels]).T
-                agreement = np.take_along_axis(r, self.asked, axis=1).mean(axis=0)
                 yield {
                     "subject": self.key.subject,
                     "region": name,
                     "voxels": int(voxels.sum()),
-                    "r": float(agreement[0]),
-                    "r_shuffled": float(agreement[1:].mean()),
+                    "r": float(r[np.arange(len(r)), self.right].mean()),
+                    "r_shuffled": float(r[:, self.right].mean()),
                 }
 
-    def _table(self, ranks: Indices, by_ridge: Indices) -> pd.DataFrame:
+    def _table(self, rivals: Indices, strata: Strata) -> pd.DataFrame:
         first = self.trials[0]
+        stratum, slot = np.array([strata.places[identify(trial)] for trial in self.trials]).T
+        ranks, by_ridge = rivals[:, np.arange(len(slot)), slot]
         return pd.DataFrame(
             {
                 "subject": first.subject,
                 "modality": first.layout.name,
                 "recording": [trial.recording.name for trial in self.trials],
+                "condition": [trial.recording.condition for trial in self.trials],
                 "trial": [trial.number for trial in self.trials],
                 "seconds": first.duration,
                 "word": [trial.word for trial in self.trials],
@@ -190,8 +211,10 @@ class _Group:
                 "is_new_subject": self.key.subject == ANYONE,
                 "is_headline": self.is_headline,
                 "n_candidates": len(self.candidates),
-                "rank": ranks[:, 0],
-                "rank_ridge": by_ridge[:, 0],
+                "rank": ranks,
+                "rank_ridge": by_ridge,
+                "stratum": stratum,
+                "slot": slot,
             }
         )
 

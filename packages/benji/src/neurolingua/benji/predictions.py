@@ -1,34 +1,43 @@
 """Test predictions with their targets: what every score in a run is computed from."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from neurolingua.neurodata.errors import reading
+from neurolingua.benji.nulls import Stratum
 from neurolingua.neurodata.files import atomic
 from neurolingua.neurodata.signals import Floats
 
 
 class Ranked(NamedTuple):
-    """A row per trial, and the ranks ``(n_trials, n_permutations)`` of wrong words in its place."""
+    """A row per trial, and what the null needs.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Its ``stratum`` and ``slot`` say where each trial stands in ``strata``.
+    rivals : array, shape (2, n_trials, MAX_SLOTS)
+        The ranks that the model and ridge give to the word of each slot in the trial's stratum.
+    strata : list of Stratum
+    """
 
     table: pd.DataFrame
-    null: np.ndarray
+    rivals: np.ndarray
+    strata: list[Stratum]
 
     @classmethod
-    def join(cls, parts: Sequence["Ranked"]) -> "Ranked":
-        """Put ``parts`` one below the other."""
-        tables, nulls = zip(*parts, strict=True)
-        return cls(pd.concat(tables, ignore_index=True), np.vstack(nulls))
-
-    def where(self, is_kept: Any) -> "Ranked":
-        """Keep some rows."""
-        return Ranked(self.table[is_kept].reset_index(drop=True), self.null[np.asarray(is_kept)])
+    def join(cls, folds: Mapping[int, "Ranked"]) -> "Ranked":
+        """Put ``folds`` one below the other."""
+        tables, strata = [], list[Stratum]()
+        for at, fold in folds.items():
+            tables.append(fold.table.assign(fold=at, stratum=fold.table["stratum"] + len(strata)))
+            strata += fold.strata
+        rivals = np.concatenate([fold.rivals for fold in folds.values()], axis=1)
+        return cls(pd.concat(tables, ignore_index=True), rivals, strata)
 
 
 class Evoked(NamedTuple):
@@ -81,34 +90,11 @@ class Predictions:
         groups = {"regions": _columns(self.regions), "weights": _columns(self.weights)}
         for name, ranked in (("decoded", self.decoded), ("generated", self.generated)):
             if ranked:
-                groups[name] = _columns(ranked.table) | {"null": ranked.null.astype(np.int32)}
+                groups[name] = _columns(ranked.table)
         groups |= {f"evoked/{name}": evoked._asdict() for name, evoked in self.evoked.items()}
         arrays = {f"{name}/{k}": v for name, group in groups.items() for k, v in group.items()}
         with atomic(path) as scratch:
             np.savez_compressed(scratch, allow_pickle=False, simulated=self.simulated, **arrays)
-
-    @classmethod
-    def load(cls, path: Path) -> "Predictions":
-        """Read what `save` wrote."""
-        groups: dict[str, dict[str, Any]] = defaultdict(dict)
-        with reading(path, "predictions"), np.load(path) as file:
-            for key, array in file.items():
-                group, _, name = key.rpartition("/")
-                groups[group][name] = array
-
-        def ranked(name: str) -> Ranked:
-            null = groups[name].pop("null")
-            return Ranked(pd.DataFrame(groups[name]), null)
-
-        evoked = {n.partition("/")[2]: Evoked(**g) for n, g in groups.items() if "/" in n}
-        return cls(
-            ranked("decoded"),
-            ranked("generated") if "generated" in groups else None,
-            pd.DataFrame(groups["regions"]),
-            pd.DataFrame(groups["weights"]),
-            evoked,
-            bool(groups[""]["simulated"]),
-        )
 
 
 def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:

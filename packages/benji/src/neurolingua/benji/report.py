@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from neurolingua.benji import scoring
 from neurolingua.benji.decoder import MIN_CONFIDENCE
-from neurolingua.benji.predictions import Evoked, Predictions, Ranked
+from neurolingua.benji.predictions import Evoked, Predictions
 from neurolingua.common.findings import Section
 from neurolingua.common.report.figures import INK, MODEL, NULL, WIDTH, style
 
@@ -27,7 +27,7 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
 
 
 def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
-    table = Ranked.join([fold.decoded for fold in folds]).table
+    table = pd.concat([fold.decoded.table for fold in folds], ignore_index=True)
     headline, rows = table[table["is_headline"]], []
     overall = scoring.summarise(headline)
     for (condition, modality), own in table.groupby([scoring.conditions(table), "modality"]):
@@ -68,7 +68,7 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
 
 
 def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
-    if (generated := scoring.join_generated(folds)) is None:
+    if (generated := scoring.join_generated(dict(enumerate(folds)))) is None:
         return
     table = generated.table
     labels = {

@@ -1,24 +1,27 @@
 """From predictions to scores, each with its interval, its ridge baseline and its null."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from neurolingua.benji.nuisances import POSITION, TIME, TIMING
+from neurolingua.benji.nulls import Exchanges, exchange
 from neurolingua.benji.predictions import Predictions, Ranked
-from neurolingua.benji.ranking import rank_accuracy
 from neurolingua.common import statistics
-from neurolingua.common.findings import Evidence, Findings
-from neurolingua.common.statistics import Doubles, Null
+from neurolingua.common.evidence import SIGNIFICANCE, Evidence, Null, Scores, item_weights, weigh
+from neurolingua.common.findings import Findings
+from neurolingua.common.metrics import rank_accuracy, top_k
+from neurolingua.common.statistics import Doubles
 
 Score = Callable[[Any, Any], Any]  # from ranks and numbers of candidates to a score per trial
 
 SCORES: dict[str, tuple[str, Score]] = {
     "rank_accuracy": ("Rank accuracy", rank_accuracy),
-    "top1": ("Top-1", lambda ranks, _: ranks <= 1),
-    "top3": ("Top-3", lambda ranks, _: ranks <= 3),
-    "top10": ("Top-10", lambda ranks, _: ranks <= 10),
+    "top1": ("Top-1", lambda ranks, _: top_k(ranks, 1)),
+    "top3": ("Top-3", lambda ranks, _: top_k(ranks, 3)),
+    "top10": ("Top-10", lambda ranks, _: top_k(ranks, 10)),
 }
 # By whether the word, and whether the subject, is new.
 CONDITIONS = {
@@ -28,21 +31,26 @@ CONDITIONS = {
     (True, True): "subjects_and_words",
 }
 
-_MIN_UNITS = 5  # fewer give no usable interval
+# Of the null, below which a design is called confounded: if the score fails, and if it passes.
+_MIN_FREEDOM = 0.5, 0.15
 
 
-def assess(folds: Sequence[Predictions]) -> Findings:
+def assess(folds: Mapping[int, Predictions]) -> Findings:
     """Score the trials of all ``folds`` together."""
-    decoded = Ranked.join([fold.decoded for fold in folds])
-    evidence = [_weigh(f"test/{name}", *score, decoded) for name, score in SCORES.items()]
+    decoded = Ranked.join({at: fold.decoded for at, fold in folds.items()})
+    exchanges = exchange(decoded.strata)
+    evidence = [_weigh(f"test/{name}", *s, decoded, exchanges) for name, s in SCORES.items()]
+    confound = _confound(exchanges, evidence[0])
     extras = {
         f"test/{name}{suffix}": value
         for suffix, table in slices(decoded.table).items()
         for name, value in summarise(table).items()
     }
     if (generated := join_generated(folds)) is not None:
-        label = "Generation: right word closer"
-        evidence.append(_weigh("test/generation_accuracy", label, rank_accuracy, generated))
+        if [*map(id, generated.strata)] != [*map(id, decoded.strata)]:
+            exchanges = exchange(generated.strata)
+        names = "test/generation_accuracy", "Generation: right word closer"
+        evidence.append(_weigh(*names, rank_accuracy, generated, exchanges))
         extras |= {
             f"test/{name}{suffix}": value
             for suffix, table in slices(generated.table).items()
@@ -52,15 +60,21 @@ def assess(folds: Sequence[Predictions]) -> Findings:
         evidence,
         extras,
         ridge_method="Ridge maps scaled trials to word vectors; validation chose its penalty.",
-        null_method=f"The same rankings, for {statistics.N_SHIFTS} permutations of the words.",
-        simulated=folds[0].simulated,
+        null_method="The same rankings, with the words exchanged between trials. Where time, "
+        "position or timing foretells the words, only exchanges that fit them are made.",
+        simulated=any(fold.simulated for fold in folds.values()),
+        not_ruled_out=[
+            "eye movements, and responses to how a word looks or sounds, not its meaning"
+        ],
+        confound=confound,
     )
 
 
-def join_generated(folds: Sequence[Predictions]) -> Ranked | None:
+def join_generated(folds: Mapping[int, Predictions]) -> Ranked | None:
     """Return the results of stage 2, if it has a headline."""
-    parts = [fold.generated for fold in folds if fold.generated is not None]
-    return Ranked.join(parts) if any(part.table["is_headline"].any() for part in parts) else None
+    parts = {at: fold.generated for at, fold in folds.items() if fold.generated is not None}
+    has_headline = any(part.table["is_headline"].any() for part in parts.values())
+    return Ranked.join(parts) if has_headline else None
 
 
 def conditions(table: pd.DataFrame) -> pd.Series:
@@ -79,19 +93,17 @@ def slices(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     )
 
 
-def equal_weights(table: pd.DataFrame, *within: str) -> Doubles:
-    """Weigh trials so that each subject counts equally in each modality, and so on ``within``."""
-    weights, outer = np.ones(len(table)), ["subject", "modality"]
-    for column in within:
-        weights /= table.groupby(outer)[column].transform("nunique")
-        outer.append(column)
-    weights = np.asarray(weights / table.groupby(outer)["rank"].transform("size"))
+def _balanced_weights(table: pd.DataFrame) -> Doubles:
+    """Weigh trials so that words count equally within each subject and modality."""
+    n_words = table.groupby(["subject", "modality"])["word"].transform("nunique")
+    n_trials = table.groupby(["subject", "modality", "word"])["rank"].transform("size")
+    weights = 1 / (n_words * n_trials).to_numpy()
     return weights / weights.sum()
 
 
 def summarise(table: pd.DataFrame) -> dict[str, float]:
     """Return the scores of some trials, each beside ridge and chance."""
-    weights, balanced = equal_weights(table), equal_weights(table, "word")
+    weights, balanced = item_weights(table), _balanced_weights(table)
     n, is_right = table["n_candidates"], table["rank"] == 1
     chance = {"rank_accuracy": 0.5 + 0 * n} | {f"top{k}": np.minimum(k / n, 1) for k in (1, 3, 10)}
     scores = {}
@@ -117,7 +129,7 @@ def summarise(table: pd.DataFrame) -> dict[str, float]:
 
 def summarise_generation(table: pd.DataFrame) -> dict[str, float]:
     """Return the scores of stage 2. Explained variance is 0 for each subject's mean response."""
-    weights, n = equal_weights(table), table["n_candidates"].to_numpy()
+    weights, n = item_weights(table), table["n_candidates"].to_numpy()
     scores = {
         "generation_accuracy": weights @ rank_accuracy(table["rank"].to_numpy(), n),
         "generation_accuracy_ridge": weights @ rank_accuracy(table["rank_ridge"].to_numpy(), n),
@@ -130,50 +142,40 @@ def summarise_generation(table: pd.DataFrame) -> dict[str, float]:
     return {name: round(float(value), 12) for name, value in scores.items()}
 
 
-def _independent_units(table: pd.DataFrame) -> tuple[np.ndarray, str]:
-    """Label each trial with the largest unit of which there are enough."""
-    candidates = {
-        "subjects, so they hold for these words": table["subject"],
+def _weigh(key: str, label: str, score: Score, ranked: Ranked, exchanges: Exchanges) -> Evidence:
+    table = ranked.table
+    each = score(ranked.rivals, table[["n_candidates"]].to_numpy())
+    own = np.arange(len(table)), table["slot"].to_numpy()
+    # Blocks differ in size, so an exchange changes how often each word occurs. Removing a
+    # decoder's mean score of each word keeps its liking for common words from counting.
+    groups = table.groupby(["stratum", "subject"]).ngroup().to_numpy()
+    likings = np.stack([pd.DataFrame(s).groupby(groups).transform("mean") for s in each])
+    balanced = each - likings + likings[:, *own, None]
+    chosen = np.stack(
+        [exchanges.slots[at][:, s] for at, s in zip(table["stratum"], own[1], strict=True)]
+    )
+    draws, by_ridge = (np.take_along_axis(s, chosen, axis=1) for s in balanced)
+    kept = f"{TIME.name}, {POSITION.name}, {TIMING.name}, and a liking for some words"
+    null = Null(kept, draws, draws.mean(axis=1), by_ridge.mean(axis=1))
+    units = {
         "recordings, so they hold for these subjects": table["recording"],
         "words, so they hold for these recordings": table["word"],
+        "trials, as if they were independent": table.index,
     }
-    enough = ((name, units) for name, units in candidates.items() if units.nunique() >= _MIN_UNITS)
-    name, units = next(enough, ("trials, as if they were independent", table.index.to_series()))
-    return units.to_numpy(), f"{units.nunique()} {name}"
-
-
-def _weigh(key: str, label: str, score: Score, ranked: Ranked) -> Evidence:
-    def controls(rows: Ranked) -> tuple[Doubles, Doubles, Doubles, Null]:
-        table, weights = rows.table, equal_weights(rows.table)
-        n = table["n_candidates"].to_numpy()
-        model, ridge = (
-            1.0 * score(table[column].to_numpy(), n) for column in ("rank", "rank_ridge")
-        )
-        # Equal sums must compare as equal, in whatever order they were added.
-        null = Null.against(
-            (weights @ model).round(12), (weights @ score(rows.null, n[:, None])).round(12)
-        )
-        return model, ridge, weights, null
-
-    table, subjects = ranked.table, {}
-    has_headline = table.groupby("subject")["is_headline"].transform("any")
-    for subject in table["subject"].unique():
-        own = ranked.where((table["subject"] == subject) & (table["is_headline"] | ~has_headline))
-        model, ridge, weights, null = controls(own)
-        about = own.table["is_new_subject"].all(), own.table["seconds"].sum()
-        subjects[subject] = (*about, weights @ model, weights @ ridge, null.mean, null.p_value)
-    columns = ["is_new", "seconds", "score", "ridge", "null", "p"]
-
-    headline = ranked.where(table["is_headline"])
-    model, ridge, weights, null = controls(headline)
-    units, unit = _independent_units(headline.table)
-    return Evidence(
-        key,
-        label,
-        score=statistics.bootstrap(model, units, weights),
-        ridge=statistics.bootstrap(ridge, units, weights),
-        gain=statistics.bootstrap(model - ridge, units, weights),
-        null=null,
-        unit=unit,
-        subjects=pd.DataFrame.from_dict(subjects, "index", columns=columns).sort_index(),
+    items = table.assign(
+        is_new=table["is_new_subject"], item=table["trial"].astype(str) + ": " + table["word"]
     )
+    return weigh(Scores(key, label, each[0][own], each[1][own], [null]), items, units)
+
+
+def _confound(exchanges: Exchanges, headline: Evidence) -> str | None:
+    """Say why the design cannot show decoding, if the null can hardly move a word."""
+    limit = _MIN_FREEDOM[headline.is_significant]
+    if exchanges.nuisance and exchanges.freedom < limit:
+        return exchanges.nuisance.design
+    if exchanges.unchanged >= SIGNIFICANCE:
+        return (
+            "The test data has too few separate presentations: even a perfect decoder could not "
+            "beat the null. Present each word in several blocks, or hold out more."
+        )
+    return None

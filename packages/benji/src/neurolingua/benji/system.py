@@ -1,7 +1,7 @@
 """BENJI, as the shared commands see it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from lightning.fabric.utilities.seed import reset_seed
@@ -65,10 +65,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         model, trials = _read_model(run), data.trials["test"]
         model.lexicon = data.lexicon
         embedded = {trials[position]: own for batch in outputs for position, own in batch.items()}
-        ridges, split = load_ridges(run.path / _RIDGE), data.split
-        return evaluate(
-            model, ridges, trials, embedded, split.holds_out_subjects, data.schema.simulated
-        )
+        return evaluate(model, load_ridges(run.path / _RIDGE), embedded, data)
 
     def save(self, predictions: Predictions, data: BenjiDataModule, run: RunFolder) -> None:
         predictions.save(run.path / _PREDICTIONS)
@@ -77,10 +74,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         if data.reader == "simulated" and sensors:  # something to try decode on
             np.save(run.path / _SAMPLE, read_windows(sensors[0]))
 
-    def load(self, run: RunFolder) -> Predictions:
-        return Predictions.load(run.path / _PREDICTIONS)
-
-    def assess(self, folds: Sequence[Predictions]) -> Findings:
+    def assess(self, folds: Mapping[int, Predictions]) -> Findings:
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:

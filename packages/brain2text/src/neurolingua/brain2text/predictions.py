@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import pandas as pd
 
 from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.semantics import load_meanings
+from neurolingua.brain2text.sentences import Sentence
 from neurolingua.brain2text.writer import Decoded
-from neurolingua.neurodata.errors import reading
-from neurolingua.neurodata.tables import unquote
+from neurolingua.common.evidence import in_headline
+from neurolingua.common.runs import read_csv
 
 # The columns that hold a decoder's text, with its name in reports.
 DECODERS = {
@@ -19,12 +21,19 @@ DECODERS = {
     "llm": "LLM",
     "prediction": "Default",
 }
-_TEXTS = ("subject", "recording", "reference", "word_confidences", *DECODERS)
+_TEXTS = ("subject", "condition", "recording", "reference", "word_confidences", *DECODERS)
+
+
+class Predictions(NamedTuple):
+    """The rows of ``predictions.csv``; and all sentences' ``subject`` and ``text``, in order."""
+
+    table: pd.DataFrame
+    design: pd.DataFrame
 
 
 def tabulate(
     decoded: Sequence[Decoded], ridge: Sequence[str], data: Brain2TextDataModule
-) -> pd.DataFrame:
+) -> Predictions:
     """Return a row per test sentence, with each decoder's text and, if asked for, its SemER."""
     sentences = data.sentences("test")
     table = pd.DataFrame(
@@ -34,20 +43,21 @@ def tabulate(
             **_cells(result),
             "ridge": linear,
             "recording": sentence.recording.name,
+            "condition": sentence.recording.condition,
             "onset": round(sentence.onset, 3),
             "seconds": sentence.duration,
             "is_new": sentence.subject not in data.schema.subjects,
         }
         for sentence, result, linear in zip(sentences, decoded, ridge, strict=True)
     )
-    only_new = data.split.holds_out_subjects and table["is_new"].any()
-    table["is_headline"] = table["is_new"] | (not only_new)
+    table["is_headline"] = in_headline(table["is_new"].tolist(), data.split.holds_out_subjects)
     table["simulated"] = data.schema.simulated or any(s.recording.simulated for s in sentences)
     if data.semantic_model:
         meanings = load_meanings(data.semantic_model)
         for name in decoders_in(table):
             table[f"semer_{name}"] = meanings.distances([*table[name]], [*table["reference"]])
-    return table
+    design = [(s.subject, s.text) for s in cast(Sequence[Sentence], data.design)]
+    return Predictions(table, pd.DataFrame(design, columns=["subject", "text"]))
 
 
 def _cells(result: Decoded) -> dict[str, object]:
@@ -67,5 +77,4 @@ def decoders_in(table: pd.DataFrame) -> list[str]:
 
 def read_predictions(path: Path) -> pd.DataFrame:
     """Read the table back. A sentence such as "null" stays text."""
-    with reading(path, "a run's predictions"):
-        return pd.read_csv(path, converters=dict.fromkeys(_TEXTS, unquote), keep_default_na=False)
+    return read_csv(path, _TEXTS)

@@ -1,7 +1,7 @@
 """Brain2Qwerty, as the shared commands see it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from neurolingua.brain2text.data import Brain2TextDataModule
 from neurolingua.brain2text.decoder import Decoder
 from neurolingua.brain2text.llm_stages import train_reader
 from neurolingua.brain2text.module import Brain2TextModule
-from neurolingua.brain2text.predictions import read_predictions, tabulate
+from neurolingua.brain2text.predictions import Predictions, tabulate
 from neurolingua.brain2text.reader import Reader
 from neurolingua.brain2text.semantics import load_meanings
 from neurolingua.brain2text.tuning import train_ngram, tune_writer
@@ -36,11 +36,12 @@ _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.csv", "sample.npy"
 _STREAM, _N_STREAMED = "sample_raw.fif", 5
 
 
-class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
+class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     """Sentence decoding, with ridge over lags as its baseline."""
 
     title = "Brain2Qwerty"
     module_class = Brain2TextModule
+    has_neural_delay = False  # the brain and the muscles lead a key press
     free_in_test = ("data.semantic_model",)
     path_options = ("data.lm_text", "data.semantic_model", "model.search.arpa", "model.llm.name")
 
@@ -76,28 +77,25 @@ class Brain2TextSystem(System[Brain2TextDataModule, pd.DataFrame]):
 
     def collect(
         self, outputs: Sequence[dict[int, Decoded]], data: Brain2TextDataModule, run: RunFolder
-    ) -> pd.DataFrame:
+    ) -> Predictions:
         decoded = {position: result for batch in outputs for position, result in batch.items()}
         ridge = ridge_texts(RidgeBaseline.load(run.path / _RIDGE), data)
         return tabulate([decoded[position] for position in sorted(decoded)], ridge, data)
 
-    def save(self, predictions: pd.DataFrame, data: Brain2TextDataModule, run: RunFolder) -> None:
-        write_table(run.path / _PREDICTIONS, predictions)
+    def save(self, predictions: Predictions, data: Brain2TextDataModule, run: RunFolder) -> None:
+        write_table(run.path / _PREDICTIONS, predictions.table)
         if data.reader == "simulated":  # something to try decode on
             np.save(run.path / _SAMPLE, data.split.test[0].signal.read())
             if data.preprocessing.causal:
                 _save_stream(data, run.path / _STREAM)
 
-    def load(self, run: RunFolder) -> pd.DataFrame:
-        return read_predictions(run.path / _PREDICTIONS)
+    def assess(self, folds: Mapping[int, Predictions]) -> Findings:
+        return scoring.assess(folds)
 
-    def assess(self, folds: Sequence[pd.DataFrame]) -> Findings:
-        return scoring.assess(pd.concat(folds, ignore_index=True))
-
-    def illustrate(self, folds: Sequence[pd.DataFrame]) -> list[Section]:
+    def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
         from neurolingua.brain2text.report import illustrate  # matplotlib is slow to import
 
-        return illustrate(pd.concat(folds, ignore_index=True))
+        return illustrate(pd.concat([fold.table for fold in folds], ignore_index=True))
 
 
 def _save_stream(data: Brain2TextDataModule, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""What testing a model found, in the terms that the summary and the report share."""
+"""The verdict on a model, which the console, the report and ``metrics.json`` all follow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,79 +6,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from neurolingua.common.statistics import Interval, Null
+from neurolingua.common.evidence import Evidence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-SIGNIFICANCE = 0.05
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """One score, with all that says whether to believe it.
-
-    Attributes
-    ----------
-    key : str
-        Its key in ``metrics.json``, such as ``test/envelope_r``.
-    label : str
-        What a reader calls it.
-    score, ridge, gain : Interval
-        The model, the linear baseline, and the first less the second on the same items.
-    null : Null
-        The model against wrong targets.
-    unit : str
-        What the intervals resample, with the count, such as "12 subjects".
-    subjects : DataFrame
-        By subject: ``score``, ``ridge``, ``null``, ``p``, ``seconds`` and ``is_new``.
-    higher_is_better : bool
-        False for an error rate, whose ``gain`` is the baseline less the model.
-    """
-
-    key: str
-    label: str
-    score: Interval
-    ridge: Interval
-    gain: Interval
-    null: Null
-    unit: str
-    subjects: pd.DataFrame
-    higher_is_better: bool = True
-
-    @property
-    def beats_chance(self) -> bool:
-        """Whether the score is significantly better than the null."""
-        return self.null.p_value < SIGNIFICANCE
-
-    @property
-    def verdict(self) -> str:
-        """The finding, in one sentence."""
-        if not self.beats_chance:
-            return "Not distinguishable from chance."
-        beats = "Above chance" if self.higher_is_better else "Better than chance"
-        if self.gain.low > 0:
-            return f"{beats}, and better than ridge regression."
-        if self.gain.high < 0:
-            return f"{beats}, but worse than ridge regression."
-        return f"{beats}, but not clearly different from ridge regression."
-
-    def metrics(self) -> dict[str, float]:
-        """Return the entries for ``metrics.json``."""
-        by_suffix = {
-            "": self.score.value,
-            "_low": self.score.low,
-            "_high": self.score.high,
-            "_ridge": self.ridge.value,
-            "_null": self.null.mean,
-            "_p": self.null.p_value,
-        }
-        for is_new, subjects in self.subjects.groupby("is_new"):
-            for suffix, column in (("", "score"), ("_ridge", "ridge"), ("_null", "null")):
-                by_suffix[f"{suffix}/{'new' if is_new else 'seen'}"] = subjects[column].mean()
-        for name, own in self.subjects.iterrows():
-            by_suffix |= {f"/subject/{name}": own["score"], f"_ridge/subject/{name}": own["ridge"]}
-        return {self.key + suffix: float(value) for suffix, value in by_suffix.items()}
 
 
 @dataclass(frozen=True)
@@ -95,6 +26,14 @@ class Findings:
         How the controls were made, for a reader.
     simulated : bool
         Whether the data was simulated.
+    not_ruled_out : sequence of str
+        What may explain a score, and no control tests.
+    confound : str or None
+        Why this design cannot show decoding, whatever the score.
+    artefact : str or None
+        How the stimulus shows in the signal sooner than a brain could respond.
+    hint : str or None
+        A likely reason for a score at chance.
     """
 
     evidence: Sequence[Evidence]
@@ -102,13 +41,54 @@ class Findings:
     ridge_method: str
     null_method: str
     simulated: bool
+    not_ruled_out: Sequence[str] = ()
+    confound: str | None = None
+    artefact: str | None = None
+    hint: str | None = None
+
+    @property
+    def above_chance(self) -> bool:
+        """Whether the headline score beats every null, and can be put down to a response."""
+        return self.evidence[0].is_significant and not (self.confound or self.artefact)
+
+    @property
+    def better_than_ridge(self) -> bool:
+        """Whether the model also leads its null by clearly more than ridge leads its own."""
+        return self.above_chance and self.evidence[0].gain.low > 0
+
+    @property
+    def verdict(self) -> str:
+        """The finding, in one sentence."""
+        headline = self.evidence[0]
+        if self.artefact:
+            return "A stimulus artefact, not a brain response: the effect needs no neural delay."
+        if self.confound:
+            return "This design cannot tell decoding from chance."
+        if not self.above_chance:
+            return "Not distinguishable from chance."
+        beats = "Above chance" if headline.higher_is_better else "Better than chance"
+        if self.better_than_ridge:
+            return f"{beats}, and better than ridge regression."
+        if headline.gain.high < 0:
+            return f"{beats}, but worse than ridge regression."
+        return f"{beats}, but not clearly different from ridge regression."
+
+    @property
+    def reason(self) -> str | None:
+        """What lies behind a verdict that is not above chance, where that is known."""
+        return self.artefact or self.confound or self.hint
 
     def metrics(self) -> dict[str, float]:
         """Return the contents of ``metrics.json``."""
         scores = {key: value for e in self.evidence for key, value in e.metrics().items()}
         subjects = self.evidence[0].subjects["is_new"]
         new = {f"new_subject/{name}": True for name, is_new in subjects.items() if is_new}
-        return {"simulated": self.simulated, **scores, **self.extras, **new}
+        verdict = {"above_chance": self.above_chance, "better_than_ridge": self.better_than_ridge}
+        return {"simulated": self.simulated, **verdict, **scores, **self.extras, **new}
+
+    def scores(self) -> pd.DataFrame:
+        """Return the contents of ``scores.csv``: a row for each test item and score."""
+        return pd.concat([evidence.items for evidence in self.evidence], ignore_index=True)
 
     def summary(self) -> str:
         """Return a few lines for a terminal."""
@@ -116,10 +96,10 @@ class Findings:
         width = max(len(evidence.label) for evidence in self.evidence)
         lines += [
             f"{e.label:{width}}  {e.score.value:.3f} [{e.score.low:.3f}, {e.score.high:.3f}]"
-            f"   ridge {e.ridge.value:.3f}   null {e.null.mean:z.3f}, p = {e.null.p_value:.3f}"
+            f"   ridge {e.ridge.value:.3f}   null {e.null.mean:z.3f}, p = {e.p_value:.3f}"
             for e in self.evidence
         ]
-        return "\n".join([*lines, self.evidence[0].verdict])
+        return "\n".join(filter(None, [*lines, self.verdict, self.reason]))
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,43 @@
-"""Scores as torchmetrics metrics.
+"""Scores: a function of each item, and a torchmetrics metric that averages it.
 
-Each keeps float64 sums per group and divides once, so neither batching, half precision
+Each metric keeps float64 sums per group and divides once, so neither batching, half precision
 nor the number of processes changes it. A group is whatever the score is averaged over,
 such as a recording or a subject; with one group, the score is pooled.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 from torch.nn import Module
 from torchmetrics import Metric
 
+from neurolingua.common.statistics import Doubles, subject_weights
+
 Groups = Tensor | Sequence[int] | int
+Tokenizer = Callable[[str], Sequence[str]]
+
+
+def rank_accuracy(ranks: ArrayLike, n_candidates: ArrayLike) -> Doubles:
+    """Return the share of the other candidates that rank below the right one; ranks are from 1."""
+    return 1 - np.subtract(ranks, 1) / np.subtract(n_candidates, 1)
+
+
+def top_k(ranks: ArrayLike, k: int, n_tied: ArrayLike = 1) -> Doubles:
+    """Return the chance that the right candidate, the first of ``n_tied``, is among the best."""
+    return np.divide(k + 1 - np.asarray(ranks, float), n_tied).clip(0, 1)
+
+
+def error_rates(guesses: Iterable[str], references: Iterable[str], tokenize: Tokenizer) -> Doubles:
+    """Return each sentence's edits over its reference's length, which is taken as at least 1."""
+    wanted = list(map(tokenize, references))
+    edits = process.cpdist(list(map(tokenize, guesses)), wanted, scorer=Levenshtein.distance)
+    return edits / np.maximum(list(map(len, wanted)), 1)
 
 
 class _GroupedSums(Metric):
@@ -96,13 +117,6 @@ class PearsonR(_GroupedSums):
         return torch.from_numpy(subject_weights(subjects)).to(r) @ r
 
 
-def subject_weights(subjects: Sequence[str] | np.ndarray) -> np.ndarray:
-    """Return a weight per item, summing to 1, such that each subject counts equally."""
-    _, subject, counts = np.unique(subjects, return_inverse=True, return_counts=True)
-    weights: np.ndarray = 1 / (counts[subject] * len(counts))
-    return weights
-
-
 def _correlation(sums: Tensor) -> Tensor:
     n, x, y, xx, yy, xy = sums.unbind(-1)
     spread_x, spread_y = xx - x * x / n, yy - y * y / n
@@ -147,9 +161,9 @@ class TopK(_MeanRatio):
                 f"got {tuple(scores.shape)} and {tuple(target.shape)}."
             )
         right = scores.gather(1, target[:, None])
-        n_ahead = (~(scores <= right)).sum(1).double()  # a NaN counts against the trial
-        hits = ((self.k - n_ahead) / (scores == right).sum(1)).clamp(0, 1)
-        hits = hits.masked_fill(right[:, 0].isnan(), 0)
+        n_ahead = (~(scores <= right)).sum(1).cpu()  # a NaN counts against the trial
+        n_tied = (scores == right).sum(1).cpu().numpy()
+        hits = torch.from_numpy(top_k(1 + n_ahead.numpy(), self.k, n_tied.clip(1)) * (n_tied > 0))
         self._add_ratios(hits, torch.ones_like(hits), group)
 
 
@@ -168,19 +182,17 @@ class _ErrorRate(_MeanRatio):
         self, preds: str | Sequence[str], target: str | Sequence[str], group: Groups = 0
     ) -> None:
         """Add predicted sentences and their references, as they are: nothing is normalised."""
-        guesses, references = (
-            self._tokens([texts] if isinstance(texts, str) else texts) for texts in (preds, target)
-        )
+        guesses, references = ([x] if isinstance(x, str) else x for x in (preds, target))
         if len(guesses) != len(references):
             raise ValueError(f"Got {len(guesses)} predictions for {len(references)} references.")
-        edits = process.cpdist(guesses, references, scorer=Levenshtein.distance).astype(float)
-        lengths = np.fromiter(map(len, references), float, len(references))
-        if self.average == "sentence":
-            edits, lengths = edits / np.maximum(lengths, 1), np.ones_like(lengths)
-        self._add_ratios(torch.from_numpy(edits.ravel()), torch.from_numpy(lengths), group)
+        rates = error_rates(guesses, references, self.tokenize)
+        lengths = np.array([len(self.tokenize(text)) for text in references], float)
+        counts = lengths if self.average == "pooled" else np.ones_like(lengths)
+        self._add_ratios(torch.from_numpy(rates * counts.clip(1)), torch.from_numpy(counts), group)
 
-    def _tokens(self, texts: Sequence[str]) -> Sequence[Sequence[str]]:
-        return texts
+    @staticmethod
+    def tokenize(text: str) -> Sequence[str]:
+        return text
 
 
 class CharErrorRate(_ErrorRate):
@@ -199,5 +211,6 @@ class CharErrorRate(_ErrorRate):
 class WordErrorRate(_ErrorRate):
     """As `CharErrorRate`, over words between white space."""
 
-    def _tokens(self, texts: Sequence[str]) -> Sequence[Sequence[str]]:
-        return [text.split() for text in texts]
+    @staticmethod
+    def tokenize(text: str) -> Sequence[str]:
+        return text.split()

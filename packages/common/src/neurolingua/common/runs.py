@@ -1,13 +1,17 @@
 """The run folder, where a fit keeps all that it makes."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.tables import unquote
 
 HEADER = "# The settings of a neurolingua run"
 MONITOR = "val/score"  # the column of history.csv that chooses the model; higher is better
@@ -24,6 +28,7 @@ class RunFolder:
         self.stimuli = self.path / "stimuli.npz"
         self.history = self.path / "history.csv"
         self.report = self.path / "report.html"
+        self.scores = self.path / "scores.csv"
         self.metrics = self.path / "metrics.json"
 
     @property
@@ -93,6 +98,15 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+def read_csv(path: Path, texts: Sequence[str] = (), **options: Any) -> pd.DataFrame:
+    """Read a table of a run. The columns ``texts`` stay text, even if they read "null"."""
+    with reading(path, "a table of a run"):
+        if b"\0" in (content := path.read_bytes()):  # pandas would skip them
+            raise InputError(f"{path} is damaged. Restore it from a copy.")
+        options |= {"converters": dict.fromkeys(texts, unquote), "keep_default_na": not texts}
+        return pd.read_csv(io.BytesIO(content), **options)
 
 
 def write_text(path: Path, text: str) -> None:

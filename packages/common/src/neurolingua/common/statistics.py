@@ -1,16 +1,18 @@
-"""Nulls and intervals: how far a score is from chance, and how far it might be off."""
+"""P-values, intervals and other statistics that know nothing of decoders."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft, special
+from scipy import special
 
 Doubles = NDArray[np.float64]
 
-N_SHIFTS = 999
+N_DRAWS = 999  # of a null
 N_RESAMPLES = 4000
+
+_ROUNDING = 1e-9  # keeps a tie from counting as a win
 
 
 @dataclass(frozen=True)
@@ -22,23 +24,17 @@ class Interval:
     high: float
 
 
-@dataclass(frozen=True)
-class Null:
-    """Scores of real predictions against wrong targets, and the real score's one-sided p-value."""
+def p_value(score: float, draws: Doubles) -> float:
+    """Return the share of ``draws``, and of ``score`` itself, that are not below ``score``."""
+    n_beaten = int(np.count_nonzero(draws < score - _ROUNDING))
+    return (1 + len(draws) - n_beaten) / (1 + len(draws))
 
-    scores: Doubles
-    p_value: float
 
-    @classmethod
-    def against(cls, score: float, scores: Doubles, higher_is_better: bool = True) -> "Null":
-        """Compare the real ``score`` with ``scores``. Ties and NaNs count against it."""
-        n_beaten = np.count_nonzero(scores < score if higher_is_better else scores > score)
-        return cls(scores, (1 + len(scores) - int(n_beaten)) / (1 + len(scores)))
-
-    @property
-    def mean(self) -> float:
-        """The score that chance gives."""
-        return float(self.scores.mean())
+def subject_weights(subjects: ArrayLike) -> Doubles:
+    """Return a weight per item, summing to 1, such that each subject counts equally."""
+    _, subject, counts = np.unique(subjects, return_inverse=True, return_counts=True)
+    weights: Doubles = 1 / (counts[subject] * len(counts))
+    return weights
 
 
 def bootstrap(values: ArrayLike, units: ArrayLike, weights: ArrayLike = 1.0) -> Interval:
@@ -73,46 +69,6 @@ def standardise(series: NDArray[Any]) -> Doubles:
     std = centred.std(axis=-1, keepdims=True)
     scaled: Doubles = np.divide(centred, std, out=np.zeros_like(centred), where=std > 0)
     return scaled
-
-
-def shifted_correlations(prediction: NDArray[Any], target: NDArray[Any]) -> Doubles:
-    """Correlate a prediction with its target, turned circularly by evenly spaced shifts.
-
-    Parameters
-    ----------
-    prediction, target : array, shape (..., n_times)
-
-    Returns
-    -------
-    array, shape (..., 1 + N_SHIFTS)
-        Pearson r, unshifted first.
-    """
-    n_times = target.shape[-1]
-    spectrum = fft.rfft(standardise(prediction)) * fft.rfft(standardise(target)).conj()
-    shifts = np.rint(np.arange(1 + N_SHIFTS) * n_times / (1 + N_SHIFTS)).astype(int) % n_times
-    correlations: Doubles = fft.irfft(spectrum, n_times)[..., shifts] / n_times
-    return correlations
-
-
-def shift_null(scores: Doubles, stimuli: ArrayLike, weights: ArrayLike) -> Null:
-    """Build the null of a weighted mean of recordings' scores.
-
-    Recordings of one stimulus turn together, since they are not independent evidence, and
-    different stimuli turn apart. Short shifts are still partly right, but the p-value is
-    valid only with all of them.
-
-    Parameters
-    ----------
-    scores : array, shape (n_recordings, 1 + N_SHIFTS)
-        As from `shifted_correlations`.
-    stimuli, weights : array, shape (n_recordings,)
-        Each recording's stimulus, and its weight in the mean.
-    """
-    _, stimulus = np.unique(stimuli, return_inverse=True)
-    totals = np.zeros((stimulus.max() + 1, scores.shape[1]))
-    np.add.at(totals, stimulus, scores * np.reshape(weights, (-1, 1)) / np.sum(weights))
-    null = np.random.default_rng(0).permuted(totals[:, 1:], axis=1).sum(axis=0)
-    return Null.against(totals[:, 0].sum(), null)
 
 
 def calibration_error(confidence: ArrayLike, outcome: ArrayLike, n_bins: int = 10) -> float:

@@ -26,6 +26,8 @@ class System(ABC, Generic[Data, Predictions]):
     module_class : type
         Its arguments are the ``--model`` options, and its ``data_class``'s the ``--data`` ones.
         Packaged configs lie in ``configs/`` of its package; ``defaults.yaml`` is always applied.
+    has_neural_delay : bool
+        Whether the signal must follow the stimulus, so that an effect without delay is an artefact.
     free_in_test : tuple of str
         Its own options that ``test`` may set otherwise than ``fit`` did.
     path_options : tuple of str
@@ -36,6 +38,7 @@ class System(ABC, Generic[Data, Predictions]):
 
     title: ClassVar[str]
     module_class: ClassVar[type[AveragingModule[Any]]]
+    has_neural_delay: ClassVar[bool] = True
     free_in_test: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ()
     earlier_settings: ClassVar[Mapping[str, Any]] = {}
@@ -73,11 +76,7 @@ class System(ABC, Generic[Data, Predictions]):
         """Write ``predictions.*``."""
 
     @abstractmethod
-    def load(self, run: RunFolder) -> Predictions:
-        """Read what `save` wrote."""
-
-    @abstractmethod
-    def assess(self, folds: Sequence[Predictions]) -> Findings:
+    def assess(self, folds: Mapping[int, Predictions]) -> Findings:
         """Score the predictions of one run, or of all folds together."""
 
     @abstractmethod

@@ -6,15 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import pandas as pd
 from lightning.pytorch.loggers import WandbLogger
 
 from neurolingua.common.dashboard import STEP, Dashboard
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.hardware import is_first_process
-from neurolingua.common.runs import RunFolder, write_text
+from neurolingua.common.runs import RunFolder, read_csv, write_text
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.tables import unquote
 
 _MAX_ROWS = 10_000  # W&B keeps no more of a run's table
 _TEXTS = ("subject", "recording", "word", "reference", "prediction")
@@ -81,10 +79,7 @@ def log_results(
 
     tables = {"subjects": findings.evidence[0].subjects.reset_index(names="subject")}
     if (path := run.path / "predictions.csv").exists():
-        texts = dict.fromkeys(_TEXTS, unquote)
-        tables["predictions"] = pd.read_csv(
-            path, nrows=_MAX_ROWS, converters=texts, keep_default_na=False
-        )
+        tables["predictions"] = read_csv(path, _TEXTS, nrows=_MAX_ROWS)
     wanted = Dashboard.of(run.package).figures
     drawn = {section.title: section.figure for section in sections if section.figure}
     logger.experiment.log(

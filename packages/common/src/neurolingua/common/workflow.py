@@ -3,10 +3,11 @@
 import json
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch.distributed
 import yaml
@@ -17,7 +18,7 @@ from neurolingua.common.callbacks import RunKeeper
 from neurolingua.common.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from neurolingua.common.configs import read_config
 from neurolingua.common.data import RecordingDataModule
-from neurolingua.common.findings import Findings, Section
+from neurolingua.common.findings import Findings
 from neurolingua.common.hardware import is_first_process
 from neurolingua.common.known_stimuli import KnownStimuli
 from neurolingua.common.options import Options
@@ -26,7 +27,9 @@ from neurolingua.common.stages import Stages
 from neurolingua.common.tracking import log_results, wandb_loggers
 from neurolingua.neurodata.console import show_notes, stdout_to_stderr
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.latency import find_crosstalk, find_misalignment
 from neurolingua.neurodata.splits import Split
+from neurolingua.neurodata.tables import write_table
 
 if TYPE_CHECKING:
     from neurolingua.common.system import System
@@ -37,27 +40,40 @@ AnySystem: TypeAlias = "System[Any, Any]"
 Origin = tuple[Checkpoint, KnownStimuli]
 
 
+class Tested(NamedTuple):
+    """One model's predictions, with its data and its folder."""
+
+    predictions: Any
+    data: RecordingDataModule
+    run: RunFolder
+
+
 def fit(system: AnySystem, arguments: Sequence[str], verb: str = "fit") -> None:
     """Train, test the best checkpoint and write the run folder; with folds, for each."""
     _quieten_lightning()
     options = Options(system, verb, arguments)
     config, run = options.config, RunFolder(options.config.out)
-    is_writer, folds = is_first_process(), _folds(run, config.data)
-    if is_writer:
+    if is_writer := is_first_process():
         run.check_free(config.resume)
     with stdout_to_stderr():
         # Every fold is checked before anything is written or trained.
         origin = _read_origin(options)
+        folds = _plan_folds(options, run)
         data = {index: _prepare(options, index, origin) for index in folds}
         with run.claim(config.resume) if is_writer else nullcontext():
             if is_writer:
                 write_text(run.config, options.dump(config.data.fold))
-            findings = None
-            for index in [index for index, fold in folds.items() if not fold.is_finished]:
-                findings = _fit_fold(system, options, index, data[index], folds[index], origin)
-            if is_writer and len(folds) > 1 and not config.skip_test:
-                splits = [module.split for module in data.values()]
-                findings, _ = _finish(system, run, list(folds.values()), splits)
+            tests, findings = dict[int, Tested](), None
+            for index, fold in folds.items():
+                if fold.is_finished:  # the joint scores need its predictions
+                    tests |= _apply(system, data[index], Stages(options, fold), index)
+                    continue
+                tested, findings = _fit_fold(system, options, index, data[index], fold, origin)
+                tests |= tested
+            if len(tests) == len(folds) > 1:
+                findings = _judge(system, tests)
+                _write_report(system, run, tests, findings)
+                _write_scores(run, findings)
     if findings:
         _print(findings, config.json)
         logger.info("Report: %s", run.report)
@@ -66,8 +82,7 @@ def fit(system: AnySystem, arguments: Sequence[str], verb: str = "fit") -> None:
 def test(system: AnySystem, arguments: Sequence[str]) -> None:
     """Score a finished run, writing nothing."""
     _quieten_lightning()
-    options = Options(system, "test", arguments)
-    predictions = []
+    options, tests = Options(system, "test", arguments), dict[int, Tested]()
     with stdout_to_stderr():
         for index, run in _tested_folds(options).items():
             checkpoint = read_checkpoint(run.path, options.package)
@@ -75,11 +90,20 @@ def test(system: AnySystem, arguments: Sequence[str]) -> None:
             data.setup_for_model(checkpoint, KnownStimuli.load(run.stimuli), options.is_own_data)
             logger.info("Testing on %s.", data.split.held_out)
             _warn_of_shared_stimulus(data.split)
-            outputs = _predict(system, data, Stages(options, run))
-            if is_first_process():
-                predictions.append(system.collect(outputs, data, run))
-    if predictions:
-        _print(system.assess(predictions), options.config.json)
+            tests |= _apply(system, data, Stages(options, run), index)
+    if tests:
+        _print(_judge(system, tests), options.config.json)
+
+
+def _plan_folds(options: Options, run: RunFolder) -> dict[int | None, RunFolder]:
+    """Check the Trainer's settings before any download, and then look for the data's own folds."""
+    settings, (_, data) = (
+        options.config.data,
+        options.build(0 if options.config.data.folds else None),
+    )
+    options.build_trainer([RunKeeper(run, None)])
+    settings.folds = settings.folds or data.count_marked_folds()
+    return _folds(run, settings)
 
 
 def _folds(run: RunFolder, data: Namespace) -> dict[int | None, RunFolder]:
@@ -101,8 +125,6 @@ def _tested_folds(options: Options) -> dict[int | None, RunFolder]:
 
 def _prepare(options: Options, index: int | None, origin: Origin | None) -> RecordingDataModule:
     data: RecordingDataModule = options.build(index)[1]
-    keeper = RunKeeper(RunFolder(options.config.out), None)
-    options.build_trainer([keeper])  # to refuse wrong settings before any download
     if origin:
         data.setup_for_tuning(*origin)
     data.setup("fit")
@@ -123,8 +145,8 @@ def _fit_fold(
     data: RecordingDataModule,
     run: RunFolder,
     origin: Origin | None,
-) -> Findings | None:
-    """Train and test one model. Only the first process gets the findings."""
+) -> tuple[dict[int, Tested], Findings | None]:
+    """Train and test one model. Only the first process gets its test and the findings."""
     config, split, settings = options.config, data.split, options.dump(index)
     module, _ = options.build(index)
     if origin:
@@ -150,42 +172,68 @@ def _fit_fold(
             torch.distributed.barrier()  # model.ckpt is written
         if config.skip_test:
             logger.info("Trained, and not tested. To test it, run fit with --resume alone.")
-            return None
-        outputs = _predict(system, data, stages)
-        if not is_first_process():
-            return None
-        logger.info("Fitting the ridge baseline and writing the report.")
-        system.fit_baseline(data, run)
-        system.save(system.collect(outputs, data, run), data, run)
+            return {}, None
+        tests = _apply(system, data, stages, index, fits_baseline=True)
+        if not tests:
+            return {}, None
+        system.save(predictions := tests[index or 0].predictions, data, run)
         KnownStimuli.save(run.stimuli, split, origin and origin[1])
-        findings, sections = _finish(system, run, [run], [split])
+        findings = _judge(system, tests)
+        if run.path == RunFolder(config.out).path:  # folds share one report
+            _write_report(system, run, tests, findings)
+        _write_scores(run, findings)
         for tracker in module.trainer.loggers:
             tracker.log_metrics(findings.metrics(), module.trainer.global_step)
             tracker.save()
         for tracker in loggers:
-            log_results(tracker, run, findings, sections)
-    return findings
+            log_results(tracker, run, findings, system.illustrate([predictions]))
+    return tests, findings
 
 
-def _predict(system: AnySystem, data: RecordingDataModule, stages: Stages) -> list[Any]:
-    """Run the stored model over all of the test part."""
+def _apply(
+    system: AnySystem,
+    data: RecordingDataModule,
+    stages: Stages,
+    index: int | None,
+    fits_baseline: bool = False,
+) -> dict[int, Tested]:
+    """Run the stored model over the test part. Only the first process gets the result."""
     module = system.module_class.load_from_checkpoint(stages.run.model, "cpu", weights_only=True)
-    return stages.gather(module, data)
+    outputs = stages.gather(module, data)
+    if not is_first_process():
+        return {}
+    if fits_baseline:
+        logger.info("Fitting the ridge baseline and the nulls.")
+        system.fit_baseline(data, stages.run)
+    return {index or 0: Tested(system.collect(outputs, data, stages.run), data, stages.run)}
 
 
-def _finish(
-    system: AnySystem, run: RunFolder, folds: Sequence[RunFolder], splits: Sequence[Split]
-) -> tuple[Findings, list[Section]]:
-    """Write the report and then the scores, which mark the run as finished."""
+def _judge(system: AnySystem, tests: Mapping[int, Tested]) -> Findings:
+    """Score the folds together. Then ask if a success comes too soon, or a failure too late."""
+    findings = system.assess({index: tested.predictions for index, tested in tests.items()})
+    segments = next(iter(tests.values())).data.design
+    if not findings.evidence[0].is_significant:
+        return (
+            findings if findings.confound else replace(findings, hint=find_misalignment(segments))
+        )
+    return replace(findings, artefact=find_crosstalk(segments) if system.has_neural_delay else None)
+
+
+def _write_report(
+    system: AnySystem, run: RunFolder, tests: Mapping[int, Tested], findings: Findings
+) -> None:
     from neurolingua.common.report.page import render  # matplotlib is slow to import
 
-    predictions = [system.load(fold) for fold in folds]
-    findings = system.assess(predictions)
+    predictions, data, folds = zip(*tests.values(), strict=True)
+    title, splits = system.name_model(read_config(run.config)["model"]), [d.split for d in data]
     sections = system.illustrate(predictions)
-    title = system.name_model(read_config(run.config)["model"])
     write_text(run.report, render(title, run, folds, splits, findings, sections))
+
+
+def _write_scores(run: RunFolder, findings: Findings) -> None:
+    """Write the scores, which mark the run as finished."""
+    write_table(run.scores, findings.scores())
     write_text(run.metrics, json.dumps(findings.metrics(), indent=2) + "\n")
-    return findings, sections
 
 
 def _warn_of_shared_stimulus(split: Split) -> None:

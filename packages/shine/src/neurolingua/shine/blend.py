@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from neurolingua.common.metrics import subject_weights
+from neurolingua.common.statistics import subject_weights
 from neurolingua.neurodata.signals import Floats
 from neurolingua.shine.detection import choose_threshold
 from neurolingua.shine.targets import Kind, rows_of

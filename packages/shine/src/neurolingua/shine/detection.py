@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neurolingua.common.statistics import Doubles, shifted_correlations
+from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.signals import Floats
 
 Flags = NDArray[np.bool_]
@@ -11,16 +11,7 @@ Flags = NDArray[np.bool_]
 
 def macro_f1(called: Flags, is_speech: Flags) -> float:
     """Return the mean of the F1 scores of speech and of silence."""
-    return float(_from_shares((called & is_speech).mean(), called.mean(), is_speech.mean()))
-
-
-def shifted_macro_f1(called: Flags, is_speech: Flags) -> Doubles:
-    """Return macro F1 at the shifts of `shifted_correlations`, unshifted first."""
-    covariances = shifted_correlations(called, is_speech) * called.std() * is_speech.std()
-    shares = called.mean(), is_speech.mean()
-    # Rounded to whole samples, so that equal scores tie.
-    both = np.rint((covariances + shares[0] * shares[1]) * len(called)) / len(called)
-    return _from_shares(both, *shares)
+    return float(f1_from_shares((called & is_speech).mean(), called.mean(), is_speech.mean()))
 
 
 def choose_threshold(values: Floats | Doubles, is_speech: Flags) -> float:
@@ -30,11 +21,11 @@ def choose_threshold(values: Floats | Doubles, is_speech: Flags) -> float:
     (cuts,) = np.nonzero(ranked[:-1] > ranked[1:])
     if not len(cuts):
         return float(ranked[0])
-    best = cuts[_from_shares(hits[cuts], (cuts + 1) / len(values), is_speech.mean()).argmax()]
+    best = cuts[f1_from_shares(hits[cuts], (cuts + 1) / len(values), is_speech.mean()).argmax()]
     return float(ranked[best : best + 2].mean())
 
 
-def _from_shares(both: ArrayLike, called: ArrayLike, speech: ArrayLike) -> Doubles:
+def f1_from_shares(both: ArrayLike, called: ArrayLike, speech: ArrayLike) -> Doubles:
     """Return macro F1 from shares of samples. A class that neither side has is left out."""
     either = np.add(called, speech)
     hits = np.stack(np.broadcast_arrays(both, 1 - either + both))

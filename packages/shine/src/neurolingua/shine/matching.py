@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from neurolingua.common.metrics import subject_weights
-from neurolingua.common.statistics import standardise
+from neurolingua.common.statistics import standardise, subject_weights
 from neurolingua.neurodata.signals import Floats
 from neurolingua.shine.predictions import Trial
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from neurolingua.common.checkpoints import Checkpoint
 from neurolingua.common.finetuning import Earlier, absent_subjects
 from neurolingua.common.hardware import gathered
-from neurolingua.common.metrics import PearsonR, subject_weights
+from neurolingua.common.metrics import PearsonR
 from neurolingua.common.module import AveragingModule, compiled
 from neurolingua.common.schema import Schema
+from neurolingua.common.statistics import subject_weights
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recording import Part
 from neurolingua.neurodata.signals import Floats

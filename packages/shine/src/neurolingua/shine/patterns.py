@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurolingua.common.metrics import subject_weights
-from neurolingua.common.statistics import Doubles, standardise
+from neurolingua.common.statistics import Doubles, standardise, subject_weights
 from neurolingua.neurodata.channels import with_montage
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recording import Recording

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Floats
 from neurolingua.shine.patterns import Patterns
 from neurolingua.shine.targets import Kind
@@ -33,6 +33,9 @@ class Trial:
         SHINE's output, and the standardised features. In a speech row, speech is above 0.5.
     ridge : dict of str to array
         The output of each kind of ridge; ``"best"`` is the kind that validated best.
+    place, start : int
+        Its recording's place in the design, and its first sample there.
+    fold : int
     """
 
     recording: str
@@ -43,6 +46,19 @@ class Trial:
     prediction: Floats
     target: Floats
     ridge: dict[str, Floats]
+    place: int
+    start: int
+    fold: int = 0
+
+    @property
+    def stop(self) -> int:
+        """The sample of its recording after its last."""
+        return self.start + self.target.shape[1]
+
+    @property
+    def outputs(self) -> Floats:
+        """The model's and the best ridge's, ``(2, n_outputs, n_times)``."""
+        return np.stack([self.prediction, self.ridge["best"]])
 
 
 @dataclass(frozen=True)
@@ -59,8 +75,9 @@ class Predictions:
     best_ridge : str
         The kind of ridge that validated best.
     simulated : bool
-    patterns : Patterns or None
-        Format 1 has none.
+    patterns : Patterns
+    design : sequence of Recording
+        All recordings, tested or not, in the source's order.
     """
 
     trials: Sequence[Trial]
@@ -68,7 +85,8 @@ class Predictions:
     kinds: tuple[Kind, ...]
     best_ridge: str
     simulated: bool
-    patterns: Patterns | None
+    patterns: Patterns
+    design: Sequence[Recording]
 
     def save(self, path: Path) -> None:
         """Write a ``.npz`` file, with the trials joined in time and ``n_times`` to part them."""
@@ -80,31 +98,5 @@ class Predictions:
         arrays["n_times"] = np.array([trial.target.shape[1] for trial in trials])
         for name in ("sfreq", "kinds", "best_ridge", "simulated"):
             arrays[name] = np.array(getattr(self, name))
-        if self.patterns:
-            arrays |= {f"pattern_{name}": array for name, array in asdict(self.patterns).items()}
+        arrays |= {f"pattern_{name}": array for name, array in asdict(self.patterns).items()}
         np.savez(path, allow_pickle=False, **arrays)
-
-    @classmethod
-    def load(cls, path: Path) -> "Predictions":
-        """Read what `save` wrote."""
-        with reading(path, "predictions"), np.load(path) as file:
-            saved = dict(file)
-        # Format 1 leaves these unsaid.
-        saved.setdefault("is_trained", np.zeros_like(saved["is_new"]))
-        saved.setdefault("kinds", np.array(["envelope", "mel"][: len(saved["target"])]))
-        best = str(saved["best_ridge"])
-        ridge, pattern = (
-            {key.removeprefix(prefix): v for key, v in saved.items() if key.startswith(prefix)}
-            for prefix in ("ridge_", "pattern_")
-        )
-        ridge["best"] = ridge[best]
-        trials = []
-        for index, stop in enumerate(saved["n_times"].cumsum()):
-            times = slice(stop - saved["n_times"][index], stop)
-            labels = {name: saved[name][index].item() for name in _LABELS}
-            series = {name: saved[name][:, times] for name in _SERIES}
-            trials.append(
-                Trial(**labels, **series, ridge={k: v[:, times] for k, v in ridge.items()})
-            )
-        kinds, patterns = tuple(saved["kinds"].tolist()), Patterns(**pattern) if pattern else None
-        return cls(trials, float(saved["sfreq"]), kinds, best, bool(saved["simulated"]), patterns)

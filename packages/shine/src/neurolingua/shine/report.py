@@ -12,9 +12,10 @@ from neurolingua.common.findings import Section
 from neurolingua.common.report.figures import INK, MODEL, NULL, RIDGE, WIDTH, style
 from neurolingua.common.statistics import standardise
 from neurolingua.shine.matching import GAP, match_mismatch
+from neurolingua.shine.measures import MEASURES
 from neurolingua.shine.predictions import Predictions, Trial
 from neurolingua.shine.scalp import draw_patterns
-from neurolingua.shine.scoring import SCORES, by_familiarity, mean_score
+from neurolingua.shine.scoring import by_familiarity, mean_score
 from neurolingua.shine.targets import Kind, rows_of
 
 _SHOWN_SECONDS = 10
@@ -53,9 +54,8 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
             sections.append(
                 Section("Speech detection", caption, _plot_speech(median["speech"], sfreq))
             )
-        if patterns := [fold.patterns for fold in folds if fold.patterns]:
-            mean = replace(patterns[0], values=np.mean([p.values for p in patterns], axis=0))
-            sections.append(draw_patterns(mean, sfreq))
+        mean = np.mean([fold.patterns.values for fold in folds], axis=0)
+        sections.append(draw_patterns(replace(folds[0].patterns, values=mean), sfreq))
     return sections
 
 
@@ -64,8 +64,8 @@ def _kinds_of_recording(trials: Sequence[Trial], rows: dict[Kind, slice]) -> lis
     for (_, seen), group in by_familiarity(trials).items():
         line: dict[str, object] = {"Met before": seen, "Recordings": len(group)}
         for kind, at in rows.items():
-            line[SCORES[kind].label] = mean_score(SCORES[kind], at, group)
-            line[f"Ridge, {kind}"] = mean_score(SCORES[kind], at, group, "best")
+            line[MEASURES[kind].label] = mean_score(MEASURES[kind], at, group)
+            line[f"Ridge, {kind}"] = mean_score(MEASURES[kind], at, group, "best")
         lines.append(line)
     caption = "A stimulus from training or validation may be recalled; other rows show decoding."
     return [Section("Kinds of test recording", caption, table=pd.DataFrame(lines))] if lines else []

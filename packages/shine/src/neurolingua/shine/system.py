@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from neurolingua.common.baseline import RidgeBaseline
+from neurolingua.common.evidence import in_headline
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.runs import RunFolder
 from neurolingua.common.system import System
@@ -18,7 +19,7 @@ from neurolingua.shine.detection import choose_threshold
 from neurolingua.shine.module import ShineModule
 from neurolingua.shine.patterns import Patterns
 from neurolingua.shine.predictions import Predictions, Trial
-from neurolingua.shine.targets import count_rows
+from neurolingua.shine.targets import count_rows, read_target
 
 _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.npz", "sample.npy"
 
@@ -46,41 +47,41 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         predicted = {position: array for batch in outputs for position, array in batch.items()}
         segments, examples = data.split.test, data.examples("test")
         is_new = [segment.subject not in data.schema.subjects for segment in segments]
-        is_trained, only_new = data.trained_stimuli(), data.split.holds_out_subjects and any(is_new)
+        is_headline = in_headline(is_new, data.split.holds_out_subjects)
+        is_trained = data.trained_stimuli()
+        places = {r: at for at, r in enumerate(dict.fromkeys(s.recording for s in data.design))}
         # The data may lack the model's Mel bands.
         rows = [*range(count_rows(data.kinds) - data.detection), *[-1] * data.detection]
         trials = []
-        for position, subject, signal, target in examples:
-            ridge = baseline.predict(signal, subject)
+        for position, subject, signal, _ in examples:
+            segment, ridge = segments[position], baseline.predict(signal, subject)
             ridge["best"] = ridge[baseline.best]
-            values = target.read()
-            if data.detection:
-                values[-1] = values[-1] > 0
             trials.append(
                 Trial(
-                    recording=str(segments[position]),
+                    recording=str(segment),
                     subject=subject,
                     is_new=is_new[position],
-                    is_headline=is_new[position] or not only_new,
+                    is_headline=is_headline[position],
                     is_trained=is_trained[position],
                     prediction=predicted[position][rows],
-                    target=values,
+                    target=read_target(segment, data.kinds),
                     ridge={kind: y[rows].astype(np.float32) for kind, y in ridge.items()},
+                    place=places[segment.recording],
+                    start=segment.start,
                 )
             )
         patterns = Patterns.measure(examples, [t.prediction for t in trials], segments[0].recording)
         simulated = data.schema.simulated or any(s.recording.simulated for s in segments)
-        return Predictions(trials, data.sfreq, data.kinds, baseline.best, simulated, patterns)
+        return Predictions(
+            trials, data.sfreq, data.kinds, baseline.best, simulated, patterns, list(places)
+        )
 
     def save(self, predictions: Predictions, data: ShineDataModule, run: RunFolder) -> None:
         predictions.save(run.path / _PREDICTIONS)
         if data.reader == "simulated":  # something to try decode on
             np.save(run.path / _SAMPLE, data.split.test[0].signal.read())
 
-    def load(self, run: RunFolder) -> Predictions:
-        return Predictions.load(run.path / _PREDICTIONS)
-
-    def assess(self, folds: Sequence[Predictions]) -> Findings:
+    def assess(self, folds: Mapping[int, Predictions]) -> Findings:
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recording import Recording, Segment
-from neurolingua.neurodata.signals import ArraySignal, Signal
+from neurolingua.neurodata.signals import ArraySignal, Floats, Signal
 from neurolingua.neurodata.stimuli import read_envelope
 
 Kind = Literal["envelope", "mel", "speech"]
@@ -42,6 +42,14 @@ def make_target(segment: Segment, kinds: Sequence[Kind]) -> Signal:
         return parts[0]
     labels = np.where(speech_mask(segment), SPEECH, SILENCE)
     return ArraySignal(np.vstack([*(part.read() for part in parts), labels], dtype=np.float32))
+
+
+def read_target(segment: Segment, kinds: Sequence[Kind]) -> Floats:
+    """Return the target as it is scored, with 1 for speech and 0 for silence."""
+    target = make_target(segment, kinds).read()
+    if "speech" in kinds:
+        target[-1] = target[-1] > 0
+    return target
 
 
 def timed_speech(recording: Recording) -> NDArray[np.float64]:

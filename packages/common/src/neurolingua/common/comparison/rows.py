@@ -13,10 +13,11 @@ from typing import Any, Self
 import pandas as pd
 
 from neurolingua.common.configs import flatten, read_config
-from neurolingua.common.runs import RunFolder
+from neurolingua.common.runs import RunFolder, read_csv
 from neurolingua.neurodata.errors import InputError, reading
 
 Settings = dict[str, Any]
+Items = dict[str, frozenset[tuple[str, ...]]]
 
 # These say where a run computed and logged, or which of a row's repeats it is.
 _INCIDENTAL = re.compile(
@@ -39,6 +40,8 @@ class Run:
     metrics : dict of str to float
     histories : list of DataFrame
         The first stage's, for each fold.
+    items : dict of str to frozenset
+        What each subject was tested on, and in which folds. Runs before format 3 do not say.
     """
 
     path: Path
@@ -46,6 +49,7 @@ class Run:
     settings: Settings
     metrics: dict[str, float]
     histories: list[pd.DataFrame]
+    items: Items
 
     @classmethod
     def read(cls, folder: RunFolder, package: str) -> Self:
@@ -57,10 +61,7 @@ class Run:
         config = flatten(stored) | {"data.datasets": datasets}
         with reading(folder.metrics, "a run's scores"):
             metrics = {k: float(v) for k, v in json.loads(folder.metrics.read_bytes()).items()}
-        histories = []
-        for path in [*folder.path.glob("history.csv"), *folder.path.glob("fold-*/history.csv")]:
-            with reading(path, "a run's history"):
-                histories.append(pd.read_csv(path))
+        paths = [*folder.path.glob("history.csv"), *folder.path.glob("fold-*/history.csv")]
         is_simulated = config.get("data.reader") == "simulated"
         settings = {
             key: value
@@ -68,7 +69,8 @@ class Run:
             if not _INCIDENTAL.fullmatch(key) and (is_simulated or "simulation." not in key)
         }
         seed = config.get("seed_everything", 0)
-        return cls(folder.path, seed, settings, metrics, [h for h in histories if len(h)])
+        histories = [history for history in map(read_csv, paths) if len(history)]
+        return cls(folder.path, seed, settings, metrics, histories, _read_items(folder))
 
     def by_subject(self, key: str) -> dict[str, float]:
         """Return the score ``key`` of each subject that the headline counts."""
@@ -103,6 +105,17 @@ class Row:
     def disagreements(self) -> list[str]:
         """The settings in which its runs differ, other than their origins and subjects."""
         return [k for k in differing(run.settings for run in self.runs) if k not in _OF_ONE_RUN]
+
+    def items(self, subject: str) -> frozenset[tuple[str, ...]]:
+        """Return all that ``subject`` was tested on; nothing if the runs do not say."""
+        return frozenset().union(*(run.items.get(subject, ()) for run in self.runs))
+
+    def count(self, verdict: str) -> str:
+        """Say how many of the runs that have a ``verdict``, such as above_chance, earned it."""
+        given = [run.metrics[verdict] for run in self.runs if verdict in run.metrics]
+        if len({*given}) != 1:
+            return f"{sum(given):g} of {len(given)}" if given else "not judged"
+        return "yes" if given[0] else "no"
 
     def by_seed(self, key: str) -> "pd.Series[float]":
         """Return the score ``key`` of each seed that has it."""
@@ -149,6 +162,14 @@ def find_rows(paths: Sequence[Path], package: str) -> tuple[list[Row], list[Path
     names = [place.relative_to(top).as_posix() for place in places]
     unfinished = [folder.path for folder in folders.values() if not folder.is_finished]
     return list(map(Row, names, groups.values())), unfinished
+
+
+def _read_items(folder: RunFolder) -> Items:
+    if not folder.scores.exists():
+        return {}
+    columns = ["subject", "fold", "recording", "item"]
+    groups = read_csv(folder.scores, columns, usecols=columns).groupby("subject")
+    return {str(subject): frozenset(rows.itertuples(False, None)) for subject, rows in groups}
 
 
 def _find_runs(path: Path, depth: int = 4) -> Iterator[RunFolder]:

@@ -14,9 +14,17 @@ from neurolingua.common.comparison.rows import Row, differing
 from neurolingua.common.statistics import Doubles
 
 RIDGE = "(ridge)"  # the name of the row that scores the reference's baseline
+VERDICTS = {"above_chance": "Above chance", "better_than_ridge": "Better than ridge"}
 
 _MIN_POINTS = 3  # on a curve
 _OF_THE_SOURCE = ("data.source", "data.reader", "data.simulation.")
+_OF_THE_ITEMS = (
+    "data.vectors",
+    "data.text_encoder",
+    "data.split",
+    "data.fold",
+    "data.test_fraction",
+)
 
 
 def control(key: str, name: str) -> str:
@@ -35,19 +43,27 @@ def tabulate(rows: Sequence[Row], reference: Row, key: str) -> pd.DataFrame:
     for name, row, own_key in sources:
         seeds = row.by_seed(own_key)
         controls = {c: row.by_seed(control(own_key, c)).mean() for c in ("ridge", "null")}
-        # The same name in another source is not the same person.
-        changed = differing([row.settings, reference.settings])
-        is_paired = name != reference.name and not any(
-            setting.startswith(_OF_THE_SOURCE) for setting in changed
-        )
-        pairs = (row.by_subject(own_key) - wanted).dropna() if is_paired else pd.Series()
+        pairs = (row.by_subject(own_key) - wanted).dropna()
+        pairs = pairs[[name != reference.name and is_alike(row, reference, s) for s in pairs.index]]
+        verdicts = {verdict: row.count(verdict) if name != RIDGE else "" for verdict in VERDICTS}
         lines.append(
             {"score": key, "row": name, "simulated": row.simulated, "seeds": len(seeds)}
             | {"mean": seeds.mean(), "sd": seeds.std(), **controls}
             | {"subjects": len(pairs), "difference": pairs.mean(), "p": paired_test(pairs)}
+            | verdicts
         )
     table = pd.DataFrame(lines)
     return table.assign(p_holm=holm(table["p"]))
+
+
+def is_alike(row: Row, other: Row, subject: str) -> bool:
+    """Return whether two rows tested ``subject`` on the same items, so that they can be paired."""
+    changed = differing([row.settings, other.settings])
+    if any(key.startswith(_OF_THE_SOURCE) for key in changed):  # a namesake is another person
+        return False
+    if row.items(subject) and other.items(subject):
+        return row.items(subject) == other.items(subject)
+    return not any(key.startswith(_OF_THE_ITEMS) for key in changed)
 
 
 def paired_test(differences: ArrayLike) -> float:

@@ -10,7 +10,14 @@ from pathlib import Path
 import pandas as pd
 
 from neurolingua.common.comparison.rows import Row, differing
-from neurolingua.common.comparison.scores import RIDGE, Curve, find_curves, tabulate
+from neurolingua.common.comparison.scores import (
+    RIDGE,
+    VERDICTS,
+    Curve,
+    find_curves,
+    is_alike,
+    tabulate,
+)
 from neurolingua.neurodata.errors import name_some
 
 _OF_THE_TEST = re.compile(
@@ -76,6 +83,13 @@ class Comparison:
         varied = differing(row.settings for row in self.rows)
         if settings := list(filter(_OF_THE_TEST.fullmatch, varied)):
             yield f"The rows were tested on different data, differing in {name_some(settings)}."
+        elif names := [row.name for row in self.rows if not self._can_pair(row)]:
+            yield (
+                f"The test items or folds of {name_some(names)} are not those of "
+                f"{self.reference.name}. Subjects are paired only where they are."
+            )
+        if names := [r.name for r in self.rows if r.count("above_chance") == "no"]:
+            yield f"Not above chance: {name_some(names)}."
         if names := [r.name for r in self.rows if r.settings.get("data.allow_shared_stimuli")]:
             yield f"Test stimuli were allowed in training, which inflates {name_some(names)}."
         for row in self.rows:
@@ -87,9 +101,17 @@ class Comparison:
             names = [f"{path.parent.name}/{path.name}" for path in self.unfinished]
             yield f"Unfinished, and left out: {name_some(names)}."
 
+    def _can_pair(self, row: Row) -> bool:
+        subjects = row.by_subject(self.keys[0]).index.intersection(
+            self.reference.by_subject(self.keys[0]).index
+        )
+        return all(is_alike(row, self.reference, subject) for subject in subjects)
+
     def shown(self) -> dict[str, pd.DataFrame]:
         """Return the tables by their titles, as text, without the columns that are empty."""
         tables = {key: _as_text(self.table[self.table["score"] == key]) for key in self.keys}
+        for key in self.keys[1:]:  # the verdict is on the headline score
+            tables[key] = tables[key].drop(columns=[*VERDICTS.values()])
         if len(slopes := self.slopes):
             tables["Fitted slopes"] = pd.DataFrame(
                 {
@@ -123,6 +145,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
             "Score": list(map(_spread, table["mean"], table["sd"])),
             "Ridge": "" if has_one_ridge else table["ridge"].map(_number),
             "Null": table["null"].map(_number),
+            **{title: table[name] for name, title in VERDICTS.items()},
             "Difference": table["difference"].map(lambda value: _number(value, "+z.3f")),
             "Subjects": table["subjects"].map(lambda n: str(n or "")),
             "p": table["p"].map(lambda value: _number(value, "#.2g")),

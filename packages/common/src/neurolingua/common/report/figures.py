@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from neurolingua.common.findings import Evidence
+from neurolingua.common.evidence import Evidence
 
 MODEL, NEW, RIDGE, NULL, INK = "#1f6fb2", "#7b4fb3", "#d9822b", "#aab2bd", "#27303a"
 WIDTH = 10.0  # inches
@@ -56,7 +56,7 @@ def plot_evidence(evidence: Evidence, title: str) -> Figure:
     """Draw the model and the baseline, with their intervals, beside the null's distribution."""
     figure = Figure(figsize=(WIDTH, 1.75))
     axes = figure.subplots()
-    counts, edges = np.histogram(evidence.null.scores, bins=24)
+    counts, edges = np.histogram(evidence.null.draws, bins=24)
     axes.stairs(0.85 * counts / counts.max() - 0.3, edges, baseline=-0.3, fill=True, color=NULL)
     for row, interval, color in ((2, evidence.score, MODEL), (1, evidence.ridge, RIDGE)):
         axes.hlines(row, interval.low, interval.high, color=color, linewidth=3, capstyle="round")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from neurolingua.common.evidence import SIGNIFICANCE, Chance
 from neurolingua.common.findings import Findings, Section
 from neurolingua.common.report import figures
-from neurolingua.common.runs import MONITOR, RunFolder
+from neurolingua.common.runs import MONITOR, RunFolder, read_csv
 from neurolingua.neurodata.recording import Segment
 from neurolingua.neurodata.splits import Split
 
@@ -25,7 +25,7 @@ def render(
 ) -> str:
     """Return the report of ``run``, whose models lie in ``folds``."""
     headline = findings.evidence[0]
-    histories = [h for fold in folds if len(h := pd.read_csv(fold.history))]
+    histories = [h for fold in folds if len(h := read_csv(fold.history))]
     with figures.style():
         pictures = {
             "evidence": figures.embed(figures.plot_evidence(headline, title)),
@@ -34,11 +34,21 @@ def render(
         }
         drawn = [(s, s.figure and figures.embed(s.figure)) for s in sections]
     recordings = [s.recording for segments in splits[0].parts.values() for s in segments]
+
+    def is_beaten(chance: Chance) -> bool:
+        return chance.p_value < SIGNIFICANCE and not findings.confound
+
     return template("report.html").render(
         title=title,
         name=run.path.resolve().name,
         findings=findings,
         headline=headline,
+        significance=SIGNIFICANCE,
+        ruled_out=[chance for chance in headline.chances if is_beaten(chance)],
+        remaining=[chance for chance in headline.chances if not is_beaten(chance)],
+        cleaned={
+            recording.name: recording.cleaning for recording in recordings if recording.cleaning
+        },
         pictures=pictures,
         sections=drawn,
         splits=splits,
@@ -60,6 +70,7 @@ def template(name: str) -> Template:
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["score"] = lambda value: f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
+    environment.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
     environment.filters["duration"] = _duration
     return environment.get_template(name)
 

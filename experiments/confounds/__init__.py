@@ -1,0 +1,1 @@
+"""Simulated experiments in which something other than a response predicts the target."""
