@@ -1,5 +1,6 @@
 """From a model and its test trials to predictions, beside the baselines and the null."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +9,11 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from neurolingua.benji.baseline import Ridge
 from neurolingua.benji.data import BenjiDataModule
-from neurolingua.benji.decoder import MIN_CONFIDENCE, Decoder
+from neurolingua.benji.decoder import Decoder, default_threshold
 from neurolingua.benji.model import NETWORK, ByExpert, Model, joined
 from neurolingua.benji.nuisances import identify
 from neurolingua.benji.nulls import MAX_SLOTS, Strata
@@ -116,6 +118,7 @@ class _Group:
         fused = joined(trials, weights)
         ranks = ranks_of(fused, joined(words, weights), asked)
         best, probability = best_words(fused, [joined(words, weights)], 1)
+        confidence = probability[:, 0] * self.are_plausible(best[:, 0])
         view, ridge = self.ridge
         by_ridge = transformed(
             lambda windows: unit(view.plain_features(windows) @ ridge.decoding), self.trials
@@ -125,13 +128,21 @@ class _Group:
         rivals = np.stack([ranks, ranks_of(by_ridge, vectors, asked)])
         table = self._table(rivals, strata).assign(
             prediction=np.array(self.candidates)[best[:, 0]],
-            confidence=probability[:, 0],
-            abstained=probability[:, 0] < MIN_CONFIDENCE,
+            confidence=confidence,
+            abstained=confidence < default_threshold(len(self.candidates)),
             rank_network=ranks_of(trials[NETWORK], words[NETWORK], right)[:, 0],
             rank_among_all=ranks_of(fused, everything, among_all)[:, 0],
             n_words=len(self.all_words),
         )
         return table, rivals
+
+    def are_plausible(self, guesses: Indices) -> NDArray[np.bool_]:
+        """Judge the trials as ``decode`` does, a recording at a time."""
+        vectors, judged = self.model.lexicon.vectors.lookup(self.candidates), list[bool]()
+        for _, own in itertools.groupby(self.trials, lambda trial: trial.recording):
+            rows = guesses[len(judged) :][: len(trials := list(own))]
+            judged += Decoder(self.model).are_plausible(self.key, trials, vectors[rows]).tolist()
+        return np.array(judged)
 
     def generated(self, strata: Strata) -> Ranks:
         vectors, right, asked = self.model.vectors(self.candidates), self.right, self.asked(strata)

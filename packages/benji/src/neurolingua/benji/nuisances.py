@@ -1,8 +1,8 @@
 """What a design gives away about each trial's word, without any signal.
 
 A decoder can read the time from a drift, and the timing of words from a response that is the same
-for all of them. Each nuisance here is a decoder that sees only one such thing. It expects the words that
-were presented under like circumstances, or words near their mean vector.
+for all of them. Each nuisance here is a decoder that sees only one such thing. It expects the
+words that were presented under like circumstances, or words near their mean vector.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -79,7 +79,7 @@ def tabulate_trials(
         [timings[trial.recording][trial.number] for trial in trials],
         columns=["duration", "before", "after", "second_after", "progress", "in_sentence"],
     ).assign(
-        id=list(map(identify, trials)),
+        id=pd.Series([identify(trial) for trial in trials]),
         key=pd.factorize(pd.Series([trial.key for trial in trials]))[0],
         layout=[trial.layout.name for trial in trials],
         session=[trial.recording.session for trial in trials],

@@ -77,7 +77,7 @@ class Strata:
         guesses = list(guess_words(blocks, words, vectors))
         blocks = blocks[blocks["is_tested"]].reset_index(drop=True)
         is_known = [pair in known for pair in zip(blocks["layout"], blocks["word"], strict=True)]
-        strata, places = list[Stratum](), {}
+        strata, places = list[Stratum](), dict[int, tuple[int, int]]()
         for slots in _find_slots(blocks.assign(is_known=is_known)):
             for place, slot in enumerate(slots):
                 places |= dict.fromkeys(blocks["block"].to_numpy()[slot], (len(strata), place))

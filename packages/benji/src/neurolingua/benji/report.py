@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from neurolingua.benji import scoring
-from neurolingua.benji.decoder import MIN_CONFIDENCE
 from neurolingua.benji.predictions import Evoked, Predictions
 from neurolingua.common.findings import Section
 from neurolingua.common.report.figures import INK, MODEL, NULL, WIDTH, style
@@ -61,9 +60,9 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
     yield Section(
         "Confidence",
         f"The calibration error is {overall['calibration_error']:.3f}: the mean gap between the "
-        f"best word's probability and how often it is right. Below {MIN_CONFIDENCE:g} the decoder "
-        f"abstains, here in {overall['abstained']:.0%} of trials.",
-        _plot_confidence(headline["confidence"].to_numpy(), headline["rank"].to_numpy() == 1),
+        f"best word's probability and how often it is right. The decoder abstains where that is "
+        f"low, or the signal is implausible: here in {overall['abstained']:.0%} of trials.",
+        _plot_confidence(headline),
     )
 
 
@@ -158,7 +157,8 @@ def _plot_confusions(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _plot_confidence(confidence: np.ndarray, is_right: np.ndarray) -> Figure:
+def _plot_confidence(table: pd.DataFrame) -> Figure:
+    confidence, is_right = table["confidence"].to_numpy(), table["rank"].to_numpy() == 1
     figure = _figure(2.8, 0.65, 0.5, 0.3)
     left, right = figure.subplots(1, 2)
     order = np.argsort(-confidence)
@@ -170,7 +170,7 @@ def _plot_confidence(confidence: np.ndarray, is_right: np.ndarray) -> Figure:
     left.set(xlabel="Probability of the best word", ylabel="Share right", title="Calibration")
     n_answered = np.arange(1, len(order) + 1)
     right.plot(n_answered / len(order), is_right[order].cumsum() / n_answered, color=MODEL)
-    right.axvline(np.mean(confidence >= MIN_CONFIDENCE), color=NULL, linestyle=":")
+    right.axvline(1 - table["abstained"].mean(), color=NULL, linestyle=":")
     right.set(xlabel="Share answered, most confident first", ylim=(0, 1.03), title="Abstention")
     return figure
 

@@ -160,7 +160,7 @@ def _weigh(key: str, label: str, score: Score, ranked: Ranked, exchanges: Exchan
     units = {
         "recordings, so they hold for these subjects": table["recording"],
         "words, so they hold for these recordings": table["word"],
-        "trials, as if they were independent": table.index,
+        "trials, as if they were independent": table.index.to_series(),
     }
     items = table.assign(
         is_new=table["is_new_subject"], item=table["trial"].astype(str) + ": " + table["word"]

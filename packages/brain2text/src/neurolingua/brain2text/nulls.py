@@ -103,7 +103,7 @@ def _alike_in_rhythm(design: pd.DataFrame) -> Callable[[str, str], Choices]:
 
 
 def _rhythms(text: str) -> NDArray[np.int8]:
-    """Return for each word its place, its sentence's count of words, and its neighbours' lengths."""
+    """Return for each word its place, the number of words, and its neighbours' lengths."""
     lengths = np.pad([len(word) for word in text.split()], _REACH)
     around = sliding_window_view(lengths, 2 * _REACH + 1)
     return np.c_[np.arange(n := len(around)), [n] * n, around].astype(np.int8)

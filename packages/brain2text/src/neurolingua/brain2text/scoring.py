@@ -30,21 +30,21 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
             error_rates(table[c], table["reference"], tokenize) for c in ("prediction", "ridge")
         )
         model, ridge = rates
-        scores = Scores(f"test/{name}", name.upper(), model, ridge, decoys.nulls(tokenize), False)
-        evidence.append(weigh(scores, items, units))
+        each = Scores(f"test/{name}", name.upper(), model, ridge, decoys.nulls(tokenize), False)
+        evidence.append(weigh(each, items, units))
     headline = table[table["is_headline"]]
     extras: dict[str, float] = {}
     for decoder, scores in compare_decoders(headline).iterrows():
         if decoder != "ridge":
             suffix = "" if decoder == "prediction" else f"/{decoder}"
             extras |= {f"test/{name}{suffix}": value for name, value in scores.items()}
-    each, kept = sentence_scores(headline, "prediction"), ~headline["abstained"]
-    extras |= {f"test/{name}_by_sentence": each[name].mean() for name in _RATES}
+    own, kept = sentence_scores(headline, "prediction"), ~headline["abstained"]
+    extras |= {f"test/{name}_by_sentence": own[name].mean() for name in _RATES}
     extras["test/coverage"] = kept.mean()
     if kept.any():
-        extras |= {f"test/{name}_kept": each[name][kept].mean() for name in _RATES}
+        extras |= {f"test/{name}_kept": own[name][kept].mean() for name in _RATES}
     extras["test/calibration_error"] = statistics.calibration_error(
-        headline["confidence"], (1 - each["cer"]).clip(lower=0)
+        headline["confidence"], (1 - own["cer"]).clip(lower=0)
     )
     if len((words := word_outcomes(headline))[0]):
         extras["test/word_calibration_error"] = statistics.calibration_error(*words)

@@ -280,7 +280,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
         r = metric.compute().reshape(-1)
         scores = {f"{k}_r": r[rows].mean() for k, rows in rows_of(kinds).items() if k != "speech"}
         if "speech" in kinds:
-            scores["speech_f1"] = subject_weights(subjects) @ f1
+            scores["speech_f1"] = torch.tensor(subject_weights(subjects) @ f1)
         for index, (name, value) in enumerate(scores.items()):
             self.log(f"{part}/{name}", float(value), prog_bar=index == 0)
         return float(sum(scores.values()))

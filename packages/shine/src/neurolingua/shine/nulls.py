@@ -95,7 +95,7 @@ class Nulls:
         draws, means = otherwise.draws.copy(), np.c_[otherwise.model, otherwise.ridge]
         rng, is_tested = np.random.default_rng(0), False
         for group in range(n_groups := self.groups.max() + 1):
-            (members,) = np.nonzero(self.groups == group)
+            members = np.flatnonzero(self.groups == group).tolist()
             trials = [self.trials[at] for at in members]
             longest = max(trials, key=lambda t: (self.design[t.place].duration, t.stop - t.start))
             if not (decoys := choose(longest)):

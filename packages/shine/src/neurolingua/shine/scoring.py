@@ -114,5 +114,5 @@ def _describe(trials: Sequence[Trial], predictions: Predictions) -> pd.DataFrame
 def _by_stretch(measure: Measure, output: Floats, target: Floats) -> Doubles:
     """Return the score per stretch of time, moved so that the mean is the whole trial's."""
     stretches = (np.array_split(series, _N_STRETCHES, axis=1) for series in (output, target))
-    each = np.array(list(map(measure, *stretches)))
+    each = np.array([measure(*pair) for pair in zip(*stretches, strict=True)])
     return each - each.mean() + measure(output, target)
