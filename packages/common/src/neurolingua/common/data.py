@@ -294,7 +294,12 @@ class RecordingDataModule(LightningDataModule):
                 kept.append(s)
             elif type(s) is Segment:
                 edges = s.start + np.flatnonzero(np.diff(np.r_[False, copies[s] < 0, False]))
-                kept += [replace(s, start=a, stop=b) for a, b in edges.reshape(-1, 2).tolist()]
+                blur = s.recording.blur * s.recording.sfreq  # filters mix a shorter gap's sides
+                kept += [
+                    replace(s, start=a, stop=b)
+                    for a, b in edges.reshape(-1, 2).tolist()
+                    if b - a > blur or a == s.start or b == s.stop
+                ]
         if copies:
             names = name_some([*dict.fromkeys(s.recording.name for s in copies)], limit=3)
             if not kept:
