@@ -28,7 +28,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:  # parsers raise almost any type on a damaged file
         cause = " ".join(str(error).split()) or type(error).__name__  # the mend comes last
         for name in _EXTRA:  # MNE reports a missing library in words
-            if getattr(error, "name", "") == name or f"pip install {name} " in cause:
+            if (
+                str(getattr(error, "name", "")).partition(".")[0] == name
+                or f"pip install {name} " in cause
+            ):
                 cause = f"it needs {name}. Run: pip install 'neurolingua-neurodata[formats]'"
         cause = cause if len(cause) < 600 else f"{cause[:300]} … {cause[-300:]}"
         raise InputError(f"{path} cannot be read as {kind}: {cause}") from error

@@ -1,8 +1,9 @@
 """Choosing the reader for an EEG or MEG file, and finding the joins that its format marks."""
 
+import logging
 import os
 import re
-from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 
 import mne
@@ -52,8 +53,9 @@ def read_any(path: Path, part: str, modality: str | None) -> mne.io.BaseRaw | mn
         case ".dat" if path.with_suffix(".dap").exists():
             return mne.io.read_raw_curry(path)
         case ".mff":
-            with redirect_stdout(None):  # mffpy prints, which would spoil --json
-                return mne.io.read_raw_egi(path)
+            # It prints on every read, which would spoil --json; redirecting is not thread-safe.
+            vars(import_module("mffpy.reader"))["print"] = logging.getLogger("mffpy").debug
+            return mne.io.read_raw_egi(path)
         case ".raw":
             return mne.io.read_raw_egi(path)
         case ".ns1" | ".ns2" | ".ns4" | ".ns5" | ".ns6":
