@@ -186,6 +186,8 @@ class Options(LightningCLI):
         settings = read_config(path)
         if path.read_bytes().startswith(HEADER.encode()) and "model" in settings:
             settings["model"] = {**self._system.earlier_settings, **settings["model"]}
+            if isinstance(stored := settings.get("data", {}).get("preprocessing"), dict):
+                stored.setdefault("clean", False)
         return settings
 
     def _recipe(self, run: RunFolder) -> Settings:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from neurolingua.neurodata.channels import choose_channels, match_channels
+from neurolingua.neurodata.channels import choose_channels, match_channels, with_auxiliary
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.preprocessing import Preprocessing, emg
 from neurolingua.neurodata.recording import Recording
@@ -57,9 +57,10 @@ class Schema:
             names, n_chans = self.sensors
             recording = replace(match_channels(recording, names, n_chans), channels=names)
         choice = self.preprocessing.channels
-        if not choice or recording.channel_types is None:  # names will choose just as well
-            return recording
-        return choose_channels(recording, choice)
+        recording = with_auxiliary(recording, self.sensors[0] or ())  # if the model knows any
+        if choice and recording.channel_types is not None:  # else names will choose just as well
+            recording = choose_channels(recording, choice)
+        return self.preprocessing.with_reference(recording)
 
     def prepare(self, recording: Recording) -> Recording:
         """Preprocess a new recording as in training, but for scaling, and arrange it."""
@@ -93,8 +94,9 @@ class Schema:
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""
         values = asdict(self)
-        if not self.preprocessing.causal:  # resuming compares these with older checkpoints'
-            del values["preprocessing"]["causal"]
+        for name in "causal", "clean":
+            if not values["preprocessing"][name]:  # resuming compares with older checkpoints'
+                del values["preprocessing"][name]
         return values
 
     @classmethod
@@ -104,10 +106,14 @@ class Schema:
 
 
 def _warn_of_gaps(recording: Recording) -> None:
+    for sentence in recording.cleaning:
+        logger.info("%s: %s", recording.name, sentence)
     notes = list(recording.notes)
     if bad := [name for name in recording.bad_channels if name in (recording.channels or ())]:
         notes.append(f"These channels are marked bad, and read as zeros: {name_some(bad)}.")
-    if spans := [f"{start:.4g} to {stop:.4g} s" for start, stop in recording.bad_spans]:
+    if spans := [
+        f"{start:.4g} to {stop:.4g} s" for start, stop in recording.bad_spans if start < stop
+    ]:
         notes.append(f"The output means nothing where it is marked bad: {name_some(spans)}.")
     for note in notes:
         logger.warning("%s: %s", recording.name, note)

@@ -15,7 +15,9 @@ from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.console import track
 from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.files import describe_file
+from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.readers import get_reader, guess_reader
 from neurolingua.neurodata.recording import Recording
@@ -31,7 +33,7 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
     """Return all that a reader finds in ``source``, and all that it skips."""
     path = Path(source).expanduser()
     find = get_reader(guess_reader(path) if reader == "auto" else reader)
-    with reading(path, "a source of recordings"), _locating_faults(reader):
+    with reading(split_member(path)[0], "a source of recordings"), _locating_faults(reader):
         found = list(find(path))
     if odd := [type(item).__name__ for item in found if not isinstance(item, Listing | Skipped)]:
         raise InputError(f"The reader {reader} gave a {odd[0]}. Yield a Listing or a Skipped.")
@@ -94,7 +96,8 @@ def find_recordings(
         )
     for reason in dict.fromkeys(item.reason for item in skipped):
         names = [item.name for item in skipped if item.reason == reason]
-        logger.warning("Skipped %s: %s.", name_some(names, limit=3), reason)
+        lost = share(len(names), len(listings) + len(skipped), "recordings")
+        leave_out(f"{lost} are skipped ({reason}): {name_some(names, limit=3)}.")
     return select_subjects(listings, subjects)
 
 
@@ -133,7 +136,7 @@ def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
         if not recording.subject:
             raise InputError(f"{recording.name} has no subject. Pass one to open_recording.")
         digest = hashlib.sha256()
-        for signal in filter(None, (recording.signal, recording.stimulus)):
+        for signal in filter(None, (recording.signal, recording.stimulus, recording.auxiliary)):
             for _, block in signal.blocks():
                 digest.update(block.tobytes())
         sounds = [describe_file(sound.path) for sound in recording.sounds]

@@ -19,13 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.preprocessing import emg
+from neurolingua.neurodata.preprocessing.breaks import find_runs, n_resampled
 from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans, bridge_bad_spans
-from neurolingua.neurodata.preprocessing.filtering import (
-    check_rates,
-    n_resampled,
-    resample,
-    with_epochs,
-)
+from neurolingua.neurodata.preprocessing.filtering import check_rates, resample, with_epochs
 from neurolingua.neurodata.preprocessing.reference import reference_rows
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Derived, Finite, Floats, Signal
@@ -49,7 +45,8 @@ class CausalFilter:
     Parameters
     ----------
     recording : Recording
-        Gives the rate and the channels. Its samples are not read.
+        Gives the rate, the channels and the breaks, at which the filters start anew.
+        Its samples are not read.
     settings : Preprocessing
 
     Attributes
@@ -80,8 +77,12 @@ class CausalFilter:
             self._windows.append(_Windows(features, self.step, emg.reach(old), len(emg.FEATURES)))
             self.n_chans *= len(emg.FEATURES)
         self.lookahead = sum(windows.reach for windows in self._windows) / old
-        self._recursive = _Recursive(recording.signal.n_chans, old, settings.highpass, lines)
-        self._centring = _Centring(_EMG_MEMORY * old) if settings.emg_features else None
+        self._new_steps = lambda: (
+            _Recursive(recording.signal.n_chans, old, settings.highpass, lines),
+            _Centring(_EMG_MEMORY * old) if settings.emg_features else None,
+        )
+        self._recursive, self._centring = self._new_steps()
+        self._breaks = [first for first, _ in find_runs(recording)[1:]]
         self._reference = settings.reference and reference_rows(recording, settings.reference)
 
     @property
@@ -95,6 +96,14 @@ class CausalFilter:
 
         The last chunk completes all of it, as if the signal kept its final value.
         """
+        outputs = []
+        while self._breaks and (n := self._breaks[0] - self._n_in) < samples.shape[1]:
+            outputs.append(self._push(samples[:, :n], False))
+            samples, self._breaks = samples[:, n:], self._breaks[1:]
+            self._recursive, self._centring = self._new_steps()
+        return np.hstack([*outputs, self._push(samples, is_last)])
+
+    def _push(self, samples: Floats, is_last: bool) -> Floats:
         self._n_in += samples.shape[1]
         block = self._recursive.push(samples)
         if self._reference:

@@ -1,11 +1,11 @@
 """Time-domain features of muscle activity."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, n_resampled, split_read
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Derived, Floats, Signal
 
@@ -20,7 +20,7 @@ def emg_features(recording: Recording, sfreq: float) -> Recording:
     They are the mean and log power of the low band, and the log power and zero-crossing
     rate of the rest.
     """
-    frames = _Frames(recording.signal, recording.sfreq, sfreq)
+    frames = _Frames(recording.signal, recording.sfreq, sfreq, find_runs(recording))
     blur = recording.blur + _FRAME / 2 + _SMOOTHING
     return replace(with_features(recording, frames), sfreq=sfreq, blur=blur)
 
@@ -72,20 +72,26 @@ def _half(seconds: float, sfreq: float) -> int:
 
 
 class _Frames(Derived):
-    def __init__(self, source: Signal, sfreq: float, new_sfreq: float) -> None:
+    def __init__(self, source: Signal, sfreq: float, new_sfreq: float, runs: list[Run]) -> None:
         super().__init__(source)
-        self.sfreq, self.step = sfreq, sfreq / new_sfreq
-        self.n_chans, self.n_times = 4 * source.n_chans, math.ceil(source.n_times / self.step)
-        total = sum(block.sum(axis=1, dtype=np.float64) for _, block in source.blocks())
-        self.mean = np.reshape(total, (-1, 1)) / source.n_times
+        self.sfreq, self.step, self.runs = sfreq, sfreq / new_sfreq, runs
+        self.n_chans, self.n_times = 4 * source.n_chans, n_resampled(source.n_times, self.step)
+        self.means = {}
+        for first, last in runs:
+            sums = [b.sum(axis=1, dtype=np.float64) for _, b in source.crop(first, last).blocks()]
+            self.means[first] = np.sum(sums, axis=0)[:, None] / (last - first)
 
     @property
     def block_length(self) -> int:
-        return math.ceil(self.source.block_length / max(self.step, 4))
+        return n_resampled(self.source.block_length, max(self.step, 4))
 
     def _read(self, start: int, stop: int) -> Floats:
-        n_source, margin = self.source.n_times, reach(self.sfreq)
-        centres = np.rint(np.arange(start, stop) * self.step).clip(max=n_source - 1)
-        first, last = max(0, int(centres[0]) - margin), min(n_source, int(centres[-1]) + margin + 1)
-        raw = self.source.read(first, last) - self.mean
+        pieces = [self._frame(*piece) for piece in split_read(self.runs, self.step, start, stop)]
+        return np.hstack(pieces)
+
+    def _frame(self, run: Run, start: int, stop: int) -> Floats:
+        (begin, end), margin = run, reach(self.sfreq)
+        centres = np.rint(np.arange(start, stop) * self.step).clip(max=end - 1)
+        first, last = max(begin, int(centres[0]) - margin), min(end, int(centres[-1]) + margin + 1)
+        raw = self.source.read(first, last) - self.means[begin]
         return features_at(self.sfreq, raw, centres - first).astype(np.float32)

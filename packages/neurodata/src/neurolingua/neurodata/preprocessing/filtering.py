@@ -7,7 +7,7 @@ transformed back, so all work but that first transform is at the new rate.
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, n_resampled, split_read
 from neurolingua.neurodata.preprocessing.kernels import design
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal, Derived, Finite, Floats, Signal
@@ -43,7 +44,9 @@ def filter_recording(
     if stimulus is not None:
         stimulus = resample(Finite(stimulus, f"The stimulus of {recording.name}", old), old, new)
     if len(kernel := design(old, new, notch, highpass, lowpass)) > 1:
-        signal = Filtered(signal, old, new, kernel, keeps_mean=not highpass)
+        signal = Filtered(
+            signal, old, new, kernel, keeps_mean=not highpass, runs=find_runs(recording)
+        )
     blur = recording.blur + len(kernel) // 2 / old
     return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
 
@@ -55,11 +58,6 @@ def check_rates(recording: Recording, highpass: float | None, new_sfreq: float) 
             f"{recording.name} is sampled at {recording.sfreq:g} Hz, too slowly for these "
             "settings. Check that sfreq is in samples per second."
         )
-
-
-def n_resampled(n_times: float, step: float) -> int:
-    """Count the multiples of ``step`` from 0 to below ``n_times``."""
-    return max(0, math.ceil(round(n_times / step, 6)))
 
 
 def resample(signal: Signal, sfreq: float, new_sfreq: float) -> Signal:
@@ -105,8 +103,8 @@ def with_epochs(recording: Recording, epochs: Floats, new: float) -> Recording:
 class Filtered(Derived):
     """``source`` through a symmetric ``kernel``, at ``new_sfreq``, mirrored at its ends.
 
-    Reading it in pieces gives the same samples as reading it whole, to within the
-    kernel's stop band.
+    Each of its ``runs`` is filtered alone. Reading it in pieces gives the same samples as
+    reading it whole, to within the kernel's stop band.
     """
 
     def __init__(
@@ -116,9 +114,10 @@ class Filtered(Derived):
         new_sfreq: float,
         kernel: NDArray[np.float64],
         keeps_mean: bool,
+        runs: Sequence[Run] = (),
     ) -> None:
         super().__init__(source)
-        self.kernel, self.keeps_mean = kernel, keeps_mean
+        self.kernel, self.keeps_mean, self.runs = kernel, keeps_mean, runs or [(0, source.n_times)]
         self.reach, self.step = len(kernel) // 2, sfreq / new_sfreq  # in source samples
         self.n_times = n_resampled(source.n_times, self.step)
         # With a simple ratio the grids coincide often, and a plain inverse FFT resamples.
@@ -141,6 +140,10 @@ class Filtered(Derived):
                     yield first, block.result()
 
     def _read(self, start: int, stop: int) -> Floats:
+        pieces = [self._filter(*piece) for piece in split_read(self.runs, self.step, start, stop)]
+        return np.hstack([np.empty((self.n_chans, 0), np.float32), *pieces])
+
+    def _filter(self, run: Run, start: int, stop: int) -> Floats:
         from scipy import fft
 
         period = self.ratio.denominator if self.ratio else 1
@@ -154,7 +157,7 @@ class Filtered(Derived):
         n_rows = max(1, _MAX_VALUES // n_fft)
         for row in range(0, self.n_chans, n_rows):
             rows = range(row, min(row + n_rows, self.n_chans))
-            block, level = self._read_around_level(rows, first, last, n_fft)
+            block, level = self._read_around_level(rows, run, first, last, n_fft)
             spectrum = fft.rfft(block, workers=-1)[:, : len(response)] * response.astype("f4")
             del block
             samples = self._sample(spectrum, n_fft, start * self.step - first, stop - start)
@@ -162,10 +165,10 @@ class Filtered(Derived):
         return output
 
     def _read_around_level(
-        self, rows: range, first: int, last: int, n_fft: int
+        self, rows: range, run: Run, first: int, last: int, n_fft: int
     ) -> tuple[Floats, Floats]:
         """Return samples less each channel's level, which float32 would otherwise round to."""
-        inside = max(first, 0), min(last, self.source.n_times)
+        inside = max(first, run[0]), min(last, run[1])
         samples = self.source.pick(rows).read(*inside)
         probes = samples[:, :: max(1, samples.shape[1] // 64)]
         level = probes.mean(axis=1, dtype=np.float64, keepdims=True).astype(np.float32)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurolingua.neurodata.channels import find_channels
+from neurolingua.neurodata.cleaned import Cleaned
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Derived, Floats, Signal
@@ -15,7 +16,10 @@ def rereference(recording: Recording, reference: str) -> Recording:
     """Subtract from the good EEG channels their ``"average"``, or the mean of named ones."""
     if not (found := reference_rows(recording, reference, _varies(recording))):
         return recording
-    return replace(recording, signal=_Rereferenced(recording.signal, *found))
+    signal: Signal = _Rereferenced(recording.signal, *found)
+    if isinstance(recording.signal, Cleaned):
+        signal = Cleaned(signal, _Rereferenced(recording.signal.original, *found))
+    return replace(recording, signal=signal)
 
 
 def reference_rows(

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from neurolingua.neurodata.channels import choose_channels
+from neurolingua.neurodata.channels import choose_channels, pick_channels, with_auxiliary
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
 from neurolingua.neurodata.preprocessing.causal import filter_causally
+from neurolingua.neurodata.preprocessing.cleaning import clean
 from neurolingua.neurodata.preprocessing.emg import emg_features
 from neurolingua.neurodata.preprocessing.filtering import filter_recording
 from neurolingua.neurodata.preprocessing.reference import rereference
@@ -22,6 +23,7 @@ from neurolingua.neurodata.preprocessing.trials import (
 from neurolingua.neurodata.preprocessing.voxels import clean_voxels
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import Signal
+from neurolingua.neurodata.trigger_lines import check_no_trigger_line
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Preprocessing:
     channels : str or None
         Keep one type (eeg, meg, mag or grad), or the names given between commas.
     reference : str or None
-        For EEG: average, or the names of the reference channels between commas.
+        For EEG: average, or the names of the reference channels between commas. They may be
+        auxiliary channels, such as EXG1,EXG2.
     notch : float or None
         Mains frequency to remove, with its harmonics, in Hz.
     highpass : float or None
@@ -56,6 +59,9 @@ class Preprocessing:
         Limit on the scaled samples.
     causal : bool
         Use filters that can follow a live signal. brain2text then scales by the past, too.
+    clean : bool
+        For EEG and MEG, unless causal: interpolate noisy and flat channels, and suppress hum,
+        blinks and other large transients.
     """
 
     channels: str | None = None
@@ -71,6 +77,7 @@ class Preprocessing:
     scaling: Literal["standard", "robust"] = "standard"
     clip: float | None = None
     causal: bool = False
+    clean: bool = False  # the presets turn it on; settings that were stored without it mean off
 
     def __post_init__(self) -> None:
         for name in ("notch", "highpass", "lowpass", "sfreq", "clip"):
@@ -96,10 +103,13 @@ class Preprocessing:
         """Return the recording after all steps but scaling; with ``speech``, its trials."""
         is_delayed = recording.modality == "fmri" and not recording.epoch_length
         recording = drop_stray_events(recording, self.lag * is_delayed)
-        if not (self.speech and recording.sounds):
-            return [self.prepare_signal(recording)]
-        trials = [(self.prepare_signal(trial), sound) for trial, sound in cut_trials(recording)]
-        return [attach_features(trial, sound, features) for trial, sound in trials]
+        has_trials = self.speech and recording.sounds
+        results = []
+        for raw, sound in cut_trials(recording) if has_trials else [(recording, None)]:
+            prepared = self.prepare_signal(raw)
+            results.append(attach_features(prepared, sound, features) if sound else prepared)
+            check_no_trigger_line(raw, results[-1])
+        return results
 
     def prepare_signal(self, recording: Recording) -> Recording:
         """Apply the steps that change the signal. Event times, being seconds, stay."""
@@ -107,12 +117,23 @@ class Preprocessing:
             return clean_voxels(recording, self.detrend, self.lag)
         if self.channels:
             recording = choose_channels(recording, self.channels)
-        if self.causal:
-            return filter_causally(recording, self)
+        n_chans, recording = recording.signal.n_chans, self.with_reference(recording)
+        n_added, recording = recording.signal.n_chans - n_chans, replace(recording, auxiliary=None)
+        recording = filter_causally(recording, self) if self.causal else self._filter(recording)
+        return pick_channels(recording, range(n_chans)) if n_added else recording
+
+    def with_reference(self, recording: Recording) -> Recording:
+        """Put back the auxiliary channels that are the reference."""
+        names = self.reference.split(",") if self.reference and not self.emg_features else ()
+        return with_auxiliary(recording, names)
+
+    def _filter(self, recording: Recording) -> Recording:
+        stored_sfreq, sfreq = recording.sfreq, None if self.emg_features else self.sfreq
         recording = bridge_bad_spans(recording)
-        sfreq = None if self.emg_features else self.sfreq
         recording = filter_recording(recording, self.notch, self.highpass, self.lowpass, sfreq)
-        if self.reference:  # linear, so it can wait until there are fewer samples
+        if self.clean and not self.emg_features:
+            recording = clean(recording, stored_sfreq)
+        if self.reference:  # after cleaning, or it would spread a noisy channel
             recording = rereference(recording, self.reference)
         if self.emg_features and self.sfreq:
             recording = emg_features(recording, self.sfreq)
@@ -153,10 +174,10 @@ def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:
 
 
 PRESETS = {
-    "shine": Preprocessing(highpass=0.5, sfreq=64, speech=True),
-    "benji": Preprocessing(notch=50, highpass=0.1, lowpass=40, sfreq=256, lag=5),
+    "shine": Preprocessing(highpass=0.5, sfreq=64, speech=True, clean=True),
+    "benji": Preprocessing(notch=50, highpass=0.1, lowpass=40, sfreq=256, lag=5, clean=True),
     "brain2qwerty": Preprocessing(
-        notch=50, highpass=0.5, lowpass=45, sfreq=100, scaling="robust", clip=5
+        notch=50, highpass=0.5, lowpass=45, sfreq=100, scaling="robust", clip=5, clean=True
     ),
     "emg": Preprocessing(sfreq=100, emg_features=True),
 }

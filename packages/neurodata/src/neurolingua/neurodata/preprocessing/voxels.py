@@ -4,18 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from neurolingua.neurodata.preprocessing.breaks import find_runs
 from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.signals import Derived, Floats
 
 
 def clean_voxels(recording: Recording, detrend: int, lag: float) -> Recording:
     """Remove a polynomial of order ``detrend``, and delay the events by ``lag`` seconds.
 
-    A voxel with NaN becomes zero, so that voxels keep their places across runs. Tables of one
-    response per word have no time axis, and are neither detrended nor delayed.
+    Each stretch between breaks has its own polynomial. Volumes that are marked bad take no part
+    in it, and become zero. So does a voxel with NaN, so that voxels keep their places across runs.
+    Tables of one response per word have no time axis, and are neither detrended nor delayed.
     """
     is_series = not recording.epoch_length
-    signal = _Detrended(recording.signal, detrend + 1 if is_series else 0)
+    signal = _Detrended(recording, detrend + 1 if is_series else 0)
     events = recording.events.assign(onset=recording.events["onset"] + lag * is_series)
     cleaned = replace(recording, signal=signal, events=events)
     if n_missing := signal.has_nan.sum():
@@ -24,22 +26,32 @@ def clean_voxels(recording: Recording, detrend: int, lag: float) -> Recording:
 
 
 class _Detrended(Derived):
-    def __init__(self, source: Signal, n_terms: int) -> None:
-        super().__init__(source)
-        powers = np.vander(np.linspace(-1, 1, self.n_times), n_terms, increasing=True)
-        self.basis = np.linalg.qr(powers).Q
+    def __init__(self, recording: Recording, n_terms: int) -> None:
+        super().__init__(source := recording.signal)
+        self.is_good = np.zeros(self.n_times, bool)
+        for piece in recording.whole().without_bad_spans():
+            self.is_good[piece.start : piece.stop] = True
+        runs = find_runs(recording)
+        self.basis = np.zeros((self.n_times, n_terms * len(runs)))
+        for number, (begin, end) in enumerate(runs):
+            times = begin + np.flatnonzero(self.is_good[begin:end])
+            powers = np.vander((times - begin) / (end - begin) * 2 - 1, n_terms, increasing=True)
+            terms = np.linalg.qr(powers).Q
+            self.basis[times[:, None], number * n_terms + np.arange(terms.shape[1])] = terms
         self.weights = np.zeros((self.n_chans, self.basis.shape[1]))
         self.has_nan, varies = np.zeros((2, self.n_chans), dtype=bool)
-        first = source.read(0, 1)
+        first = source.read(at := int(self.is_good.argmax()), at + 1)
         for start, block in source.blocks():
+            times = slice(start, start + block.shape[1])
+            block[:, ~self.is_good[times]] = first
             self.has_nan |= ~np.isfinite(block).all(axis=1)
             varies |= (block != first).any(axis=1)
-            self.weights += np.nan_to_num(block) @ self.basis[start : start + block.shape[1]]
+            self.weights += np.nan_to_num(block) @ self.basis[times]
         # Scaling would blow the rounding errors of a constant voxel up into a signal.
         self.is_zero = self.has_nan | (~varies & (n_terms > 0))
 
     def _read(self, start: int, stop: int) -> Floats:
         block = self.source.read(start, stop)
         block -= self.weights @ self.basis[start:stop].T
-        block[self.is_zero] = 0
+        block[self.is_zero] = block[:, ~self.is_good[start:stop]] = 0
         return block

@@ -1,0 +1,185 @@
+"""Cleaning EEG and MEG of bad channels, mains hum, blinks and other large transients.
+
+Each window is judged by the seconds around it alone. Their reach is added to the recording's
+``blur``, which a split in time leaves out, so nothing is fitted across training and test.
+"""
+
+import shutil
+import weakref
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+import numpy as np
+
+from neurolingua.neurodata.cleaned import Cleaned
+from neurolingua.neurodata.preprocessing import artefacts
+from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.storage import write_signal
+
+_MIN_CHANNELS, _MIN_SAMPLES = 8, 64  # fewer cannot say what is usual
+_MIN_SECONDS = 2.0  # of context; in less, a response to a word would look like a transient
+_REACH_SHARE, _REACH_LIMITS = 0.08, (2.0, 8.0)  # of the recording's length; s
+_MARGIN = 3  # frames of context on each side of a window, which is two frames long
+_MAINS = 50.0, 60.0  # Hz
+_N_NEIGHBOURS = 4
+_NOTABLE = 0.1  # share of the time for which a channel must be bad to be named
+
+
+def clean(recording: Recording, stored_sfreq: float) -> Recording:
+    """Clean a filtered recording, whose file has the rate ``stored_sfreq``, and say what was done.
+
+    A signal that cannot be cleaned is returned as it is.
+    """
+    if not sensor_groups(recording):
+        return recording
+    original = _OnDisk(recording.signal)
+    cleaner = Cleaner(replace(recording, signal=original), stored_sfreq)
+    cleaned = _OnDisk(cleaner)
+    return replace(
+        recording,
+        signal=Cleaned(cleaned, original) if cleaner.has_changed else original,
+        blur=recording.blur + (0 if recording.epoch_length else cleaner.reach / recording.sfreq),
+        cleaning=cleaner.describe(),
+    )
+
+
+def sensor_groups(recording: Recording) -> list[list[int]]:
+    """Return the rows to clean, by type of sensor. Channels of unknown type count as EEG."""
+    n_chans = recording.signal.n_chans
+    types = recording.channel_types or (recording.modality or "eeg",) * n_chans
+    groups = defaultdict(list)
+    for row, (name, kind) in enumerate(zip(channel_names(recording), types, strict=True)):
+        if kind in ("eeg", "meg", "mag", "grad") and name not in recording.bad_channels:
+            groups[kind].append(row)
+    is_fit = recording.modality not in ("emg", "ieeg") and recording.signal.n_times >= _MIN_SAMPLES
+    return [rows for rows in groups.values() if is_fit and len(rows) >= _MIN_CHANNELS]
+
+
+def channel_names(recording: Recording) -> tuple[str, ...]:
+    """Return the channels' names, or else their rows."""
+    return recording.channels or tuple(f"row {row}" for row in range(recording.signal.n_chans))
+
+
+class Cleaner(Derived):
+    """A recording's signal, cleaned as it is read. After one pass it can `describe` what it did.
+
+    No window crosses a break, a bad span or the edge of an epoch.
+    """
+
+    def __init__(self, recording: Recording, stored_sfreq: float) -> None:
+        super().__init__(recording.signal)
+        self.recording, self.groups, sfreq = recording, sensor_groups(recording), recording.sfreq
+        seconds = np.clip(_REACH_SHARE * recording.duration, *_REACH_LIMITS)
+        self.frame = max(1, int(seconds * sfreq / (_MARGIN + 2)))
+        self.pieces = [(s.start, s.stop) for s in recording.whole().without_bad_spans()]
+        if length := recording.epoch_length:
+            self.frame = length
+            self.pieces = [(at, at + length) for at in range(0, self.n_times, length)]
+        self.reach = (_MARGIN + 2) * self.frame
+        phases = (np.arange(2 * self.frame, dtype=np.float32) + 0.5) / (2 * self.frame)
+        self.taper = np.sin(np.pi * phases)[:, None] ** 2
+        # Hum that was sampled too slowly lies at an alias.
+        lines = {abs(line - stored_sfreq * round(line / stored_sfreq)) for line in _MAINS}
+        self.lines = sorted(line for line in lines if 2 < line < sfreq / 2 - 2)
+        self.shares = {kind: np.zeros(self.n_chans) for kind in ("flat", "noisy", "hum", "burst")}
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether any sample that was read has been changed."""
+        return any(share.any() for share in self.shares.values())
+
+    def found(self, kind: str) -> dict[str, float]:
+        """Return the channels that are often ``"flat"`` or ``"noisy"``, with shares of the time."""
+        shares = zip(channel_names(self.recording), self.shares[kind].tolist(), strict=True)
+        return {name: share for name, share in shares if share >= _NOTABLE}
+
+    def describe(self) -> tuple[str, ...]:
+        """Say what was found and done."""
+        sentences = []
+        for kind in "noisy", "flat":
+            names = [n + f" ({s:.0%} of the time)" * (s < 0.9) for n, s in self.found(kind).items()]
+            if names:
+                sentences.append(f"{kind.title()}, and interpolated: {', '.join(names)}.")
+        if self.found("hum"):
+            sentences.append("Mains hum is removed.")
+        if share := self.shares["burst"].max():
+            amount = f"{share:.0%}" if share >= 0.01 else "under 1%"
+            sentences.append(f"Blinks or other transients are suppressed in {amount} of the time.")
+        return tuple(sentences)
+
+    def _read(self, start: int, stop: int) -> Floats:
+        offset, frame, margin = max(0, start - self.reach), self.frame, _MARGIN * self.frame
+        samples = self.source.read(offset, min(self.n_times, stop + self.reach)).T
+        output = samples[start - offset : stop - offset].copy()
+        for first, last in self.pieces:
+            begin, end = max(first, start), min(last, stop)
+            for at in range(begin - (begin - first) % frame - frame, end, frame):
+                low, high = max(first, at - margin), min(last, at + 2 * frame + margin)
+                if begin >= end or high - low < _MIN_SAMPLES:
+                    continue
+                a, b = max(begin, at), min(end, at + 2 * frame)
+                context, taper = samples[low - offset : high - offset], self.taper[a - at : b - at]
+                # Only the whole window decides, so reading in other pieces changes nothing.
+                window = slice(max(first, at) - low, min(last, at + 2 * frame) - low)
+                for rows in self.groups:
+                    change = self._repair(context, rows, window, taper.sum() / self.n_times)
+                    if change is not None:
+                        kept = change[a - low - window.start : b - low - window.start]
+                        output[a - start : b - start, rows] += taper * kept
+        return output.T
+
+    def _repair(
+        self, samples: Floats, rows: list[int], window: slice, share: float
+    ) -> Floats | None:
+        """Return what to add to ``samples[window, rows]``, which is a ``share`` of the time."""
+        context = original = samples if len(rows) == self.n_chans else samples.take(rows, axis=1)
+        sfreq = self.recording.sfreq
+        is_long = len(context) >= _MIN_SECONDS * sfreq
+        for line in self.lines * is_long:
+            if (hum := artefacts.find_hum(context, self.frame, line / sfreq)) is not None:
+                context = context - hum
+                self.shares["hum"][rows] += share
+        centre, spread = artefacts.centre_and_spread(context)
+        if not np.median(spread):  # no signal, or counts that are mostly 0
+            return None
+        is_flat, is_noisy = artefacts.find_bad_channels(context, spread)
+        self.shares["flat"][rows] += share * is_flat
+        self.shares["noisy"][rows] += share * is_noisy
+        is_bad, repaired = is_flat | is_noisy, context[window].copy()
+        gain = np.divide(1, spread, out=np.zeros_like(spread), where=~is_bad & (spread > 0))
+        if is_long:
+            excess = artefacts.find_transients((context - centre) * gain, window, sfreq)
+            if excess is not None:
+                repaired -= excess * spread
+                self.shares["burst"][rows] += share * excess.any(axis=1).mean()
+        for bad in np.flatnonzero(is_bad):
+            nearest, weights = self._neighbours(rows, bad, is_bad)
+            repaired[:, bad] = (repaired[:, nearest] - centre[nearest]) @ weights
+            repaired[:, bad] += centre[bad] * (abs(centre[bad]) > spread[bad])  # an offset stays
+        repaired -= original[window]
+        return repaired if repaired.any() else None
+
+    def _neighbours(self, rows: list[int], bad: int, is_bad: artefacts.Mask) -> tuple[Floats, ...]:
+        """Weigh the nearest good channels by closeness; without positions, the adjacent rows."""
+        places, n = self.recording.positions, _N_NEIGHBOURS
+        if places is None or np.isnan(places[rows[bad]]).any():
+            places, n = np.arange(self.n_chans)[:, None], 2
+        distances = np.linalg.norm(places[rows] - places[rows[bad]], axis=1).clip(1e-3)
+        closeness = np.nan_to_num(1 / distances, nan=1e-9) * ~is_bad
+        nearest = np.argsort(closeness, kind="stable")[-n:]
+        return nearest, closeness[nearest] / closeness[nearest].sum()
+
+
+class _OnDisk(Derived):
+    """A signal that is computed once, into a scratch file that lasts as long as it does."""
+
+    def __init__(self, signal: Signal) -> None:
+        folder = mkdtemp(prefix="neurolingua-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        super().__init__(write_signal(Path(folder, "signal.npy"), signal))
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return self.source.read(start, stop)
