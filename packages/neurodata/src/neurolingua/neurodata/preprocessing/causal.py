@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 Doubles = NDArray[np.float64]
 
 FLAT = 0.5  # s without any change, after which a channel is flat
+_SPARSE_FLAT = 20  # times as long, for a channel that often rests, as spike counts do
+_CHANGES_PER_REST = 6  # fewer make a channel sparse
 _PERIODS = 2  # of its cut-off, which the low-pass reaches to either side
 _NOTCH_WIDTH = 2.0  # Hz
 _EMG_MEMORY = 3.0  # s, of the running mean that EMG features leave out
@@ -87,9 +89,13 @@ class CausalFilter:
 
     @property
     def is_flat(self) -> NDArray[np.bool_]:
-        """Whether each input channel has kept one value for `FLAT` seconds."""
+        """Whether each input channel has kept one value for `FLAT` seconds, or longer if sparse."""
         recursive = self._recursive
-        return (recursive.n_same >= recursive.n_flat) & (self._n_in > recursive.n_flat)
+        limits = recursive.flat_limits(recursive.activity)
+        has_changed = recursive.n_same < self._n_in
+        # A channel that has never changed is given as long as any that has.
+        grace = limits[has_changed].max(initial=recursive.n_flat)
+        return (recursive.n_same >= limits) & (has_changed | (self._n_in > grace))
 
     def push(self, samples: Floats, is_last: bool = False) -> Floats:
         """Take ``(n_chans, n_times)`` samples, and return the output that they complete.
@@ -133,7 +139,8 @@ class _Recursive:
         self.filter = partial(signal.sosfilt, np.array(sections)) if sections else None
         self.state, self.keeps_mean = np.zeros((len(sections), n_chans, 2)), not highpass
         self.n_flat = max(2, round(FLAT * sfreq))
-        self.n_same = np.full(n_chans, self.n_flat)  # a channel is flat until it first changes
+        self.activity = np.zeros(n_chans, int)  # changes so far, less some for each rest
+        self.n_same = self.flat_limits(self.activity)  # a channel is flat until it first changes
         self.last: Doubles | None = None
         self.is_missing = np.ones(n_chans, bool)
         # The filters last got `held`. They get a sample less `level`, which takes up any jump
@@ -172,6 +179,10 @@ class _Recursive:
         output[is_missing] = np.nan
         return output
 
+    def flat_limits(self, activity: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the repeats that make a channel flat. It is sparse until it shows otherwise."""
+        return np.where(activity > _CHANGES_PER_REST, 1, _SPARSE_FLAT) * self.n_flat
+
     def _blank_flat(self, block: Doubles) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Write NaN where channels are flat, and return the rows and times of its onsets."""
         last = block[:, :1] if self.last is None else self.last
@@ -181,8 +192,12 @@ class _Recursive:
         n_same = times - np.maximum.accumulate(changes, axis=1)
         self.last, self.n_same = block[:, -1:].copy(), np.zeros_like(self.n_same)
         self.n_same[rows] = n_same[:, -1]
-        block[rows] = np.where(n_same < self.n_flat, block[rows], np.nan)
-        turned, times = np.nonzero(n_same == self.n_flat)
+        steps = (~is_same & ~np.isnan(block)).astype(np.int8)
+        steps[rows] -= _CHANGES_PER_REST * (n_same == 1)
+        limits = self.flat_limits(self.activity[rows, None] + steps[rows].cumsum(axis=1))
+        self.activity += steps.sum(axis=1)
+        block[rows] = np.where(n_same < limits, block[rows], np.nan)
+        turned, times = np.nonzero(n_same == limits)
         return rows[turned], times
 
 
