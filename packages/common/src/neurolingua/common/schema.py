@@ -84,6 +84,8 @@ class Schema:
 
     def check_same_input(self, other: "Schema") -> None:
         """Refuse data that was prepared or ordered otherwise than the model's."""
+        if is_same_preprocessing(self.preprocessing, other.preprocessing):
+            other = replace(other, preprocessing=self.preprocessing)
         for name in ("preprocessing", "n_chans", "channels"):
             if getattr(self, name) != getattr(other, name):
                 raise InputError(
@@ -103,6 +105,13 @@ class Schema:
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
         """Undo `to_dict`."""
         return replace(cls(**values), preprocessing=Preprocessing(**values["preprocessing"]))
+
+
+def is_same_preprocessing(model: Preprocessing, data: Preprocessing) -> bool:
+    """Compare settings. Cleaning keeps a signal's meaning, so to differ in it is only warned of."""
+    if model.clean != data.clean:
+        logger.warning("Only one of the model and the data has preprocessing.clean. Match them.")
+    return model == replace(data, clean=model.clean)
 
 
 def _warn_of_gaps(recording: Recording) -> None:

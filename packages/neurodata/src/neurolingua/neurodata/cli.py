@@ -42,7 +42,7 @@ def inspect(arguments: Sequence[str]) -> None:
     with stdout_to_stderr():
         listings, skipped = survey(args.source, args.reader)
         listings = select_subjects(listings, args.subjects and parse_names(args.subjects))
-        found = [inspection.inspect(item, not args.quick) for item in track(listings, "Reading")]
+        found = inspection.inspect(track(listings, "Reading"), not args.quick)
     if args.json:
         print(json.dumps([item.to_dict() for item in found], indent=2))
         for item in skipped:

@@ -11,6 +11,8 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.console import track
 from neurolingua.neurodata.errors import InputError, name_some, reading
@@ -19,7 +21,7 @@ from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.readers import get_reader, guess_reader
+from neurolingua.neurodata.readers import get_reader, guess_reader, manifest
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.storage import describe
 
@@ -72,7 +74,7 @@ def _read_as(subject: str, read: Callable[[], Recording]) -> Recording:
 
 
 def find_recordings(
-    source: str | Path | None,
+    source: str | Path | pd.DataFrame | None,
     reader: str = "auto",
     subjects: Collection[str] | None = None,
     cache: Cache | None = None,
@@ -81,6 +83,8 @@ def find_recordings(
 
     Without a source, DTU is downloaded into the cache's folder.
     """
+    if isinstance(source, pd.DataFrame):
+        return select_subjects(list_recordings(manifest.read_frame(source)), subjects)
     if source is None:
         if reader != "dtu":
             raise InputError("No data is named. Pass --data.source, with a manifest or a folder.")
@@ -169,7 +173,7 @@ def log_notes(recordings: Sequence[Recording]) -> None:
 
 
 def load_recordings(
-    source: str | Path | None,
+    source: str | Path | pd.DataFrame | None,
     reader: str = "auto",
     preprocessing: Preprocessing | None = None,
     cache: Cache | None = None,

@@ -19,5 +19,6 @@ data:
   fmri_window: 2.0
   preprocessing:
     lag: 4
+    clean: false
 trainer:
   max_epochs: 50

@@ -51,6 +51,8 @@ data:
   rest: 0.0
   batch_size: 64
   semantic_model: FacebookAI/roberta-large
+  preprocessing:
+    clean: false
 trainer:
   max_epochs: 225
   accumulate_grad_batches: 2

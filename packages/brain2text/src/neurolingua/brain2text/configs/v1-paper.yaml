@@ -24,5 +24,7 @@ model:
 data:
   splicing: 0.0
   batch_size: 2  # about the paper's 64 keys
+  preprocessing:
+    clean: false
 trainer:
   max_epochs: 300

@@ -6,4 +6,4 @@ data:
   test_fraction: 0.2
   window: 2.0
   preprocessing:
-    highpass: null  # the files are cleaned already
+    highpass: null  # the files are filtered already

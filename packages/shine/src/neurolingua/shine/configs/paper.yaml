@@ -15,5 +15,7 @@ data:
   window: 30.0
   sampling: fixed
   batch_size: 8
+  preprocessing:
+    clean: false
 trainer:
   max_epochs: 60
