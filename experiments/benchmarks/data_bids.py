@@ -71,7 +71,7 @@ def compare(root: Path, n_subjects: int) -> None:
         f"Inspecting {size}",
         "mne-bids",
         partial(exec, code, {}),
-        lambda: [*map(inspect, find_recordings(root))],
+        lambda: inspect(find_recordings(root)),
         int(n_subjects < 10),
     )
 
