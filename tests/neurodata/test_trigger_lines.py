@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 
 from neurolingua.neurodata import Preprocessing, make_events
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import ArraySignal
 from neurolingua.neurodata.trigger_lines import check_no_trigger_line
@@ -122,3 +123,14 @@ def test_signals_that_merely_jump_are_accepted(sfreq, rest):
     for name, signal in lookalikes(rng, events, sfreq):
         recording = Recording(name, ArraySignal(signal), sfreq, events=events)
         check_no_trigger_line(recording, recording)
+
+
+@pytest.mark.parametrize("preset", ["brain2qwerty", "emg", "benji"])
+def test_preparing_refuses_lines_before_cleaning_can_hide_them(preset):
+    rng = np.random.default_rng(0)
+    events = typing(rng)
+    lines = lines_for(events[events["kind"] == "key"], CODES["binary"], 0.03, 500)
+    signal = ArraySignal(np.vstack([1e-5 * rng.standard_normal((8, lines.shape[1])), lines]))
+    names = tuple(f"E{number}" for number in range(13))
+    with pytest.raises(InputError, match=r"trigger lines.*: E8, E9, E10, E11, E12\."):
+        PRESETS[preset].prepare(Recording("run", signal, 500, channels=names, events=events))
