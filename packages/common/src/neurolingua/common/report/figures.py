@@ -56,7 +56,8 @@ def plot_evidence(evidence: Evidence, title: str) -> Figure:
     """Draw the model and the baseline, with their intervals, beside the null's distribution."""
     figure = Figure(figsize=(WIDTH, 1.75))
     axes = figure.subplots()
-    counts, edges = np.histogram(evidence.null.draws, bins=24)
+    draws = evidence.null.draws  # in a confounded design, all are equal
+    counts, edges = np.histogram(draws, 24, (draws.min() - 1e-3, draws.max() + 1e-3))
     axes.stairs(0.85 * counts / counts.max() - 0.3, edges, baseline=-0.3, fill=True, color=NULL)
     for row, interval, color in ((2, evidence.score, MODEL), (1, evidence.ridge, RIDGE)):
         axes.hlines(row, interval.low, interval.high, color=color, linewidth=3, capstyle="round")
