@@ -29,11 +29,11 @@ def check(signal, sfreq, events, **fields):
     check_no_trigger_line(recording, recording)
 
 
-def typing(rng, rest=2.0):
+def typing(rng, rest=2.0, gaps=(0.12, 0.28)):
     rows, now = [], 0.0
     while now < SECONDS - 9:
         text = " ".join(rng.choice(WORDS, 4))
-        onsets = now + rest + np.cumsum(rng.uniform(0.12, 0.28, len(text)))
+        onsets = now + rest + np.cumsum(rng.uniform(*gaps, len(text)))
         now = onsets[-1] + 0.1
         rows.append((onsets[0], now - onsets[0], text, "sentence"))
         rows += [(onset, 0, key, "key") for onset, key in zip(onsets, text, strict=True)]
@@ -68,6 +68,21 @@ def test_key_codes_are_refused(sfreq, noise, is_filtered, coding, length, has_ke
         signal, sfreq = filters.prepare_signal(raw).signal.read(), 100
     with pytest.raises(InputError, match=r"trigger lines.*: row 8"):
         check(signal, sfreq, events if has_keys else events[~is_key])
+
+
+@pytest.mark.parametrize(
+    ("coding", "has_keys"), [("binary", True), ("binary", False), ("analog", True)]
+)
+def test_pulses_that_run_together_are_refused(coding, has_keys):
+    rng = np.random.default_rng(0)
+    events = typing(rng, gaps=(0.09, 0.13))
+    is_key = events["kind"] == "key"
+    pulses = lines_for(events[is_key], CODES[coding], 0.02, 50)
+    lines = 1e3 * lfilter([0.5, 1, 1, 0.5], 1, np.roll(pulses, -1, axis=1))
+    signal = np.vstack([np.zeros((8, lines.shape[1])), lines])
+    signal += rng.standard_normal(signal.shape)
+    with pytest.raises(InputError, match=r"trigger lines.*: row 8"):
+        check(signal, 50, events if has_keys else events[~is_key])
 
 
 @pytest.mark.parametrize("length", [0.01, 0.5, None])
@@ -108,6 +123,7 @@ def lookalikes(rng, events, sfreq):
     yield "decaying spike counts", lfilter([1], [1, -np.exp(-10 / sfreq)], counts)
     yield "quantised", np.round(eeg * rng.uniform(0.1, 1, (32, 1)))
     yield "clipped", np.where(is_first, 100 * eeg, eeg).clip(-2, 2)
+    yield "saturating", (eeg + 9 * is_first * np.sin(np.linspace(0, 9, shape[1]))).clip(-3, 3)
     yield "flickering", np.where(is_first, 1e-3 * np.round(0.4 * eeg), eeg)
     yield "popping", eeg + 30 * is_first * (rng.random(shape) < 0.3 / sfreq).cumsum(axis=1)
     yield "muscle", white * (1 + 50 * is_first * is_busy)

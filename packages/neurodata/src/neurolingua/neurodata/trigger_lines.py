@@ -14,6 +14,7 @@ from neurolingua.neurodata.recording import Recording
 from neurolingua.neurodata.signals import BLOCK_VALUES, Floats
 
 Times = NDArray[np.float64]
+Samples = NDArray[np.intp]
 
 _SECONDS, _SFREQ = 60.0, 200.0  # how much is examined, and the rate that it is averaged down to
 _CONTRAST = 8  # a jump over the channel's usual change; Gaussian noise reaches 6
@@ -33,9 +34,11 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
     usual = 2.1 * np.quantile(sizes[:, :: 1 + len(times) // 2000], 0.25, axis=1)
     usual = np.maximum(usual, 1e-4 * sizes.max(axis=1))
     kept = {*names} & {*(prepared.channels or ())} or {*names}  # EMG features have new names
+    # Beside steady noise, only a line has a contrast of 100. Smoothed spikes have gaps too.
+    silence = 100 if np.mean(sizes.std(axis=1) < 1.2 * usual) > 0.15 else np.inf
     edges, clear = {}, {}
     for row in np.flatnonzero(sizes.max(axis=1) > _CONTRAST * usual).tolist():
-        at, isolation = _find_jumps(sizes[row], usual[row], sfreq)
+        at, isolation = _find_jumps(sizes[row], usual[row], sfreq, silence)
         if isolation < _ISOLATION or names[row] not in kept:
             continue
         # At a join or a jolt, the other channels jump as well.
@@ -44,7 +47,7 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
         if size > _ISOLATION * usual[row] * contrast**2:
             edges[row] = times[at[changes[row, at] > 0]], times[at[changes[row, at] < 0]]
             # A dead electrode flickers between levels too, but by less than live ones change.
-            if isolation > _CLEAR_ISOLATION and sizes[row].max() > 0.3 * np.median(usual):
+            if isolation >= _CLEAR_ISOLATION and sizes[row].max() > 0.3 * np.median(usual):
                 clear[row] = times[at]
     if not edges:
         return
@@ -77,7 +80,7 @@ def _read_changes(raw: Recording) -> tuple[Floats, Times, float]:
     return changes, (samples + step * (span + 1) / 2) / raw.sfreq, raw.sfreq / step
 
 
-def _find_jumps(sizes: Floats, usual: float, sfreq: float) -> tuple[NDArray[np.intp], float]:
+def _find_jumps(sizes: Floats, usual: float, sfreq: float, silence: float) -> tuple[Samples, float]:
     """Return where a channel jumps, and its isolation: 0 unless it does little but jump."""
     is_peak = sizes == maximum_filter1d(sizes, 1 + 2 * round(0.025 * sfreq))
     peaks = np.flatnonzero(is_peak & (sizes > np.roll(sizes, 1)))
@@ -86,10 +89,13 @@ def _find_jumps(sizes: Floats, usual: float, sfreq: float) -> tuple[NDArray[np.i
         return at, 0
     step, size = max(1, round(0.02 * sfreq)), np.median(sizes[at])
     around = sizes.take(at[:, None] + np.arange(-5 * step, 5 * step + 1), mode="clip")
-    # A jump is over within 20 ms, and is well above the peaks that are no jumps.
-    flank = np.median(around[:, [4 * step, 6 * step]].min(axis=1))
-    is_distinct = size > max(2.5 * flank, 2 * heights[3 * len(at) // 2 + 1])
-    return at, float(is_distinct * size / (np.median(around) + 1e-4 * size))
+    if size < 2.5 * np.median(around[:, [4 * step, 6 * step]].min(axis=1)):  # lasts over 20 ms
+        return at, 0
+    # Slow sampling runs pulses together, but they stay equal, and the rests stay silent.
+    is_even = np.quantile(sizes[at], 0.9) < 1.3 * size and len(at) > 2 * len(sizes) / sfreq
+    at_least = (_CLEAR_ISOLATION if is_even else _ISOLATION) * (size > silence * usual)
+    is_distinct = size > 2 * heights[3 * len(at) // 2 + 1]  # from the peaks that are no jumps
+    return at, float(max(at_least, is_distinct * size / (np.median(around) + 1e-4 * size)))
 
 
 def _at_onsets(one_way: list[tuple[int, Times]], events: pd.DataFrame, times: Times) -> set[int]:
