@@ -132,10 +132,18 @@ class Nulls:
         return self._aligned(trial, self._others(trial, np.abs(lengths - lengths[trial.place])))
 
     def _alike_in_time(self, trial: Trial) -> list[Decoy]:
+        """Take the stimuli before the trial or, if they are more like its own, those after it."""
         if self._stimuli.max() <= _N_DECOYS:  # all are among the decoys that are alike in length
             return []
-        distances = np.abs(np.arange(len(self.design), dtype=float) - trial.place)
-        return self._aligned(trial, self._others(trial, distances)[: _N_DECOYS // 2])
+        steps = np.arange(n := len(self.design), dtype=float) - trial.place
+        sides = (self._others(trial, np.where(way > 0, way, n - way)) for way in (-steps, steps))
+        own = standardise(self._target(self.design[trial.place])[0])
+        choices = (self._aligned(trial, others[: _N_DECOYS // 2]) for others in sides)
+        return max(choices, key=lambda decoys: self._mean_of(decoys) @ own)
+
+    def _mean_of(self, decoys: Sequence[Decoy]) -> Doubles:
+        series = np.stack([self._target(recording)[0, samples] for recording, samples in decoys])
+        return standardise(series).mean(axis=0)
 
     def _aligned(self, trial: Trial, others: Sequence[Recording]) -> list[Decoy]:
         """Fit other stimuli to the trial's length, in the way that makes them most alike."""
@@ -144,12 +152,7 @@ class Nulls:
             *(_alignments(n_times, r.signal.n_times, self.sfreq) for r in others), strict=True
         )
         choices = (list(map(Decoy, others, samples)) for samples in ways)
-
-        def agreement(decoys: list[Decoy]) -> float:
-            series = np.stack([self._target(r)[0, samples] for r, samples in decoys])
-            return round(float(standardise(series).mean(axis=0).var()), 9)
-
-        return max(choices, key=agreement, default=[])
+        return max(choices, key=lambda decoys: self._mean_of(decoys).var().round(9), default=[])
 
     def _alike_in_rhythm(self, trial: Trial) -> list[Decoy]:
         """For a span of a stimulus, take the spans at the lags at which the rest repeats itself."""
