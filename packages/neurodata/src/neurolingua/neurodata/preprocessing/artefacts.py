@@ -18,9 +18,9 @@ _N_PROBES = 8
 _HUM = 5.0  # times the power at the frequencies beside it
 _BURST = 4.0  # times the median power over all channels
 _QUIET = 0.6  # share of the context that is taken to be free of transients
-_SHRINKAGE = 0.3
+_SHRINKAGE = 0.1
 _N_COMPONENTS = 8
-_TRANSIENT, _LIMIT = 10.0, 5.0  # deviations of a component: where it is one; what is left of it
+_TRANSIENT, _LIMIT = 14.0, 3.0  # deviations of a component: where it is one; what is left of it
 _SMOOTHING = 0.1  # s
 
 

@@ -21,7 +21,7 @@ from neurolingua.neurodata.storage import write_signal
 
 _MIN_CHANNELS, _MIN_SAMPLES = 8, 64  # fewer cannot say what is usual
 _MIN_SECONDS = 2.0  # of context; in less, a response to a word would look like a transient
-_REACH_SHARE, _REACH_LIMITS = 0.08, (2.0, 8.0)  # of the recording's length; s
+_REACH_SHARE, _REACH_LIMITS = 0.12, (2.0, 8.0)  # of the recording's length; s
 _MARGIN = 3  # frames of context on each side of a window, which is two frames long
 _MAINS = 50.0, 60.0  # Hz
 _N_NEIGHBOURS = 4
