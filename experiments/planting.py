@@ -66,8 +66,12 @@ class Planting:
             added += np.outer(pattern / pattern.max(), course * self.blink * rng.uniform(0.6, 1.4))
         for onset in onsets(self.jolt_rate):  # part of the cap moves, each electrode in its own way
             since = (times - onset).clip(0)
-            course = np.exp(-since / self.jolt_seconds) * np.sin(2 * np.pi * rng.uniform(1, 5) * since)
-            pattern = around(rng.choice(places), rng.uniform(0.03, 0.3)) * rng.normal(0.5, 1, n_chans)
+            course = np.exp(-since / self.jolt_seconds) * np.sin(
+                2 * np.pi * rng.uniform(1, 5) * since
+            )
+            pattern = around(rng.choice(places), rng.uniform(0.03, 0.3)) * rng.normal(
+                0.5, 1, n_chans
+            )
             peak = np.abs(pattern).max() * np.abs(course).max().clip(0.1)
             added += np.outer(pattern, course) * self.jolt * rng.uniform(0.5, 1.5) / peak
         phases = head.normal(0, 0.5, (n_chans, 1)) + rng.uniform(0, 2 * np.pi)

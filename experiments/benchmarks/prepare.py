@@ -1,4 +1,4 @@
-"""Preprocessing simulated MEG, against MNE's usual steps."""
+"""Preprocessing simulated MEG and EEG with cleaning, against MNE's usual steps and pyprep."""
 
 import shutil
 from functools import partial
@@ -9,6 +9,7 @@ import mne
 import numpy as np
 
 from experiments.benchmarks.timing import Command, print_row, race
+from experiments.planting import PLANTINGS
 from neurolingua.neurodata import PRESETS, Cache, load_recordings
 
 SFREQ, N_CHANS = 1000, 306
@@ -20,6 +21,19 @@ import mne, numpy
 with mne.use_log_level("error"):
     raw = mne.io.read_raw_fif({file!r}, preload=True)
     raw.notch_filter(numpy.arange(50, 301, 50)).filter(0.5, 45).resample(100, npad=1000)
+numpy.save({out!r}, raw.get_data().astype("float32"))
+"""
+
+# pyprep comes after resampling, where it is quickest, and without its slow RANSAC.
+PYPREP_STEPS = """
+import mne, numpy, pyprep
+with mne.use_log_level("error"):
+    raw = mne.io.read_raw_fif({file!r}, preload=True).set_montage("biosemi128")
+    raw.notch_filter(numpy.arange(50, 251, 50)).filter(0.5, 45).resample(100, npad=1000)
+    noisy = pyprep.NoisyChannels(raw, do_detrend=False, random_state=0)
+    noisy.find_all_bads(ransac=False)
+    raw.info["bads"] = noisy.get_bads()
+    raw.interpolate_bads()
 numpy.save({out!r}, raw.get_data().astype("float32"))
 """
 
@@ -38,6 +52,18 @@ class Noise(mne.io.BaseRaw):
 
     def _read_segment_file(self, data, idx, fi, start, stop, cals, mult) -> None:
         data[:] = self._raw_extras[fi]["minute"][idx].take(range(start, stop), axis=1, mode="wrap")
+
+
+def simulate_eeg(minutes: int) -> mne.io.BaseRaw:
+    """Return a minute of 128-channel EEG with planted artefacts, repeated."""
+    montage, rng = mne.channels.make_standard_montage("biosemi128"), np.random.default_rng(0)
+    places = np.array([*montage.get_positions()["ch_pos"].values()])
+    slope = np.maximum(np.fft.rfftfreq(60 * SFREQ, 1 / SFREQ), 1) ** -0.5
+    sources = np.fft.irfft(np.fft.rfft(rng.standard_normal((128, 60 * SFREQ))) * slope)
+    minute = np.exp(-np.linalg.norm(places[:, None] - places, axis=2) / 0.03) @ sources
+    minute = PLANTINGS["second"].plant(1e-5 * minute / minute.std(), SFREQ, "biosemi128", 0, 0)
+    info = mne.create_info(montage.ch_names, SFREQ, "eeg")
+    return mne.io.RawArray(np.tile(minute, minutes), info, verbose="error")
 
 
 def lowest_r(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -66,6 +92,11 @@ def run(long: bool = False) -> None:
             race(f"Preprocessing, {size}", "MNE", partial(exec, steps, {}), in_python, rounds)
         r = lowest_r(np.load(next(cache.rglob("signal-0.npy"))), np.load(theirs))
         print_row(f"Lowest r of a channel with MNE's: {r:.5f}")
+        simulate_eeg(10).save(file, overwrite=True, verbose="error")
+        steps, size = PYPREP_STEPS.format(file=str(file), out=str(theirs)), "10 min x 128 of EEG"
+        peer = Command("python", "-c", steps)
+        race(f"`neurodata prepare`, {size}", "MNE, pyprep", peer, command, 0)
+        race(f"Preprocessing, {size}", "MNE, pyprep", partial(exec, steps, {}), in_python, 0)
         if long:
             Noise(200).save(file, overwrite=True, verbose="error")
             race(f"`neurodata prepare`, 200 min x {N_CHANS} channels", "", None, command, 0)

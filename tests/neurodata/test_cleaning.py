@@ -64,6 +64,7 @@ def test_the_bad_channels_are_those_that_pyprep_chooses():
     signal[9] = 0
     raw = as_raw(signal + blinks())
     theirs = NoisyChannels(raw, random_state=0)
+    theirs.find_bad_by_nan_flat()
     theirs.find_bad_by_correlation()
     theirs.find_bad_by_hfnoise()
     cleaner = Cleaner(open_recording(raw), SFREQ)

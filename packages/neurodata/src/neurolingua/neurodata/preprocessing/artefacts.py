@@ -12,7 +12,7 @@ from neurolingua.neurodata.signals import Floats
 Mask = NDArray[np.bool_]
 
 _N_SORTED = 256  # samples, about, from which medians are taken
-_LOUD, _EXTREME = 2.5, 10.0  # times the typical channel's size
+_DEAD, _LOUD, _EXTREME = 0.04, 2.5, 10.0  # times the typical channel's size
 _CORRELATION, _N_PARTNERS = 0.4, 3  # a sound channel follows so many others so closely
 _N_PROBES = 8
 _HUM = 5.0  # times the power at the frequencies beside it
@@ -42,7 +42,7 @@ def find_bad_channels(context: Floats, spread: Floats) -> tuple[Mask, Mask]:
     size = (sizes / np.median(sizes, axis=1, keepdims=True).clip(1e-30)).max(axis=0)
     is_constant = size == 0
     is_constant[is_constant] = ~steps[:, is_constant].any(axis=0)  # sparse counts do change
-    is_bad = (size > _LOUD) | (size < 1 / _EXTREME) & (size > 0)
+    is_bad = (size > _LOUD) | (size < _DEAD) & (size > 0)
     if not 0 < (n_suspects := is_bad.sum()) <= len(size) / 4:
         return is_constant, np.zeros_like(is_bad)
     steps = steps.clip(-3 * sizes[1], 3 * sizes[1])  # or one jolt would correlate all channels
