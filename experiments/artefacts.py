@@ -22,7 +22,7 @@ from experiments.benchmarks.timing import DATA
 from experiments.planting import PLANTINGS, Planting
 from neurolingua.neurodata import PRESETS
 from neurolingua.shine import ShineDataModule
-from neurolingua.shine.linear import LinearPath
+from neurolingua.shine.decoding.linear import LinearPath
 
 N_TRIALS = 5  # of the two-talker data
 DTU = {"reader": "dtu", "split": "span", "val_fraction": 0.16, "test_fraction": 0.2, "window": 2.0}

@@ -8,7 +8,7 @@ from pathlib import Path
 import modal
 
 from experiments.jobs import Job, Launcher
-from neurolingua.common.configs import read_config
+from neurolingua.common.storage.configs import read_config
 from neurolingua.neurodata.errors import InputError
 
 DATA, RUNS = "/data", "/runs"

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from experiments.jobs import Launcher, run_here
-from neurolingua.neurodata.commands import BriefErrors
-from neurolingua.neurodata.console import show_notes
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.commands import BriefErrors
+from neurolingua.neurodata.io.console import show_notes
 
 
 def make_parser(name: str, description: str) -> BriefErrors:

@@ -9,9 +9,9 @@ from pathlib import Path
 from experiments.command import choose_launcher, make_parser, run
 from experiments.jobs import run_all
 from experiments.tables import Grid
-from neurolingua.common.comparison.command import compare
-from neurolingua.common.dashboard import Dashboard
-from neurolingua.neurodata.commands import parse_names
+from neurolingua.common.evaluation.comparison.command import compare
+from neurolingua.common.evaluation.dashboard import Dashboard
+from neurolingua.neurodata.io.commands import parse_names
 
 logger = logging.getLogger("neurolingua.experiments")
 

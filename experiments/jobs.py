@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from experiments.tiny import write_tiny_model
-from neurolingua.common.runs import RunFolder, write_text
+from neurolingua.common.storage.run_folder import RunFolder, write_text
 from neurolingua.neurodata.errors import InputError, name_some
 
 logger = logging.getLogger("neurolingua.experiments")

@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from neurolingua.brain2text.encoder import AsynchronousEncoder
-from neurolingua.brain2text.sensors import MergingLayer, SubjectLayer
+from neurolingua.brain2text.network.encoder import AsynchronousEncoder
+from neurolingua.brain2text.network.sensors import MergingLayer, SubjectLayer
 
 if TYPE_CHECKING:
-    from neurolingua.brain2text.reader import Reader
+    from neurolingua.brain2text.network.llm.decoder import Reader
 
 
 def encode(net: AsynchronousEncoder, signal: Tensor, subjects: Tensor) -> tuple[Tensor, ...]:

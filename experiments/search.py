@@ -25,9 +25,9 @@ from optuna.trial import TrialState
 from experiments.command import choose_launcher, make_parser, run
 from experiments.jobs import Job, Launcher, check_same, run_all
 from experiments.tables import Grid, as_options
-from neurolingua.common.runs import MONITOR
+from neurolingua.common.storage.run_folder import MONITOR
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.tables import write_table
+from neurolingua.neurodata.io.tables import write_table
 
 logger = logging.getLogger("neurolingua.experiments")
 

@@ -9,7 +9,7 @@ import submitit
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
 from experiments.jobs import Job
-from neurolingua.common.configs import read_config
+from neurolingua.common.storage.configs import read_config
 from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger("neurolingua.experiments")

@@ -10,7 +10,7 @@ from string import Template
 from typing import Any, Self
 
 from experiments.jobs import Job
-from neurolingua.common.configs import flatten, read_config
+from neurolingua.common.storage.configs import flatten, read_config
 from neurolingua.neurodata.errors import InputError
 
 PACKAGES = ("shine", "benji", "brain2text")

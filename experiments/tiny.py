@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.io.files import atomic
 
 
 def write_tiny_model(folder: Path) -> None:

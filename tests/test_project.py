@@ -12,7 +12,7 @@ import pytest
 import soundfile
 import yaml
 
-from neurolingua.common.configs import find_config
+from neurolingua.common.storage.configs import find_config
 from neurolingua.shine import NETWORKS
 from tests.brain2text.typists import sentences, typing, write_source
 from tests.helpers import ROOT, call, run_process, simulated_rows, write_manifest

@@ -14,10 +14,10 @@ from rapidfuzz.distance import Levenshtein
 from scipy.special import log_softmax
 
 from experiments.benchmarks.timing import DATA, race
-from neurolingua.brain2text.alphabet import BLANK, Alphabet
-from neurolingua.brain2text.arpa import read_arpa, write_arpa
-from neurolingua.brain2text.ngram import NGram
-from neurolingua.brain2text.search import BeamSearch
+from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
+from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
+from neurolingua.brain2text.decoding.ngram import NGram
+from neurolingua.brain2text.decoding.search import BeamSearch
 
 ALPHABET = Alphabet()
 WIDTH = 50

@@ -13,11 +13,11 @@ from sklearn.linear_model import Ridge
 from experiments.benchmarks.timing import Command, race
 from experiments.benji import plain
 from neurolingua.benji import BenjiDataModule, Decoder, load
-from neurolingua.benji.baseline import PENALTIES, fit_ridges
-from neurolingua.benji.model import Model
-from neurolingua.benji.trials import transformed
-from neurolingua.benji.views import with_generic
-from neurolingua.common.runs import RunFolder
+from neurolingua.benji.data.subject_transform import with_generic
+from neurolingua.benji.data.trials import transformed
+from neurolingua.benji.decoding.model import Model
+from neurolingua.benji.evaluation.baseline import PENALTIES, fit_ridges
+from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.neurodata import Words
 
 READERS = {"modalities": "meg", "n_subjects": 2, "n_runs": 3, "n_repeats": 1}

@@ -11,14 +11,14 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from experiments.benchmarks.timing import race
-from neurolingua.benji.layouts import FMRI, Layout
-from neurolingua.benji.linear import SETTINGS, Sample, fit_paths
-from neurolingua.benji.matrices import TrialMatrix
-from neurolingua.benji.ranking import unit
-from neurolingua.benji.trials import cut_trials, transformed
-from neurolingua.benji.views import View
+from neurolingua.benji.data.layouts import FMRI, Layout
+from neurolingua.benji.data.matrices import TrialMatrix
+from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.trials import cut_trials, transformed
+from neurolingua.benji.decoding.linear import SETTINGS, Sample, fit_paths
+from neurolingua.benji.decoding.ranking import unit
 from neurolingua.neurodata import ArraySignal, Preprocessing, Recording, make_events
-from neurolingua.neurodata.storage import write_signal
+from neurolingua.neurodata.recordings.storage import write_signal
 
 N_VOXELS, N_WORDS, N_DIMS, TR = 80_000, 250, 300, 2.0
 

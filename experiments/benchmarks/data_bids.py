@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from experiments.benchmarks.timing import Command, race
 from neurolingua.neurodata import Listening, find_recordings
-from neurolingua.neurodata.inspection import inspect
+from neurolingua.neurodata.diagnostics.inspection import inspect
 
 # As many channels, samples and dipoles as ours, but only noise: no audio, response or events.
 SIMULATE = """

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from experiments.benchmarks.timing import print_row, race
-from neurolingua.benji.network import DEPTH, KERNELS, N_FILTERS, EEGNet, Shape
+from neurolingua.benji.network.encoders import DEPTH, KERNELS, N_FILTERS, EEGNet, Shape
 
 BATCH, N_CHANS, N_TIMES, SFREQ, WIDTH = 32, 306, 180, 256.0, 64
 

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 
 from experiments.benchmarks.timing import race
 from neurolingua.benji import Benji, Decoder
-from neurolingua.benji.linear import N_CODES, LinearPath
-from neurolingua.benji.model import NETWORK, OWN, POOLED, Model
-from neurolingua.benji.ranking import unit
-from neurolingua.benji.trials import Key
+from neurolingua.benji.data.trials import Key
+from neurolingua.benji.decoding.linear import N_CODES, LinearPath
+from neurolingua.benji.decoding.model import NETWORK, OWN, POOLED, Model
+from neurolingua.benji.decoding.ranking import unit
 
 N_TRIALS, N_DIMS, TOP = 1000, 300, 10
 

@@ -5,8 +5,8 @@ from mtrf.model import TRF
 from scipy.signal import lfilter
 
 from experiments.benchmarks.timing import print_row, race
-from neurolingua.common.baseline import score
-from neurolingua.common.ridge import Moments
+from neurolingua.common.linear.baseline import score
+from neurolingua.common.linear.ridge import Moments
 from neurolingua.neurodata import ArraySignal
 
 SFREQ, N_LAGS, N_FOLDS = 64, 33, 5

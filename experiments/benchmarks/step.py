@@ -6,10 +6,10 @@ import torch
 
 from experiments.benchmarks.timing import race
 from experiments.plain_shine import PlainShine, plain_loss
-from neurolingua.common.hardware import default_precision
-from neurolingua.common.module import compiled
-from neurolingua.shine.loss import shine_loss
-from neurolingua.shine.network import Shine
+from neurolingua.common.training.hardware import default_precision
+from neurolingua.common.training.module import compiled
+from neurolingua.shine.network.loss import shine_loss
+from neurolingua.shine.network.shine import Shine
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SHAPES = ((8, 64, 1920), (32, 64, 128), (8, 204, 640))  # the paper's, short windows, and MEG

@@ -16,11 +16,11 @@ import torch
 
 from experiments.benchmarks.timing import duration, print_row
 from neurolingua.brain2text import Alphabet, Architecture, CausalEncoder, Decoder, NGram, Search
-from neurolingua.brain2text.batches import Example
-from neurolingua.brain2text.tuning import tune_writer
-from neurolingua.brain2text.validation import Validation
-from neurolingua.common.configs import find_config, read_config
-from neurolingua.common.schema import Schema
+from neurolingua.brain2text.data.batches import Example
+from neurolingua.brain2text.training.tuning import tune_writer
+from neurolingua.brain2text.training.validation import Validation
+from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.storage.configs import find_config, read_config
 from neurolingua.neurodata import PRESETS, ArraySignal
 from neurolingua.neurodata.simulators.language import sentences
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from experiments.benchmarks.timing import Command, race
 from neurolingua.brain2text import Brain2TextDataModule, load
-from neurolingua.brain2text.arpa import write_arpa
-from neurolingua.brain2text.decoder import load_ngram
+from neurolingua.brain2text.decoding.arpa import write_arpa
+from neurolingua.brain2text.decoding.decoder import load_ngram
 from neurolingua.brain2text.system import SYSTEM
-from neurolingua.common.options import Options
+from neurolingua.common.cli.options import Options
 from neurolingua.neurodata.simulators.language import sentences
 
 ORDER = 6  # the most that flashlight-text reads

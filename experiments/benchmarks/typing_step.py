@@ -15,12 +15,12 @@ import transformers
 from experiments import plain_brain2qwerty as plain
 from experiments.benchmarks.timing import race
 from neurolingua.brain2text import Alphabet, Architecture, AsynchronousEncoder, Brain2TextModule
-from neurolingua.brain2text.batches import Batch, Example, collate, shuffled_buckets
-from neurolingua.brain2text.module import LOSS_WEIGHTS
-from neurolingua.brain2text.reader import Reader
+from neurolingua.brain2text.data.batches import Batch, Example, collate, shuffled_buckets
+from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.network.llm.neuro_tokens import find_words, pair_words
 from neurolingua.brain2text.settings import Language
-from neurolingua.brain2text.words import find_words, pair_words
-from neurolingua.common.hardware import default_precision
+from neurolingua.brain2text.training.module import LOSS_WEIGHTS
+from neurolingua.common.training.hardware import default_precision
 from neurolingua.neurodata import ArraySignal
 from neurolingua.neurodata.simulators.language import sentences
 

@@ -11,9 +11,9 @@ from rapidfuzz.distance import Levenshtein
 
 from experiments.benchmarks.timing import DATA, race
 from neurolingua.brain2text import Alphabet, NGram, Search
-from neurolingua.brain2text.corpus import read_corpus
-from neurolingua.brain2text.predictions import Predictions
-from neurolingua.brain2text.scoring import assess
+from neurolingua.brain2text.data.corpus import read_corpus
+from neurolingua.brain2text.evaluation.predictions import Predictions
+from neurolingua.brain2text.evaluation.scoring import assess
 from neurolingua.common.statistics import N_DRAWS
 
 ALPHABET, ORDER = Alphabet(), Search().order

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.benji import load
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.sources import find_recordings
 
 

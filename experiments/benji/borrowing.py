@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from neurolingua.benji.linear import SETTINGS, Sample, fit_paths
-from neurolingua.benji.matrices import TrialMatrix
-from neurolingua.benji.ranking import rank_accuracy, ranks_of, unit
-from neurolingua.benji.trials import Key
+from neurolingua.benji.data.matrices import TrialMatrix
+from neurolingua.benji.data.trials import Key
+from neurolingua.benji.decoding.linear import SETTINGS, Sample, fit_paths
+from neurolingua.benji.decoding.ranking import rank_accuracy, ranks_of, unit
 from neurolingua.neurodata import ArraySignal, load_recordings, read_vectors
 
 N_FOLDS = 5

@@ -17,10 +17,10 @@ from sklearn.model_selection import cross_val_score
 
 from neurolingua.benji import BenjiDataModule, load
 from neurolingua.benji.cli import main as benji
-from neurolingua.benji.model import NETWORK
+from neurolingua.benji.data.trials import by_key, read_windows
+from neurolingua.benji.decoding.model import NETWORK
 from neurolingua.benji.system import BenjiSystem
-from neurolingua.benji.trials import by_key, read_windows
-from neurolingua.common.options import Options
+from neurolingua.common.cli.options import Options
 
 SEEDS = range(3)
 NETWORKS = "--model.linear_path=false"

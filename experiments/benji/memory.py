@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from neurolingua.benji.layouts import FMRI, Layout
-from neurolingua.benji.trials import cut_trials
-from neurolingua.benji.views import View
+from neurolingua.benji.data.layouts import FMRI, Layout
+from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.trials import cut_trials
 from neurolingua.neurodata import ArraySignal, Preprocessing, Recording, make_events
-from neurolingua.neurodata.storage import write_signal
+from neurolingua.neurodata.recordings.storage import write_signal
 
 N_VOXELS, N_VOLUMES, N_COMPONENTS = 81_126, 300, 128
 

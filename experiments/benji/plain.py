@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 
 from neurolingua.benji import Decoder, load
-from neurolingua.benji.model import joined
-from neurolingua.benji.trials import Key
+from neurolingua.benji.data.trials import Key
+from neurolingua.benji.decoding.model import joined
 
 
 def decode(decoder: Decoder, file: Path | str, subject: str) -> pd.DataFrame:

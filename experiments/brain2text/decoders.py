@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from neurolingua.brain2text.batches import spread_out
-from neurolingua.brain2text.decoder import Decoder
-from neurolingua.brain2text.encoder import Encoded
-from neurolingua.brain2text.llm_stages import train_reader, with_soup
-from neurolingua.brain2text.predictions import read_predictions
-from neurolingua.brain2text.reader import Reader
-from neurolingua.brain2text.scoring import sentence_scores
+from neurolingua.brain2text.data.batches import spread_out
+from neurolingua.brain2text.decoding.decoder import Decoder
+from neurolingua.brain2text.evaluation.predictions import read_predictions
+from neurolingua.brain2text.evaluation.scoring import sentence_scores
+from neurolingua.brain2text.network.encoder import Encoded
+from neurolingua.brain2text.network.llm.decoder import Reader
 from neurolingua.brain2text.system import Brain2TextSystem
-from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
-from neurolingua.common.options import Options
-from neurolingua.common.runs import RunFolder
-from neurolingua.common.stages import Stages
-from neurolingua.neurodata.tables import write_table
+from neurolingua.brain2text.training.llm.stages import train_reader, with_soup
+from neurolingua.common.cli.options import Options
+from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.stages import Stages
+from neurolingua.neurodata.io.tables import write_table
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path, help="a finished run with one joint adapter")

@@ -8,8 +8,8 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from neurolingua.brain2text import load
-from neurolingua.brain2text.predictions import read_predictions
-from neurolingua.common.configs import read_config
+from neurolingua.brain2text.evaluation.predictions import read_predictions
+from neurolingua.common.storage.configs import read_config
 from neurolingua.neurodata.simulators import Typing
 
 parser = argparse.ArgumentParser(description=__doc__)

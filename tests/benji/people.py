@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.benji import BenjiDataModule, BenjiModule, Decoder
-from neurolingua.benji.baseline import fit_ridges
-from neurolingua.benji.building import new_model
-from neurolingua.benji.calibration import complete
-from neurolingua.benji.evaluation import evaluate
-from neurolingua.benji.scoring import assess
+from neurolingua.benji.evaluation.baseline import fit_ridges
+from neurolingua.benji.evaluation.ranks import evaluate
+from neurolingua.benji.evaluation.scoring import assess
+from neurolingua.benji.training.building import new_model
+from neurolingua.benji.training.calibration import complete
 from neurolingua.neurodata import Preprocessing, make_events, open_recording
 
 SFREQ = 40.0

@@ -9,12 +9,12 @@ from lightning import Trainer
 from torch.utils.data import DataLoader
 
 from neurolingua.benji import BenjiModule, load
-from neurolingua.benji.reconstruction import ReconstructionModule
 from neurolingua.benji.system import BenjiSystem
-from neurolingua.common.options import Options
-from neurolingua.common.runs import RunFolder
-from neurolingua.neurodata.recording import PARTS
-from neurolingua.neurodata.tables import unquote
+from neurolingua.benji.training.reconstruction import ReconstructionModule
+from neurolingua.common.cli.options import Options
+from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.neurodata.io.tables import unquote
+from neurolingua.neurodata.recordings.recording import PARTS
 from tests.benji import people
 from tests.benji.conftest import SUBJECTS, TINY, write_source
 from tests.helpers import write_manifest

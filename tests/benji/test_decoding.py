@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
-from neurolingua.benji import BenjiModule, lexicon, load
-from neurolingua.benji.lexicon import Lexicon
+from neurolingua.benji import BenjiModule, load
+from neurolingua.benji.data import lexicon
+from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.neurodata import InputError, read_vectors
 from tests.benji import people
 from tests.benji.conftest import as_raw
@@ -131,7 +132,7 @@ def test_a_file_in_a_bids_root_is_read_as_training_reads_it(decoder, source, tmp
 def test_too_many_rows_or_words_are_refused_before_any_sample_is_read(
     decoder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("neurolingua.benji.decoder.MAX_ROWS", 5)
+    monkeypatch.setattr("neurolingua.benji.decoding.decoder.MAX_ROWS", 5)
     with pytest.raises(InputError, match="3 trials with 2 words each"):
         decoder(np.full((3, 6, 36), np.nan), ["bat", "ben"], sfreq=40)
     (words := tmp_path / "words.txt").write_text("bat\n" * (1 + lexicon.MAX_LISTED_WORDS))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from neurolingua.benji.lexicon import Lexicon
+from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.neurodata.vectors import read_vectors
 
 

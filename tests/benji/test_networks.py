@@ -9,12 +9,14 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from torch import nn
 
-from neurolingua.benji import loss, pca, ranking
-from neurolingua.benji.generators import Generators
-from neurolingua.benji.network import DEPTH, N_FILTERS, Benji, EEGNet, SubjectLinear
-from neurolingua.benji.ranking import best_words, ranks_of
+from neurolingua.benji.decoding import ranking
+from neurolingua.benji.decoding.ranking import best_words, ranks_of
+from neurolingua.benji.network import loss
+from neurolingua.benji.network.encoders import DEPTH, N_FILTERS, Benji, EEGNet, SubjectLinear
+from neurolingua.benji.network.generators import Generators
+from neurolingua.common.linear import pca
 from neurolingua.neurodata import ArraySignal
-from neurolingua.neurodata.recording import Grid
+from neurolingua.neurodata.recordings.recording import Grid
 
 
 def shape(n_chans=5, n_times=45, sfreq=50.0, n_subjects=0):

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score
 
-from neurolingua.benji import BenjiDataModule, scoring
-from neurolingua.benji.layouts import Layout
-from neurolingua.benji.linear import SETTINGS, Sample, fit_paths
-from neurolingua.benji.matrices import TrialMatrix
-from neurolingua.benji.ranking import unit
-from neurolingua.benji.trials import Key, cut_trials, read_windows
-from neurolingua.common.configs import find_config, read_config
+from neurolingua.benji import BenjiDataModule
+from neurolingua.benji.data.layouts import Layout
+from neurolingua.benji.data.matrices import TrialMatrix
+from neurolingua.benji.data.trials import Key, cut_trials, read_windows
+from neurolingua.benji.decoding.linear import SETTINGS, Sample, fit_paths
+from neurolingua.benji.decoding.ranking import unit
+from neurolingua.benji.evaluation import scoring
+from neurolingua.common.storage.configs import find_config, read_config
 from neurolingua.neurodata import ArraySignal, Preprocessing, make_events, open_recording
 from tests.benji import people
 from tests.benji.people import WORDS, Fitted, run, runs, set_up

@@ -10,10 +10,10 @@ from flashlight.lib.text.dictionary import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neurolingua.brain2text import arpa
-from neurolingua.brain2text.alphabet import Alphabet
-from neurolingua.brain2text.arpa import read_arpa, write_arpa
-from neurolingua.brain2text.ngram import NGram
+from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.decoding import arpa
+from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
+from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.simulators.language import sentences
 

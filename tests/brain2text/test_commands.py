@@ -18,12 +18,12 @@ from neurolingua.brain2text import (
     Search,
     load,
 )
-from neurolingua.brain2text.arpa import read_arpa, write_arpa
-from neurolingua.brain2text.decoder import load_ngram
-from neurolingua.brain2text.predictions import read_predictions
+from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
+from neurolingua.brain2text.decoding.decoder import load_ngram
+from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.system import Brain2TextSystem
-from neurolingua.common.checkpoints import read_checkpoint
-from neurolingua.common.options import Options
+from neurolingua.common.cli.options import Options
+from neurolingua.common.storage.checkpoints import read_checkpoint
 from neurolingua.neurodata.preprocessing import Preprocessing
 from tests.brain2text.conftest import BRIEF, SUBJECTS, TEXTS
 from tests.brain2text.typists import (

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 
 from experiments import plain_brain2qwerty as plain
 from neurolingua.brain2text import Alphabet, Language
-from neurolingua.brain2text.encoder import Encoded
-from neurolingua.brain2text.llm import LLM, average_factors, average_products
-from neurolingua.brain2text.llm_stages import with_soup
-from neurolingua.brain2text.reader import Reader
-from neurolingua.brain2text.semantics import Meanings
-from neurolingua.brain2text.words import find_words, pair_words
+from neurolingua.brain2text.evaluation.semantics import Meanings
+from neurolingua.brain2text.network.encoder import Encoded
+from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.network.llm.model import LLM, average_factors, average_products
+from neurolingua.brain2text.network.llm.neuro_tokens import find_words, pair_words
+from neurolingua.brain2text.training.llm.stages import with_soup
 from neurolingua.neurodata.errors import InputError
 from tests.brain2text.typists import LETTERS
 

@@ -13,14 +13,14 @@ from neurolingua.brain2text import (
     Augmentation,
     SynchronousEncoder,
 )
-from neurolingua.brain2text.augmentation import augment
-from neurolingua.brain2text.batches import Batch
-from neurolingua.brain2text.encoder import Inputs
-from neurolingua.brain2text.finetuning import with_more_subjects
-from neurolingua.brain2text.loss import UNKNOWN, ctc_loss, frames_needed, label_frames
-from neurolingua.brain2text.optimizer import Muon
-from neurolingua.brain2text.sensors import GENERIC, flatten_positions
-from neurolingua.common.configs import find_config, read_config
+from neurolingua.brain2text.data.batches import Batch
+from neurolingua.brain2text.network.augmentation import augment
+from neurolingua.brain2text.network.encoder import Inputs
+from neurolingua.brain2text.network.loss import UNKNOWN, ctc_loss, frames_needed, label_frames
+from neurolingua.brain2text.network.sensors import GENERIC, flatten_positions
+from neurolingua.brain2text.training.finetuning import with_more_subjects
+from neurolingua.brain2text.training.optimizer import Muon
+from neurolingua.common.storage.configs import find_config, read_config
 
 SMALL = Architecture(conv_width=8, width=16, n_layers=2, projection=7, dropout=0.0)
 MERGING = replace(SMALL, virtual_channels=5)

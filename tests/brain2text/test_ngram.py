@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neurolingua.brain2text.alphabet import Alphabet
-from neurolingua.brain2text.ngram import NGram, follow
+from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.decoding.ngram import NGram, follow
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.simulators.language import sentences
 

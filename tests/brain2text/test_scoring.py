@@ -7,13 +7,13 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from neurolingua.brain2text import Alphabet
-from neurolingua.brain2text.confidence import Logistic
-from neurolingua.brain2text.predictions import Predictions, read_predictions
-from neurolingua.brain2text.ranking import Pool, ctc_scores, fit_weights
-from neurolingua.brain2text.report import illustrate, mark_edits
-from neurolingua.brain2text.scoring import assess, sentence_scores
+from neurolingua.brain2text.decoding.confidence import Logistic
+from neurolingua.brain2text.decoding.ranking import Pool, ctc_scores, fit_weights
+from neurolingua.brain2text.evaluation.predictions import Predictions, read_predictions
+from neurolingua.brain2text.evaluation.report import illustrate, mark_edits
+from neurolingua.brain2text.evaluation.scoring import assess, sentence_scores
+from neurolingua.neurodata.io.tables import write_table
 from neurolingua.neurodata.simulators.language import sentences
-from neurolingua.neurodata.tables import write_table
 
 
 def table(subjects, references, predictions):

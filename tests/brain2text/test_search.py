@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from neurolingua.brain2text.alphabet import Alphabet
-from neurolingua.brain2text.ngram import NGram, follow
-from neurolingua.brain2text.search import BeamSearch
+from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.decoding.ngram import NGram, follow
+from neurolingua.brain2text.decoding.search import BeamSearch
 from neurolingua.neurodata.errors import InputError
 
 AB = Alphabet("ab")

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.brain2text import Alphabet, Brain2TextDataModule
-from neurolingua.brain2text.batches import Example, shuffled_buckets
-from neurolingua.brain2text.corpus import read_corpus, without
-from neurolingua.brain2text.segments import read_segments, split_at_pauses
-from neurolingua.brain2text.sentences import cut_sentences, draw_for
-from neurolingua.brain2text.training_batches import splice
+from neurolingua.brain2text.data.batches import Example, shuffled_buckets
+from neurolingua.brain2text.data.corpus import read_corpus, without
+from neurolingua.brain2text.data.sentences import cut_sentences, draw_for
+from neurolingua.brain2text.data.training_batches import splice
+from neurolingua.brain2text.decoding.segments import read_segments, split_at_pauses
 from neurolingua.neurodata import ArraySignal, Recording
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.sources import find_recordings
 from tests.brain2text.typists import LETTERS, SFREQ, typing, write_source
 

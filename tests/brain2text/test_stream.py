@@ -18,14 +18,15 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 from scipy.signal import resample_poly
 
-from neurolingua.brain2text import Architecture, AsynchronousEncoder, CausalEncoder, live, load
+from neurolingua.brain2text import Architecture, AsynchronousEncoder, CausalEncoder, load
 from neurolingua.brain2text.cli import main
-from neurolingua.brain2text.encoder import Inputs
-from neurolingua.brain2text.frames import FrameStream
-from neurolingua.brain2text.predictions import read_predictions
-from neurolingua.brain2text.scaling import scale_recording
-from neurolingua.common.checkpoints import read_checkpoint, write_checkpoint
-from neurolingua.common.schema import Schema
+from neurolingua.brain2text.data.scaling import scale_recording
+from neurolingua.brain2text.decoding.stream import live
+from neurolingua.brain2text.decoding.stream.frames import FrameStream
+from neurolingua.brain2text.evaluation.predictions import read_predictions
+from neurolingua.brain2text.network.encoder import Inputs
+from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.storage.checkpoints import read_checkpoint, write_checkpoint
 from neurolingua.neurodata import PRESETS, InputError, open_recording
 from tests.brain2text.conftest import TEXTS, TINY
 from tests.brain2text.typists import CHANNELS, SFREQ, sentences, typing
@@ -197,7 +198,7 @@ def test_rest_gives_no_words_and_costs_no_memory(decoder):
 
 
 def test_typing_without_a_pause_is_cut_between_words(decoder, monkeypatch):
-    monkeypatch.setattr("neurolingua.brain2text.endpoints.MAX_SECONDS", 6)
+    monkeypatch.setattr("neurolingua.brain2text.decoding.stream.endpoints.MAX_SECONDS", 6)
     found = decoder(typing([text := " ".join(NEW * 2)], seed=1)[0], SFREQ)
     assert len(found) >= 3
     assert max(result.duration for result in found) < 4

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from neurolingua.common.comparison import page
-from neurolingua.common.comparison.scores import holm
-from neurolingua.common.runs import HEADER
+from neurolingua.common.evaluation.comparison import page
+from neurolingua.common.evaluation.comparison.scores import holm
+from neurolingua.common.storage.run_folder import HEADER
 from neurolingua.shine.cli import main
 from tests.helpers import command, run_process
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from neurolingua.common.checkpoints import read_checkpoint, stamp, write_checkpoint
+from neurolingua.common.storage.checkpoints import read_checkpoint, stamp, write_checkpoint
 from neurolingua.neurodata import InputError
 from neurolingua.neurodata.cache import Cache
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from neurolingua.common.evidence import Null, Scores, weigh
-from neurolingua.common.findings import Findings
+from neurolingua.common.evaluation.evidence import Null, Scores, weigh
+from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.statistics import N_DRAWS
 
 N = 60

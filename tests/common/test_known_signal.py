@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from neurolingua.brain2text import Brain2TextDataModule
-from neurolingua.common.checkpoints import read_checkpoint
-from neurolingua.common.known_stimuli import KnownStimuli
+from neurolingua.common.storage.checkpoints import read_checkpoint
+from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.neurodata import ArraySignal, InputError, make_events, open_recording
 from neurolingua.shine import ShineDataModule
 from tests.benji import people

@@ -3,7 +3,7 @@ from importlib.metadata import EntryPoint
 
 import pytest
 
-from neurolingua.common import launcher
+from neurolingua.common.cli import launcher
 
 
 def sdk_main():

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neurolingua.common.layers import DepthwiseConv, Dropout, pool_time
+from neurolingua.common.network.layers import DepthwiseConv, Dropout, pool_time
 
 
 @given(st.integers(1, 70), st.sampled_from([1, 3, 9]), st.sampled_from([1, 2, 5, 128]))

@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from mtrf.model import TRF
 from sklearn.linear_model import Ridge as SklearnRidge
 
-from neurolingua.common.baseline import RidgeBaseline
-from neurolingua.common.ridge import Moments
-from neurolingua.common.toeplitz import LaggedCovariance
-from neurolingua.neurodata import ArraySignal, Preprocessing, signals
+from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.common.linear.ridge import Moments
+from neurolingua.common.linear.toeplitz import LaggedCovariance
+from neurolingua.neurodata import ArraySignal, Preprocessing
+from neurolingua.neurodata.recordings import signals
 from tests.toy import Toy
 
 
@@ -104,5 +105,5 @@ def test_principal_components_lose_nothing_of_a_low_rank_signal(monkeypatch):
     wide = ArraySignal(np.random.default_rng(0).standard_normal((6, 2)) @ signal.read())
     moments = Moments.measure([(wide, target)], 12)
     expected = moments.solve([0.1]).weights
-    monkeypatch.setattr("neurolingua.common.ridge.MAX_CHANNELS", 3)
+    monkeypatch.setattr("neurolingua.common.linear.ridge.MAX_CHANNELS", 3)
     np.testing.assert_allclose(moments.solve([0.1]).weights, expected, atol=1e-6)

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from neurolingua.common.subsets import Subset
+from neurolingua.common.training.subsets import Subset
 from neurolingua.neurodata import InputError
-from neurolingua.neurodata.splits import Split
+from neurolingua.neurodata.splitting.splits import Split
 from tests.helpers import envelope, listener
 
 CHANNELS = tuple(f"MEG{number}" for number in range(306))

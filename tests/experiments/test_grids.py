@@ -7,7 +7,7 @@ from experiments import cloud, jobs
 from experiments.tables import Grid
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.brain2text.system import Brain2TextSystem
-from neurolingua.common.options import Options
+from neurolingua.common.cli.options import Options
 from neurolingua.shine.system import ShineSystem
 from tests.experiments.conftest import GRIDS, SEARCHES, main_of, write_grid
 from tests.experiments.test_scale import assert_same_weights, mishap

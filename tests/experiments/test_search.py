@@ -9,7 +9,7 @@ from experiments import jobs
 from experiments.search import read_space
 from experiments.search import search as search_command
 from experiments.tables import Grid
-from neurolingua.common import workflow
+from neurolingua.common.cli import workflow
 from tests.experiments.conftest import SEARCHES, main_of, write_grid
 from tests.helpers import call, command
 

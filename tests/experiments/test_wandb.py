@@ -8,7 +8,7 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from neurolingua.common.dashboard import Dashboard
+from neurolingua.common.evaluation.dashboard import Dashboard
 from tests.experiments.conftest import main_of
 from tests.helpers import command
 

@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from experiments.tiny import write_tiny_model
-from neurolingua.brain2text.llm import LLM
+from neurolingua.brain2text.network.llm.model import LLM
 
 
 def test_an_llm_stored_in_bf16_is_float32_on_the_cpu_alone(tmp_path):

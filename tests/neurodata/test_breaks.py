@@ -9,8 +9,8 @@ from scipy.signal import detrend
 
 from neurolingua.neurodata import PRESETS, open_recording
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
 
 SETTINGS = PRESETS | {f"causal {name}": replace(s, causal=True) for name, s in PRESETS.items()}
 

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy import signal as dsp
 from scipy.stats import iqr, zscore
 
-from neurolingua.neurodata import PRESETS, InputError, Preprocessing, open_recording, signals
+from neurolingua.neurodata import PRESETS, InputError, Preprocessing, open_recording
 from neurolingua.neurodata.preprocessing.causal import CausalFilter
 from neurolingua.neurodata.preprocessing.running import RunningScaled
+from neurolingua.neurodata.recordings import signals
 
 MEG = replace(PRESETS["brain2qwerty"], causal=True)
 EMG = replace(PRESETS["emg"], causal=True)

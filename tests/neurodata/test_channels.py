@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from neurolingua.neurodata import open_recording
-from neurolingua.neurodata.channels import (
+from neurolingua.neurodata.recordings.channels import (
     common_channels,
     match_channels,
     pair_channels,

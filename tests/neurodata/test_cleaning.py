@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from neurolingua.neurodata import PRESETS, Cache, InputError, load_recordings, open_recording
-from neurolingua.neurodata.cleaned import uncleaned
 from neurolingua.neurodata.cli import main
-from neurolingua.neurodata.leaks import check_no_wire
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.cleaning import Cleaner
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
-from neurolingua.neurodata.splits import Splitter
+from neurolingua.neurodata.recordings.cleaned import uncleaned
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
+from neurolingua.neurodata.splitting.leaks import check_no_wire
+from neurolingua.neurodata.splitting.splits import Splitter
 
 SFREQ = 128
 CLEAN = Preprocessing(clean=True)

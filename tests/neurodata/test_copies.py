@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from neurolingua.neurodata import ArraySignal, InputError, Recording, Segment, Splitter
-from neurolingua.neurodata.fingerprints import Fingerprints
 from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.stimuli import group_by_stimulus
+from neurolingua.neurodata.splitting.signal_fingerprints import Fingerprints
+from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 from tests.helpers import envelope, listener
 
 

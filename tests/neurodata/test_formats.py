@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from neurolingua.neurodata import InputError, load_recordings, open_recording
-from neurolingua.neurodata.channels import match_channels
 from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
+from neurolingua.neurodata.recordings.channels import match_channels
 from tests.helpers import write_manifest
 
 SIGNAL = np.random.default_rng(0).standard_normal((3, 2000)) * 1e-5

@@ -8,9 +8,9 @@ import pytest
 from scipy.io import loadmat
 
 from neurolingua.neurodata import Preprocessing, make_events
-from neurolingua.neurodata.latency import find_crosstalk, find_misalignment
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
+from neurolingua.neurodata.diagnostics.latency import find_crosstalk, find_misalignment
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
 from tests.toy import Toy
 
 

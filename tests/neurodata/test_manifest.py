@@ -17,8 +17,8 @@ from neurolingua.neurodata import (
     load_recordings,
     open_recording,
 )
-from neurolingua.neurodata.channels import common_channels, match_channels
 from neurolingua.neurodata.readers import dtu
+from neurolingua.neurodata.recordings.channels import common_channels, match_channels
 from tests.helpers import envelope, listener, write_manifest
 
 SIGNAL = np.random.default_rng(0).standard_normal((3, 640))

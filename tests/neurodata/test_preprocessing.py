@@ -18,13 +18,13 @@ from neurolingua.neurodata import (
     Recording,
     make_events,
     open_recording,
-    signals,
 )
 from neurolingua.neurodata.preprocessing import filtering, scaling
 from neurolingua.neurodata.preprocessing.filtering import resample
 from neurolingua.neurodata.preprocessing.kernels import design
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.storage import write_signal
+from neurolingua.neurodata.recordings import signals
+from neurolingua.neurodata.recordings.storage import write_signal
 
 NOISE = np.random.default_rng(0).standard_normal((3, 4000)).astype(np.float32)
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.neurodata import InputError
-from neurolingua.neurodata.signals import NpySignal
-from neurolingua.neurodata.windows import covering_windows, fixed_windows, random_crops
+from neurolingua.neurodata.recordings.signals import NpySignal
+from neurolingua.neurodata.recordings.windows import covering_windows, fixed_windows, random_crops
 
 NOISE = np.random.default_rng(0).standard_normal((3, 4000)).astype(np.float32)
 

@@ -16,7 +16,7 @@ from scipy.signal import ShortTimeFFT, resample_poly
 from experiments.benchmarks.envelope import plain_envelope
 from neurolingua.neurodata.audio import audio_duration, is_audio, read_audio
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.speech import (
     envelope,
     mel_bands,

@@ -16,9 +16,9 @@ from neurolingua.neurodata import (
     load_recordings,
     make_events,
 )
-from neurolingua.neurodata.leaks import check_no_wire, check_signals_apart
 from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.stimuli import group_by_stimulus
+from neurolingua.neurodata.splitting.leaks import check_no_wire, check_signals_apart
+from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 from tests.helpers import envelope, listener
 from tests.toy import Toy
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.neurodata import InputError, read_events
-from neurolingua.neurodata.files import atomic
-from neurolingua.neurodata.tables import unquote, write_table
+from neurolingua.neurodata.io.files import atomic
+from neurolingua.neurodata.io.tables import unquote, write_table
 
 CLEAN = "onset,duration,text\n0.5,0.25,café\n1.25,0.1,naïve\n"
 ROWS = [[0.5, 0.25, "café", "word"], [1.25, 0.1, "naïve", "word"]]

@@ -10,9 +10,9 @@ from scipy.signal import lfilter
 from neurolingua.neurodata import Preprocessing, make_events
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing import PRESETS
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
-from neurolingua.neurodata.trigger_lines import check_no_trigger_line
+from neurolingua.neurodata.preprocessing.trigger_lines import check_no_trigger_line
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
 from tests.toy import Toy
 
 WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"]

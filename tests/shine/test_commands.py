@@ -10,7 +10,7 @@ import pytest
 import yaml
 from scipy.stats import pearsonr
 
-from neurolingua.common.runs import RunFolder
+from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.neurodata import ArraySignal
 from neurolingua.shine import load
 from tests.helpers import BIN, run_process, simulated_rows, write_manifest

@@ -11,8 +11,9 @@ import torch
 from scipy.signal import resample_poly
 
 from neurolingua import shine as package
-from neurolingua.neurodata import ArraySignal, InputError, signals
-from neurolingua.shine.network import Reconstruction
+from neurolingua.neurodata import ArraySignal, InputError
+from neurolingua.neurodata.recordings import signals
+from neurolingua.shine.network.shine import Reconstruction
 from tests.shine.conftest import CHANNELS
 from tests.toy import Toy
 

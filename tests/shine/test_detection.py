@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from neurolingua.neurodata import InputError, Segment, make_events
-from neurolingua.neurodata.stimuli import group_by_stimulus
+from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 from neurolingua.shine import load
-from neurolingua.shine.detection import choose_threshold, macro_f1
-from neurolingua.shine.stories import check_comparable, comparable
-from neurolingua.shine.targets import speech_mask
+from neurolingua.shine.data.stories import check_comparable, comparable
+from neurolingua.shine.data.targets import speech_mask
+from neurolingua.shine.decoding.detection import choose_threshold, macro_f1
 from tests.helpers import envelope, listener, simulated_rows
 from tests.neurodata.readers import test_libribrain as libribrain
 from tests.shine.conftest import TINY

@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import correlate, csd
 
-from neurolingua.common.baseline import RidgeBaseline
-from neurolingua.neurodata import ArraySignal, InputError, signals
+from neurolingua.common.linear import spectra
+from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.neurodata import ArraySignal, InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.shine import load, spectra
-from neurolingua.shine.blend import Blend, Outputs
-from neurolingua.shine.linear import LinearPath
+from neurolingua.neurodata.recordings import signals
+from neurolingua.shine import load
+from neurolingua.shine.decoding.blend import Blend, Outputs
+from neurolingua.shine.decoding.linear import LinearPath
 from tests.helpers import simulated_rows, write_manifest
 from tests.toy import Toy
 
@@ -70,7 +72,7 @@ def test_it_does_not_lose_to_ridge_on_any_amount_of_data(subjects, duration):
 
 
 def test_many_channels_are_reduced_and_a_stored_path_decodes_alike(monkeypatch):
-    monkeypatch.setattr("neurolingua.shine.linear.MAX_CHANNELS", 6)
+    monkeypatch.setattr("neurolingua.shine.decoding.linear.MAX_CHANNELS", 6)
     toy = Toy(snr=0.3)
     path = LinearPath.fit(pairs(toy, [0, 1], [0]), pairs(toy, [0, 1], [1]), 64)
     assert path.basis.shape == (16, 6)

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from neurolingua.shine import NETWORKS, Shine, load
-from neurolingua.shine.blocks import Conv
-from neurolingua.shine.loss import shine_loss
+from neurolingua.shine.network.blocks import Conv
+from neurolingua.shine.network.loss import shine_loss
 from tests.helpers import simulated_rows
 
 # With 204 channels, as the authors' code has them.

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from neurolingua.neurodata import ArraySignal, Recording
-from neurolingua.neurodata.channels import with_montage
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.shine.batches import Example
-from neurolingua.shine.matching import accuracy
-from neurolingua.shine.patterns import Patterns
-from neurolingua.shine.scalp import draw_patterns
+from neurolingua.neurodata.recordings.channels import with_montage
+from neurolingua.shine.data.batches import Example
+from neurolingua.shine.evaluation.matching import accuracy
+from neurolingua.shine.evaluation.patterns import Patterns
+from neurolingua.shine.evaluation.scalp import draw_patterns
 from tests.helpers import envelope, simulated_rows
 
 

@@ -8,7 +8,7 @@ import torch
 from lightning import Trainer, seed_everything
 from torch.utils.data import DataLoader
 
-from neurolingua.common.callbacks import RunKeeper
+from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.neurodata import ArraySignal, InputError, open_recording
 from neurolingua.shine import Shine, ShineDataModule, ShineModule, load
 from tests.helpers import run_process, simulated_rows, write_manifest

@@ -10,10 +10,10 @@ import pytest
 import soundfile
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.listing import Skipped
 from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.readers.bids import find, open_with_sidecars
-from neurolingua.neurodata.storage import describe
+from neurolingua.neurodata.recordings.listing import Skipped
+from neurolingua.neurodata.recordings.storage import describe
 from tests.neurodata.recorders import write_nwb
 
 WORDS = ["null", "NA", "key", "word", "bad", "BADGE", "don't"]

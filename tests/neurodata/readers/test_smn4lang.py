@@ -6,9 +6,9 @@ import pytest
 import soundfile
 from scipy.io import savemat
 
+from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.sources import load_recordings
-from neurolingua.neurodata.tables import read_table
 from tests.neurodata.readers.bursts import (
     LATENCY,
     assert_aligned,

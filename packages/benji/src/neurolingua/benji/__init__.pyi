@@ -1,6 +1,6 @@
-from .data import BenjiDataModule as BenjiDataModule
-from .decoder import Decoder as Decoder
-from .decoder import load as load
-from .module import BenjiModule as BenjiModule
-from .network import Benji as Benji
-from .reconstruction import ReconstructionModule as ReconstructionModule
+from .decoding.decoder import Decoder as Decoder
+from .decoding.decoder import load as load
+from .network.encoders import Benji as Benji
+from .training.datamodule import BenjiDataModule as BenjiDataModule
+from .training.module import BenjiModule as BenjiModule
+from .training.reconstruction import ReconstructionModule as ReconstructionModule

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurolingua.common.commands import decoding_parser, shared_commands
-from neurolingua.neurodata.commands import BriefErrors, Command, run
+from neurolingua.common.cli.commands import decoding_parser, shared_commands
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.files import check_output
+from neurolingua.neurodata.io.commands import BriefErrors, Command, run
+from neurolingua.neurodata.io.files import check_output
 
 logger = logging.getLogger(__name__)
 
@@ -62,9 +62,9 @@ def decode(arguments: Sequence[str]) -> None:
         parser.error(f"the repetition time, --tr, is in seconds; got {args.tr:g}.")
     check_output(args.out, [args.file, args.words, args.events], args.overwrite)
 
-    from neurolingua.benji.decoder import load
-    from neurolingua.neurodata.channels import read_channel_names
-    from neurolingua.neurodata.tables import write_table
+    from neurolingua.benji.decoding.decoder import load
+    from neurolingua.neurodata.io.tables import write_table
+    from neurolingua.neurodata.recordings.channels import read_channel_names
 
     decoder, words = load(args.run, args.vectors, args.device), args.words
     if args.all_words:
@@ -106,8 +106,8 @@ def generate(arguments: Sequence[str]) -> None:
         parser.error(f"the file to write must end in {output}; got {args.out}.")
     check_output(args.out, [args.run], args.overwrite)
 
-    from neurolingua.benji import responses
-    from neurolingua.benji.decoder import load
+    from neurolingua.benji.decoding import responses
+    from neurolingua.benji.decoding.decoder import load
 
     decoder = load(args.run, args.vectors, args.device)
     views = [decoder.model.views[key] for key in decoder.keys(args.subject, args.modality)]

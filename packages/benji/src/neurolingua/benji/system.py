@@ -6,21 +6,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from lightning.fabric.utilities.seed import reset_seed
 
-from neurolingua.benji import scoring
-from neurolingua.benji.baseline import fit_ridges, load_ridges, save_ridges
-from neurolingua.benji.data import BenjiDataModule
-from neurolingua.benji.evaluation import evaluate
-from neurolingua.benji.model import ByExpert, Model
-from neurolingua.benji.module import BenjiModule
-from neurolingua.benji.predictions import Predictions
-from neurolingua.benji.trials import by_key, read_windows
-from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
-from neurolingua.common.configs import read_config
-from neurolingua.common.findings import Findings, Section
-from neurolingua.common.runs import RunFolder
-from neurolingua.common.stages import Stages
-from neurolingua.common.system import System
-from neurolingua.neurodata.tables import write_table
+from neurolingua.benji.data.trials import by_key, read_windows
+from neurolingua.benji.decoding.model import ByExpert, Model
+from neurolingua.benji.evaluation import scoring
+from neurolingua.benji.evaluation.baseline import fit_ridges, load_ridges, save_ridges
+from neurolingua.benji.evaluation.predictions import Predictions
+from neurolingua.benji.evaluation.ranks import evaluate
+from neurolingua.benji.training.datamodule import BenjiDataModule
+from neurolingua.benji.training.module import BenjiModule
+from neurolingua.common.cli.system import System
+from neurolingua.common.evaluation.findings import Findings, Section
+from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.storage.configs import read_config
+from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.stages import Stages
+from neurolingua.neurodata.io.tables import write_table
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
-        from neurolingua.benji.report import illustrate  # matplotlib is slow to import
+        from neurolingua.benji.evaluation.report import illustrate  # matplotlib is slow to import
 
         return illustrate(folds)
 

@@ -10,13 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from neurolingua.common.commands import decoding_parser, shared_commands
-from neurolingua.neurodata.commands import BriefErrors, Command, run
-from neurolingua.neurodata.files import check_output
+from neurolingua.common.cli.commands import decoding_parser, shared_commands
+from neurolingua.neurodata.io.commands import BriefErrors, Command, run
+from neurolingua.neurodata.io.files import check_output
 
 if TYPE_CHECKING:
-    from neurolingua.brain2text.decoder import Decoder
-    from neurolingua.brain2text.writer import Decoded
+    from neurolingua.brain2text.decoding.decoder import Decoder
+    from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 
 logger = logging.getLogger(__name__)
 
@@ -74,8 +74,8 @@ def stream(arguments: Sequence[str]) -> None:
     if not 0 < args.chunk <= _MAX_CHUNK:
         parser.error(f"A chunk must be above 0 and at most {_MAX_CHUNK} s, got {args.chunk:g}.")
 
-    from neurolingua.brain2text.live import paced, partial_line, piped
-    from neurolingua.brain2text.stream import Update, chunks
+    from neurolingua.brain2text.decoding.stream.live import paced, partial_line, piped
+    from neurolingua.brain2text.decoding.stream.stream import Update, chunks
 
     decoder, channels = _load(args)
     decoder.check_causal()
@@ -120,9 +120,9 @@ def _decoding_parser(verb: str, description: str) -> BriefErrors:
 
 def _load(args: Namespace) -> tuple["Decoder", tuple[str, ...] | None]:
     """Return the run's decoder and the channels' names, and fill in the pause."""
-    from neurolingua.brain2text.decoder import load
-    from neurolingua.brain2text.segments import PAUSE
-    from neurolingua.neurodata.channels import read_channel_names
+    from neurolingua.brain2text.decoding.decoder import load
+    from neurolingua.brain2text.decoding.segments import PAUSE
+    from neurolingua.neurodata.recordings.channels import read_channel_names
 
     args.pause = PAUSE if args.pause is None else args.pause
     decoder = load(args.run, args.llm, args.device)
@@ -149,8 +149,8 @@ def export_arpa(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
     check_output(args.out, [args.run, args.run / "model.ckpt"], args.overwrite)
 
-    from neurolingua.brain2text.arpa import write_arpa
-    from neurolingua.brain2text.decoder import load_ngram
+    from neurolingua.brain2text.decoding.arpa import write_arpa
+    from neurolingua.brain2text.decoding.decoder import load_ngram
 
     ngram = load_ngram(args.run)
     args.out.parent.mkdir(parents=True, exist_ok=True)

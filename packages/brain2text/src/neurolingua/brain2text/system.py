@@ -8,27 +8,27 @@ import numpy as np
 import pandas as pd
 import torch
 
-from neurolingua.brain2text import scoring
-from neurolingua.brain2text.baseline import fit_ridge, ridge_texts
-from neurolingua.brain2text.corpus import fingerprints
-from neurolingua.brain2text.data import Brain2TextDataModule
-from neurolingua.brain2text.decoder import Decoder
-from neurolingua.brain2text.llm_stages import train_reader
-from neurolingua.brain2text.module import Brain2TextModule
-from neurolingua.brain2text.predictions import Predictions, tabulate
-from neurolingua.brain2text.reader import Reader
-from neurolingua.brain2text.semantics import load_meanings
-from neurolingua.brain2text.tuning import train_ngram, tune_writer
-from neurolingua.brain2text.validation import Validation
-from neurolingua.brain2text.writer import Decoded
-from neurolingua.common.baseline import RidgeBaseline
-from neurolingua.common.checkpoints import Checkpoint, read_checkpoint
-from neurolingua.common.findings import Findings, Section
-from neurolingua.common.runs import RunFolder
-from neurolingua.common.stages import Stages
-from neurolingua.common.system import System
+from neurolingua.brain2text.data.corpus import fingerprints
+from neurolingua.brain2text.decoding.decoder import Decoder
+from neurolingua.brain2text.decoding.sentence_decoder import Decoded
+from neurolingua.brain2text.evaluation import scoring
+from neurolingua.brain2text.evaluation.baseline import fit_ridge, ridge_texts
+from neurolingua.brain2text.evaluation.predictions import Predictions, tabulate
+from neurolingua.brain2text.evaluation.semantics import load_meanings
+from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
+from neurolingua.brain2text.training.llm.stages import train_reader
+from neurolingua.brain2text.training.module import Brain2TextModule
+from neurolingua.brain2text.training.tuning import train_ngram, tune_writer
+from neurolingua.brain2text.training.validation import Validation
+from neurolingua.common.cli.system import System
+from neurolingua.common.evaluation.findings import Findings, Section
+from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.stages import Stages
+from neurolingua.neurodata.io.tables import write_table
 from neurolingua.neurodata.simulators import Typing
-from neurolingua.neurodata.tables import write_table
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,9 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
-        from neurolingua.brain2text.report import illustrate  # matplotlib is slow to import
+        from neurolingua.brain2text.evaluation.report import (
+            illustrate,  # matplotlib is slow to import
+        )
 
         return illustrate(pd.concat([fold.table for fold in folds], ignore_index=True))
 

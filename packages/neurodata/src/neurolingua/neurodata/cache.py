@@ -22,13 +22,13 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.files import atomic, describe_file
-from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.io.files import atomic, describe_file
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.trials import compute_features
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal, Floats
-from neurolingua.neurodata.storage import read_recordings, write_recordings, write_signal
+from neurolingua.neurodata.recordings.listing import Listing
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
+from neurolingua.neurodata.recordings.storage import read_recordings, write_recordings, write_signal
 
 KINDS = ("recordings", "features", "vectors", "simulated")  # all that can be computed again
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from neurolingua.neurodata.commands import BriefErrors, Command, parse_names, run
-from neurolingua.neurodata.console import name_duration, stdout_to_stderr, track
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.commands import BriefErrors, Command, parse_names, run
+from neurolingua.neurodata.io.console import name_duration, stdout_to_stderr, track
 
 if TYPE_CHECKING:
     import jsonargparse
@@ -36,7 +36,7 @@ def inspect(arguments: Sequence[str]) -> None:
     parser.add_argument("--quick", action="store_true", help="do not read the samples")
     args = parser.parse_args(arguments)
 
-    from neurolingua.neurodata import inspection
+    from neurolingua.neurodata.diagnostics import inspection
     from neurolingua.neurodata.sources import select_subjects, survey
 
     with stdout_to_stderr():

@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from neurolingua.neurodata.cache import Cache
-from neurolingua.neurodata.console import track
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.files import describe_file
 from neurolingua.neurodata.formats.containers import split_member
-from neurolingua.neurodata.listing import Listing, Skipped
-from neurolingua.neurodata.omissions import leave_out, share
+from neurolingua.neurodata.io.console import track
+from neurolingua.neurodata.io.files import describe_file
+from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.readers import get_reader, guess_reader, manifest
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.storage import describe
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.storage import describe
 
 if TYPE_CHECKING:
     from neurolingua.neurodata.simulators import Listening, Typing, Words

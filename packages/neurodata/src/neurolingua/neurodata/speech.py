@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.recordings.signals import Floats
 
 N_GAMMATONES = 28
 N_MELS = 10

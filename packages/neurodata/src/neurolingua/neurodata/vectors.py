@@ -22,8 +22,8 @@ from numpy.typing import ArrayLike
 
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.files import atomic, describe_file, is_intact_zip
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.io.files import atomic, describe_file, is_intact_zip
+from neurolingua.neurodata.recordings.signals import Floats
 
 logger = logging.getLogger(__name__)
 

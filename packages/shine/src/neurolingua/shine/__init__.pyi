@@ -1,6 +1,6 @@
-from .baselines import NETWORKS as NETWORKS
-from .data import ShineDataModule as ShineDataModule
-from .decoder import Decoder as Decoder
-from .decoder import load as load
-from .module import ShineModule as ShineModule
-from .network import Shine as Shine
+from .decoding.decoder import Decoder as Decoder
+from .decoding.decoder import load as load
+from .network.baselines import NETWORKS as NETWORKS
+from .network.shine import Shine as Shine
+from .training.datamodule import ShineDataModule as ShineDataModule
+from .training.module import ShineModule as ShineModule

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurolingua.common.commands import decoding_parser, shared_commands
-from neurolingua.neurodata.commands import Command, run
-from neurolingua.neurodata.files import atomic, check_output
+from neurolingua.common.cli.commands import decoding_parser, shared_commands
+from neurolingua.neurodata.io.commands import Command, run
+from neurolingua.neurodata.io.files import atomic, check_output
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ def decode(arguments: Sequence[str]) -> None:
 
     import numpy as np
 
-    from neurolingua.neurodata.channels import read_channel_names
-    from neurolingua.shine.decoder import load
+    from neurolingua.neurodata.recordings.channels import read_channel_names
+    from neurolingua.shine.decoding.decoder import load
 
     decoder = load(args.run, args.device)
     channels = args.channels and read_channel_names(args.channels)

@@ -6,20 +6,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from neurolingua.common.baseline import RidgeBaseline
-from neurolingua.common.evidence import in_headline
-from neurolingua.common.findings import Findings, Section
-from neurolingua.common.runs import RunFolder
-from neurolingua.common.system import System
-from neurolingua.neurodata.signals import Floats
-from neurolingua.shine import scoring
-from neurolingua.shine.batches import Example
-from neurolingua.shine.data import ShineDataModule
-from neurolingua.shine.detection import choose_threshold
-from neurolingua.shine.module import ShineModule
-from neurolingua.shine.patterns import Patterns
-from neurolingua.shine.predictions import Predictions, Trial
-from neurolingua.shine.targets import count_rows, read_target
+from neurolingua.common.cli.system import System
+from neurolingua.common.evaluation.evidence import in_headline
+from neurolingua.common.evaluation.findings import Findings, Section
+from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.shine.data.batches import Example
+from neurolingua.shine.data.targets import count_rows, read_target
+from neurolingua.shine.decoding.detection import choose_threshold
+from neurolingua.shine.evaluation import scoring
+from neurolingua.shine.evaluation.patterns import Patterns
+from neurolingua.shine.evaluation.predictions import Predictions, Trial
+from neurolingua.shine.training.datamodule import ShineDataModule
+from neurolingua.shine.training.module import ShineModule
 
 _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.npz", "sample.npy"
 
@@ -85,7 +85,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
-        from neurolingua.shine.report import illustrate  # matplotlib is slow to import
+        from neurolingua.shine.evaluation.report import illustrate  # matplotlib is slow to import
 
         return illustrate(folds)
 

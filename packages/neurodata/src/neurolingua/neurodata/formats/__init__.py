@@ -13,7 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.channels import (
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.formats import columns, containers, fmri
+from neurolingua.neurodata.formats.arrays import Matrix, from_array
+from neurolingua.neurodata.formats.trials import Presentation, Trials
+from neurolingua.neurodata.recordings.channels import (
     MODALITIES,
     channel_key,
     drop_auxiliary,
@@ -21,12 +25,8 @@ from neurolingua.neurodata.channels import (
     read_channel_names,
     with_montage,
 )
-from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import columns, containers, fmri
-from neurolingua.neurodata.formats.arrays import Matrix, from_array
-from neurolingua.neurodata.formats.trials import Presentation, Trials
-from neurolingua.neurodata.recording import Part, Recording
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.recording import Part, Recording
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 if TYPE_CHECKING:
     import mne

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats.containers import read_arrays
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal, Floats, Signal
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, Signal
 
 MAX_CHANNELS = 1024
 

@@ -11,8 +11,8 @@ import pandas as pd
 import webencodings
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.signals import Floats
-from neurolingua.neurodata.tables import MAX_TITLE_LINES
+from neurolingua.neurodata.io.tables import MAX_TITLE_LINES
+from neurolingua.neurodata.recordings.signals import Floats
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".1d")
 _NUMBER = re.compile(r"[+-]?([.,]?\d[\d.,]*(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)

@@ -10,10 +10,10 @@ from typing import Any
 import mne
 import numpy as np
 
-from neurolingua.neurodata.channels import is_auxiliary
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.raws import BREAK, SignalRaw, clocked_raw
-from neurolingua.neurodata.signals import Floats, RawSignal, Signal
+from neurolingua.neurodata.recordings.channels import is_auxiliary
+from neurolingua.neurodata.recordings.signals import Floats, RawSignal, Signal
 
 _ANNOTATION = re.compile(r"([+-][\d.]+)(?:\x15([\d.]*))?\x14([^\x00]*)")
 _SLOWEST_EEG = 32  # Hz; slower channels beside EEG hold pulse, posture and the like

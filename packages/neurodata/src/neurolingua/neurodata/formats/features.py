@@ -9,7 +9,7 @@ import numpy as np
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import columns, containers
 from neurolingua.neurodata.formats.arrays import Matrix
-from neurolingua.neurodata.signals import Signal
+from neurolingua.neurodata.recordings.signals import Signal
 
 MAX_FEATURES = 256
 _USUAL_FEATURE_RATES = (64, 100, 128, 200, 250, 500)  # Hz

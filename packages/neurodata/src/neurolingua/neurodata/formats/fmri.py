@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
-from neurolingua.neurodata.recording import Grid, Recording
-from neurolingua.neurodata.signals import BLOCK_VALUES, ArraySignal, Floats, Signal
-from neurolingua.neurodata.tables import read_table, read_text
+from neurolingua.neurodata.io.tables import read_table, read_text
+from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.recording import Grid, Recording
+from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, ArraySignal, Floats, Signal
 
 _SECONDS = {"sec": 1.0, "unknown": 1.0, "msec": 1e-3, "usec": 1e-6}
 _LABELS = {  # columns of a table that are not voxels, and may give the word away

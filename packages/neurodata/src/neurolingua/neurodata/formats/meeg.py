@@ -10,18 +10,18 @@ import mne
 import numpy as np
 import pandas as pd
 
-from neurolingua.neurodata.channels import (
+from neurolingua.neurodata.errors import InputError, name_some, reading
+from neurolingua.neurodata.formats.raws import BREAK, PAUSE
+from neurolingua.neurodata.formats.vendors import JOIN, find_joins, read_any
+from neurolingua.neurodata.recordings.channels import (
     MODALITIES,
     choose_channels,
     drop_auxiliary,
     pick_channels,
 )
-from neurolingua.neurodata.errors import InputError, name_some, reading
-from neurolingua.neurodata.events import KINDS, are_bad_marks, make_events
-from neurolingua.neurodata.formats.raws import BREAK, PAUSE
-from neurolingua.neurodata.formats.vendors import JOIN, find_joins, read_any
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal, Derived, Floats, RawSignal, Signal
+from neurolingua.neurodata.recordings.events import KINDS, are_bad_marks, make_events
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Floats, RawSignal, Signal
 
 ACQUISITION_MARKS = (BREAK, PAUSE)  # how `load` marks joins and pauses, in any format
 _WORD_COLUMNS = ("word", "text")

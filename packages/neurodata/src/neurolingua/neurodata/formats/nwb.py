@@ -12,7 +12,7 @@ import pynwb
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.raws import Mark, clocked_raw, find_runs
-from neurolingua.neurodata.signals import Floats, Signal
+from neurolingua.neurodata.recordings.signals import Floats, Signal
 
 _TEXT_COLUMNS = ("word", "sentence", "text", "transcription", "transcript", "cue", "label")
 

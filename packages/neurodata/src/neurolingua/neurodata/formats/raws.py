@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 BREAK, PAUSE = "BAD boundary", "BAD_ACQ_SKIP"  # as MNE spells them
 Mark = tuple[float, float, str]  # onset and duration in seconds, and text

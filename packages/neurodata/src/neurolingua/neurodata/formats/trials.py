@@ -13,14 +13,14 @@ import pandas as pd
 
 from neurolingua.neurodata.audio import AudioChannel, audio_duration, holds_audio
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
-from neurolingua.neurodata.events import COLUMNS, read_events, split_bad_spans
 from neurolingua.neurodata.formats import columns
 from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.formats.features import check_coverage, read_features
 from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
 from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.recording import Recording, Sound
-from neurolingua.neurodata.signals import Finite, Signal
+from neurolingua.neurodata.recordings.events import COLUMNS, read_events, split_bad_spans
+from neurolingua.neurodata.recordings.recording import Recording, Sound
+from neurolingua.neurodata.recordings.signals import Finite, Signal
 
 MAX_OVERRUN = 1.0  # s by which features may outlast their recording
 MAX_DRIFT = 0.02  # of the stimulus's length

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neurolingua.neurodata.channels import channel_key
 from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.recordings.channels import channel_key
 
 if TYPE_CHECKING:
     import mne

@@ -11,7 +11,7 @@ import pyxdf
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.raws import clocked_raw, find_runs
-from neurolingua.neurodata.signals import ArraySignal
+from neurolingua.neurodata.recordings.signals import ArraySignal
 
 _BRAIN = {kind: kind for kind in ("eeg", "ecog", "seeg")} | {"meg": "mag", "ieeg": "seeg"}
 _TYPES = _BRAIN | {"emg": "emg"} | dict.fromkeys(("trigger", "trg", "stim", "markers"), "stim")

@@ -7,7 +7,7 @@ Arrays are ``(n_times, n_chans)``. A ``context`` is the stretch that gives the s
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.recordings.signals import Floats
 
 Mask = NDArray[np.bool_]
 

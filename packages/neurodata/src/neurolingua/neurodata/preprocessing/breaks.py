@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.recordings.recording import Recording
 
 Run = tuple[int, int]
 

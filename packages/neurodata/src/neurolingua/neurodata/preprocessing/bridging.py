@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, split_read
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 
 def bridge_bad_spans(recording: Recording) -> Recording:

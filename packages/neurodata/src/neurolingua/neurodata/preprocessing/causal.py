@@ -23,8 +23,8 @@ from neurolingua.neurodata.preprocessing.breaks import find_runs, n_resampled
 from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans, bridge_bad_spans
 from neurolingua.neurodata.preprocessing.filtering import check_rates, resample, with_epochs
 from neurolingua.neurodata.preprocessing.reference import reference_rows
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Finite, Floats, Signal
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Derived, Finite, Floats, Signal
 
 if TYPE_CHECKING:
     from neurolingua.neurodata.preprocessing.settings import Preprocessing

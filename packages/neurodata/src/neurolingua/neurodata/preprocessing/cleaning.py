@@ -13,11 +13,11 @@ from tempfile import mkdtemp
 
 import numpy as np
 
-from neurolingua.neurodata.cleaned import Cleaned
 from neurolingua.neurodata.preprocessing import artefacts
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Floats, Signal
-from neurolingua.neurodata.storage import write_signal
+from neurolingua.neurodata.recordings.cleaned import Cleaned
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.storage import write_signal
 
 _MIN_CHANNELS, _MIN_SAMPLES = 8, 64  # fewer cannot say what is usual
 _MIN_SECONDS = 2.0  # of context; in less, a response to a word would look like a transient

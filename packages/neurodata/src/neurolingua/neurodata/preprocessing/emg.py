@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, n_resampled, split_read
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 FEATURES = ("low mean", "low power", "high power", "crossings")
 _FRAME = 0.027  # s

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, n_resampled, split_read
 from neurolingua.neurodata.preprocessing.kernels import design
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal, Derived, Finite, Floats, Signal
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Finite, Floats, Signal
 
 MAX_UPSAMPLING = 16
 _MAX_VALUES = 20_000_000  # per transform; longer blocks go a few channels at a time

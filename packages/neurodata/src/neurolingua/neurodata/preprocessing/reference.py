@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurolingua.neurodata.channels import find_channels
-from neurolingua.neurodata.cleaned import Cleaned
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.channels import find_channels
+from neurolingua.neurodata.recordings.cleaned import Cleaned
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 
 def rereference(recording: Recording, reference: str) -> Recording:

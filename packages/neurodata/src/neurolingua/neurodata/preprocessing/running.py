@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 _PERIOD = 2.0  # s between renewals of the statistics
 _GROWTH = 8  # until then, they are renewed whenever the past has grown by an eighth

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
 _MAX_SORTED = 2**26  # values; quantiles of a longer signal come from evenly spaced samples
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from neurolingua.neurodata.channels import choose_channels, pick_channels, with_auxiliary
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
 from neurolingua.neurodata.preprocessing.causal import filter_causally
@@ -20,10 +19,11 @@ from neurolingua.neurodata.preprocessing.trials import (
     compute_features,
     cut_trials,
 )
+from neurolingua.neurodata.preprocessing.trigger_lines import check_no_trigger_line
 from neurolingua.neurodata.preprocessing.voxels import clean_voxels
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Signal
-from neurolingua.neurodata.trigger_lines import check_no_trigger_line
+from neurolingua.neurodata.recordings.channels import choose_channels, pick_channels, with_auxiliary
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Signal
 
 
 @dataclass(frozen=True)

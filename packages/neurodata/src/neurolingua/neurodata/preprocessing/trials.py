@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from neurolingua.neurodata.recording import Recording, Sound
-from neurolingua.neurodata.signals import ArraySignal, Floats
+from neurolingua.neurodata.recordings.recording import Recording, Sound
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
 
 Features = Callable[[Path, float, str | None], Floats]
 

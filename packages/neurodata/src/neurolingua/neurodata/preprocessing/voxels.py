@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from neurolingua.neurodata.preprocessing.breaks import find_runs
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import Derived, Floats
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Derived, Floats
 
 
 def clean_voxels(recording: Recording, detrend: int, lag: float) -> Recording:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats.containers import split_member
-from neurolingua.neurodata.listing import Reader
+from neurolingua.neurodata.recordings.listing import Reader
 
 PLUGIN_GROUP = "neurolingua.readers"
 READERS = {

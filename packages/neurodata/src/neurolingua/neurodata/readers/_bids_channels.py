@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurolingua.neurodata.channels import pair_channels
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.tables import read_table
+from neurolingua.neurodata.io.tables import read_table
+from neurolingua.neurodata.recordings.channels import pair_channels
+from neurolingua.neurodata.recordings.recording import Recording
 
 if TYPE_CHECKING:
     import mne

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from neurolingua.neurodata.audio import AudioChannel, audio_duration, is_audio
 from neurolingua.neurodata.errors import check_choice, name_some
-from neurolingua.neurodata.events import KINDS, find_bad_rows, make_events, read_duration
+from neurolingua.neurodata.io.tables import Row
 from neurolingua.neurodata.readers._presence import in_any_case
-from neurolingua.neurodata.recording import Recording, Sound
-from neurolingua.neurodata.tables import Row
+from neurolingua.neurodata.recordings.events import KINDS, find_bad_rows, make_events, read_duration
+from neurolingua.neurodata.recordings.recording import Recording, Sound
 
 _LONGEST_SPOKEN_WORD = 5.0  # s
 SLACK = 0.5  # s by which a stated time may be off before it means something

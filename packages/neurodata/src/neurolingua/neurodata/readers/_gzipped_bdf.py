@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import reading
-from neurolingua.neurodata.signals import Floats, Signal
+from neurolingua.neurodata.recordings.signals import Floats, Signal
 
 CHUNK = 2**22  # compressed bytes between the places at which unpacking can resume
 

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
+from neurolingua.neurodata.recordings.events import make_events
 
 DIGIT, OTHER_KEY = "#", "*"
 _BACKSPACE, _WORD, _RETURN, _ENYE = 8, 10, 13, 192  # keys have Windows' virtual key codes

@@ -18,11 +18,11 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats import Source, fmri, open_recording
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import Row, read_table, read_text
 from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
 from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.tables import Row, read_table, read_text
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
 
 SIMULATOR = "neurolingua simulator"  # its name under GeneratedBy, in dataset_description.json
 

@@ -13,8 +13,8 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import open_recording
 from neurolingua.neurodata.formats.containers import read_arrays, stored_rate
 from neurolingua.neurodata.formats.features import read_features
-from neurolingua.neurodata.listing import Listing
-from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.recordings.listing import Listing
+from neurolingua.neurodata.recordings.recording import Recording
 
 _HEAD_RADIUS = 0.095  # m; EEGLAB's positions have no fixed unit
 

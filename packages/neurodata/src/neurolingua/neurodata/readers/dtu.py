@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.listing import Listing
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
+from neurolingua.neurodata.recordings.listing import Listing
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
 
 SFREQ = 64.0
 URL = (

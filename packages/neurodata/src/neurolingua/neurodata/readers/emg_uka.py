@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.readers._presence import lacking
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.signals import ArraySignal
-from neurolingua.neurodata.tables import read_text
+from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
 
 SFREQ = 600.0
 N_CHANS = 6  # the files have one more column, which is not EMG

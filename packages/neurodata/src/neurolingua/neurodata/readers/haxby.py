@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from neurolingua.neurodata.events import read_events
 from neurolingua.neurodata.formats import open_recording
-from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.recordings.events import read_events
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
 
 TR = 2.5  # s
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.readers._presence import lacking
-from neurolingua.neurodata.recording import Grid, Recording
-from neurolingua.neurodata.signals import Floats, Signal
-from neurolingua.neurodata.tables import read_text
-from neurolingua.neurodata.textgrid import read_textgrid
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Grid, Recording
+from neurolingua.neurodata.recordings.signals import Floats, Signal
+from neurolingua.neurodata.recordings.textgrid import read_textgrid
 
 TR = 2.0  # s
 _TRIMMED = 10  # volumes that the files lack at each end of the scan

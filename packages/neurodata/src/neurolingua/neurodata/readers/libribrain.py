@@ -18,15 +18,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.audio import read_audio
-from neurolingua.neurodata.channels import channel_key
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import open_recording
 from neurolingua.neurodata.formats.arrays import Matrix
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recording import Part, Recording, Sound
-from neurolingua.neurodata.tables import read_table
+from neurolingua.neurodata.recordings.channels import channel_key
+from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Part, Recording, Sound
 
 SPLITS: dict[tuple[str, int], Part] = {("Sherlock1", 11): "val", ("Sherlock1", 12): "test"}
 HOLDOUT = {("Sherlock1", 13), ("Sherlock1", 14)}

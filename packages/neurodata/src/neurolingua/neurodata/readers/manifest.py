@@ -14,9 +14,9 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import companions, open_signal, with_bads, with_fields
 from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.formats.trials import Presentation, Start, Trials
-from neurolingua.neurodata.listing import Listing
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.tables import Row, check_columns, read_table
+from neurolingua.neurodata.io.tables import Row, check_columns, read_table
+from neurolingua.neurodata.recordings.listing import Listing
+from neurolingua.neurodata.recordings.recording import Recording
 
 _FILES = ("recording", "channels", "mask", "stimulus", "events")
 _LABELS = ("session", "split", "fold", "condition")

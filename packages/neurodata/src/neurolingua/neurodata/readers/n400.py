@@ -13,13 +13,13 @@ from pathlib import Path
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import open_recording
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import Row, read_table
 from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recording import Recording
-from neurolingua.neurodata.tables import Row, read_table
+from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
 
 EXCLUDED = ("05", "10", "15", "18")  # ds004940 numbers its subjects with three digits
 CONDITIONS = {"NPC": "congruent", "NPI": "incongruent"}

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from neurolingua.neurodata.formats import open_recording
-from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.recordings.listing import Listing
 
 
 def find(root: Path) -> Iterator[Listing]:

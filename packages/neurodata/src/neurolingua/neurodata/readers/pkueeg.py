@@ -16,17 +16,22 @@ from pathlib import Path
 
 import numpy as np
 
-from neurolingua.neurodata.channels import find_channels, pair_channels, pick_channels, with_montage
 from neurolingua.neurodata.errors import reading
-from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import with_bads
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.preprocessing.filtering import resample
 from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recording import Recording, Sound
-from neurolingua.neurodata.signals import ArraySignal, NpySignal
-from neurolingua.neurodata.tables import read_table
+from neurolingua.neurodata.recordings.channels import (
+    find_channels,
+    pair_channels,
+    pick_channels,
+    with_montage,
+)
+from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording, Sound
+from neurolingua.neurodata.recordings.signals import ArraySignal, NpySignal
 
 CHANNELS = tuple(
     """Fp1 Fpz Fp2 AF3 AF4 F7 F5 F3 F1 Fz F2 F4 F6 F8 FT7 FC5 FC3 FC1 FCz FC2 FC4 FC6 FT8

@@ -7,7 +7,7 @@ from pathlib import Path
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import companions, open_recording
 from neurolingua.neurodata.formats.containers import split_member
-from neurolingua.neurodata.listing import Listing
+from neurolingua.neurodata.recordings.listing import Listing
 
 _MENDS = {
     ".npy": "List it in a manifest, with its subject and its sfreq.",

@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.events import make_events
 from neurolingua.neurodata.formats import companions, open_recording
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recording import Recording, Sound
-from neurolingua.neurodata.tables import read_table
+from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording, Sound
 
 DELAY = 0.0395  # s, from the trigger to the ear
 STRETCH = 1 + 500e-6  # the end trigger fires early, so it cannot give this

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from neurolingua.neurodata.channels import choose_channels, with_montage
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import open_recording
-from neurolingua.neurodata.listing import Listing, Skipped
 from neurolingua.neurodata.readers import _typing_log
 from neurolingua.neurodata.readers._presence import lacking
-from neurolingua.neurodata.recording import Recording
+from neurolingua.neurodata.recordings.channels import choose_channels, with_montage
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
 
 SAME_PERSON = {18: 1, 14: 4, 10: 5, 21: 5}  # MEG subjects who came back under another number
 _SESSION_OF_FOLDER = {"08_11374": 1, "8_11374": 2}

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.audio import read_audio
-from neurolingua.neurodata.channels import with_montage
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.listing import Listing, Skipped
+from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.readers._gzipped_bdf import GzippedBdf
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recording import Recording, Sound
-from neurolingua.neurodata.signals import NpySignal, Signal
-from neurolingua.neurodata.tables import read_table
+from neurolingua.neurodata.recordings.channels import with_montage
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording, Sound
+from neurolingua.neurodata.recordings.signals import NpySignal, Signal
 
 DERIVATIVE_SFREQ = 64.0
 N_CHANNELS = 64

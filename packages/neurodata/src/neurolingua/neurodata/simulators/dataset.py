@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.files import atomic
+from neurolingua.neurodata.io.files import atomic
 from neurolingua.neurodata.readers.bids import SIMULATOR
 
 _COLUMNS = {

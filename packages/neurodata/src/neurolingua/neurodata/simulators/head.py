@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.recordings.signals import Floats
 
 Doubles = NDArray[np.float64]
 

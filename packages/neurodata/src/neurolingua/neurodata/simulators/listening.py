@@ -10,7 +10,7 @@ import numpy as np
 
 from neurolingua.neurodata.audio import is_audio, read_audio
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.simulators.settings import Sensors, check_settings, stream
 
 if TYPE_CHECKING:

@@ -157,7 +157,7 @@ class Typing:
 
 def _read_sentences(path: Path) -> Iterator[str]:
     """Yield a text's short sentences, in lower case and without accents or punctuation."""
-    from neurolingua.neurodata.prose import read_sentences
+    from neurolingua.neurodata.io.prose import read_sentences
 
     for sentence in read_sentences(path):
         letters = unicodedata.normalize("NFKD", sentence.casefold())

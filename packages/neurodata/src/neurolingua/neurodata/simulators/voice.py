@@ -5,7 +5,7 @@ import re
 import numpy as np
 from scipy import fft
 
-from neurolingua.neurodata.signals import Floats
+from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.simulators.language import sentences
 
 RATE = 16_000  # Hz

@@ -117,7 +117,7 @@ class Words:
 
     def _vocabulary(self) -> tuple[list[str], np.ndarray]:
         """Return the words and their vectors, ``(n_words, n_dims)``."""
-        from neurolingua.neurodata.tables import read_text
+        from neurolingua.neurodata.io.tables import read_text
         from neurolingua.neurodata.vectors import read_vectors
 
         rng = stream(self.seed, "vocabulary")

@@ -1,0 +1,1 @@
+"""Trials, their words' vectors, splits and batches."""

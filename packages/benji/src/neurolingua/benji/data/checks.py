@@ -1,0 +1,92 @@
+"""Checks that a split can be trained on, and that its score can only come from the brain."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, read_windows
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recordings.cleaned import before_cleaning
+from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, Floats
+
+MIN_TRAINING_TRIALS = 4  # per subject and modality
+WIRE_SHARE = 0.97  # of a channel's variance that the word may explain
+
+_MIN_REPEATS = 20  # trials whose word has occurred before; fewer can agree by chance
+
+
+def check_sizes(parts: Trials, held_out: str) -> None:
+    """Refuse a part, or a subject's training data, that is too small to use."""
+    mend = f"Holding out {held_out} leaves too little. Add data, or change --data.split."
+    for name in sorted({trial.layout.name for trials in parts.values() for trial in trials}):
+        for part, trials in parts.items():
+            if len({trial.word for trial in trials if trial.layout.name == name}) < 2:
+                raise InputError(f"The {part} part has fewer than two words in {name}.\n{mend}")
+        known = {t.word for t in parts["train"] + parts["val"] if t.layout.name == name}
+        tested = [trial.word for trial in parts["test"] if trial.layout.name == name]
+        new = [word for word in tested if word not in known]
+        if len({*new}) == 1 and 2 * len(new) > len(tested):
+            raise InputError(
+                f"Most test trials in {name} are of one new word, '{new[0]}', which cannot be "
+                "ranked.\nIf trials are sorted by word, use --data.split word or a split column."
+            )
+    for (name, subject), own in by_key(parts["train"]).items():
+        if len(own) < MIN_TRAINING_TRIALS or len({trial.word for trial in own}) < 2:
+            raise InputError(f"Subject {subject} has {len(own)} training trials in {name}.\n{mend}")
+
+
+def check_subjects_continue(
+    train: Sequence[Trial], known: Collection[Key], fingerprints: Collection[int]
+) -> None:
+    """Refuse to fine-tune a known subject without their earlier trials, which would be lost."""
+    for key, own in by_key(train).items():
+        if key in known and not any(trial.fingerprint() in fingerprints for trial in own):
+            raise InputError(
+                f"The run has a subject {key.subject} in {key.layout}, whose model would be "
+                "replaced.\nInclude their earlier recordings or, if this is another person, "
+                "rename them."
+            )
+
+
+def check_channels(trials: Sequence[Trial]) -> None:
+    """Refuse a subject's data if it is flat, or if a channel spells out the word, as a trigger."""
+    for own in by_key(trials).values():
+        layout, name = own[0].layout, own[0].recording.name
+        n_read = 4 * BLOCK_VALUES // (layout.n_chans * layout.n_times)
+        sample = sorted(own, key=lambda trial: trial.word)[: max(2, n_read)]
+        windows = read_windows([replace(t, recording=before_cleaning(t.recording)) for t in sample])
+        windows -= windows[0].copy()  # so that a constant is exactly 0
+        windows /= max(windows.max(), -windows.min()) or 1  # squares of tesla would underflow
+        windows -= windows.mean(axis=0)
+        if not (variance := _power(windows)).any():
+            raise InputError(f"{name} is flat on every channel. Leave it out.")
+        is_repeat = np.array([a.word == b.word for a, b in itertools.pairwise(sample)])
+        if is_repeat.sum() < _MIN_REPEATS or len({trial.word for trial in sample}) < 2:
+            continue
+        noise = _power(np.diff(windows, axis=0)[is_repeat]) / 2
+        explained = 1 - np.divide(noise, variance, out=np.ones_like(noise), where=variance > 0)
+        # A wire stands out. If nearly all channels are that clean, the data is synthetic.
+        if explained.max() > WIRE_SHARE and np.quantile(explained, 0.1) < 0.5:
+            row = int(explained.argmax())
+            channel = f"channel {layout.channels[row]}" if layout.channels else f"row {row}"
+            raise InputError(
+                f"{name}: {channel} is the same whenever a word recurs, so it is not brain "
+                "activity. Remove it, or name it AUX."
+            )
+
+
+def _power(windows: Floats) -> Floats:
+    """Return each channel's mean square."""
+    return np.einsum("nct,nct->c", windows, windows) / windows[:, 0].size
+
+
+def check_no_copies(test: Sequence[Trial], fingerprints: Collection[int]) -> None:
+    """Refuse a test trial that is, sample for sample, one that the model learns from."""
+    for trial in test:
+        if trial.fingerprint() in fingerprints:
+            raise InputError(
+                f"The test trial of '{trial.word}' in {trial.recording.name} has the very "
+                "samples of one in training.\nRemove the copy, or test on other recordings."
+            )

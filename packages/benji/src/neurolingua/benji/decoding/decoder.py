@@ -1,0 +1,302 @@
+"""Decoding and generating with a trained model. This needs torch but not Lightning."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from neurolingua.benji.data.layouts import FMRI
+from neurolingua.benji.data.lexicon import read_words
+from neurolingua.benji.data.trials import ANYONE, Key, Trial, transformed, word_events
+from neurolingua.benji.decoding import responses
+from neurolingua.benji.decoding.inputs import (
+    Events,
+    has_other_rate,
+    open_with_words,
+    prepared_trials,
+    with_own_windows,
+)
+from neurolingua.benji.decoding.model import NETWORK, Model, joined
+from neurolingua.benji.decoding.ranking import best_words
+from neurolingua.common.decoding.decoder import check_device, check_subject
+from neurolingua.common.storage.checkpoints import read_checkpoint
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.formats import Source
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Floats
+
+logger = logging.getLogger(__name__)
+
+MIN_CONFIDENCE = 0.5  # below it, a calibrated best guess is more often wrong than right
+MAX_LISTED, DEFAULT_TOP = 1000, 10  # of more candidates, only the best are listed by default
+MAX_ROWS = 20_000_000
+
+_WORDS_PER_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Ranks words for the trials of a recording, and generates the response to a word."""
+
+    model: Model
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the networks, and the ranking of words, to ``device``."""
+        self.model.to(check_device(device))
+        return self
+
+    def __call__(
+        self,
+        source: Source,
+        words: Sequence[str] | str | Path | None = None,
+        subject: str | None = None,
+        *,
+        events: Events | None = None,
+        sfreq: float | None = None,
+        channels: Sequence[str] | None = None,
+        modality: str | None = None,
+        tmin: float | None = None,
+        average: bool = False,
+        top: int | None = None,
+        min_confidence: float | None = None,
+    ) -> pd.DataFrame:
+        """Preprocess ``source`` as in training, and rank ``words`` for each of its trials.
+
+        Parameters
+        ----------
+        source : path, array, mne.io.Raw or mne.Epochs
+            An array is ``(n_chans, n_times)`` or ``(n_epochs, n_chans, n_times)``.
+        words : sequence of str, path or None
+            The candidates, or a file with one per line; by default, the words of training.
+        subject : str or None
+            Who was recorded. Without one, EEG and MEG take the generic input layer.
+        events : path, DataFrame or None
+            The words' ``onset`` in seconds, and their ``text``, which only ``average`` uses.
+            By default, the recording's own.
+        sfreq, channels, modality
+            What an array cannot say; see `neurodata.open_recording`.
+        tmin : float or None
+            The second, from the word, at which an array's epochs start. It may be left out if
+            they are as long as the model's window, and start with it.
+        average : bool
+            Pool the trials whose events have the same text, and number them by the first.
+        top : int or None
+            Candidates to list per trial; by default all, or 10 of more than 1,000.
+        min_confidence : float or None
+            A trial with less is marked ``abstained``; by default, `default_threshold`.
+
+        Returns
+        -------
+        DataFrame
+            A row per trial and candidate: ``trial`` (the row of ``events`` or the epoch, from 0),
+            ``rank`` (from 1), ``word``, ``probability``, and the trial's ``confidence``,
+            ``abstained`` and ``onset``. The confidence is the best word's probability, or 0 if
+            the signal is unlike that of real trials.
+        """
+        if top is not None and top < 1:
+            raise InputError(f"top must be at least 1, got {top}.")
+        if not 0 <= (min_confidence or 0) <= 1:
+            raise InputError(f"min_confidence must be from 0 to 1, got {min_confidence}.")
+        self._check_modality(modality)
+        are_voxels = modality == FMRI or {*self.model.words} == {FMRI}
+        recording = open_with_words(source, events, sfreq, channels, are_voxels)
+        key = self._key(recording, subject, modality)
+        layout = self.model.views[key].layout
+        recording = with_own_windows(recording, layout, tmin)
+        candidates, vectors = self._candidates(
+            self.model.for_view(key).words[key.layout] if words is None else words
+        )
+        top = top or (DEFAULT_TOP if len(candidates) > MAX_LISTED else MAX_LISTED)
+        top, given = min(top, len(candidates)), word_events(recording)
+        texts = given["text"]
+        if top * (n_trials := texts.nunique() if average else len(texts)) > MAX_ROWS:
+            raise InputError(
+                f"{n_trials:,} trials with {top:,} words each are over {MAX_ROWS:,} rows. "
+                "Lower --top."
+            )
+        if min_confidence is None:
+            min_confidence = default_threshold(len(candidates))
+        if average and (texts == "").all():
+            raise InputError("average pools trials by their text, and the events have none.")
+
+        with prepared_trials(recording, layout, self.model.preprocessing) as trials:
+            trials.sort(key=lambda trial: given["row"].iloc[trial.number])
+            embedded = transformed(partial(self.embed, key), trials)
+            repeats = defaultdict(list)
+            for at, trial in enumerate(trials):
+                repeats[trial.word if average and trial.word else at].append(at)
+            groups = list(repeats.values())
+            # Repeats are independent evidence, so their logits add.
+            pooled = np.stack([embedded[group].sum(axis=0) for group in groups])
+            best, probabilities = self.rank(key, pooled, vectors, top)
+            is_real = self.are_plausible(key, trials, vectors[np.unique(best[:, 0])])
+        if average:
+            logger.warning("Pooled %d trials into %d, by their texts.", len(trials), len(groups))
+        if n_odd := len(trials) - is_real.sum():
+            logger.warning(
+                "%s: %d of %d trials are unlike those of training, and get no confidence. "
+                "Check the subject, the sampling rate, the channels' order and the onsets.",
+                *(recording.name, n_odd, len(trials)),
+            )
+        is_trusted = [is_real[group].mean() >= 0.5 for group in groups]
+        confidence = (probabilities[:, 0] * is_trusted).repeat(top)
+        firsts = given.iloc[[trials[group[0]].number for group in groups]]
+        return pd.DataFrame(
+            {
+                "trial": firsts["row"].to_numpy().repeat(top),
+                "rank": np.tile(np.arange(1, top + 1), len(groups)),
+                "word": np.array(candidates, dtype=object)[best.ravel()],
+                "probability": probabilities.ravel(),
+                "confidence": confidence,
+                "abstained": confidence < min_confidence,
+                "onset": firsts["given_onset"].to_numpy().repeat(top),
+            }
+        )
+
+    decode = __call__
+
+    def embed(self, key: Key, windows: Floats) -> Floats:
+        """Return a vector per preprocessed window, for `rank`."""
+        weights = self.model.fusion[key]
+        return joined(self.model.embed_trials(key, windows, weights), weights)
+
+    def are_plausible(self, key: Key, trials: Sequence[Trial], guesses: Floats) -> np.ndarray:
+        """Return which of a recording's trials look real, given the vectors of their best words."""
+        key = key if key in self.model.for_view(key).plausibility else key.generic
+        model = self.model.for_view(key)
+        if (usual := model.plausibility.get(key)) is None:
+            return np.ones(len(trials), bool)
+        if has_other_rate(trials[0].recording, trials[0].layout):  # one volume cannot show that
+            return np.zeros(len(trials), bool)
+        vectors = np.vstack([model.vectors(model.words[key.layout]), model.centred(guesses)])
+        view, words = model.views[key], model.joined_words(key, vectors)
+        return usual.judge(
+            transformed(lambda x: usual.measure(view, x, model.response(key, x, words)), trials)
+        )
+
+    def rank(
+        self, key: Key, embedded: Floats, vectors: Floats, top: int
+    ) -> tuple[np.ndarray, Floats]:
+        """Return each trial's ``top`` rows of the word ``vectors``, and their probabilities."""
+        model, step = self.model, max(top, _WORDS_PER_BLOCK)
+        blocks = (
+            model.joined_words(key, model.centred(vectors[at : at + step]))
+            for at in range(0, len(vectors), step)
+        )
+        return best_words(embedded, blocks, top, model.device)
+
+    def generate(self, word: str, subject: str | None = None, modality: str | None = None) -> Any:
+        """Return the response that ``word`` is expected to evoke, in the unit of the recordings.
+
+        Returns
+        -------
+        mne.Evoked, nibabel.Nifti1Image or DataFrame
+            The table, of one row, is for voxels that have no grid.
+        """
+        key = _only(self.keys(subject, modality))
+        if not self.model.blend.get(key):
+            raise InputError(
+                "The model has no second stage. Finish its training with fit --resume, or train "
+                "with generator_epochs above 0."
+            )
+        lexicon = self.model.lexicon.covering([word], None)
+        if (spelt := lexicon.spell(word)) is None:
+            raise InputError(f"There is no vector for '{word}'.{self._hint}")
+        view, vector = self.model.views[key], self.model.centred(lexicon.vectors.lookup([spelt]))
+        response = view.restore(self.model.blended(key, vector))[0]
+        origin = "Generated by BENJI" + " from simulated data" * self.model.simulated
+        return responses.as_object(response, view.layout, spelt, origin)
+
+    def keys(self, subject: str | None, modality: str | None = None) -> list[Key]:
+        """Return the views of ``subject``, or of anyone, in one modality or in all."""
+        self._check_modality(modality)
+        keys = [key for key in self.model.views if modality in (None, key.layout)]
+        known = sorted({key.subject for key in keys} - {ANYONE})
+        check_subject(subject, known, f"The {modality} model" if modality else "The model")
+        if own := [key for key in keys if key.subject == (subject or ANYONE)]:
+            return own
+        names = name_some([*map(repr, known)], 40)
+        raise InputError(
+            f"Voxels do not correspond between people. Give --subject, one of {names}."
+        )
+
+    def _check_modality(self, modality: str | None) -> None:
+        if modality not in (None, *self.model.words):
+            names = ", ".join(self.model.words)
+            raise InputError(f"modality must be one of {names}; got '{modality}'.")
+
+    @property
+    def _hint(self) -> str:
+        if self.model.lexicon.checksum:
+            return " The run keeps only its own words' vectors; name their file with --vectors."
+        return " Check the spelling, or add more of the same vectors with --vectors."
+
+    def _candidates(self, given: Sequence[str] | str | Path) -> tuple[Sequence[str], Floats]:
+        if given is (stored := self.model.lexicon.vectors).words:  # all of them, without a copy
+            return stored.words, stored.matrix
+        if isinstance(given, str | Path):
+            texts, where = read_words(Path(given).expanduser()), f"{given}: "
+        else:
+            texts, where = list(given), ""
+        lexicon = self.model.lexicon.covering(texts, None)
+        spelt = {text: lexicon.spell(text) for text in texts}
+        words = [word for word in dict.fromkeys(spelt.values()) if word is not None]
+        missing = name_some([repr(text[:40]) for text, word in spelt.items() if word is None])
+        if len(words) < 2:
+            cause = f" There is none for {missing}.{self._hint}" if missing else ""
+            raise InputError(f"{where}Ranking needs two words with a vector, one per line.{cause}")
+        if missing:
+            logger.warning("Not ranked, having no vector: %s.%s", missing, self._hint)
+        return words, lexicon.vectors.lookup(words)
+
+    def _key(self, recording: Recording, subject: str | None, modality: str | None) -> Key:
+        if recording.modality == FMRI and FMRI in self.model.words:
+            return _only(self.keys(subject, FMRI))
+        layouts = self.model.layouts_for(recording, subject or ANYONE)
+        layouts = [layout for layout in layouts if modality in (None, layout.name)]
+        if not layouts:
+            takes = {
+                f"{key.layout} ({v.layout.n_chans} channels)" for key, v in self.model.views.items()
+            }
+            raise InputError(
+                f"{recording.name} has {recording.signal.n_chans} channels of "
+                f"{recording.modality or 'no stated modality'}, and the model takes "
+                f"{name_some(sorted(takes))}."
+            )
+        asked = [Key(layout.name, subject or ANYONE) for layout in layouts]
+        key = _only([k for k in asked if k in self.model.views] or asked)
+        return _only(self.keys(subject, key.layout))
+
+
+def default_threshold(n_candidates: int) -> float:
+    """Return `MIN_CONFIDENCE` or, among few candidates, three times the odds of a blind guess."""
+    return max(MIN_CONFIDENCE, 3 / (n_candidates + 2))
+
+
+def _only(keys: Sequence[Key]) -> Key:
+    if len(keys) > 1:
+        names = name_some([key.layout for key in keys])
+        raise InputError(f"The model has several modalities for this: {names}. Give --modality.")
+    return keys[0]
+
+
+def load(
+    run: str | Path, vectors: str | Path | None = None, device: str | torch.device = "cpu"
+) -> Decoder:
+    """Return the decoder of a run folder or a checkpoint file, with any further ``vectors``."""
+    model = Model.from_checkpoint(read_checkpoint(run, "benji"))
+    if model.fusion.keys() != model.views.keys():
+        logger.warning("%s is from before training ended, so it is not calibrated.", run)
+        weights = {NETWORK: 1 / model.network.temperature.item()}
+        model.fusion = dict.fromkeys(model.views, weights) | model.fusion
+    if vectors is not None and model.lexicon.encoder:
+        raise InputError(f"The run takes its vectors from {model.lexicon.encoder}. Leave them out.")
+    model.lexicon = model.lexicon.covering([], vectors)
+    return Decoder(model).to(device)

@@ -1,0 +1,77 @@
+"""Generated responses as the objects and files that the field's tools read."""
+
+import gzip
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.benji.data.layouts import Layout
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.files import atomic
+from neurolingua.neurodata.io.tables import write_table
+from neurolingua.neurodata.recordings.signals import Floats
+
+
+def choose_layouts(layouts: Sequence[Layout], path: Path) -> list[str]:
+    """Name the one of ``layouts`` that suits the ending of ``path``, or an EEG and MEG pair."""
+    fitting = [layout for layout in layouts if path.name.endswith(_endings(layout))]
+    if not fitting:
+        endings = " or ".join(f"{_endings(layout)[0]} for {layout.name}" for layout in layouts)
+        has_voxels = any(layout.is_fmri for layout in layouts)
+        hint = "" if has_voxels else " Give --subject for someone's fMRI, if the run has any."
+        raise InputError(f"--out must end in {endings}; got {path}.{hint}")
+    names = [layout.name for layout in fitting]
+    channels = [name for layout in fitting for name in layout.channels or ["unnamed"]]
+    is_aligned = len({(layout.tmin, layout.n_times) for layout in fitting}) == 1
+    is_pair = sorted(names) == ["eeg", "meg"] and is_aligned and len({*channels}) == len(channels)
+    if len(names) > 1 and not is_pair:
+        raise InputError(f"One file cannot hold {' and '.join(names)}. Give --modality.")
+    return names
+
+
+def _endings(layout: Layout) -> tuple[str, ...]:
+    if not layout.is_fmri:
+        return (".fif",)
+    return (".csv",) if layout.grid is None else (".nii.gz", ".nii")
+
+
+def as_object(response: Floats, layout: Layout, word: str, origin: str) -> Any:
+    """Return ``(n_chans, n_times)`` as an ``mne.Evoked``, a NIfTI image or a table."""
+    if not layout.is_fmri:
+        import mne
+
+        kind = layout.modality if layout.modality in ("eeg", "emg") else "misc"
+        names = list(layout.channels or map(str, range(layout.n_chans)))
+        info = mne.create_info(names, layout.sfreq, layout.channel_types or kind, verbose="error")
+        for channel, position in zip(
+            info["chs"], () if layout.positions is None else layout.positions, strict=False
+        ):
+            channel["loc"][:3] = position
+        info["description"] = origin
+        return mne.EvokedArray(response, info, layout.tmin, comment=word, verbose="error")
+    if layout.grid is None:
+        voxels = layout.channels or [f"v{row}" for row in range(layout.n_chans)]
+        return pd.DataFrame(response.T, pd.Index([word], name="word"), list(voxels)).reset_index()
+    import nibabel
+
+    volume = np.zeros(layout.grid.mask.shape, np.float32)
+    volume[layout.grid.mask] = response[:, 0]
+    image: Any = nibabel.Nifti1Image(volume, layout.grid.affine)
+    image.header["descrip"] = origin
+    return image
+
+
+def save(response: Any, path: Path) -> None:
+    """Write what `as_object` returned, all at once or not at all."""
+    if isinstance(response, pd.DataFrame):
+        write_table(path, response)
+        return
+    with atomic(path) as scratch:
+        if hasattr(response, "to_bytes"):  # the scratch name would hide .nii.gz from nibabel
+            content = response.to_bytes()
+            scratch.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+        else:
+            response.save(scratch, verbose="error")

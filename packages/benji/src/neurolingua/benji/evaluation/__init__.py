@@ -1,0 +1,1 @@
+"""Predictions, their scores and nulls, and the report's sections."""

@@ -1,0 +1,193 @@
+"""What a design gives away about each trial's word, without any signal.
+
+A decoder can read the time from a drift, and the timing of words from a response that is the same
+for all of them. Each nuisance here is a decoder that sees only one such thing. It expects the
+words that were presented under like circumstances, or words near their mean vector.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from neurolingua.benji.data.trials import Trial, word_events
+from neurolingua.benji.decoding.ranking import Indices
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Floats
+
+
+class Nuisance(NamedTuple):
+    """What may tell the word, and the design in which it always does."""
+
+    name: str
+    design: str
+
+
+TIME = Nuisance(
+    "the time in the session",
+    "Each word, or each group of related words, was presented in a block or a file of its own, so "
+    "any slow drift tells the word. Mix the words within each run.",
+)
+POSITION = Nuisance(
+    "the position in a run",
+    "The words come in the same order in every run, so anything that changes during a run tells "
+    "the word. Present them in a new order each time.",
+)
+TIMING = Nuisance(
+    "the lengths of words and the gaps between them",
+    "Each word has a length or a gap of its own, so a response that is the same for all words "
+    "tells them apart. Make the timing independent of the word.",
+)
+
+_WIDTHS = (1, 4, 16)  # blocks over which a neighbour's weight falls to 1 / e
+_FINE, _N_COARSE = 0.02, 6  # s within which timings are alike; and wider classes of them
+
+TrialId = tuple[Recording, int]
+
+
+class Guess(NamedTuple):
+    """What one nuisance makes of the tested blocks.
+
+    ``fits`` takes some of them, and returns how well each one's circumstances fit each one's word.
+    """
+
+    nuisance: Nuisance
+    fits: Callable[[Indices], Floats]
+
+
+def identify(trial: Trial) -> TrialId:
+    """Return what stays the same when a trial is copied."""
+    return trial.recording, trial.number
+
+
+def tabulate_trials(
+    design: Sequence[Trial], learnt: Collection[TrialId], tested: Collection[TrialId]
+) -> pd.DataFrame:
+    """Return a row for each trial, in each subject's order of time, with its ``block``.
+
+    A block is a row of trials of one word. They share their drift, so they are one piece of
+    evidence.
+    """
+    trials = sorted(design, key=lambda trial: trial.key)
+    timings = {r: _timings(r) for r in dict.fromkeys(trial.recording for trial in trials)}
+    places = {recording: at for at, recording in enumerate(timings)}
+    table = pd.DataFrame(
+        [timings[trial.recording][trial.number] for trial in trials],
+        columns=["duration", "before", "after", "second_after", "progress", "in_sentence"],
+    ).assign(
+        id=pd.Series([identify(trial) for trial in trials]),
+        key=pd.factorize(pd.Series([trial.key for trial in trials]))[0],
+        layout=[trial.layout.name for trial in trials],
+        session=[trial.recording.session for trial in trials],
+        recording=[places[trial.recording] for trial in trials],
+        number=[trial.number for trial in trials],
+        word=[trial.word for trial in trials],
+        is_learnt=[identify(trial) in learnt for trial in trials],
+        is_tested=[identify(trial) in tested for trial in trials],
+    )
+    kinds = table[["key", "word", "is_learnt", "is_tested"]]
+    is_first = (kinds != kinds.shift()).any(axis=1)
+    return table.assign(block=is_first.cumsum() - 1, turn=table.groupby("key").cumcount())
+
+
+def guess_words(blocks: pd.DataFrame, words: Indices, vectors: Floats) -> Iterator[Guess]:
+    """Yield each nuisance's guesses of the tested ``blocks``. ``words`` index ``vectors``."""
+    (tested,) = np.nonzero(blocks["is_tested"].to_numpy())
+    presented = sparse.csr_array(
+        (np.ones(len(words), np.float32), (np.arange(len(words)), words)),
+        (len(words), len(vectors)),
+    )
+    own = words[tested]
+    for width in _WIDTHS:
+        weights = _neighbours(blocks["key"].to_numpy(), tested, width)
+        means = (weights @ presented) @ vectors
+        yield Guess(TIME, partial(_fit_neighbours, means, weights[:, tested], vectors, own))
+
+    # A decoder knows only what its training trials show. Where those are not at hand, alternate
+    # recordings of the same subject stand in for them.
+    side, shared = blocks["is_learnt"].to_numpy(int), blocks["layout"]
+    if not side.any():
+        side, shared = (
+            blocks.groupby("key")["recording"].rank("dense").to_numpy(int) % 2,
+            blocks["key"],
+        )
+    shares = side @ presented / max(1, side.sum())
+    for nuisance, columns in _classes(blocks, shared):
+        classes = blocks.groupby(columns, sort=False).ngroup().to_numpy()
+        members = sparse.csr_array(
+            (np.ones(len(words), np.float32), (2 * classes + side, np.arange(len(words)))),
+            (2 * classes.max() + 2, len(words)),
+        )
+        asked, which = np.unique((2 * classes + 1 - side)[tested], return_inverse=True)
+        counts = members[asked] @ presented
+        means = counts @ vectors / (counts.sum(axis=1)[:, None] + 0.5)
+        yield Guess(nuisance, partial(_fit_means, means, which, vectors, own))
+        yield Guess(nuisance, partial(_fit_counts, counts, which, shares, own))
+
+
+def _fit_means(
+    means: Floats, which: Indices, vectors: Floats, own: Indices, rows: Indices
+) -> Floats:
+    """Compare each word with the mean vector of each block's class. This serves new words too."""
+    return means[which[rows]] @ vectors[own[rows]].T
+
+
+def _fit_counts(counts: Any, which: Indices, shares: Floats, own: Indices, rows: Indices) -> Floats:
+    """Return the log of how much commoner than usual each word is in each block's class."""
+    classes = counts[which[rows]]
+    expected = np.outer(classes.sum(axis=1), shares[own[rows]])
+    return np.log((classes[:, own[rows]].toarray() + 0.5) / (expected + 0.5))
+
+
+def _fit_neighbours(
+    means: Floats, weights: Any, vectors: Floats, own: Indices, rows: Indices
+) -> Floats:
+    """Compare each word with each block's neighbours. One that gives its word takes the block's."""
+    likeness = vectors[own[rows]] @ vectors[own[rows]].T
+    given = weights[rows][:, rows].toarray() * (likeness.diagonal() - likeness)
+    return means[rows] @ vectors[own[rows]].T - given
+
+
+def _classes(
+    blocks: pd.DataFrame, shared: "pd.Series[Any]"
+) -> Iterator[tuple[Nuisance, list[Any]]]:
+    """Yield each nuisance with the columns in which two blocks must agree to be alike in it."""
+    yield TIME, ["recording"]
+    yield TIME, ["key", "session"]
+    for scope in (blocks["key"], shared):
+        yield POSITION, [scope, "number"]
+        yield POSITION, [scope, (blocks["progress"] * _N_COARSE).astype(int)]
+    # Runs that are joined in one file, or cut into a file per trial, show only as a cycle.
+    cycles = blocks.groupby(["key", "word"])["turn"].diff().groupby(blocks["key"])
+    yield POSITION, ["key", blocks["turn"] % cycles.transform("median").fillna(1).round()]
+    yield POSITION, [shared, "in_sentence"]
+    for name in ("duration", "before", "after", "second_after"):
+        yield TIMING, [shared, (blocks[name] / _FINE).round()]
+        yield TIMING, [shared, (blocks[name].round(3).rank(pct=True) * _N_COARSE).astype(int)]
+
+
+def _timings(recording: Recording) -> NDArray[np.float64]:
+    """Return a row for each word: its length, gaps, and places in the run and in its sentence."""
+    words, events = word_events(recording), recording.events
+    onsets = words["onset"].to_numpy()
+    padded = np.r_[np.nan, onsets, np.nan, np.nan]
+    gaps = np.nan_to_num([onsets - padded[:-3], padded[2:-1] - onsets, padded[3:] - onsets], nan=-1)
+    sentences = np.searchsorted(events["onset"][events["kind"] == "sentence"], onsets, "right")
+    in_sentence = (np.arange(len(onsets)) - np.searchsorted(sentences, sentences)) * (sentences > 0)
+    return np.column_stack([words["duration"], *gaps, onsets / recording.duration, in_sentence])
+
+
+def _neighbours(keys: Indices, tested: Indices, width: int) -> Any:
+    """Return the weights ``(n_tested, n_blocks)`` of the same subject's nearby blocks."""
+    steps = np.r_[-3 * width : 0, 1 : 3 * width + 1]
+    columns = tested[:, None] + steps
+    is_own = (columns == columns.clip(0, len(keys) - 1)) & (
+        keys[columns.clip(0, len(keys) - 1)] == keys[tested, None]
+    )
+    rows, places = np.nonzero(is_own)
+    weights = np.exp(-np.abs(steps[places]) / width, dtype=np.float32) / width
+    return sparse.csr_array((weights, (rows, columns[is_own])), (len(tested), len(keys)))

@@ -1,0 +1,101 @@
+"""Test predictions with their targets: what every score in a run is computed from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.benji.evaluation.nulls import Stratum
+from neurolingua.neurodata.io.files import atomic
+from neurolingua.neurodata.recordings.signals import Floats
+
+
+class Ranked(NamedTuple):
+    """A row per trial, and what the null needs.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Its ``stratum`` and ``slot`` say where each trial stands in ``strata``.
+    rivals : array, shape (2, n_trials, MAX_SLOTS)
+        The ranks that the model and ridge give to the word of each slot in the trial's stratum.
+    strata : list of Stratum
+    """
+
+    table: pd.DataFrame
+    rivals: np.ndarray
+    strata: list[Stratum]
+
+    @classmethod
+    def join(cls, folds: Mapping[int, "Ranked"]) -> "Ranked":
+        """Put ``folds`` one below the other."""
+        tables, strata = [], list[Stratum]()
+        for at, fold in folds.items():
+            tables.append(fold.table.assign(fold=at, stratum=fold.table["stratum"] + len(strata)))
+            strata += fold.strata
+        rivals = np.concatenate([fold.rivals for fold in folds.values()], axis=1)
+        return cls(pd.concat(tables, ignore_index=True), rivals, strata)
+
+
+class Evoked(NamedTuple):
+    """Mean test responses of one EEG or MEG layout, in units of a channel's spread.
+
+    Attributes
+    ----------
+    responses : array, shape (2, 2, n_chans, n_times)
+        All words, then the difference between two halves of them; measured, then generated.
+    times : array, shape (n_times,)
+    channels, types : array of str, shape (n_chans,)
+    positions : array, shape (n_chans, 3)
+        NaN where unknown.
+    """
+
+    responses: Floats
+    times: np.ndarray
+    channels: np.ndarray
+    types: np.ndarray
+    positions: np.ndarray
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What one model did with its test trials.
+
+    Attributes
+    ----------
+    decoded : Ranked
+        The words, ranked for each trial.
+    generated : Ranked or None
+        The words' generated responses, ranked by their likeness to each trial.
+    regions : DataFrame
+        Agreement of generated with measured fMRI, by subject and region.
+    weights : DataFrame
+        The experts' weights.
+    evoked : dict of str to Evoked
+    simulated : bool
+    """
+
+    decoded: Ranked
+    generated: Ranked | None
+    regions: pd.DataFrame
+    weights: pd.DataFrame
+    evoked: dict[str, Evoked]
+    simulated: bool
+
+    def save(self, path: Path) -> None:
+        """Write a ``.npz`` file, whose names are such as ``decoded/rank``."""
+        groups = {"regions": _columns(self.regions), "weights": _columns(self.weights)}
+        for name, ranked in (("decoded", self.decoded), ("generated", self.generated)):
+            if ranked:
+                groups[name] = _columns(ranked.table)
+        groups |= {f"evoked/{name}": evoked._asdict() for name, evoked in self.evoked.items()}
+        arrays = {f"{name}/{k}": v for name, group in groups.items() for k, v in group.items()}
+        with atomic(path) as scratch:
+            np.savez_compressed(scratch, allow_pickle=False, simulated=self.simulated, **arrays)
+
+
+def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    return {str(name): np.array(column.tolist()) for name, column in table.items()}

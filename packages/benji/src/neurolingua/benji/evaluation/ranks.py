@@ -1,0 +1,292 @@
+"""From a model and its test trials to predictions, beside the baselines and the null."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.trials import ANYONE, Key, Trial, by_key, thin, transformed
+from neurolingua.benji.decoding.decoder import Decoder, default_threshold
+from neurolingua.benji.decoding.model import NETWORK, ByExpert, Model, joined
+from neurolingua.benji.decoding.ranking import Indices, best_words, ranks_of, shapes, unit
+from neurolingua.benji.evaluation.baseline import Ridge
+from neurolingua.benji.evaluation.nuisances import identify
+from neurolingua.benji.evaluation.nulls import MAX_SLOTS, Strata
+from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
+from neurolingua.benji.training.datamodule import BenjiDataModule
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recordings.signals import Floats
+
+Ranks = tuple[pd.DataFrame, Indices]  # the table and the rivals of a `Ranked`
+
+MAX_GENERATED = 500  # trials of a subject against which generated responses are scored
+
+
+def evaluate(
+    model: Model,
+    ridges: Mapping[Key, Ridge],
+    embedded: Mapping[Trial, ByExpert],
+    data: BenjiDataModule,
+) -> Predictions:
+    """Rank the candidates of every test trial, and compare it with generated responses."""
+    groups = list(_groups(model, ridges, data.trials["test"], data.split.holds_out_subjects))
+    if not any(group.is_headline for group in groups):
+        raise InputError("The test data has too few words to rank. Hold out more.")
+    generating = [g.thinned() for g in groups if model.blend[g.key]]
+    generating = [group for group in generating if len({t.word for t in group.trials}) > 1]
+    known = {(name, word) for name, words in model.words.items() for word in words}
+
+    @cache
+    def arrange(trials: tuple[Trial, ...]) -> Strata:
+        return Strata.of(trials, cast(list[Trial], data.design), data.learnt, known, model.vectors)
+
+    def rank(groups: list[_Group], method: Callable[[_Group, Strata], Ranks]) -> Ranked:
+        strata = arrange(tuple(trial for group in groups for trial in group.trials))
+        tables, rivals = zip(*(method(group, strata) for group in groups), strict=True)
+        return Ranked(pd.concat(tables, ignore_index=True), np.hstack(rivals), strata.strata)
+
+    return Predictions(
+        rank(groups, partial(_Group.decoded, embedded=embedded)),
+        rank(generating, _Group.generated) if generating else None,
+        pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
+        _weights(model),
+        _evoked([g for g in generating if g.is_headline and not g.view.layout.is_fmri]),
+        data.schema.simulated,
+    )
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One subject's test trials in one modality, whose words are all new or all known.
+
+    They are ranked among ``candidates``, and once more among ``all_words``, new and known.
+    ``ridge`` is their baseline, with the view that it was fitted through.
+    """
+
+    model: Model
+    ridge: tuple[View, Ridge]
+    trials: list[Trial]
+    candidates: list[str]
+    all_words: list[str]
+    is_new_word: bool
+    is_headline: bool
+
+    @property
+    def key(self) -> Key:
+        return self.model.known(self.trials[0].key)
+
+    @property
+    def view(self) -> View:
+        return self.model.views[self.key]
+
+    def thinned(self) -> "_Group":
+        """Keep few enough trials, and only their words, to generate all at once."""
+        trials = thin(self.trials, MAX_GENERATED)
+        words = sorted({trial.word for trial in trials})
+        return replace(self, trials=trials, candidates=words)
+
+    @cached_property
+    def right(self) -> Indices:
+        """Each trial's right candidate."""
+        return np.searchsorted(self.candidates, [trial.word for trial in self.trials])
+
+    def asked(self, strata: Strata) -> Indices:
+        """Return the candidate of each slot in each trial's stratum; else the trial's own."""
+        rows = {word: row for row, word in enumerate(self.candidates)}
+        numbers = np.array([strata.places[identify(trial)][0] for trial in self.trials])
+        asked = np.full((len(numbers), MAX_SLOTS), -1)
+        for number in {*numbers}:
+            words = strata.strata[number].words
+            asked[numbers == number, : len(words)] = [rows.get(word, -1) for word in words]
+        return np.where(asked < 0, self.right[:, None], asked)
+
+    def decoded(self, strata: Strata, embedded: Mapping[Trial, ByExpert]) -> Ranks:
+        model, key, weights = self.model, self.key, self.model.fusion[self.key]
+        experts, right, asked = model.experts(key), self.right[:, None], self.asked(strata)
+        trials = {
+            name: np.stack([embedded[trial][name] for trial in self.trials]) for name in experts
+        }
+        vectors = model.vectors(self.candidates)
+        words = model.embed_words(key, vectors, experts)
+        fused = joined(trials, weights)
+        ranks = ranks_of(fused, joined(words, weights), asked)
+        best, probability = best_words(fused, [joined(words, weights)], 1)
+        confidence = probability[:, 0] * self.are_plausible(best[:, 0])
+        view, ridge = self.ridge
+        by_ridge = transformed(
+            lambda windows: unit(view.plain_features(windows) @ ridge.decoding), self.trials
+        )
+        everything = joined(model.embed_words(key, model.vectors(self.all_words), weights), weights)
+        among_all = np.searchsorted(self.all_words, [[trial.word] for trial in self.trials])
+        rivals = np.stack([ranks, ranks_of(by_ridge, vectors, asked)])
+        table = self._table(rivals, strata).assign(
+            prediction=np.array(self.candidates)[best[:, 0]],
+            confidence=confidence,
+            abstained=confidence < default_threshold(len(self.candidates)),
+            rank_network=ranks_of(trials[NETWORK], words[NETWORK], right)[:, 0],
+            rank_among_all=ranks_of(fused, everything, among_all)[:, 0],
+            n_words=len(self.all_words),
+        )
+        return table, rivals
+
+    def are_plausible(self, guesses: Indices) -> NDArray[np.bool_]:
+        """Judge the trials as ``decode`` does, a recording at a time."""
+        vectors, judged = self.model.lexicon.vectors.lookup(self.candidates), list[bool]()
+        for _, own in itertools.groupby(self.trials, lambda trial: trial.recording):
+            rows = guesses[len(judged) :][: len(trials := list(own))]
+            judged += Decoder(self.model).are_plausible(self.key, trials, vectors[rows]).tolist()
+        return np.array(judged)
+
+    def generated(self, strata: Strata) -> Ranks:
+        vectors, right, asked = self.model.vectors(self.candidates), self.right, self.asked(strata)
+        deviations, (view, ridge) = self.deviations(), self.ridge
+        measured = transformed(self.view.plain_features, self.trials)
+        expected = self.view.binned(deviations)
+        ranks = ranks_of(shapes(measured), shapes(expected), asked)
+        by_ridge = ranks_of(
+            shapes(transformed(view.plain_features, self.trials)),
+            shapes(vectors @ ridge.encoding.T),
+            asked,
+        )
+        rivals = np.stack([ranks, by_ridge])
+        # A round trip decodes each word's generated response, among the same words.
+        decoder, raw = Decoder(self.model), self.model.lexicon.vectors.lookup(self.candidates)
+        returned, _ = decoder.rank(
+            self.key, decoder.embed(self.key, self.view.restore(deviations)), raw, 1
+        )
+        table = self._table(rivals, strata).assign(
+            power=np.square(measured).mean(axis=1),
+            error=np.square(measured - expected[right]).mean(axis=1),
+            error_shuffled=np.square(
+                measured - expected[np.random.default_rng(0).permutation(right)]
+            ).mean(axis=1),
+            round_trip=returned[right, 0] == right,
+        )
+        return table, rivals
+
+    def deviations(self) -> Floats:
+        """Return the candidates' generated departures from the mean response."""
+        return self.model.blended(self.key, self.model.vectors(self.candidates))
+
+    def mean_responses(self) -> Floats:
+        """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
+        known, right = self.model.vectors(self.model.words[self.key.layout]), self.right
+        along = self.model.vectors(self.candidates) @ np.linalg.eigh(known.T @ known)[1][:, -1]
+        is_high = (along.argsort().argsort() >= len(along) // 2)[right]
+        both = np.stack([transformed(self.view.deviations, self.trials), self.deviations()[right]])
+        contrast = both[:, is_high].mean(axis=1) - both[:, ~is_high].mean(axis=1)
+        return np.stack([self.view.mean + both.mean(axis=1), contrast])
+
+    def regions(self) -> Iterator[dict[str, object]]:
+        """Yield the spatial correlation of generated with measured fMRI, region by region."""
+        if (grid := self.view.layout.grid) is None:
+            return
+        measured = transformed(self.view.plain_features, self.trials)
+        expected = self.deviations()[..., 0]
+        is_live = self.view.gain[:, 0] > 0
+        regions = {"whole mask": is_live}
+        for label in np.unique(grid.labels) if grid.labels is not None else ():
+            regions[f"label {label}"] = is_live & (grid.labels == label)
+        for name, voxels in regions.items():
+            if voxels.sum() > 2:
+                r = shapes(measured[:, voxels]) @ shapes(expected[:, voxels]).T
+                yield {
+                    "subject": self.key.subject,
+                    "region": name,
+                    "voxels": int(voxels.sum()),
+                    "r": float(r[np.arange(len(r)), self.right].mean()),
+                    "r_shuffled": float(r[:, self.right].mean()),
+                }
+
+    def _table(self, rivals: Indices, strata: Strata) -> pd.DataFrame:
+        first = self.trials[0]
+        stratum, slot = np.array([strata.places[identify(trial)] for trial in self.trials]).T
+        ranks, by_ridge = rivals[:, np.arange(len(slot)), slot]
+        return pd.DataFrame(
+            {
+                "subject": first.subject,
+                "modality": first.layout.name,
+                "recording": [trial.recording.name for trial in self.trials],
+                "condition": [trial.recording.condition for trial in self.trials],
+                "trial": [trial.number for trial in self.trials],
+                "seconds": first.duration,
+                "word": [trial.word for trial in self.trials],
+                "is_new_word": self.is_new_word,
+                "is_new_subject": self.key.subject == ANYONE,
+                "is_headline": self.is_headline,
+                "n_candidates": len(self.candidates),
+                "rank": ranks,
+                "rank_ridge": by_ridge,
+                "stratum": stratum,
+                "slot": slot,
+            }
+        )
+
+
+def _groups(
+    model: Model, ridges: Mapping[Key, Ridge], trials: Sequence[Trial], holds_out_subjects: bool
+) -> Iterator[_Group]:
+    """New words compete with each other, and known words with each other.
+
+    A subject's commoner kind of word is their headline. Where subjects are held out, only
+    they have one.
+    """
+    only_new = holds_out_subjects and any(trial.key not in model.views for trial in trials)
+    tested = defaultdict(set)
+    for trial in trials:
+        tested[trial.layout.name].add(trial.word)
+    for key, own in by_key(trials).items():
+        known = {*model.words[key.layout]}
+        candidates = {False: sorted(known), True: sorted(tested[key.layout] - known)}
+        all_words = sorted(known | tested[key.layout])
+        baseline = key if key in ridges else key.generic
+        kinds = Counter(trial.word not in known for trial in own).most_common()
+        for place, is_new in enumerate(kind for kind, _ in kinds if len(candidates[kind]) > 1):
+            yield _Group(
+                model,
+                (model.views[baseline], ridges[baseline]),
+                [trial for trial in own if (trial.word not in known) == is_new],
+                candidates[is_new],
+                all_words,
+                is_new,
+                place == 0 and (key not in model.views or not only_new),
+            )
+
+
+def _weights(model: Model) -> pd.DataFrame:
+    """List the experts' weights, averaged over the known subjects of each layout."""
+    rows = [
+        (stage, key.layout, "anyone" if key.subject == ANYONE else "known", expert, weight)
+        for stage, fitted in (("decoding", model.fusion), ("generation", model.blend))
+        for key, weights in fitted.items()
+        for expert, weight in weights.items()
+    ]
+    columns = ["stage", "layout", "subjects", "expert", "weight"]
+    return (
+        pd.DataFrame(rows, columns=columns).groupby(columns[:-1], sort=False).mean().reset_index()
+    )
+
+
+def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:
+    """Average the mean responses over the subjects of each layout."""
+    responses, layouts = defaultdict(list), {}
+    for group in groups:
+        responses[group.key.layout].append(group.mean_responses())
+        layouts[group.key.layout] = group.view.layout
+    return {
+        name: Evoked(
+            np.mean(responses[name], axis=0, dtype=np.float32),
+            layout.times,
+            np.array(layout.channels or [f"row {row}" for row in range(layout.n_chans)]),
+            np.array(layout.channel_types or [layout.modality] * layout.n_chans),
+            np.full((layout.n_chans, 3), np.nan) if layout.positions is None else layout.positions,
+        )
+        for name, layout in layouts.items()
+    }

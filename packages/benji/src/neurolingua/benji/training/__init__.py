@@ -1,0 +1,1 @@
+"""The DataModule, the LightningModules and calibration."""

@@ -1,0 +1,169 @@
+"""Completing a model: its linear paths, and the weights that make its logits probabilities.
+
+Every choice is made on validation trials, and departs from the simpler option only for a clear
+gain. The linear paths are then fitted once more, to the validation trials as well.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+import numpy as np
+from scipy import optimize, special
+
+from neurolingua.benji.data.matrices import TrialMatrix
+from neurolingua.benji.data.subject_transform import MAX_TRIALS, with_generic
+from neurolingua.benji.data.trials import ANYONE, Key, Trial, in_blocks, read_windows, thin
+from neurolingua.benji.decoding import plausibility
+from neurolingua.benji.decoding.linear import SETTINGS, LinearPath, Sample, Setting, fit_paths
+from neurolingua.benji.decoding.model import NETWORK, OWN, POOLED, Model, Weights
+from neurolingua.common.statistics import Doubles
+
+Groups = dict[Key, list[Trial]]
+Losses = Callable[[Doubles], Doubles]  # from the experts' weights to a loss per trial
+
+_MAX_VALIDATION_TRIALS = 2000
+_WEIGHT_RANGE = 1e-3, 1e3  # never 0, so that there is a best guess
+
+
+def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear: bool) -> None:
+    """Fit the closed-form parts of ``model``; with ``linear``, its linear paths among them."""
+    for name in dict.fromkeys(trial.layout.name for trial in train):
+        own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
+        judged = _as_judged(model, thin(own_val, _MAX_VALIDATION_TRIALS))
+        chosen = _choose_settings(model, own_train, judged) if linear else {}
+        fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
+        for key in [key for key in model.views if key.layout == name]:
+            if not (key in model.inherited and key in model.fusion):
+                model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
+        _fit_plausibility(model, own_val)  # while the linear paths have not met these trials
+        if linear:
+            paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
+            for kind in (OWN, POOLED):
+                if setting := chosen.get(kind) or chosen.get(POOLED):
+                    _install(model, paths[setting], kind)
+
+
+def _fit_plausibility(model: Model, val: Sequence[Trial]) -> None:
+    for key, own in with_generic(val).items():
+        if key in model.views and len(own) >= plausibility.MIN_TRIALS:
+            words = model.joined_words(key, model.vectors(model.words[key.layout]))
+            windows = read_windows(thin(own, plausibility.MAX_TRIALS))
+            response = partial(model.response, key, words=words)
+            model.plausibility[key] = plausibility.Plausibility.fit(
+                model.views[key], windows, response
+            )
+
+
+def _install(model: Model, paths: dict[Key, LinearPath], kind: str) -> None:
+    model.paths |= {key: path for key, path in paths.items() if _kind(key) == kind}
+
+
+def _kind(key: Key) -> str:
+    return POOLED if key.subject == ANYONE else OWN
+
+
+def _as_judged(model: Model, trials: Sequence[Trial]) -> dict[str, Groups]:
+    """Group trials as those of known subjects, and as anyone's."""
+    judged: dict[str, Groups] = {}
+    for key, own in with_generic(trials).items():
+        if key in model.views:
+            judged.setdefault(_kind(key), {})[key] = own
+    return judged
+
+
+def _fit_paths(
+    model: Model, trials: Sequence[Trial], settings: Collection[Setting]
+) -> dict[Setting, dict[Key, LinearPath]]:
+    words = sorted({trial.word for trial in trials})
+    vectors = dict(zip(words, model.vectors(words), strict=True))
+    fitted = model.views.keys() - model.inherited
+    groups = {k: thin(own, MAX_TRIALS) for k, own in with_generic(trials).items() if k in fitted}
+    samples = {
+        key: Sample(TrialMatrix.of(model.views[key].features, own), [t.word for t in own], vectors)
+        for key, own in groups.items()
+    }
+    name = trials[0].layout.name
+    earlier = {key: path.profile for key, path in model.paths.items() if key.layout == name}
+    return fit_paths(samples, earlier, settings)
+
+
+def _choose_settings(
+    model: Model, train: Sequence[Trial], judged: dict[str, Groups]
+) -> dict[str, Setting]:
+    """Give ``model`` the paths of the default setting, unless another is clearly better."""
+    candidates, default, chosen = _fit_paths(model, train, SETTINGS), SETTINGS[0], {}
+    model.paths |= candidates[default]
+    for kind, groups in judged.items():
+        ranks = {}
+        for setting, paths in candidates.items():
+            _install(model, paths, kind)
+            cosines, right = _cosines(model, groups, [kind])
+            ranks[setting] = (cosines[..., 0] >= cosines[range(len(right)), right]).sum(axis=1)
+        best = min(ranks, key=lambda setting: ranks[setting].mean())
+        chosen[kind] = best if _is_clear(ranks[default] - ranks[best], 1.5) else default
+        _install(model, candidates[chosen[kind]], kind)
+    return chosen
+
+
+def _cosines(model: Model, groups: Groups, names: Sequence[str]) -> tuple[Doubles, np.ndarray]:
+    """Return ``(n_trials, n_words, n_experts)`` among the trials' words, and each one's word."""
+    words, right = np.unique([t.word for own in groups.values() for t in own], return_inverse=True)
+    vectors, cosines = model.vectors(words.tolist()), []
+    for key, own in groups.items():
+        candidates = model.embed_words(key, vectors, names)
+        for block in in_blocks(own):
+            embedded = model.embed_trials(key, read_windows(block), names)
+            cosines.append(np.dstack([embedded[name] @ candidates[name].T for name in names]))
+    return np.vstack(cosines, dtype=float), right
+
+
+def _weigh_experts(model: Model, groups: Groups) -> tuple[Weights, Weights]:
+    """Return the weights for decoding, and those for generation."""
+    names = list(model.experts(key := next(iter(groups))))
+    fusion = _fit_weights(names, _cross_entropy(*_cosines(model, groups, names)))
+    names = [name for name in names if name != NETWORK or model.for_view(key).generators]
+    return fusion, _fit_weights(names, _squared_error(model, groups, names)) if names else {}
+
+
+def _cross_entropy(cosines: Doubles, right: np.ndarray) -> Losses:
+    # As in Platt's scaling, n trials without a mistake justify no more than (n + 1) / (n + 2).
+    doubt = 1 / (len(right) + 2)
+    targets = (1 - doubt) * cosines[range(len(right)), right] + doubt * cosines.mean(axis=1)
+    return lambda weights: special.logsumexp(cosines @ weights, axis=1) - targets @ weights
+
+
+def _squared_error(model: Model, groups: Groups, names: Sequence[str]) -> Losses:
+    products = []
+    for key, own in groups.items():
+        for block in in_blocks(own):
+            expected = model.deviations(key, model.vectors([trial.word for trial in block]), names)
+            series = np.stack(
+                [model.views[key].deviations(read_windows(block)), *expected.values()], 1
+            )
+            flat = series.reshape(len(block), 1 + len(names), -1)
+            products.append(flat @ flat.mT / flat.shape[2])
+    gram = np.vstack(products, dtype=float)
+    return lambda weights: gram @ np.r_[-1, weights] @ np.r_[-1, weights]
+
+
+def _fit_weights(names: Sequence[str], losses: Losses) -> Weights:
+    """Minimise the mean loss. The network, which validation has flattered, must clearly help."""
+
+    def fit(used: Sequence[str]) -> Doubles:
+        bounds = [_WEIGHT_RANGE if name in used else (0, 0) for name in names]
+        start = [float(name in used) for name in names]
+        options = {"gtol": 1e-8, "ftol": 1e-12}
+        return optimize.minimize(
+            lambda w: losses(w).mean(), start, bounds=bounds, options=options
+        ).x
+
+    weights = fit(names)
+    if NETWORK in names and len(names) > 1:
+        without = fit([name for name in names if name != NETWORK])
+        weights = weights if _is_clear(losses(without) - losses(weights), 2) else without
+    return {name: float(weight) for name, weight in zip(names, weights, strict=True) if weight}
+
+
+def _is_clear(gains: Doubles | np.ndarray, n_errors: float) -> bool:
+    """Whether the mean of the trials' ``gains`` exceeds that many standard errors."""
+    return bool(gains.mean() > n_errors * gains.std() / len(gains) ** 0.5)

@@ -1,0 +1,355 @@
+"""BENJI's DataModule: a window of EEG, MEG or fMRI for each word, with the words' vectors."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from neurolingua.benji.data.batches import OrderedTrials, RandomTrials
+from neurolingua.benji.data.checks import (
+    check_channels,
+    check_no_copies,
+    check_sizes,
+    check_subjects_continue,
+)
+from neurolingua.benji.data.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
+from neurolingua.benji.data.lexicon import Lexicon
+from neurolingua.benji.data.overlap import without_overlapping_epochs
+from neurolingua.benji.data.splits import TrialSplitter, trials_in, whole_recordings
+from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, cut_trials, word_events
+from neurolingua.benji.decoding.model import Model
+from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.storage.known_stimuli import KnownStimuli
+from neurolingua.common.training.datamodule import RecordingDataModule, by_name
+from neurolingua.common.training.subsets import Subset
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.io.omissions import leave_out, share
+from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
+from neurolingua.neurodata.recordings.listing import Listing
+from neurolingua.neurodata.recordings.recording import PARTS, Part, Recording
+from neurolingua.neurodata.simulators import Words
+from neurolingua.neurodata.sources import find_recordings, select_subjects, simulated_root
+from neurolingua.neurodata.splitting.leaks import check_no_copied_signal
+from neurolingua.neurodata.splitting.splits import Split, Splitter
+from neurolingua.neurodata.splitting.stimuli import are_known
+from neurolingua.neurodata.splitting.text_fingerprints import with_passages
+from neurolingua.neurodata.vectors import GLOVE_NAMES, read_vectors
+
+HoldOut = Literal["auto", "word", "stimulus", "span", "subject", "both"]
+
+DEFAULT_VECTORS = "glove.6B.300d"
+MIN_FMRI_WINDOW = 4.0  # s, unless set
+
+
+class BenjiDataModule(RecordingDataModule):
+    """The responses to words, in any mix of modalities and data sets.
+
+    Parameters
+    ----------
+    vectors : str or None
+        A GloVe or word2vec text file, or a name such as glove.6B.50d. By default the source's
+        stimuli/vectors.txt, or else glove.6B.300d, which is downloaded once (822 MB).
+    text_encoder : str or None
+        A Hugging Face model, by name or folder, whose encodings replace the vectors.
+    datasets : dict of str to str, or None
+        For several data sets: the reader of each folder in the source.
+    tmin : float
+        Start of an EEG or MEG window, in seconds from the word's onset.
+    tmax : float
+        End of that window.
+    fmri_window : float or None
+        Seconds of fMRI to average, from preprocessing.lag after the onset. By default the
+        events' median duration, and at least 4.
+    split : {"auto", "word", "stimulus", "span", "subject", "both"}
+        What to hold out. auto follows a manifest's split column; else it holds out words
+        where most occur once per subject, else runs or stories, else a span of time.
+        both holds out subjects as well.
+    unseen_words : float
+        Share of the words to keep out of training as well, and to score apart as new.
+    max_words : int or None
+        Keep only this many words of each modality, the commonest in training.
+    batch_size : int
+        Trials per step, in each process.
+    preprocessing : Preprocessing
+        How signals are prepared.
+    simulation : Words
+        The readers that the reader "simulated" generates.
+    """
+
+    simulation: Words
+    lexicon: Lexicon
+    words: set[str]
+    trials: Trials
+    learnt: list[Trial]
+    fingerprints: set[int]
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        vectors: str | Path | Mapping[str, Any] | None = None,
+        text_encoder: str | None = None,
+        datasets: dict[str, str] | None = None,
+        tmin: float = -0.1,
+        tmax: float = 0.8,
+        fmri_window: float | None = None,
+        split: HoldOut = "auto",
+        unseen_words: float = 0.0,
+        max_words: int | None = None,
+        batch_size: int = 64,
+        preprocessing: Preprocessing = PRESETS["benji"],
+        simulation: Words = Words(),
+        **kwargs: Any,
+    ) -> None:
+        check_choice("split", split, HoldOut)
+        by = "auto" if split == "word" else split
+        # Subsets are of segments, not of trials. Naming the option here keeps it from --help.
+        super().__init__(source, preprocessing=preprocessing, split=by, subset=Subset(), **kwargs)
+        if preprocessing.sfreq is None:
+            raise InputError("preprocessing.sfreq must be set: the encoders work at one rate.")
+        if vectors and text_encoder:
+            raise InputError("Give vectors or a text_encoder, not both.")
+        if any(reader.endswith(".py") for reader in (datasets or {}).values()):
+            # A run's settings may be a stranger's, and testing it must run no code.
+            raise InputError("datasets takes readers by name. Install yours as an entry point.")
+        if not MIN_WINDOW <= tmax - tmin <= 30:
+            raise InputError(
+                f"tmax must be {MIN_WINDOW:g} to 30 s after tmin, got {tmax - tmin:g}."
+            )
+        if fmri_window is not None and not 0 < fmri_window <= 600:
+            raise InputError(f"fmri_window must be above 0 and at most 600 s, got {fmri_window}.")
+        if not 0 <= unseen_words < 1:
+            raise InputError(f"unseen_words is a share from 0 to below 1, got {unseen_words}.")
+        for name, count in (("batch_size", batch_size), ("max_words", max_words)):
+            if count is not None and count < 2:
+                raise InputError(f"{name} must be at least 2, got {count}.")
+        self.vectors, self.text_encoder, self.datasets = vectors, text_encoder, datasets
+        self.tmin, self.tmax, self.fmri_window = tmin, tmax, fmri_window
+        self._word_rules = split == "word", unseen_words, max_words
+        self.batch_size, self.simulation = batch_size, simulation
+
+    def listings(self) -> list[Listing]:
+        if self.reader == "simulated" or not (self.datasets and self.source):
+            return super().listings()
+        listings = [
+            _within(folder, listing)
+            for folder, reader in self.datasets.items()
+            for listing in find_recordings(Path(self.source, folder), reader)
+        ]
+        return select_subjects(listings, self.subjects)
+
+    def _set_up(self) -> None:
+        self._set_up_training(None)
+
+    def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Set up all parts, with the vectors of a trained model and such layouts as it has."""
+        model = Model.from_checkpoint(checkpoint)
+        if self.preprocessing != model.preprocessing:
+            raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
+        self._set_up_training(model)
+        check_subjects_continue(self.trials["train"], model.views, model.fingerprints)
+        self._check_test_is_new(model, known)
+
+    def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
+        """Set up a test part alone: as in training if the model met this data, else all new."""
+        model = Model.from_checkpoint(checkpoint)
+        trials = self._cut(model)
+        for trial in trials:
+            if trial.layout.name not in model.words:
+                raise InputError(
+                    f"The model has no encoder for the channels of {trial.recording.name}."
+                )
+        if is_own_data or any(trial.fingerprint() in model.fingerprints for trial in trials):
+            self._divide(trials, by_time=checkpoint["format"] >= 3)
+            self.split, test = replace(self.split, train=[], val=[]), self.trials["test"]
+        else:
+            self.split, self.learnt = self._new_recordings(trials, known), []
+            test = trials_in(self.split.test, trials)
+        self.trials = {"train": [], "val": [], "test": test}
+        self._leave_out_unknown_voxels({*model.views})
+        if len({trial.word for trial in self.trials["test"]}) < 2:
+            raise InputError(
+                f"{self.source} has no words to test in rows marked as test, nor in stimuli "
+                "new to the model."
+            )
+        self._check_test_is_new(model, known)
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        batches = RandomTrials(self.trials["train"], self.batch_size, seed)
+        return self.loader(batches, batches.n_batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._in_order("val")
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._in_order("test")
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._in_order("test")
+
+    def _in_order(self, part: Part) -> DataLoader[Any]:
+        batches = OrderedTrials(self.trials[part], self.batch_size)
+        return self.loader(batches, batches.n_batches)
+
+    def _set_up_training(self, model: Model | None) -> None:
+        self._divide(self._cut(model))
+        self._leave_out_unknown_voxels(
+            {*by_key(self.trials["train"]), *(model.views if model else ())}
+        )
+        check_sizes(self.trials, self.split.held_out)
+        check_channels(self.trials["train"])
+        shared = self.splitter.check_stimuli(self.split.parts)
+        prints = check_no_copied_signal(*(self.trials[part] for part in PARTS))
+        self.split = replace(self.split, shared_stimulus=shared, fingerprints=prints)
+        self.fingerprints = {*filter(None, (trial.fingerprint() for trial in self.learnt))}
+        check_no_copies(self.trials["test"], self.fingerprints)
+
+    def _cut(self, model: Model | None) -> list[Trial]:
+        """Return all trials of words that have a vector, and settle the schema and the lexicon."""
+        loaded = self._load()
+        recordings = [with_passages(r) for r in by_name(loaded) if len(word_events(r))]
+        if wordless := name_some([r.name for r in loaded if word_events(r).empty], limit=3):
+            if not recordings:
+                raise InputError(f"No words are given for {wordless}. Name its events.")
+            lost = share(len(loaded) - len(recordings), len(loaded), "recordings")
+            leave_out(f"{lost} have no words: {wordless}.")
+        layouts = self._layouts(recordings, model)
+        trials = [t for r in recordings for t in cut_trials(layouts[r].arrange(r), layouts[r])]
+        n_words = sum(len(word_events(recording)) for recording in recordings)
+        if 2 * len(trials) < n_words:
+            raise InputError(
+                f"Only {len(trials)} of {n_words} words have a whole window of good signal. "
+                "Check their onsets, and --data.tmin, --data.tmax or --data.fmri_window."
+            )
+        if n_lost := n_words - len(trials):
+            leave_out(f"{share(n_lost, n_words, 'words')} have no whole window of good signal.")
+        subjects = tuple(sorted({recording.subject for recording in recordings}))
+        simulated = any(r.simulated for r in recordings) or bool(model and model.simulated)
+        # The schema has no channels, since each layout has its own.
+        self.schema = Schema(self.preprocessing, 0, None, subjects, simulated)
+        self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
+        trials = self._with_vectors(trials)
+        place = {(r.subject, r.name): index for index, r in enumerate(loaded)}
+        self.design = sorted(trials, key=lambda trial: place[trial.subject, trial.recording.name])
+        return trials
+
+    def _layouts(
+        self, recordings: Sequence[Recording], model: Model | None
+    ) -> dict[Recording, Layout]:
+        """Give each recording the model's layout that takes it, or else a new one."""
+        layouts = {
+            recording: found[0]
+            for recording in recordings
+            if model and (found := model.layouts_for(recording, recording.subject))
+        }
+        others = [recording for recording in recordings if recording not in layouts]
+        for name, group in group_by_device(others, taken=model.words if model else ()):
+            window = self.tmin, self.tmax
+            if name == FMRI:
+                usual = np.median(np.hstack([word_events(r)["duration"] for r in group]))
+                window = 0.0, self.fmri_window or max(MIN_FMRI_WINDOW, float(usual))
+            layouts |= dict.fromkeys(group, Layout.of(name, group, *window))
+        return layouts
+
+    def _read_lexicon(self, texts: set[str], model: Model | None) -> Lexicon:
+        root = simulated_root(self.simulation, self.cache) if self.reader == "simulated" else None
+        own = Path(root or self.source or "", "stimuli", "vectors.txt")
+        file = self.vectors or (own if own.is_file() else DEFAULT_VECTORS)
+        if model is None:
+            if self.text_encoder:
+                return Lexicon.from_encoder(self.text_encoder, texts)
+            return Lexicon(read_vectors(file, cache=self.cache))
+        # The checkpoint's vectors are enough for its own words, wherever their file now is.
+        is_needed = model.lexicon.checksum and not all(map(model.lexicon.spell, texts))
+        is_read = isinstance(file, Mapping) or Path(file).expanduser().is_file()
+        is_read = is_read or bool(is_needed and file in GLOVE_NAMES)
+        return model.lexicon.covering(texts, file if is_read else None, self.cache)
+
+    def _with_vectors(self, trials: Sequence[Trial]) -> list[Trial]:
+        counts = Counter(trial.word for trial in trials)
+        spelt = {text: self.lexicon.spell(text) for text in counts}
+        kept = [replace(t, word=word) for t in trials if (word := spelt[t.word]) is not None]
+        if missing := [repr(text) for text, _ in counts.most_common() if spelt[text] is None]:
+            lost = share(len(trials) - len(kept), len(trials), "trials")
+            if 2 * len(kept) < len(trials):
+                raise InputError(
+                    f"The words of {lost} have no vector: {name_some(missing)}.\n"
+                    "Name vectors that have them with --data.vectors, or correct the events."
+                )
+            leave_out(f"{lost} have no word vector: {name_some(missing, 12)}.")
+        self.words = {trial.word for trial in kept}
+        return kept
+
+    def _divide(self, trials: Sequence[Trial], by_time: bool = True) -> None:
+        rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)
+        vectors = self.lexicon.vectors.lookup if by_time else None
+        self.split, self.trials = replace(rule, vectors=vectors).split(trials)
+        self.trials = without_overlapping_epochs(self.trials)
+        self.learnt = self.trials["train"] + self.trials["val"]
+        held_out = self.split.held_out.replace(Splitter.marked_as, self.splitter.marked_as)
+        self.split = replace(self.split, held_out=held_out)
+        if n_lost := len(trials) - len(self.learnt) - len(self.trials["test"]):
+            _, unseen_words, max_words = self._word_rules
+            is_chosen = unseen_words or max_words or self.split.holds_out_subjects
+            others = ", or are of words or subjects that are kept out" * bool(is_chosen)
+            leave_out(f"{share(n_lost, len(trials), 'trials')} adjoin held-out ones{others}.")
+
+    def _new_recordings(self, trials: Sequence[Trial], known: KnownStimuli) -> Split:
+        """Test what is marked as test or, without marks, what the model has not met."""
+        wholes = whole_recordings(trials)
+        if any(whole.recording.split for whole in wholes):
+            test = [whole for whole in wholes if whole.recording.split == "test"]
+        elif self.splitter.allow_shared_stimuli:
+            test = wholes
+        else:
+            is_met = are_known(known.segments, wholes)
+            test = [whole for whole, met in zip(wholes, is_met, strict=True) if not met]
+        if test and (n_lost := len(wholes) - len(test)):
+            leave_out(f"{share(n_lost, len(wholes), 'recordings')} are not held out of the run.")
+        return Split([], [], test, f"{len(test)} of {len(wholes)} recordings")
+
+    def _leave_out_unknown_voxels(self, known: set[Key]) -> None:
+        """Leave out the fMRI of subjects who are not in training: voxels do not correspond."""
+        for part in ("val", "test"):
+            trials = self.trials[part]
+            kept = [trial for trial in trials if trial.key in known or not trial.layout.is_fmri]
+            if who := name_some(sorted({trial.subject for trial in {*trials} - {*kept}})):
+                cause = (
+                    f"Voxels do not correspond between people, and training has no fMRI of {who}"
+                )
+                if not kept or (
+                    self.split.holds_out_subjects and {k.layout for k in known} == {FMRI}
+                ):
+                    raise InputError(
+                        f"{cause}.\nTrain on all, or add a subject with fit --from RUN."
+                    )
+                lost = share(len(trials) - len(kept), len(trials), f"{part} trials")
+                leave_out(f"{lost} are fMRI of {who}, whose voxels are not in training.")
+            self.trials[part] = kept
+
+    def _check_test_is_new(self, model: Model, known: KnownStimuli) -> None:
+        self.trials["test"] = self._unmet(self.trials["test"], known)
+        if len({trial.word for trial in self.trials["test"]}) < 2:
+            raise InputError(f"{self.source} has under two words whose signal is new to the run.")
+        check_no_copies(self.trials["test"], model.fingerprints)
+        shared = self.splitter.check_stimuli({"training": known.segments, "test": self.split.test})
+        self.split = replace(self.split, shared_stimulus=self.split.shared_stimulus or shared)
+
+
+def _within(folder: str, listing: Listing) -> Listing:
+    """Name a recording and its subject after their data set, since each has its own people."""
+    name, subject = f"{folder}/{listing.name}", f"{folder}/{listing.subject}"
+    return replace(
+        listing,
+        name=name,
+        subject=subject,
+        read=lambda: replace(listing.read(), name=name, subject=subject),
+    )

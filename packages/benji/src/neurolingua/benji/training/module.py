@@ -1,0 +1,226 @@
+"""BENJI's LightningModule for stage 1."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from neurolingua.benji.data.batches import Batch
+from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.trials import Key
+from neurolingua.benji.decoding.model import NETWORK, ByExpert, Model, joined
+from neurolingua.benji.decoding.ranking import rank_accuracy, ranks_of
+from neurolingua.benji.network.encoders import Benji
+from neurolingua.benji.network.loss import BandLoss, adversarial, supervised_contrastive
+from neurolingua.benji.training.building import new_model
+from neurolingua.benji.training.reconstruction import ReconstructionModule
+from neurolingua.benji.training.stage import Stage
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.training.hardware import gathered
+from neurolingua.neurodata.errors import InputError, check_choice
+from neurolingua.neurodata.recordings.recording import Part
+
+
+class BenjiModule(Stage):
+    """Trains the encoders and the projector on a `BenjiDataModule`, which sets their shapes.
+
+    Parameters
+    ----------
+    width : int
+        Size of the shared space.
+    n_components : int
+        Principal components of each subject's voxels, for the fMRI networks.
+    hidden : list of int
+        Sizes of the fMRI encoder's hidden layers and, reversed, of the generators'.
+    dropout : float
+        Dropout in the encoders.
+    subject_layers : bool
+        Give each subject an input layer, and an output layer, of their own.
+    linear_path : bool
+        Also fit the linear paths, and weigh them with the networks on validation trials.
+    cross_modal_weight : float
+        Weight of the loss that draws a word's trials together across modalities.
+    adversarial_weight : float
+        Weight of the loss that hides the subject from the shared space.
+    lr : float
+        AdamW's learning rate in stage 1.
+    weight_decay : float
+        AdamW's weight decay, in both stages.
+    warmup_epochs : int
+        Epochs over which the learning rate rises, and then the adversary's strength.
+    average_decay : float
+        Decay per step of the running average of the weights; 0 keeps the latest weights.
+    generator_epochs : int
+        Most epochs of stage 2; 0 leaves generation to the linear paths.
+    generator_lr : float
+        AdamW's learning rate in stage 2.
+    band_weight : float
+        Weight of the loss over frequency bands, in EEG and MEG.
+    band_loss : {"error", "power"}
+        Compare the bands by the power of the error, or by their own power.
+    smoothness_weight : float
+        Weight of the loss on differences between neighbouring voxels.
+    """
+
+    learner: Benji
+    network: Benji
+
+    def __init__(
+        self,
+        width: int = 64,
+        n_components: int = 128,
+        hidden: tuple[int, ...] = (128,),
+        dropout: float = 0.25,
+        subject_layers: bool = True,
+        linear_path: bool = True,
+        cross_modal_weight: float = 0.5,
+        adversarial_weight: float = 0.1,
+        lr: float = 3e-3,
+        weight_decay: float = 0.01,
+        warmup_epochs: int = 1,
+        average_decay: float = 0.95,
+        generator_epochs: int = 15,
+        generator_lr: float = 5e-4,
+        band_weight: float = 0.1,
+        band_loss: BandLoss = "error",
+        smoothness_weight: float = 0.05,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        check_choice("band_loss", band_loss, BandLoss)
+        if not hidden or min(width, n_components, *hidden) < 2:
+            raise InputError("width, n_components and the sizes in hidden must be at least 2.")
+        for name in ("dropout", "lr", "generator_lr", "average_decay"):
+            if not 0 <= self.hparams[name] < 1:
+                raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
+        for name, value in self.hparams.items():
+            if ("weight" in name or "epochs" in name) and not value >= 0:
+                raise InputError(f"{name} must not be negative, got {value}.")
+        self._embedded: dict[int, ByExpert] = {}
+
+    def setup(self, stage: str) -> None:
+        data = self.data
+        if not hasattr(self, "model"):
+            self.model = new_model(data, self.hparams, self.origin)
+            self.adopt(self.model.network)
+        layouts = {trial.key: trial.layout for trials in data.trials.values() for trial in trials}
+        views = {key: self.model.views.get(self.model.known(key)) for key in layouts}
+        is_alike = all(view and view.layout.equals(layouts[key]) for key, view in views.items())
+        if data.preprocessing != self.model.preprocessing or not is_alike:
+            raise InputError(
+                "The data differs from the model's in its preprocessing or channels. To apply a "
+                "model to other data, use the test command or load(), which adapt the data to it."
+            )
+
+    def reconstruction(self) -> ReconstructionModule:
+        """Return the module that trains stage 2, and adds it to this module's model."""
+        return ReconstructionModule(self.model, dict(self.hparams))
+
+    def describe(self) -> Checkpoint:
+        return {"network": self.network.settings}
+
+    def rebuild(self, checkpoint: Checkpoint) -> None:
+        self.adopt(Benji(**checkpoint["network"]))
+
+    def export(self) -> Checkpoint:
+        return super().export() | self._learned()
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint |= self._learned()
+
+    def _learned(self) -> Checkpoint:
+        earlier = self.model.earlier
+        return {"model": self.model.to_dict(), "earlier": earlier and earlier.to_dict()}
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.model = Model.from_checkpoint(checkpoint)
+        self.model.network = self.network
+
+    def forward(self, name: str, inputs: Tensor, subjects: Tensor) -> Tensor:
+        """Return unit vectors for what `View.inputs` made of trials of the layout ``name``."""
+        return self.network(name, inputs, subjects)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        learner, settings = self.learner, self.hparams
+        strength = min(1, max(0, self._warmed(self.global_step) - 1))
+        embedded, words, modalities, hiding = [], [], [], []
+        for name, share in self.by_layout(batch, View.inputs).items():
+            embedded.append(learner(name, share.signals, share.masked_subjects()))
+            words += share.words
+            modalities += [share.layout.modality] * len(share.words)
+            adversary, classes = learner.adversaries[name], share.subjects - 1
+            hiding.append(adversarial(adversary, embedded[-1], classes, strength))
+        trials, temperature = torch.cat(embedded), learner.temperature
+        is_match, is_alike = self._pairs(words), self._pairs(modalities)
+        logits = trials @ learner.project(self.tensor(self.model.vectors(words))).T / temperature
+        loss = torch.stack([supervised_contrastive(x, is_match) for x in (logits, logits.T)]).mean()
+        across = supervised_contrastive(trials @ trials.T / temperature, is_match, ~is_alike)
+        loss += settings["cross_modal_weight"] * across
+        loss += settings["adversarial_weight"] * torch.stack(hiding).mean()
+        return self.finish_step(loss)
+
+    def validation_step(self, batch: Batch) -> None:
+        self._embedded |= self._embed(batch, lambda key: [NETWORK])
+
+    def test_step(self, batch: Batch) -> None:
+        self._embedded |= self.predict_step(batch)
+
+    def predict_step(self, batch: Batch) -> dict[int, ByExpert]:
+        """Return each expert's vector by each test trial's position."""
+        return self._embed(batch, lambda key: list(self.model.experts(key)))
+
+    def on_validation_epoch_end(self) -> None:
+        self.log("val/score", self._log_scores("val"))
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        self._epoch_steps = len(self.data.train_dataloader())
+        optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
+        warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, self._warmed(n)))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
+
+    def _pairs(self, labels: list[str]) -> Tensor:
+        return self.tensor(np.array(labels)[:, None] == np.array(labels))
+
+    def _warmed(self, step: int) -> float:
+        """Return how many times over the warm-up has passed."""
+        return float((1 + step) / max(1, self.hparams["warmup_epochs"] * self._epoch_steps))
+
+    def _embed(self, batch: Batch, experts: Callable[[Key], list[str]]) -> dict[int, ByExpert]:
+        embedded = {}
+        for group in batch:
+            key = self.model.known(group.key)
+            vectors = self.model.embed_trials(key, group.windows, experts(key))
+            for row, position in enumerate(group.positions):
+                embedded[position] = {name: rows[row] for name, rows in vectors.items()}
+        return embedded
+
+    def _log_scores(self, part: Part) -> float:
+        """Rank the part's words of each modality, and return the mean rank accuracy of subjects."""
+        embedded = {at: own for share in gathered(self._embedded) for at, own in share.items()}
+        self._embedded, trials, model = {}, self.data.trials[part], self.model
+        positions, scores = defaultdict(list), []
+        for position in sorted(embedded):
+            positions[trials[position].key].append(position)
+        for key, own in positions.items():
+            seen_as = model.known(key)
+            weights = (part == "test" and model.fusion.get(seen_as)) or {NETWORK: 1.0}
+            words = sorted({trial.word for trial in trials if trial.layout.name == key.layout})
+            vectors = model.centred(self.data.lexicon.vectors.lookup(words))
+            ranks = ranks_of(
+                np.stack([joined(embedded[at], weights) for at in own]),
+                joined(model.embed_words(seen_as, vectors, weights), weights),
+                np.searchsorted(words, [[trials[at].word] for at in own]),
+            )
+            scores.append([np.mean(ranks == 1), rank_accuracy(ranks, len(words)).mean()])
+        top1, accuracy = np.mean(scores, axis=0).tolist()
+        self.log(f"{part}/top1", top1)
+        self.log(f"{part}/rank_accuracy", accuracy, prog_bar=True)
+        return accuracy

@@ -1,0 +1,1 @@
+"""The alphabet, sentences, text and batches."""

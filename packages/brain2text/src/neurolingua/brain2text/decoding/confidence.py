@@ -1,0 +1,177 @@
+"""How far to trust a decoded sentence and each of its words, calibrated on validation data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from rapidfuzz.distance import Levenshtein
+from scipy import special
+
+from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
+from neurolingua.brain2text.decoding.ngram import NGram
+from neurolingua.brain2text.decoding.ranking import Pool, ctc_scores
+from neurolingua.common.statistics import Doubles
+from neurolingua.neurodata.recordings.signals import Floats
+
+# The threshold keeps this share of validation sentences, as far as the limits allow. Below
+# them, a guess from letter frequencies does as well; above them, most of the text is right.
+_COVERAGE, _THRESHOLD_LIMITS = 0.97, (0.3, 0.5)
+_NOISE_ODDS = 0.25  # before the signal is seen
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """A logistic regression: the bias, then a weight per feature."""
+
+    weights: Doubles
+
+    @classmethod
+    def fit(
+        cls, features: ArrayLike, outcomes: ArrayLike, counts: ArrayLike = 1.0, penalty: float = 1.0
+    ) -> Self:
+        """Fit ``(n, n_features)`` to outcomes from 0 to 1, each counted ``counts`` times."""
+        x = np.asarray(features, float)
+        mean, std = x.mean(axis=0), x.std(axis=0) + 1e-9
+        x = np.c_[np.ones(len(x)), (x - mean) / std]
+        penalties = np.r_[0.1, np.full(len(mean), penalty)]
+        weights = np.zeros(x.shape[1])
+        for _ in range(50):  # Newton's method, at half steps so that it cannot overshoot
+            p = special.expit(x @ weights)
+            gradient = x.T @ (counts * (p - outcomes)) + penalties * weights
+            weights -= (
+                np.linalg.solve(x.T * (counts * p * (1 - p)) @ x + np.diag(penalties), gradient) / 2
+            )
+        return cls(np.r_[weights[0] - weights[1:] @ (mean / std), weights[1:] / std])
+
+    def __call__(self, features: ArrayLike) -> Doubles:
+        """Return the probability for each row of features."""
+        return special.expit(self.weights[0] + np.asarray(features) @ self.weights[1:])
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What is known of a decoded text without its reference.
+
+    Attributes
+    ----------
+    signal : array
+        Features of the encoder's output alone.
+    sentence, words : array
+        Features of the text, and a row of them per word.
+    """
+
+    signal: Doubles
+    sentence: Doubles
+    words: Doubles
+
+    @classmethod
+    def measure(cls, pool: Pool, text: str, weights: Doubles, ngram: NGram) -> Self:
+        """Compare ``text`` with the greedy path and with the other candidates."""
+        alphabet, posterior = ngram.alphabet, pool.posterior(weights)
+        greedy, peaks = _greedy_peaks(pool.log_probs, alphabet)
+        support = np.zeros(len(text))
+        for block in Levenshtein.opcodes(text, greedy).as_matching_blocks():
+            support[block.a : block.a + block.size] = peaks[block.b : block.b + block.size]
+        words, n = text.split(), len(text) + 1
+        agreement = posterior @ np.array([matched_words(text, other) for other in pool.texts])
+        ctc, language = pool.features[pool.texts.index(text), :2]
+        veto = (ctc_scores(pool.log_probs, [pool.proposals["greedy"]], alphabet)[0] - ctc) / n
+        sentence = np.array([support.sum() / n, min(veto, 3), language / n, max(ctc / n, -5)])
+
+        lengths = np.array(list(map(len, words)), int)
+        starts = np.cumsum(lengths + 1) - lengths - 1
+        spans = [support[at : at + length] for at, length in zip(starts, lengths, strict=True)]
+        own = [[span.mean() for span in spans], [span.min() for span in spans], agreement]
+        own += [np.log(lengths), ngram.score(words) / (lengths + 1)]
+        of_words = np.c_[np.transpose(own), np.tile(sentence, (len(words), 1))]
+        return cls(signal_signs(pool.log_probs, ngram), sentence, of_words)
+
+
+def signal_signs(log_probs: Floats, ngram: NGram) -> Doubles:
+    """Describe how sure the encoder is, how much it writes, and how like language that is."""
+    greedy, peaks = _greedy_peaks(log_probs, ngram.alphabet)
+    probs, n = np.exp(log_probs), len(greedy) + 1
+    entropy, rate = -(probs * log_probs).sum(), np.log(n / len(log_probs))
+    expected = len(probs) - probs[:, BLANK].sum() + 1
+    language = ngram.score([" ".join(greedy.split())])[0] / n
+    return np.array([peaks.sum() / n, entropy / expected, rate, rate**2, language, n / expected])
+
+
+def matched_words(text: str, reference: str) -> NDArray[np.bool_]:
+    """Return, for each word of ``text``, whether the fewest edits to ``reference`` keep it."""
+    is_kept = np.zeros(len(words := text.split()), bool)
+    for block in Levenshtein.opcodes(words, reference.split()).as_matching_blocks():
+        is_kept[block.a : block.a + block.size] = True
+    return is_kept
+
+
+def accuracy(text: str, reference: str) -> float:
+    """Return what a sentence's confidence estimates: one less the CER, and at least 0."""
+    return max(0, 1 - Levenshtein.distance(text, reference) / max(1, len(reference)))
+
+
+def _greedy_peaks(log_probs: Floats, alphabet: Alphabet) -> tuple[str, Floats]:
+    """Return the greedy characters, with the highest probability that each reaches."""
+    path = log_probs.argmax(axis=1)
+    (starts,) = np.diff(path, prepend=-1).nonzero()
+    peaks, is_character = np.maximum.reduceat(log_probs.max(axis=1), starts), path[starts] != BLANK
+    return alphabet.decode(path[starts][is_character]), np.exp(peaks[is_character])
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """The chance that there is a signal at all, times how much is right if there is.
+
+    Attributes
+    ----------
+    signal, sentence, words : Logistic
+        The models of the three parts of `Signs`.
+    threshold : float
+        A sentence's confidence below which the decoder abstains.
+    """
+
+    signal: Logistic
+    sentence: Logistic
+    words: Logistic
+    threshold: float
+
+    @classmethod
+    def fit(
+        cls,
+        signs: Sequence[Signs],
+        texts: Sequence[str],
+        references: Sequence[str],
+        of_noise: Sequence[Doubles],
+    ) -> Self:
+        """Calibrate on decoded validation sentences, and on the `signal_signs` of noise."""
+        is_real = np.arange(len(signs) + len(of_noise)) < len(signs)
+        counts = np.where(is_real, 1, _NOISE_ODDS * len(signs) / len(of_noise))
+        signal = Logistic.fit([*(s.signal for s in signs), *of_noise], is_real, counts, 0.05)
+        # A sentence is worth several trials, since its characters are many.
+        right = list(map(accuracy, texts, references))
+        sentence = Logistic.fit([s.sentence for s in signs], right, 10.0)
+        rows = np.concatenate([s.words for s in signs])
+        words = Logistic(np.r_[-10.0, np.zeros(rows.shape[1])])  # if no word was decoded
+        if len(rows):
+            words = Logistic.fit(rows, np.concatenate(list(map(matched_words, texts, references))))
+        scores = [cls(signal, sentence, words, 0)(s)[0] for s in signs]
+        threshold = np.clip(np.quantile(scores, 1 - _COVERAGE), *_THRESHOLD_LIMITS)
+        return cls(signal, sentence, words, float(threshold))
+
+    def __call__(self, signs: Signs) -> tuple[float, Doubles]:
+        """Return the confidence of a sentence, 0 if it is empty, and of each of its words."""
+        is_real = float(self.signal(signs.signal)) * bool(len(signs.words))
+        return is_real * float(self.sentence(signs.sentence)), is_real * self.words(signs.words)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values, for a checkpoint."""
+        models = [model.weights.tolist() for model in (self.signal, self.sentence, self.words)]
+        return {"models": models, "threshold": self.threshold}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        """Undo `to_dict`."""
+        signal, sentence, words = (Logistic(np.array(weights)) for weights in values["models"])
+        return cls(signal, sentence, words, values["threshold"])

@@ -1,0 +1,110 @@
+"""From a stream's raw samples to the causal encoder's frames, a block at a time."""
+
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from neurolingua.brain2text.data.alphabet import BLANK
+from neurolingua.brain2text.decoding.stream.cpu_inference import packed
+from neurolingua.brain2text.network.causal import CausalEncoder, Memory
+from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.neurodata.preprocessing import emg
+from neurolingua.neurodata.preprocessing.causal import CausalFilter
+from neurolingua.neurodata.recordings.channels import drop_auxiliary
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
+
+_CERTAIN = 30.0  # a logit that leaves the other classes no chance
+
+
+class Frames(NamedTuple):
+    """Consecutive outputs: ``(n, n_classes)`` and ``(n, width)``."""
+
+    log_probs: Floats
+    features: Floats
+
+
+class FrameStream:
+    """Filters, scales and encodes a stream, with the frames that training computes at once.
+
+    Parameters
+    ----------
+    encoder : CausalEncoder
+    schema : Schema
+    layout : Recording
+        Has the stream's rate and channels. Its samples are not read.
+    subject : int
+
+    Attributes
+    ----------
+    rows : list of int
+        The stream's channels that `push` takes.
+    names : tuple of str
+        What to call them.
+    start, rate : float
+        The second of the first frame, and frames per second.
+    """
+
+    def __init__(
+        self, encoder: CausalEncoder, schema: Schema, layout: Recording, subject: int
+    ) -> None:
+        numbered = replace(layout, signal=_numbered(layout.signal.n_chans))
+        chosen = schema.choose(drop_auxiliary(numbered))
+        self.rows, settings = _numbers(chosen), schema.preprocessing
+        self.names = chosen.channels or tuple(f"row {row}" for row in self.rows)
+        self.filter = CausalFilter(chosen, settings)
+        output = _numbered(self.filter.n_chans)
+        filtered = emg.with_features(chosen, output) if settings.emg_features else chosen
+        self._order = _numbers(schema.arrange(replace(filtered, signal=output)))
+        sfreq, stride = encoder.settings["sfreq"], encoder.downsampling.stride
+        self._scale = settings.running_scale(schema.n_chans, sfreq)
+
+        self.encoder, self._memory = packed(encoder), Memory()
+        self.start = float(encoder.frame_centres(1)) / sfreq
+        self.rate = sfreq / stride * encoder.n_labels
+        with torch.no_grad():
+            self._fold = encoder.sensors.fold(torch.tensor([subject], device=encoder.device))
+        self._held = torch.empty(0, schema.n_chans)  # the start of a stride
+        self._n_samples, self._n_strides = 0, 0
+        # Whether each stride has no signal at all, from the middle of the next frame on.
+        self._is_void = deque([False] * (encoder.delay - 2))
+
+    @torch.inference_mode()
+    def push(self, samples: Floats, is_last: bool = False) -> Frames:
+        """Take ``(len(rows), n_times)`` samples, and return the frames that they complete."""
+        encoder, stride = self.encoder, self.encoder.downsampling.stride
+        scaled = self._scale.push(self.filter.push(samples, is_last)[self._order])
+        signal = torch.cat([self._held, torch.from_numpy(scaled).T])
+        self._n_samples += scaled.shape[1]
+        if is_last:
+            signal = F.pad(signal, (0, 0, 0, encoder.n_padded(self._n_samples) - self._n_samples))
+        n_strides = len(signal) // stride
+        signal, self._held = signal.tensor_split([n_strides * stride])
+        if not n_strides:
+            return Frames(*np.empty((2, 0, 0), np.float32))
+
+        matrix, bias = self._fold
+        x = torch.baddbmm(bias, signal[None].to(matrix), matrix)
+        first = max(0, encoder.delay - self._n_strides) * encoder.n_labels
+        logits, features = (y[0].cpu().numpy() for y in encoder.step(x, self._memory)[:2])
+        self._n_strides += n_strides
+        self._is_void.extend((signal.numpy().reshape(n_strides, -1) == 0).all(axis=1))
+        is_void = np.repeat([self._is_void.popleft() for _ in range(n_strides)], encoder.n_labels)
+        # Absurd samples can overflow the encoder, until they have left its memory.
+        is_lost = ~np.isfinite(logits).all(axis=1)
+        logits[is_lost] = features[is_lost] = 0
+        logits[is_void | is_lost, BLANK] += _CERTAIN
+        return Frames(torch.from_numpy(logits[first:]).log_softmax(1).numpy(), features[first:])
+
+
+def _numbered(n_chans: int) -> ArraySignal:
+    """Return a signal whose channels hold their own rows, so that picking shows which it took."""
+    return ArraySignal(np.arange(n_chans)[:, None])
+
+
+def _numbers(recording: Recording) -> list[int]:
+    return recording.signal.read()[:, 0].astype(int).tolist()

@@ -1,0 +1,150 @@
+"""Decoding a signal while it arrives."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurolingua.brain2text.decoding.sentence_decoder import Decoded, Writer
+from neurolingua.brain2text.decoding.stream.channel_faults import FaultLog
+from neurolingua.brain2text.decoding.stream.endpoints import SentenceFinder
+from neurolingua.brain2text.decoding.stream.frames import FrameStream
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Floats
+
+logger = logging.getLogger(__name__)
+
+BLOCK = 0.2  # s. All work is done in such blocks, so that chunks cannot change even its rounding.
+_JITTER = 0.05  # s by which a chunk's time may be late without a gap
+
+
+@dataclass
+class Update:
+    """What a chunk brought.
+
+    Attributes
+    ----------
+    sentences : list of Decoded
+        Those that have ended. They are final, and are given once.
+    partial : str
+        All of the sentence under way, which may yet change; empty during rest.
+    faults : list of str
+        What went wrong with the signal, or came right again. These are logged as warnings too.
+    """
+
+    sentences: list[Decoded] = field(default_factory=list)
+    partial: str = ""
+    faults: list[str] = field(default_factory=list)
+
+
+class Stream:
+    """Decodes one signal, chunk by chunk. `Decoder.stream` makes it.
+
+    Attributes
+    ----------
+    n_chans : int
+        Rows of a chunk.
+    sfreq : float
+    lookahead : float
+        Seconds past a frame that its characters depend on, filters included.
+    """
+
+    def __init__(
+        self, layout: Recording, frames: FrameStream, writer: Writer, pause: float
+    ) -> None:
+        self.n_chans, self.sfreq = layout.signal.n_chans, layout.sfreq
+        self.lookahead = frames.filter.lookahead + frames.encoder.lookahead
+        self._frames = frames
+        self._finder = SentenceFinder(
+            writer, frames.start, frames.rate, pause, frames.encoder.device
+        )
+        self._faults = FaultLog(frames.names)
+        self._block = np.empty((len(frames.rows), math.ceil(BLOCK * self.sfreq)), np.float32)
+        self._n_held, self._time = 0, 0.0  # samples in the block; the second at which it starts
+        self._due: float | None = None  # the next chunk's time, on the caller's clock
+        self._longest_gap = pause + self.lookahead + 2 * BLOCK  # by then any sentence has ended
+        self._partial, self._is_finished = "", False
+
+    def push(self, samples: ArrayLike, time: float | None = None) -> Update:
+        """Take the next chunk.
+
+        Parameters
+        ----------
+        samples : array, shape (n_chans, n_times)
+            Of any length and in any unit. NaN stands for a lost sample.
+        time : float or None
+            The second of its first sample, on any clock. With it, gaps are noticed.
+        """
+        chunk, update = self._checked(samples), Update(partial=self._partial)
+        if time is not None and not math.isfinite(time):
+            raise InputError(f"A chunk's time must be a number of seconds, got {time}.")
+        if not chunk.size:
+            return update
+        if time is not None and self._due is not None and (gap := time - self._due) > _JITTER:
+            n_filled = round(min(gap, self._longest_gap) * self.sfreq)
+            self._feed(np.broadcast_to(np.nan, (self.n_chans, n_filled)), update)
+            self._time += gap - n_filled / self.sfreq
+            self._finder.start += gap - n_filled / self.sfreq
+        if (start := self._due if time is None else time) is not None:
+            self._due = start + chunk.shape[1] / self.sfreq
+        self._feed(chunk, update)
+        return update
+
+    def finish(self) -> Update:
+        """End the stream, and with it any sentence under way."""
+        update = Update()
+        if not self._is_finished:
+            self._is_finished = True
+            self._work(update, is_last=True)
+            update.sentences += self._finder.close()
+        return Update(update.sentences, "", update.faults)
+
+    def _checked(self, samples: ArrayLike) -> np.ndarray:
+        if self._is_finished:
+            raise InputError("This stream is finished. Make another with the decoder's stream().")
+        chunk = np.asarray(samples)
+        if chunk.size and (chunk.shape[:-1] != (self.n_chans,) or chunk.dtype.kind not in "iuf"):
+            raise InputError(
+                f"A chunk must be real numbers of shape ({self.n_chans}, n_times), channels by "
+                f"times; got {chunk.dtype} values of shape {chunk.shape}."
+            )
+        return chunk
+
+    @np.errstate(over="ignore", invalid="ignore")  # what overflows counts as missing
+    def _feed(self, chunk: np.ndarray, update: Update) -> None:
+        while chunk.size:
+            room = self._block[:, self._n_held :]
+            piece, chunk = chunk[self._frames.rows, : room.shape[1]], chunk[:, room.shape[1] :]
+            room[:, : piece.shape[1]] = piece
+            self._n_held += piece.shape[1]
+            if piece.shape == room.shape:
+                self._work(update)
+
+    def _work(self, update: Update, is_last: bool = False) -> None:
+        block, start = self._block[:, : self._n_held], self._time
+        self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
+        update.sentences += self._finder.push(self._frames.push(block, is_last))
+        update.partial = self._partial = self._finder.partial()
+        is_invalid = np.any(~np.isfinite(block), axis=1)
+        faults = self._faults.note(is_invalid, self._frames.filter.is_flat, start, self._time)
+        for fault in faults:
+            logger.warning("%s", fault)
+        update.faults += faults
+
+
+def chunks(recording: Recording, seconds: float) -> Iterator[Floats]:
+    """Yield a recording's samples, ``seconds`` at a time. Its bad spans come as NaN."""
+    if recording.epoch_length:
+        raise InputError(f"{recording.name} holds epochs, not a stream. Use decode for them.")
+    for note in recording.notes:
+        logger.warning("%s: %s", recording.name, note)
+    signal, size = blank_bad_spans(recording).signal, max(1, round(seconds * recording.sfreq))
+    length = size * max(1, signal.block_length // size)
+    for start in range(0, signal.n_times, length):
+        block = signal.read(start, min(start + length, signal.n_times))
+        yield from (block[:, at : at + size] for at in range(0, block.shape[1], size))

@@ -1,0 +1,80 @@
+"""The table of decoded test sentences, ``predictions.csv``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import pandas as pd
+
+from neurolingua.brain2text.data.sentences import Sentence
+from neurolingua.brain2text.decoding.sentence_decoder import Decoded
+from neurolingua.brain2text.evaluation.semantics import load_meanings
+from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
+from neurolingua.common.evaluation.evidence import in_headline
+from neurolingua.common.storage.run_folder import read_csv
+
+# The columns that hold a decoder's text, with its name in reports.
+DECODERS = {
+    "ridge": "Ridge",
+    "greedy": "Greedy CTC",
+    "ngram": "N-gram",
+    "llm": "LLM",
+    "prediction": "Default",
+}
+_TEXTS = ("subject", "condition", "recording", "reference", "word_confidences", *DECODERS)
+
+
+class Predictions(NamedTuple):
+    """The rows of ``predictions.csv``; and all sentences' ``subject`` and ``text``, in order."""
+
+    table: pd.DataFrame
+    design: pd.DataFrame
+
+
+def tabulate(
+    decoded: Sequence[Decoded], ridge: Sequence[str], data: Brain2TextDataModule
+) -> Predictions:
+    """Return a row per test sentence, with each decoder's text and, if asked for, its SemER."""
+    sentences = data.sentences("test")
+    table = pd.DataFrame(
+        {
+            "subject": sentence.subject,
+            "reference": sentence.text,
+            **_cells(result),
+            "ridge": linear,
+            "recording": sentence.recording.name,
+            "condition": sentence.recording.condition,
+            "onset": round(sentence.onset, 3),
+            "seconds": sentence.duration,
+            "is_new": sentence.subject not in data.schema.subjects,
+        }
+        for sentence, result, linear in zip(sentences, decoded, ridge, strict=True)
+    )
+    table["is_headline"] = in_headline(table["is_new"].tolist(), data.split.holds_out_subjects)
+    table["simulated"] = data.schema.simulated or any(s.recording.simulated for s in sentences)
+    if data.semantic_model:
+        meanings = load_meanings(data.semantic_model)
+        for name in decoders_in(table):
+            table[f"semer_{name}"] = meanings.distances([*table[name]], [*table["reference"]])
+    design = [(s.subject, s.text) for s in cast(Sequence[Sentence], data.design)]
+    return Predictions(table, pd.DataFrame(design, columns=["subject", "text"]))
+
+
+def _cells(result: Decoded) -> dict[str, object]:
+    return {
+        "prediction": result.text,
+        "confidence": round(result.confidence, 4),
+        "abstained": result.abstained,
+        "word_confidences": " ".join(f"{p:.3f}" for p in result.word_confidences),
+        **result.alternatives,
+    }
+
+
+def decoders_in(table: pd.DataFrame) -> list[str]:
+    """Return the columns that hold a decoder's text, the simplest decoder first."""
+    return [name for name in DECODERS if name in table]
+
+
+def read_predictions(path: Path) -> pd.DataFrame:
+    """Read the table back. A sentence such as "null" stays text."""
+    return read_csv(path, _TEXTS)

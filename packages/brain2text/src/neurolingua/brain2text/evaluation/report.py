@@ -1,0 +1,115 @@
+"""The report's sections on text: the decoders side by side, their edits, and when to trust them."""
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from rapidfuzz.distance import Levenshtein
+
+from neurolingua.brain2text.evaluation.predictions import DECODERS, decoders_in
+from neurolingua.brain2text.evaluation.scoring import (
+    compare_decoders,
+    sentence_scores,
+    word_outcomes,
+)
+from neurolingua.common.evaluation.findings import Section
+from neurolingua.common.evaluation.report.figures import INK, MODEL, NEW, NULL, WIDTH, style
+
+_SCORES = {
+    "cer": "CER",
+    "wer": "WER",
+    "perfect": "Perfect",
+    "one_edit": "Within one word",
+    "semer": "SemER",
+}
+_RANKS = {"Best": 0.0, "Upper quartile": 0.25, "Median": 0.5, "Lower quartile": 0.75, "Worst": 1.0}
+
+
+def illustrate(table: pd.DataFrame) -> list[Section]:
+    """Compare the decoders on the headline sentences, and show what confidence is worth."""
+    table = table[table["is_headline"]]
+    scores = compare_decoders(table).rename(index=DECODERS, columns=_SCORES)
+    with style():
+        figure = _plot_confidence(table)
+    return [
+        Section(
+            "Decoders",
+            f"All on the same {len(table)} sentences, averaged within subjects and then over "
+            "them. The default ranks candidates by the signal and by language together.",
+            table=scores.reset_index(names="Decoder"),
+        ),
+        Section(
+            "Sentences",
+            "Across the range of the default decoder's CER. Marked characters are wrong or "
+            "extra, and a marked dot stands for a missing one.",
+            table=_examples(table),
+        ),
+        Section(
+            "Error against coverage",
+            f"The decoder abstains on {table['abstained'].mean():.0%} of the sentences; the other "
+            "scores count its best guess for those too. On the right, a confidence means what "
+            "it says if it lies on the diagonal.",
+            figure,
+        ),
+    ]
+
+
+def mark_edits(text: str, reference: str) -> Markup:
+    """Return ``text`` as HTML, with its edits from ``reference`` marked."""
+    pieces = []
+    for edit in Levenshtein.opcodes(text, reference):
+        piece = text[edit.src_start : edit.src_end]
+        shown = piece.replace(" ", "\N{OPEN BOX}") or "·" * (edit.dest_end - edit.dest_start)
+        pieces.append(piece if edit.tag == "equal" else Markup("<mark>{}</mark>").format(shown))
+    return Markup().join(pieces)
+
+
+def _examples(table: pd.DataFrame) -> pd.DataFrame:
+    ordered = table.loc[sentence_scores(table, "prediction")["cer"].sort_values().index]
+    rows: list[tuple[str, str, str]] = []
+    for rank, share in _RANKS.items():
+        row = ordered.iloc[round(share * (len(ordered) - 1))]
+        heading = Markup("<b>{}</b>").format
+        rows.append((heading(rank), heading(row["reference"]), f"subject {row['subject']}"))
+        verdict = f"confidence {row['confidence']:.2f}" + ", abstained" * bool(row["abstained"])
+        rows += [
+            (
+                DECODERS[name],
+                mark_edits(row[name], row["reference"]),
+                verdict * (name == "prediction"),
+            )
+            for name in decoders_in(table)[1:]
+        ]
+    return pd.DataFrame(rows, columns=["Decoder", "Text", ""])
+
+
+def _plot_confidence(table: pd.DataFrame) -> Figure:
+    table = table.sort_values("confidence", ascending=False)
+    scores = sentence_scores(table, "prediction")
+    figure = Figure(figsize=(WIDTH, 3))
+    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
+    coverage = np.arange(1, len(table) + 1) / len(table)
+    for name, color in (("cer", MODEL), ("wer", NEW)):
+        left.plot(coverage, scores[name].expanding().mean(), color=color, label=name.upper())
+    left.axvline((~table["abstained"]).mean(), color=INK, linestyle=":", label="Threshold")
+    left.set(xlabel="Share of sentences kept, the surest first", ylabel="Error", ylim=0)
+    left.legend()
+
+    right.plot([0, 1], [0, 1], color=NULL, linewidth=1)
+    sentences = table["confidence"].to_numpy(), (1 - scores["cer"]).clip(lower=0).to_numpy()
+    for label, pair, color in (
+        ("Sentences", sentences, MODEL),
+        ("Words", word_outcomes(table), NEW),
+    ):
+        sure, right_share = map(pd.Series, pair)
+        bins = (sure * 10).clip(upper=9).astype(int)
+        right.plot(
+            sure.groupby(bins).mean(),
+            right_share.groupby(bins).mean(),
+            ".-",
+            color=color,
+            label=label,
+        )
+    right.set(xlabel="Confidence", ylabel="Share right")
+    right.legend()
+    return figure

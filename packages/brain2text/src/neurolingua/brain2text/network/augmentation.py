@@ -1,0 +1,46 @@
+"""Varying a training batch, on the device that it trains on."""
+
+import torch
+from torch import Tensor
+
+from neurolingua.brain2text.data.batches import Batch
+from neurolingua.brain2text.network.encoder import Inputs
+from neurolingua.brain2text.network.layers import length_mask
+from neurolingua.brain2text.network.sensors import GENERIC
+from neurolingua.brain2text.settings import Augmentation
+
+
+def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
+    """Stretch, disturb and mask the signals, and hand some to the generic input layer."""
+    signal, lengths, subjects, presses = batch.inputs
+    (n, n_times, n_chans), device = signal.shape, signal.device
+    factor = 1 + settings.stretch * (2 * float(torch.rand(())) - 1)
+    n_stretched = max(1, int(n_times * factor))
+    places = torch.arange(n_stretched, device=device) / factor
+    before = places.long().clamp(max=n_times - 1)
+    after = (before + 1).clamp(max=n_times - 1)
+    signal = signal.index_select(1, before).lerp_(
+        signal.index_select(1, after), places.frac()[:, None].to(signal)
+    )
+    lengths = (lengths * factor).long().clamp(1, n_stretched)
+
+    signal += settings.offset * torch.randn(n, 1, n_chans, device=device)
+    if settings.noise:
+        signal += settings.noise * torch.randn_like(signal)
+    n_masks = 1 if settings.shared_masks else n
+    in_time = _outside_span(n_masks, n_stretched, settings.time_mask * sfreq, device)
+    signal *= (in_time & length_mask(lengths, n_stretched))[..., None]
+    if settings.channel_mask:
+        signal *= _outside_span(n_masks, n_chans, settings.channel_mask * n_chans, device)[:, None]
+
+    subjects = subjects.masked_fill(torch.rand(n, device=device) < settings.generic, GENERIC)
+    inputs = Inputs(signal, lengths, subjects, None if presses is None else presses * factor)
+    return batch._replace(inputs=inputs, times=batch.times * factor)
+
+
+def _outside_span(n: int, size: int, longest: float, device: torch.device) -> Tensor:
+    """Return ``(n, size)``, false in one random span of each row."""
+    width = (torch.rand(n, 1, device=device) * min(longest, size)).floor()
+    start = (torch.rand(n, 1, device=device) * (size - width + 1)).floor()
+    places = torch.arange(size, device=device)
+    return (places < start) | (places >= start + width)

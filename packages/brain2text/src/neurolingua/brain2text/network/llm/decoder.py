@@ -1,0 +1,121 @@
+"""The reader: an LLM that writes a sentence from CTC's guess and the neuro-tokens."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.network.encoder import Encoded
+from neurolingua.brain2text.network.llm.model import LLM, Adapter
+from neurolingua.brain2text.network.llm.neuro_tokens import WordTokenizer
+from neurolingua.brain2text.settings import Language
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.neurodata.errors import InputError
+
+
+class Clue(NamedTuple):
+    """What a prompt says of one sentence: the greedy text, and ``(n_words, llm_width)``."""
+
+    guess: str
+    vectors: Tensor
+
+
+class Reader(nn.Module):
+    """Its parameters are the word tokenizer and the adapter; the LLM itself is only named.
+
+    Parameters
+    ----------
+    settings : Language
+    width : int
+        Features of the encoder's frames.
+    alphabet : Alphabet
+    """
+
+    def __init__(self, settings: Language, width: int, alphabet: Alphabet) -> None:
+        super().__init__()
+        assert settings.name is not None
+        self.settings, self.width, self.alphabet = settings, width, alphabet
+        self.llm = LLM(settings.name)
+        self.llm.add_adapter(settings.rank, settings.targets)
+        self.words = WordTokenizer(width, self.llm.width)
+        self.adapter = nn.ParameterList(self.llm.adapter.values())
+        self._labels = self.llm.tokens(["CTC: ", "\nMEG: ", "\nOutput: "])
+
+    def place(self, device: torch.device) -> Self:
+        """Move to ``device``, with the LLM."""
+        self.llm.to(device)
+        return self.to(device)
+
+    def clues(self, encoded: Encoded) -> list[Clue]:
+        """Read the greedy text and the word vectors off a batch."""
+        paths = encoded.logits.argmax(dim=-1)
+        vectors = self.words(encoded.frames, paths == self.alphabet.space, encoded.lengths)
+        unpadded = zip(paths.cpu().numpy(), encoded.lengths.tolist(), strict=True)
+        guesses = [self.alphabet.collapse(path[:length]) for path, length in unpadded]
+        return list(map(Clue, guesses, vectors))
+
+    def alignment_loss(self, clues: Sequence[Clue], texts: Sequence[str]) -> Tensor:
+        """Return the contrastive loss between word vectors and the words' embeddings."""
+        vectors = [clue.vectors for clue in clues]
+        return self.words.alignment_loss(vectors, self.llm.embed_words(texts))
+
+    def reading_loss(self, clues: Sequence[Clue], texts: Sequence[str]) -> Tensor:
+        """Return the LLM's next-token loss on ``texts``."""
+        return self.llm.loss(self.prompts(clues), texts, self.settings.label_smoothing)
+
+    def prompts(self, clues: Sequence[Clue]) -> list[Tensor]:
+        """Embed ``CTC: guess MEG: vectors Output:``, each ``(n_positions, llm_width)``."""
+        ctc, meg, output = map(self.llm.embed, self._labels)
+        prompts = []
+        for clue, tokens in zip(clues, self.llm.tokens([c.guess for c in clues]), strict=True):
+            pieces = [ctc, self._drop_some(self.llm.embed(tokens))]
+            if self.settings.neuro_tokens:
+                # Alignment fixes only their direction, so they take the length of an embedding.
+                vectors = F.normalize(clue.vectors.float(), dim=1) * self.llm.embedding_norm
+                pieces += [meg, self._drop_some(vectors.to(meg))]
+            prompts.append(torch.cat([*pieces, output]))
+        return prompts
+
+    def _drop_some(self, embeddings: Tensor) -> Tensor:
+        if not self.training:
+            return embeddings
+        draws = torch.rand(len(embeddings), 1, device=embeddings.device)
+        return embeddings * (draws >= self.settings.modality_dropout)
+
+    def copy_adapter(self) -> Adapter:
+        """Return the adapter's tensors by their names in the LLM."""
+        return {key: tensor.detach().cpu().clone() for key, tensor in self.llm.adapter.items()}
+
+    def export(self) -> Checkpoint:
+        """Return the plain values and tensors from which `from_checkpoint` builds this reader."""
+        return {
+            "settings": asdict(self.settings),
+            "width": self.width,
+            "embedding_norm": self.llm.embedding_norm,
+            "words": {key: value.cpu().clone() for key, value in self.words.state_dict().items()},
+            "adapter": self.copy_adapter(),
+        }
+
+    def load(self, saved: Checkpoint) -> None:
+        """Take the weights of an exported reader, which must be of the same LLM."""
+        if not math.isclose(self.llm.embedding_norm, saved["embedding_norm"], rel_tol=1e-5):
+            raise InputError(
+                f"{self.llm.name} is not the model that the adapter was trained on, "
+                f"{saved['settings']['name']}, or it has changed since."
+            )
+        self.words.load_state_dict(saved["words"])
+        self.llm.load_adapter(saved["adapter"])
+
+    @classmethod
+    def from_checkpoint(cls, saved: Checkpoint, alphabet: Alphabet, llm: str | None = None) -> Self:
+        """Build a reader for decoding. ``llm`` says where its base model is, if it has moved."""
+        settings = Language(**saved["settings"])
+        reader = cls(replace(settings, name=llm or settings.name), saved["width"], alphabet)
+        reader.load(saved)
+        reader.llm.merge_adapter()
+        return reader.requires_grad_(False).eval()

@@ -1,0 +1,60 @@
+"""The encoder's losses: CTC, a teacher's guesses, and which character is being produced when."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from neurolingua.brain2text.data.alphabet import BLANK
+from neurolingua.brain2text.network.layers import length_mask
+
+UNKNOWN = -100  # the label that cross-entropy ignores
+_REACH = 0.12  # s from a character's time within which frames are labelled with it
+
+
+def frames_needed(targets: Tensor) -> Tensor:
+    """Count the frames that CTC needs for padded ``(..., n)`` labels; a repeat takes a blank."""
+    is_label = targets != BLANK
+    return is_label.sum(-1) + (is_label[..., 1:] & (targets.diff() == 0)).sum(-1)
+
+
+def ctc_costs(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
+    """Return each sentence's negative log-likelihood, in float32; 0 where it is impossible."""
+    log_probs = logits.float().log_softmax(dim=-1).transpose(0, 1)
+    n_labels = (targets != BLANK).sum(dim=1)
+    return F.ctc_loss(log_probs, targets, lengths, n_labels, BLANK, "none", zero_infinity=True)
+
+
+def ctc_loss(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
+    """Return the cost per character, averaged over the sentences that have enough frames."""
+    per_character = ctc_costs(logits, lengths, targets) / (targets != BLANK).sum(1).clamp(min=1)
+    return per_character.sum() / (frames_needed(targets) <= lengths).sum().clamp(min=1)
+
+
+def distillation_loss(logits: Tensor, teacher: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
+    """Return the divergence from the ``teacher``'s logits, per character as CTC's loss is."""
+    own, taught = logits.float().log_softmax(dim=-1), teacher.float().log_softmax(dim=-1)
+    divergences = F.kl_div(own, taught, reduction="none", log_target=True).sum(dim=-1)
+    total = (divergences * length_mask(lengths, logits.shape[1])).sum()
+    return total / (targets != BLANK).sum().clamp(min=1)
+
+
+def label_frames(centres: Tensor, targets: Tensor, times: Tensor, sfreq: float) -> Tensor:
+    """Label each frame with the character nearest in time, or blank if none is near.
+
+    Parameters
+    ----------
+    centres : Tensor, shape (n_frames,)
+        The frames' samples.
+    targets, times : Tensor, shape (batch, n_characters)
+        Labels and their samples. A sentence without times is labelled `UNKNOWN`.
+    sfreq : float
+    """
+    distance, nearest = (centres[:, None] - times.nan_to_num(torch.inf)[:, None]).abs().min(dim=2)
+    labels = targets.gather(1, nearest).masked_fill(distance > _REACH * sfreq, BLANK)
+    return labels.masked_fill(times[:, :1].isnan(), UNKNOWN)
+
+
+def timing_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the mean cross-entropy of the frames with known ``(batch, n_frames)`` labels."""
+    total = F.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="sum")
+    return total / (labels != UNKNOWN).sum().clamp(min=1)

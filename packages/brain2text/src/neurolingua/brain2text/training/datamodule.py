@@ -1,0 +1,211 @@
+"""The DataModule: recordings of people who type or speak, cut into sentences."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from string import ascii_lowercase
+from typing import Any, cast
+
+import torch
+from torch.utils.data import DataLoader
+
+from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.data.batches import EvaluationBatches, Example
+from neurolingua.brain2text.data.corpus import find_texts, fingerprints, read_corpus
+from neurolingua.brain2text.data.scaling import scale_recording
+from neurolingua.brain2text.data.sentences import Sentence, cut_sentences, draw_for
+from neurolingua.brain2text.data.training_batches import TrainingBatches
+from neurolingua.brain2text.network.sensors import GENERIC
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.storage.known_stimuli import KnownStimuli
+from neurolingua.common.training.datamodule import RecordingDataModule
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.omissions import leave_out, share
+from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
+from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
+from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.simulators import Typing
+
+
+class Brain2TextDataModule(RecordingDataModule):
+    """Sentences of continuous signal, split by a hash of their text.
+
+    Parameters
+    ----------
+    alphabet : str
+        The letters to decode; the space is added. All text is reduced to them.
+    lm_text : str or None
+        A text file, or a folder of them, for the n-gram. Held-out sentences are removed.
+    semantic_model : str or None
+        A Hugging Face text encoder with which to score SemER.
+    sessions_as_subjects : bool
+        Treat each session as the subject SUBJECT-SESSION, for sensors that move between them.
+    splicing : float
+        Share of training sentences that are pieced together from others, where times are known.
+    rest : float
+        Share of training batches that include up to 2 s of the rest around each sentence.
+    batch_size : int
+        Sentences per step, in each process.
+    preprocessing : Preprocessing
+        How signals are prepared.
+    val_fraction : float
+        Share of the sentences for validation.
+    test_fraction : float
+        Share of the sentences for testing.
+    simulation : Typing
+        The typists that the reader "simulated" generates.
+    """
+
+    with_presses = False  # the module sets it, if its encoder is synchronous
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        alphabet: str = ascii_lowercase,
+        lm_text: str | None = None,
+        semantic_model: str | None = None,
+        sessions_as_subjects: bool = False,
+        splicing: float = 0.7,
+        rest: float = 0.25,
+        batch_size: int = 8,
+        preprocessing: Preprocessing = PRESETS["brain2qwerty"],
+        val_fraction: float = 0.1,
+        test_fraction: float = 0.1,
+        simulation: Typing = Typing(),
+        **kwargs: Any,
+    ) -> None:
+        fractions: dict[str, Any] = {"val_fraction": val_fraction, "test_fraction": test_fraction}
+        super().__init__(source, preprocessing=preprocessing, **fractions, **kwargs)
+        if preprocessing.sfreq is None:
+            raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, got {batch_size}.")
+        if not (0 <= splicing <= 1 and 0 <= rest <= 1):
+            raise InputError(f"splicing and rest must be from 0 to 1, got {splicing} and {rest}.")
+        self.splitter = replace(self.splitter, draw=_draw)
+        self.sfreq, self.alphabet = preprocessing.sfreq, Alphabet(alphabet)
+        self.lm_text, self.semantic_model = lm_text, semantic_model
+        self.sessions_as_subjects, self.simulation = sessions_as_subjects, simulation
+        self.splicing, self.rest, self.batch_size = splicing, rest, batch_size
+        self._examples: dict[Part, list[Example]] = {}
+
+    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Let the preprocessing turn causal, for a causal encoder that starts from another."""
+        if self.preprocessing.causal:
+            schema = checkpoint["schema"]
+            causal = {"preprocessing": schema["preprocessing"] | {"causal": True}}
+            checkpoint = checkpoint | {"schema": schema | causal}
+        super().setup_for_tuning(checkpoint, known)
+
+    def setup_for_model(
+        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
+    ) -> None:
+        """Leave out, of other data, the sentences that the n-gram met in its extra text."""
+        super().setup_for_model(checkpoint, known, is_own_data)
+        test, met = self.sentences("test"), {*checkpoint["corpus"].tolist()}
+        marks = fingerprints(sentence.text for sentence in test)
+        new: list[Segment] = [s for s, mark in zip(test, marks, strict=True) if mark not in met]
+        if len(new) == len(test):
+            return
+        cause = (
+            f"{share(len(test) - len(new), len(test), 'test sentences')} are in the run's lm_text"
+        )
+        if self.splitter.allow_shared_stimuli:
+            self.split = replace(self.split, shared_stimulus=cause)
+            return
+        with self.recording_omissions():
+            leave_out(f"{cause}.")
+            self.split = replace(self.split, test=new)
+        self.check_split()
+
+    def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        if self.sessions_as_subjects:
+            recordings = [
+                replace(r, subject=f"{r.subject}-{r.session}") if r.session else r
+                for r in recordings
+            ]
+        return list(cut_sentences(recordings, self.alphabet))
+
+    def check_split(self) -> None:
+        """Refuse a split that cuts sentences, or leaves none to compare a prediction with."""
+        if self.split.holds_out_span:
+            raise InputError("Hold out sentences, of which there must be several, not a span.")
+        if len({sentence.text for sentence in self.sentences("test")}) < 2:
+            raise InputError("The test part needs two different sentences. Hold out more.")
+        if self.split.train and self.lm_text:
+            find_texts(self.lm_text)
+
+    def sentences(self, part: Part) -> list[Sentence]:
+        """Return one part of the split."""
+        return cast(list[Sentence], self.split.parts[part])
+
+    @cached_property
+    def held_out(self) -> set[str]:
+        """The validation and test sentences."""
+        return {sentence.text for part in ("val", "test") for sentence in self.sentences(part)}
+
+    @cached_property
+    def corpus(self) -> list[str]:
+        """The sentences of ``lm_text``, less those that are held out."""
+        return read_corpus(self.lm_text, self.alphabet, self.held_out) if self.lm_text else []
+
+    def examples(self, part: Part) -> list[Example]:
+        """Return the sentences of one part, scaled by their recordings' statistics.
+
+        For training and validation, those statistics leave the test sentences out.
+        """
+        if part not in self._examples:
+            hidden = defaultdict(list)
+            for segment in self.split.test * (part != "test"):
+                hidden[segment.recording].append(segment)
+            sentences = self.sentences(part)
+            scaled = {
+                recording: scale_recording(recording, self.preprocessing, hidden[recording])
+                for recording in dict.fromkeys(sentence.recording for sentence in sentences)
+            }
+            if flat := next((r for r, signal in scaled.items() if not signal.gain.any()), None):
+                raise InputError(f"{flat.name} is flat on every channel. Leave it out.")
+            self._examples[part] = [self._example(s, scaled[s.recording]) for s in sentences]
+        return self._examples[part]
+
+    def _example(self, s: Sentence, whole: Signal) -> Example:
+        subjects, rest = self.schema.subjects, None
+        if s.with_rest:
+            rest = whole.crop(s.with_rest[0], s.start), whole.crop(s.stop, s.with_rest[1])
+        subject = subjects.index(s.subject) if s.subject in subjects else GENERIC
+        lead = max(0, round(s.onset * self.sfreq) - s.start)
+        return Example(whole.crop(s.start, s.stop), subject, s.text, s.typed, s.times, lead, rest)
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        batches = TrainingBatches(
+            self.examples("train"),
+            self.alphabet,
+            self.with_presses,
+            self.batch_size,
+            seed,
+            self.rest,
+            self.splicing,
+        )
+        return self.loader(batches, batches.n_batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._every_sentence("val")
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._every_sentence("test")
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._every_sentence("test")
+
+    def _every_sentence(self, part: Part) -> DataLoader[Any]:
+        batches = EvaluationBatches(self.examples(part), self.alphabet, self.with_presses)
+        return self.loader(batches, batches.n_batches)
+
+
+def _draw(segment: Segment) -> float:
+    return draw_for(cast(Sentence, segment).text)

@@ -1,0 +1,1 @@
+"""The stages that train the language model behind a frozen encoder."""

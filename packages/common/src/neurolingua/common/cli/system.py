@@ -1,0 +1,84 @@
+"""What a model package gives the shared commands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from neurolingua.common.cli import workflow
+from neurolingua.common.evaluation.findings import Findings, Section
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.datamodule import RecordingDataModule
+from neurolingua.common.training.module import AveragingModule
+from neurolingua.common.training.stages import Stages
+
+Data = TypeVar("Data", bound=RecordingDataModule)
+Predictions = TypeVar("Predictions")
+
+
+class System(ABC, Generic[Data, Predictions]):
+    """One decoding system, as ``demo``, ``fit`` and ``test`` see it.
+
+    Attributes
+    ----------
+    title : str
+        Its name in reports.
+    module_class : type
+        Its arguments are the ``--model`` options, and its ``data_class``'s the ``--data`` ones.
+        Packaged configs lie in ``configs/`` of its package; ``defaults.yaml`` is always applied.
+    has_neural_delay : bool
+        Whether the signal must follow the stimulus, so that an effect without delay is an artefact.
+    free_in_test : tuple of str
+        Its own options that ``test`` may set otherwise than ``fit`` did.
+    path_options : tuple of str
+        Its own options that may name a file or folder, which is stored as an absolute path.
+    earlier_settings : dict
+        How the model worked before it had these options, for stored runs that lack them.
+    """
+
+    title: ClassVar[str]
+    module_class: ClassVar[type[AveragingModule[Any]]]
+    has_neural_delay: ClassVar[bool] = True
+    free_in_test: ClassVar[tuple[str, ...]] = ()
+    path_options: ClassVar[tuple[str, ...]] = ()
+    earlier_settings: ClassVar[Mapping[str, Any]] = {}
+
+    def demo(self, arguments: Sequence[str]) -> None:
+        """Run the command ``demo``."""
+        workflow.fit(self, arguments, "demo")
+
+    def fit(self, arguments: Sequence[str]) -> None:
+        """Run the command ``fit``."""
+        workflow.fit(self, arguments)
+
+    def test(self, arguments: Sequence[str]) -> None:
+        """Run the command ``test``."""
+        workflow.test(self, arguments)
+
+    def name_model(self, settings: Mapping[str, Any]) -> str:
+        """Return what a report calls the model that has these ``--model`` settings."""
+        return self.title
+
+    def train(self, module: Any, data: Data, stages: Stages) -> Checkpoint:
+        """Run all stages of training, in every process, and return what ``model.ckpt`` holds."""
+        return stages.fit(module, data)
+
+    @abstractmethod
+    def fit_baseline(self, data: Data, run: RunFolder) -> None:
+        """Train the linear baseline on the training part, and store it in ``run``."""
+
+    @abstractmethod
+    def collect(self, outputs: Sequence[Any], data: Data, run: RunFolder) -> Predictions:
+        """Join the outputs of ``predict_step``, in no set order, with targets and baseline."""
+
+    @abstractmethod
+    def save(self, predictions: Predictions, data: Data, run: RunFolder) -> None:
+        """Write ``predictions.*``."""
+
+    @abstractmethod
+    def assess(self, folds: Mapping[int, Predictions]) -> Findings:
+        """Score the predictions of one run, or of all folds together."""
+
+    @abstractmethod
+    def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
+        """Draw the predictions for the report."""

@@ -1,0 +1,1 @@
+"""What all decoders share. It needs no Lightning."""

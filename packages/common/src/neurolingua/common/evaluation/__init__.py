@@ -1,0 +1,1 @@
+"""From scores to a verdict, a report and a comparison of runs."""

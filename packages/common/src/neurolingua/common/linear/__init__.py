@@ -1,0 +1,1 @@
+"""Linear solvers: lagged ridge regression, Wiener filters and PCA."""

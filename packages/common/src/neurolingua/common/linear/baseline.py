@@ -1,0 +1,111 @@
+"""The linear baseline: ridge decoders, pooled and per subject, tuned on validation data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from neurolingua.common.linear.ridge import PENALTIES, Moments, Ridge
+from neurolingua.common.statistics import Doubles, standardise
+from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.io.console import track
+from neurolingua.neurodata.recordings.signals import Signal
+
+Pairs = Sequence[tuple[Signal, Signal]]
+
+MAX_LAG = 0.5  # s by which the signal may follow the target
+KINDS = {
+    "pooled": "one ridge for all subjects",
+    "subject": "a ridge per subject",
+    "blended": "a ridge per subject, blended with the pooled one",
+}
+
+
+@dataclass(frozen=True)
+class RidgeBaseline:
+    """Three kinds of ridge decoder, and which of them validated best.
+
+    Attributes
+    ----------
+    subjects : list of str
+        The subjects in training. Anyone else gets the pooled decoder.
+    decoders : mapping of str to list of Ridge
+        Per kind, the pooled decoder and then the subjects' own. ``"blended"`` averages a
+        subject's moments half and half with the pooled ones.
+    best : str
+        The kind whose first target scored highest on validation data.
+    """
+
+    subjects: list[str]
+    decoders: Mapping[str, list[Ridge]]
+    best: str
+
+    @classmethod
+    def fit(
+        cls, train: Mapping[str, Pairs], val: Mapping[str, Pairs], sfreq: float
+    ) -> "RidgeBaseline":
+        """Fit (signal, target) pairs by subject, with a penalty per kind and target."""
+        n_lags = math.ceil(MAX_LAG * sfreq) + 1
+        subjects = sorted(train)
+        own = [Moments.measure(train[subject], n_lags) for subject in subjects]
+        everyone = Moments.mix(own)
+        pooled = everyone.solve()
+        pooled_scores = {subject: score(pooled, pairs) for subject, pairs in val.items()}
+        (fallback,), pooled_r = _choose([pooled], list(pooled_scores.values()))
+        decoders = {"pooled": [fallback] * (1 + len(subjects))}
+        val_r = {"pooled": pooled_r}
+        # Subjects' own decoders need company to differ, and their own validation data.
+        if len(subjects) > 1 and (validated := [s for s in subjects if s in val]):
+            for kind, share in (("subject", 1.0), ("blended", 0.5)):
+                paths = [
+                    Moments.mix([m, everyone], [share, 1 - share]).solve()
+                    for m in track(own, "Ridge")
+                ]
+                scores = {s: score(paths[subjects.index(s)], val[s]) for s in validated}
+                chosen, val_r[kind] = _choose(paths, list((pooled_scores | scores).values()))
+                decoders[kind] = [fallback, *chosen]
+        return cls(subjects, decoders, max(val_r, key=val_r.__getitem__))
+
+    def predict(self, signal: Signal, subject: str) -> dict[str, Doubles]:
+        """Return each kind's ``(n_targets, n_times)`` prediction."""
+        index = 1 + self.subjects.index(subject) if subject in self.subjects else 0
+        return {kind: ridges[index].predict(signal) for kind, ridges in self.decoders.items()}
+
+    def save(self, path: Path) -> None:
+        """Write the decoders as a ``.npz`` file."""
+        np.savez_compressed(
+            path,
+            subjects=self.subjects,
+            kinds=list(self.decoders),
+            best=self.best,
+            weights=[[ridge.weights for ridge in ridges] for ridges in self.decoders.values()],
+            bias=[[ridge.bias for ridge in ridges] for ridges in self.decoders.values()],
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "RidgeBaseline":
+        """Read what `save` wrote."""
+        with reading(path, "ridge decoders"), np.load(path) as saved:
+            stored = zip(saved["kinds"].tolist(), saved["weights"], saved["bias"], strict=True)
+            decoders = {kind: list(map(Ridge, weights, bias)) for kind, weights, bias in stored}
+            return cls(saved["subjects"].tolist(), decoders, str(saved["best"]))
+
+
+def score(path: Ridge, pairs: Pairs) -> Doubles:
+    """Return mean Pearson r of a solution for many penalties, ``(n_penalties, n_targets)``."""
+    scores = []
+    for signal, target in pairs:
+        predictions = standardise(path.predict(signal)).reshape(-1, target.n_chans, signal.n_times)
+        scores.append((predictions * standardise(target.read())).mean(axis=-1))
+    mean: Doubles = np.mean(scores, axis=0)
+    return mean
+
+
+def _choose(paths: Sequence[Ridge], scores: Sequence[Doubles]) -> tuple[list[Ridge], float]:
+    """Keep each target's best penalty. Subjects share it, as one's validation data is short."""
+    mean = np.mean(scores, axis=0)
+    n_targets = mean.size // len(PENALTIES)
+    columns = mean.argmax(axis=0) * n_targets + np.arange(n_targets)
+    return [path.select(columns) for path in paths], float(mean[:, 0].max())

@@ -1,0 +1,184 @@
+"""A Wiener filter from one listener's signal to speech features.
+
+It is ridge regression solved one frequency at a time. That is cheap enough to solve anew
+for every recording, with some of that recording's own covariance, which needs no labels.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import fft
+
+from neurolingua.common.linear import spectra
+from neurolingua.common.linear.spectra import Complexes
+from neurolingua.common.statistics import standardise
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, Signal
+
+_MAX_FREQUENCY = 20.0  # Hz
+_ADAPTATION_SECONDS = 8.0  # a shorter recording adapts the filter less
+_FLOOR = 0.3  # added to powers before whitening by them
+
+# Trapezoids over lags in seconds, at a span of 0 and of 1.
+_CROSS_TAPERS = np.array([(-0.3, -0.1, 0.3, 0.7), (-0.75, -0.25, 0.25, 0.75)])
+_FILTER_TAPERS = np.array([(-0.2, -0.05, 0.3, 0.6), (-1.0, -0.5, 0.5, 1.0)])
+
+
+class Settings(NamedTuple):
+    """How a filter is regularised. All but the penalty run from 0 to 1.
+
+    Attributes
+    ----------
+    span : float
+        From the lags at which the brain responds, to a second on either side. Since speech
+        changes slowly, even the signal before a sound says something of it.
+    own_share : float
+        The listener's share of the statistics; the rest is everyone's.
+    log_penalty : float
+        Base-10 logarithm of what is added to the covariance's diagonal.
+    compression : float
+        From fitting the target, to fitting its square root, which is nearer to loudness.
+    shrinkage : float
+        The power by which the response's weaker components, mostly noise, are reduced.
+    adaptation : float
+        The share of the covariance that comes from the recording being decoded.
+    """
+
+    span: float = 0.5
+    own_share: float = 0.7
+    log_penalty: float = 0.0
+    compression: float = 0.5
+    shrinkage: float = 0.5
+    adaptation: float = 0.3
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """All that a filter needs to know of its training data. Lags reach a second each way.
+
+    Attributes
+    ----------
+    covariance : array, shape (n_bins, n_chans, n_chans)
+        Of the signal, by frequency.
+    cross : array, shape (2, n_outputs, n_chans, n_lags)
+        Mean of the lagged signal times the target, and times the target's square root.
+    n_times : int
+        Number of samples.
+    """
+
+    covariance: Complexes
+    cross: Floats
+    n_times: int
+
+    @classmethod
+    def measure(cls, signal: Signal, target: Signal, sfreq: float) -> "Statistics":
+        """Measure one scaled segment."""
+        reach, values = max(4, round(sfreq)), target.read()
+        both = standardise(np.vstack([values, np.sqrt(values - values.min(1, keepdims=True))]))
+        cross = spectra.cross_correlate(signal, ArraySignal(both), reach)
+        n_bins = 1 + min(reach, round(2 * _MAX_FREQUENCY))
+        covariance = spectra.covariance_by_frequency(signal, reach, n_bins)
+        return cls(covariance, np.stack(np.split(cross, 2)), signal.n_times)
+
+    @classmethod
+    def pool(cls, parts: Iterable["Statistics"]) -> "Statistics":
+        """Return the statistics of all the samples of ``parts``."""
+
+        def join(a: Statistics, b: Statistics) -> Statistics:
+            share = b.n_times / (n_times := a.n_times + b.n_times)
+            covariance = _lerp(a.covariance, b.covariance, share)
+            return cls(covariance, _lerp(a.cross, b.cross, share), n_times)
+
+        return reduce(join, parts)
+
+    def project(self, basis: Floats) -> "Statistics":
+        """Keep the components along ``(n_chans, n_components)``."""
+        return Statistics(basis.T @ self.covariance @ basis, basis.T @ self.cross, self.n_times)
+
+    def covariance_of(self, signal: Signal, basis: Floats) -> Complexes:
+        """Return the covariance of another signal's components, at the same frequencies."""
+        reach, n_bins = self.cross.shape[-1] // 2, len(self.covariance)
+        return spectra.covariance_by_frequency(signal, reach, n_bins, basis)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return tensors and plain values. A Hermitian matrix fits in one real one."""
+        packed = torch.tensor(self.covariance.real + self.covariance.imag)
+        return {"covariance": packed, "cross": torch.tensor(self.cross), "n_times": self.n_times}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Statistics":
+        """Undo `to_dict`."""
+        packed = values["covariance"]
+        covariance = torch.complex(packed + packed.mT, packed - packed.mT) / 2
+        return cls(covariance.numpy(), values["cross"].numpy(), values["n_times"])
+
+
+@dataclass(frozen=True)
+class Wiener:
+    """The equations of a filter, which `apply` solves.
+
+    Attributes
+    ----------
+    covariance : array, shape (n_bins, n_components, n_components)
+    cross : array, shape (n_bins, n_components, n_outputs)
+    settings : Settings
+    taper : array, shape (n_lags,)
+        Weights on the solution.
+    """
+
+    covariance: Complexes
+    cross: Complexes
+    settings: Settings
+    taper: Floats
+
+    @classmethod
+    def estimate(cls, own: Statistics, everyone: Statistics, settings: Settings) -> "Wiener":
+        """Regularise a listener's statistics."""
+        # A covariance is better known than a cross-correlation, and needs less of others'.
+        covariance = _lerp(everyone.covariance, own.covariance, min(1, settings.own_share / 0.7))
+        plain, compressed = _lerp(everyone.cross, own.cross, settings.own_share)
+        cross_taper, filter_taper = (
+            _trapezoid(plain.shape[-1] // 2, _lerp(tapers[0], tapers[1], settings.span))
+            for tapers in (_CROSS_TAPERS, _FILTER_TAPERS)
+        )
+        cross = _lerp(plain, compressed, settings.compression) * cross_taper
+        shrunk = _shrink(cross, covariance, settings.shrinkage)
+        return cls(covariance, shrunk, settings, filter_taper)
+
+    def apply(self, signal: Signal, covariance: Complexes, basis: Floats) -> Floats:
+        """Filter a signal whose components have ``covariance``, into ``(n_outputs, n_times)``."""
+        seconds = 2 * signal.n_times / len(self.taper)
+        share = self.settings.adaptation * min(1, seconds / _ADAPTATION_SECONDS)
+        matrices = torch.from_numpy(_lerp(self.covariance, covariance, share))
+        matrices.diagonal(dim1=1, dim2=2).add_(10**self.settings.log_penalty)
+        # NumPy would solve in double precision, at twice the cost.
+        gains = torch.linalg.solve(matrices, torch.from_numpy(self.cross)).numpy()
+        filters = fft.irfft(gains.T, len(self.taper)) * self.taper
+        return spectra.apply_filters(basis @ filters, signal)
+
+
+def _shrink(cross: Floats, covariance: Complexes, power: float) -> Complexes:
+    """Reduce the weak components of ``(n_outputs, n_components, n_lags)``, and return its FFT.
+
+    They are ranked after whitening over channels and over time, so that noise is level.
+    """
+    n_bins, n_lags = len(covariance), cross.shape[-1]
+    powers, axes = np.linalg.eigh(covariance[: 1 + n_bins // 3].real.mean(axis=0))
+    by_axis = np.sqrt(powers + _FLOOR)[:, None]
+    by_bin = np.sqrt(np.einsum("fcc->f", covariance).real / len(axes) + _FLOOR)
+    white = fft.irfft(fft.rfft(axes.T @ cross / by_axis)[..., :n_bins] / by_bin, n_lags)
+    patterns, strengths, courses = np.linalg.svd(white, full_matrices=False)
+    strengths *= (strengths / strengths[:, :1].clip(1e-30)) ** power
+    kept = axes @ (by_axis * ((patterns * strengths[:, None]) @ courses))
+    return np.ascontiguousarray((fft.rfft(kept)[..., :n_bins] * by_bin).T)
+
+
+def _lerp(start: Any, end: Any, share: float) -> Any:
+    return start + share * (end - start)
+
+
+def _trapezoid(reach: int, corners: Floats) -> Floats:
+    return np.interp(np.arange(-reach, reach) / reach, corners, [0, 1, 1, 0]).astype(np.float32)

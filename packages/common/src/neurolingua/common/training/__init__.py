@@ -1,0 +1,1 @@
+"""The base DataModule and LightningModule, and the Trainers that run them."""

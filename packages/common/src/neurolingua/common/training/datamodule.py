@@ -1,0 +1,431 @@
+"""The base DataModule: from a source to a checked split, and from batches to loaders."""
+
+import hashlib
+import itertools
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.storage.known_stimuli import KnownStimuli
+from neurolingua.common.training.subsets import Subset
+from neurolingua.neurodata.cache import Cache
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.io.omissions import collect_omissions, leave_out, share
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.recordings.channels import common_channels, match_channels
+from neurolingua.neurodata.recordings.listing import Listing
+from neurolingua.neurodata.recordings.recording import Recording, Segment, good_pieces
+from neurolingua.neurodata.simulators import Listening, Typing, Words
+from neurolingua.neurodata.sources import (
+    find_recordings,
+    list_recordings,
+    load_listings,
+    select_subjects,
+    simulated_root,
+)
+from neurolingua.neurodata.splitting.leaks import check_no_copied_signal, check_no_wire
+from neurolingua.neurodata.splitting.signal_fingerprints import Fingerprints
+from neurolingua.neurodata.splitting.splits import HoldOut, Split, Splitter, seconds
+from neurolingua.neurodata.splitting.stimuli import are_known, without_jingles
+
+logger = logging.getLogger(__name__)
+
+Piece = TypeVar("Piece", bound=Segment)
+
+_MIN_STEPS = 40  # per epoch and process, unless one process alone would take fewer
+_LOSS = re.compile(r"\b(dropped|left out|is cut)\b", re.IGNORECASE)  # in a recording's notes
+_STRAY = re.compile(r"Dropped (\d+) of \d+ events outside")
+_SPLIT_SETTINGS = {
+    *("source", "reader", "subjects", "datasets", "vectors", "split", "val_fraction"),
+    *("test_fraction", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
+}
+
+
+class BatchNumbers(DistributedSampler[tuple[int, int]]):
+    """Deals ``(epoch, batch number)`` to the processes, equally many to each.
+
+    Numbers run past ``n_batches`` rather than repeat, so evaluation counts nothing twice.
+    Being a `DistributedSampler` keeps Lightning from wrapping it in one that does repeat.
+    """
+
+    def __init__(self, n_batches: int, rank: int, world_size: int, epoch: int) -> None:
+        super().__init__(range(n_batches), world_size, rank, shuffle=False)  # type: ignore[arg-type]
+        self.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        for number in range(self.rank, self.total_size, self.num_replicas):
+            yield self.epoch, number
+
+
+def numbered_loader(
+    batches: Dataset[Any], n_batches: int, trainer: Trainer | None, num_workers: int = 0
+) -> DataLoader[Any]:
+    """Serve this process's share of ``batches[epoch, number]``; see `BatchNumbers`."""
+    place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+    if trainer and trainer.training:  # more processes must not leave an epoch a handful of steps
+        n_batches = max(n_batches, trainer.world_size * min(n_batches, _MIN_STEPS))
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
+        generator=torch.Generator(),  # else each new iterator draws from the global stream
+        num_workers=num_workers,
+        persistent_workers=num_workers > 0,
+        pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+    )
+
+
+def by_name(recordings: Iterable[Recording]) -> list[Recording]:
+    """Sort recordings, so that nothing learnt depends on the order of the source."""
+    return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
+
+
+class RecordingDataModule(LightningDataModule):
+    """Recordings from a source: cached, with matched channels, split and checked for leaks.
+
+    Parameters
+    ----------
+    source : str or Path or None
+        A BIDS root, a manifest, or a published data set's folder.
+    reader : str
+        bids, manifest, a published data set's name, or a .py file with a function find.
+    subjects : list of str or None
+        Use only these subjects.
+    preprocessing : Preprocessing
+        How signals are prepared.
+    split : {"auto", "stimulus", "span", "subject", "both", "shine-paper"}
+        What to hold out. auto follows a manifest's split or fold column, else holds out
+        stimuli, or a span of time if there are fewer than three. both holds out subjects as well.
+        shine-paper tests every recording whose subject or stimulus is held out.
+    val_fraction : float
+        Share of the stimuli, time or subjects for validation.
+    test_fraction : float
+        Share of the stimuli, time or subjects for testing.
+    test_subjects : list of str or None
+        Subjects to keep out of training, and to score as new.
+    folds : int or None
+        Cross-validate over this many folds.
+    fold : int or None
+        Run only this fold, counting from 0.
+    allow_shared_stimuli : bool
+        Accept test stimuli that occur in training. Only for repeating a published split.
+    cache : str or Path or None
+        Folder for preprocessed recordings; by default $NEUROLINGUA_CACHE or the user's cache.
+    num_workers : int
+        Processes that load batches; 0 loads them in the training process.
+    subset : Subset
+        Train on a random part of the data.
+    """
+
+    schema: Schema
+    split: Split
+    design: Sequence[Segment]  # all segments, before splitting, in the source's order
+    learnt: Sequence[Segment] = ()  # the training and validation data, where the source has them
+    simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        reader: str = "auto",
+        subjects: list[str] | None = None,
+        preprocessing: Preprocessing = Preprocessing(),
+        split: HoldOut = "auto",
+        val_fraction: float = 0.15,
+        test_fraction: float = 0.15,
+        test_subjects: list[str] | None = None,
+        folds: int | None = None,
+        fold: int | None = None,
+        allow_shared_stimuli: bool = False,
+        cache: str | Path | None = None,
+        num_workers: int = 0,
+        subset: Subset = Subset(),
+    ) -> None:
+        super().__init__()
+        self.source, self.reader, self.subjects = source, reader, subjects
+        self.preprocessing, self.cache = preprocessing, Cache(cache)
+        if num_workers < 0:
+            raise InputError(f"num_workers must not be negative, got {num_workers}.")
+        self.fold, self.num_workers, self.subset = fold, num_workers, subset
+        held_out = tuple(test_subjects or ())
+        self.splitter = Splitter(
+            split, val_fraction, test_fraction, held_out, folds, allow_shared_stimuli
+        )
+        self.splitter.check_fold(fold)
+        self._given: list[Listing] = []
+        self._is_other_data = False
+
+    @classmethod
+    def from_recordings(cls, recordings: Iterable[Recording], **options: Any) -> Self:
+        """Use recordings that `neurodata.open_recording` made of MNE objects or arrays."""
+        data = cls(**options)
+        data._given = list_recordings(recordings)
+        return data
+
+    def listings(self) -> list[Listing]:
+        """List the recordings to use."""
+        if self._given:
+            return select_subjects(self._given, self.subjects)
+        if self.reader != "simulated" or self.simulation is None:
+            return find_recordings(self.source, self.reader, self.subjects, self.cache)
+        if self.source is not None:
+            raise InputError("Simulated data takes no source. To train on your own, use fit.")
+        return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
+
+    def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        """Cut ``recordings`` into the pieces that a split deals out; by default, not at all."""
+        return [recording.whole() for recording in recordings]
+
+    def check_split(self) -> None:
+        """Trim or refuse a split that the model cannot use as it is; by default, none."""
+
+    def setup(self, stage: str = "fit") -> None:
+        """Load and split the recordings, once. Any number of processes may do so together."""
+        if not hasattr(self, "split"):
+            with self.recording_omissions():
+                self._set_up()
+
+    @contextmanager
+    def recording_omissions(self) -> Iterator[None]:
+        """Add to ``split.left_out`` all that is left out meanwhile."""
+        with collect_omissions() as sentences:
+            yield
+        self.split = replace(self.split, left_out=(*self.split.left_out, *sentences))
+
+    def count_marked_folds(self) -> int | None:
+        """Return the number of folds in the data's own ``fold`` column, if that is to be used."""
+        loaded = [r for one in self.listings() for r in self.cache.load(one, self.preprocessing)]
+        return len(self._marked_folds(loaded)) or None
+
+    def _set_up(self) -> None:
+        recordings = self._load()
+        channels = self.subset.of_channels(common_channels(by_name(recordings)))
+        n_chans = len(channels) if channels else recordings[0].signal.n_chans
+        matched = [match_channels(recording, channels, n_chans) for recording in recordings]
+        split = self._split(matched)
+        subjects = tuple(sorted({segment.subject for segment in split.train}))
+        simulated = any(recording.simulated for recording in recordings)
+        self.schema = Schema(self.preprocessing, n_chans, channels, subjects, simulated)
+        self.split = split
+        self.check_split()
+
+    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Set up all parts, to fine-tune a model that was trained and selected on ``known``.
+
+        The model's subjects keep their places in the schema, and new ones follow.
+        """
+        with self.recording_omissions():
+            met = known.signal or self._read_signal_again(checkpoint, known)
+            self._set_up_tuning(checkpoint, replace(known, signal=met))
+        assert self.split.fingerprints
+        self.split = replace(self.split, fingerprints=met + self.split.fingerprints)
+
+    def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        earlier = Schema.from_dict(checkpoint["schema"])
+        if self.preprocessing != earlier.preprocessing:
+            raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
+        if self.subset.sensors < 1:
+            raise InputError("Fine-tuning keeps the run's channels. Leave subset.sensors out.")
+        recordings = [earlier.arrange(recording) for recording in self._load()]
+        split = self._split(recordings, known.segments)
+        shared = self.splitter.check_stimuli(
+            {"earlier training": known.segments, "test": split.test}
+        )
+        split = replace(split, test=self._unmet(split.test, known))
+        new = sorted({segment.subject for segment in split.train} - {*earlier.subjects})
+        simulated = earlier.simulated or any(recording.simulated for recording in recordings)
+        self.schema = replace(earlier, subjects=(*earlier.subjects, *new), simulated=simulated)
+        self.split = replace(split, shared_stimulus=split.shared_stimulus or shared)
+        self.check_split()
+
+    def setup_for_model(
+        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
+    ) -> None:
+        """Set up a test part alone, for a trained model.
+
+        Parameters
+        ----------
+        checkpoint : dict
+            The model's checkpoint.
+        known : KnownStimuli
+            The stimuli that the model was trained and selected on.
+        is_own_data : bool
+            Whether this is the run's own data, which is split as it was. Of other data,
+            all is tested that is marked as test or, without marks, that is not ``known``.
+        """
+        with self.recording_omissions():
+            if not (known.signal or is_own_data):
+                known = replace(known, signal=self._read_signal_again(checkpoint, known))
+            self._is_other_data = not is_own_data
+            self._set_up_test(checkpoint, known, is_own_data)
+
+    def _read_signal_again(self, checkpoint: Checkpoint, known: KnownStimuli) -> Fingerprints:
+        """Fingerprint the own data of a run that is too old to have done so."""
+        settings = {k: v for k, v in (known.settings or {}).items() if k in _SPLIT_SETTINGS}
+        # The settings may be a stranger's, so they must neither run code nor start a download.
+        if settings.get("source") and not str(settings.get("reader")).endswith(".py"):
+            with suppress(InputError):
+                own = type(self)(preprocessing=self.preprocessing, **settings)
+                own.cache = self.cache
+                own.setup_for_model(checkpoint, known, is_own_data=True)
+                return Fingerprints.of(own.learnt)
+        logger.warning(
+            "The run is too old to remember its signal, and its data cannot be read again, "
+            "so a copy of that signal may go unnoticed."
+        )
+        return Fingerprints.of([])
+
+    def _unmet(self, test: Sequence[Piece], known: KnownStimuli) -> list[Piece]:
+        """Leave out the signal that the model has met, and any trial or sentence that has some."""
+        copies = dict(known.signal.find(test)) if known.signal else {}
+        kept = []
+        for s in test:
+            if s not in copies:
+                kept.append(s)
+            elif type(s) is Segment:
+                edges = s.start + np.flatnonzero(np.diff(np.r_[False, copies[s] < 0, False]))
+                blur = s.recording.blur * s.recording.sfreq  # filters mix a shorter gap's sides
+                kept += [
+                    replace(s, start=a, stop=b)
+                    for a, b in edges.reshape(-1, 2).tolist()
+                    if b - a > blur or a == s.start or b == s.stop
+                ]
+        if copies:
+            names = name_some([*dict.fromkeys(s.recording.name for s in copies)], limit=3)
+            if not kept:
+                raise InputError(
+                    f"The run was trained or validated on the very samples of {names}, so "
+                    "nothing is left to score.\nTest on other recordings."
+                )
+            lost = share(seconds(test) - seconds(kept), seconds(test), "s of test data")
+            leave_out(f"{lost} are signal that the run has met before: {names}.")
+        return kept
+
+    def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
+        self.schema = Schema.from_dict(checkpoint["schema"])
+        segments = self._checked_segments([self.schema.arrange(r) for r in self._load()])
+        rule = self.splitter
+        if is_own_data:
+            split = rule.assign(segments, self.fold)
+            self.learnt = split.train + split.val
+            # Earlier releases took stories with a jingle in common for one, and split otherwise.
+            if not (known.signal or rule.allow_shared_stimuli):
+                is_own_data = not any(are_known(known.segments, split.test))
+        if not is_own_data:
+            holds_out_subjects = bool(rule.test_subjects) or rule.by in ("subject", "both")
+            split = Split([], [], *self._other_test_data(segments, known), holds_out_subjects)
+        if not split.test:
+            raise InputError(
+                f"{self.source} has no rows marked as test, nor stimuli new to the model."
+            )
+        test = self._without_jingles(split.test, known.segments)
+        shared = rule.check_stimuli({"training": known.segments, "test": test})
+        test = self._unmet(test, known)
+        self.split = replace(split, train=[], val=[], test=test, shared_stimulus=shared)
+        self.check_split()
+
+    def _other_test_data(
+        self, segments: list[Segment], known: KnownStimuli
+    ) -> tuple[list[Segment], str]:
+        rule = self.splitter
+        if any(segment.recording.split for segment in segments):
+            marked = [segment for segment in segments if segment.recording.split == "test"]
+            return good_pieces(marked), rule.marked_as
+        if rule.allow_shared_stimuli:  # then content cannot tell what was held out
+            split = rule.assign(segments, self.fold)
+            return split.test, split.held_out
+        is_known = are_known(known.segments, segments)
+        test = good_pieces(s for s, met in zip(segments, is_known, strict=True) if not met)
+        if known.are_spans and (familiar := list(itertools.compress(segments, is_known))):
+            spans = replace(rule, by="span", test_subjects=()).assign(familiar, self.fold).test
+            test += [
+                s for s, met in zip(spans, are_known(known.segments, spans), strict=True) if not met
+            ]
+        n_tested, n_all = (len({s.recording for s in part}) for part in (test, segments))
+        if test and (lost := seconds(good_pieces(segments)) - seconds(test)) > 0.05:
+            leave_out(f"{share(lost, seconds(segments), 's')} have stimuli that the run has met.")
+        return test, f"the stimuli new to the model, in {n_tested} of {n_all} recordings"
+
+    def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
+        """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""
+        return numbered_loader(batches, n_batches, self.trainer, self.num_workers)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Identify the split, so that a resumed run can tell if it has changed."""
+        lines = [f"{part} {s.subject} {s}" for part, ss in self.split.parts.items() for s in ss]
+        return {"split": hashlib.sha256("\n".join(lines).encode()).hexdigest()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Refuse to resume on another split, whose test part may have been trained on."""
+        is_fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        if is_fitting and state_dict != self.state_dict():
+            raise InputError("The data or its split differs from the checkpoint's. Start anew.")
+
+    def _load(self) -> list[Recording]:
+        recordings = load_listings(self.listings(), self.preprocessing, self.cache)
+        losses = [(r.name, note) for r in recordings for note in r.notes if _LOSS.search(note)]
+        strays = [int(found[1]) for _, note in losses if (found := _STRAY.match(note))]
+        if n_stray := sum(strays):
+            n_events = n_stray + sum(len(recording.events) for recording in recordings)
+            leave_out(f"{share(n_stray, n_events, 'events')} lie outside their recording.")
+        if others := [f"{name}: {note}" for name, note in losses if not _STRAY.match(note)]:
+            more = f" neurodata inspect lists {len(others) - 1} more such losses."
+            leave_out(others[0] + more * (len(others) > 1))
+        return self._follow_folds(recordings)
+
+    def _marked_folds(self, recordings: Sequence[Recording]) -> list[str]:
+        """Return the data's own folds, in order; none if another rule takes precedence."""
+        is_marked = not self.splitter.folds and any(r.split for r in recordings)
+        names = sorted({r.fold for r in recordings}, key=lambda name: (len(name), name))
+        is_foreign = self._is_other_data and self.splitter.folds != len(names)
+        if is_marked or is_foreign or self.splitter.by not in ("auto", "both"):
+            return []
+        if len(names) > 1 and (bare := [r.name for r in recordings if not r.fold]):
+            raise InputError(f"No fold is given for {name_some(bare)}. Mark all or none.")
+        return names if len(names) > 1 else []
+
+    def _follow_folds(self, recordings: list[Recording]) -> list[Recording]:
+        """Mark one of the data's own folds as the test part: ``fold``, or else the last."""
+        if not (names := self._marked_folds(recordings)):
+            return recordings
+        if self.splitter.folds not in (None, len(names)):
+            raise InputError(
+                f"folds is {self.splitter.folds}, but the data's fold column has {len(names)}: "
+                f"{name_some(names)}. Make them agree, or pass --data.split stimulus."
+            )
+        tested = names[-1 if self.fold is None else self.fold]
+        marked_as = f"the recordings of fold {tested}"
+        self.splitter, self.fold = replace(self.splitter, folds=None, marked_as=marked_as), None
+        return [replace(r, split="test" if r.fold == tested else "train") for r in recordings]
+
+    def _split(self, recordings: Sequence[Recording], known: Sequence[Segment] = ()) -> Split:
+        split = self.splitter.split(self._checked_segments(recordings), self.fold)
+        split = replace(self.subset.of_split(split), test=self._without_jingles(split.test, known))
+        self.learnt = split.train + split.val
+        return replace(split, fingerprints=check_no_copied_signal(**split.parts))
+
+    def _without_jingles(self, test: list[Segment], known: Sequence[Segment]) -> list[Segment]:
+        if not known or self.splitter.allow_shared_stimuli:
+            return test
+        kept = without_jingles(test, known)
+        if lost := seconds(test) - seconds(kept):
+            leave_out(f"{share(lost, seconds(test), 's of test data')} are a jingle of training.")
+        return kept
+
+    def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        self.design = segments = self.segments(recordings)
+        for segment in segments:
+            check_no_wire(segment)
+        if (bad := seconds(segments) - seconds(good_pieces(segments))) > 0.05:
+            leave_out(f"{share(bad, seconds(segments), 's')} are marked bad.")
+        return segments

@@ -1,0 +1,1 @@
+"""Finding what is wrong with data: ``inspect``, crosstalk and misaligned stimuli."""

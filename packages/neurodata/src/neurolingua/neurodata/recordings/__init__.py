@@ -1,0 +1,1 @@
+"""The recording, with its signal, channels and events."""

@@ -1,0 +1,1 @@
+"""Training, validation and test parts, and the checks that they share nothing."""

@@ -1,0 +1,231 @@
+"""Finding stimuli that share content, whatever they are called.
+
+Two envelopes share content if they are equal, or if they rise and fall alike for two
+seconds. Comparing all pairs at all lags would take quadratic time. Instead, the seconds
+around each peak make a vector, and a tree finds the vectors that nearly coincide. Peaks
+move with the sound, so this survives cropping, resampling, scaling and slight noise.
+A short clip is aligned by half a second around a peak, and then compared as a whole.
+"""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.io.files import digest_file
+from neurolingua.neurodata.recordings.recording import Segment
+from neurolingua.neurodata.recordings.signals import Floats
+
+Doubles = NDArray[np.float64]
+Cut = tuple[int, int]  # samples at the head and at the tail
+
+_OFFSETS = np.linspace(-1, 1, 49)  # s around a peak
+_SMOOTHING = 0.02  # s; leaves only what every sampling of a sound agrees on
+_PEAK_SPACING = 0.15  # s
+_MIN_CORRELATION = 0.985
+_MIN_ACTIVE_POINTS = 7  # a lone burst in silence is like any other
+_N_NEIGHBOURS = 8
+_JINGLE_SECONDS = 60.0
+_JINGLE_MARGIN = 2.5  # s past a jingle's last shared peak, which lies a second or two inside it
+_CLIP_SECONDS = 6.0
+_CLIP_OFFSETS = np.linspace(-0.25, 0.25, 13)  # s around a peak
+_CLIP_CYCLES = 4.5  # rises and falls, with which two clips must correlate by 0.99
+
+
+def read_envelope(segment: Segment) -> Floats | None:
+    """Return the first row of the segment's stimulus, ``(n_times,)``."""
+    stimulus = segment.stimulus
+    return None if stimulus is None else stimulus.pick([0]).read()[0]
+
+
+def shared_content(segments: Sequence[Segment], jingles: bool = True) -> Iterator[tuple[int, int]]:
+    """Yield pairs of indices that link all segments with a stretch of stimulus in common.
+
+    Segments without stimulus features are compared by their sounds, the text of their
+    sentences, and the ``group`` of their events. Unless ``jingles``, stories that share
+    only their first or last seconds are not linked.
+    """
+    labelled = defaultdict(list)
+    for index, segment in enumerate(segments):
+        for label in () if segment.stimulus else labels(segment):
+            labelled[label].append(index)
+    envelopes = _distinct_envelopes(segments)
+    for indices in (*labelled.values(), *(envelope.owners for envelope in envelopes)):
+        yield from itertools.pairwise(indices)
+    for first, second, cuts in _shared_stretches(envelopes):
+        if jingles or cuts is None:
+            yield first.owners[0], second.owners[0]
+    yield from _copied_clips(envelopes)
+
+
+def without_jingles(segments: Sequence[Segment], known: Sequence[Segment] = ()) -> list[Segment]:
+    """Cut off each head or tail that is all that a story shares with another, or with ``known``."""
+    everything = [*segments, *known]
+    edges = np.zeros((len(everything), 2), int)
+    for first, second, cuts in _shared_stretches(_distinct_envelopes(everything)):
+        for envelope, cut in zip((first, second), cuts or (), strict=False):
+            edges[envelope.owners] = np.maximum(edges[envelope.owners], cut)
+    return [
+        replace(s, start=s.start + head, stop=s.stop - tail) if head or tail else s
+        for s, (head, tail) in zip(segments, edges.tolist(), strict=False)
+    ]
+
+
+def group_by_stimulus(segments: Sequence[Segment]) -> list[int]:
+    """Number the segments' stimuli from 0, in order of appearance; shared content is one."""
+    parent = list(range(len(segments)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = index = parent[parent[index]]
+        return index
+
+    for first, second in shared_content(segments, jingles=False):
+        parent[root(second)] = root(first)
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(root(index), len(numbers)) for index in range(len(segments))]
+
+
+def are_known(known: Sequence[Segment], segments: Sequence[Segment]) -> list[bool]:
+    """Return, for each segment, whether it shares content with one of ``known``."""
+    stimuli = group_by_stimulus([*known, *segments])
+    met = {*stimuli[: len(known)]}
+    return [stimulus in met for stimulus in stimuli[len(known) :]]
+
+
+def labels(segment: Segment) -> set[str]:
+    """Name what a segment presents: its sentences, the groups of its events, and its sounds."""
+    events, recording = segment.events, segment.recording
+    heard = [
+        s for s in recording.sounds if segment.start <= s.onset * recording.sfreq < segment.stop
+    ]
+    names = [
+        *events["text"][events["kind"] == "sentence"],
+        *(f"group: {group}" for group in events.get("group", ()) if group),
+        *(digest_file(sound.path).hex() for sound in heard),
+    ]
+    return {" ".join(name.casefold().split()) for name in names}
+
+
+class _Envelope:
+    """A smoothed envelope, the samples of its peaks, and the indices of the segments with it."""
+
+    def __init__(self, values: Floats, sfreq: float) -> None:
+        from scipy import ndimage
+
+        self.sfreq, self.owners = sfreq, list[int]()
+        self.smooth = smooth = ndimage.gaussian_filter1d(values.astype(float), _SMOOTHING * sfreq)
+        highest = ndimage.maximum_filter1d(smooth, 2 * round(_PEAK_SPACING * sfreq) + 1)
+        (peaks,) = np.nonzero(((smooth == highest) & (np.diff(smooth, prepend=np.inf) > 0))[:-1])
+        before, at, after = (smooth[peaks + shift] for shift in (-1, 0, 1))
+        self.peaks = peaks + 0.5 * (before - after) / ((before - at) + (after - at))
+        (loud,) = np.nonzero(smooth - smooth.min() >= 0.05 * np.ptp(smooth))
+        self.audible = loud[[0, -1]]  # the samples between which it is not silent
+
+    def slopes(self, places: Doubles, offsets: Doubles) -> Doubles:
+        """Return a unit vector per sample in ``places``, of the slope ``offsets`` s from it."""
+        from scipy.ndimage import map_coordinates
+
+        times = places[:, None] + offsets * self.sfreq
+        slopes = np.diff(map_coordinates(self.smooth, times[None], mode="nearest"), axis=1)
+        return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
+
+    def jingle(self, peaks: Doubles) -> Cut | None:
+        """Return the samples to cut at head and tail to lose ``peaks``; None if too many."""
+        n_times, margin = len(self.smooth), _JINGLE_MARGIN * self.sfreq
+        head, tail = (
+            int(gaps[gaps < n_times / 2].max(initial=-margin) + margin)
+            for gaps in (peaks, n_times - peaks)
+        )
+        is_brief = max(head, tail) <= min(0.45 * n_times, _JINGLE_SECONDS * self.sfreq)
+        return (head, tail) if is_brief and head + tail <= 0.6 * n_times else None
+
+
+def _distinct_envelopes(segments: Sequence[Segment]) -> list[_Envelope]:
+    distinct: dict[bytes, _Envelope] = {}
+    for index, segment in enumerate(segments):
+        if (values := read_envelope(segment)) is not None:
+            shape = (values - values.min()) / (np.ptp(values) or 1)  # whatever the gain
+            digest = hashlib.sha256(np.rint(255 * shape).astype(np.uint8)).digest()
+            if digest not in distinct:
+                distinct[digest] = _Envelope(values, segment.recording.sfreq)
+            distinct[digest].owners.append(index)
+    return list(distinct.values())
+
+
+def _shared_stretches(
+    envelopes: Sequence[_Envelope],
+) -> Iterator[tuple[_Envelope, _Envelope, list[Cut] | None]]:
+    """Yield the pairs that agree for two seconds; if only in a jingle, with what to cut of each."""
+    if len(envelopes) < 2:
+        return
+    peaks, shapes = [], []
+    for e in envelopes:
+        inner = e.peaks[(e.peaks > e.sfreq) & (e.peaks < len(e.smooth) - e.sfreq - 1)]
+        is_rich = _n_active(slopes := e.slopes(inner, _OFFSETS)) >= _MIN_ACTIVE_POINTS
+        peaks.append(inner[is_rich])
+        shapes.append(slopes[is_rich])
+    for (first, second), places in _alike(peaks, shapes, _MIN_CORRELATION).items():
+        cuts = envelopes[first].jingle(places[0]), envelopes[second].jingle(places[1])
+        yield envelopes[first], envelopes[second], [*filter(None, cuts)] if all(cuts) else None
+
+
+def _copied_clips(envelopes: Sequence[_Envelope]) -> Iterator[tuple[int, int]]:
+    """Link each clip of a few seconds to the envelopes that agree with it where both sound."""
+    is_clip = [int(np.ptp(e.audible)) < _CLIP_SECONDS * e.sfreq for e in envelopes]
+    if len(envelopes) < 2 or not any(is_clip):
+        return
+    peaks = [e.peaks[(e.peaks >= e.audible[0]) & (e.peaks <= e.audible[1])] for e in envelopes]
+    shapes = [e.slopes(at, _CLIP_OFFSETS) for e, at in zip(envelopes, peaks, strict=True)]
+    for pair, places in _alike(peaks, shapes, 0.95, is_clip).items():
+        both = envelopes[pair[0]], envelopes[pair[1]]
+        for place in places.T:
+            spans = np.array([(e.audible - p) / e.sfreq for e, p in zip(both, place, strict=True)])
+            first, last = spans[:, 0].max(), spans[:, 1].min()
+            offsets = np.arange(first + 3 * _SMOOTHING, last - 2 * _SMOOTHING, _SMOOTHING)
+            if last - first < 0.7 * np.diff(spans).min() or len(offsets) < 8:
+                continue
+            one, other = (e.slopes(p[None], offsets) for e, p in zip(both, place, strict=True))
+            power = np.abs(np.fft.rfft(one[0])) ** 2
+            detail = power @ np.arange(len(power)) / power.sum().clip(1e-300)  # in cycles
+            # The fewer the rises and falls, the closer they must agree to be no coincidence.
+            if 1 - one[0] @ other[0] < min(
+                1 - _MIN_CORRELATION, 0.01 ** (_CLIP_CYCLES / (detail + 0.01))
+            ):
+                yield both[0].owners[0], both[1].owners[0]
+                break
+
+
+def _alike(
+    peaks: Sequence[Doubles],
+    shapes: Sequence[Doubles],
+    correlation: float,
+    is_sought: Sequence[bool] | None = None,
+) -> dict[tuple[int, int], Doubles]:
+    """Map pairs of envelopes, one of them sought, to their ``(2, n)`` peaks of like shape."""
+    from scipy.fft import dct
+    from scipy.spatial import KDTree
+
+    vectors = dct(np.concatenate(shapes), norm="ortho")  # a rotation, onto axes that suit the tree
+    owner, place = np.repeat(range(len(peaks)), list(map(len, peaks))), np.concatenate(peaks)
+    (sought,) = np.nonzero(np.array(is_sought or [True] * len(peaks))[owner])
+    radius = np.sqrt(2 * (1 - correlation))
+    distance, neighbour = KDTree(vectors, leafsize=32).query(
+        vectors[sought], _N_NEIGHBOURS, eps=0.5, distance_upper_bound=radius, workers=-1
+    )
+    rows, columns = np.nonzero(distance <= radius)
+    matches = np.unique(np.sort([sought[rows], neighbour[rows, columns]], axis=0), axis=1)
+    found = defaultdict(list)
+    for match in matches[:, owner[matches[0]] != owner[matches[1]]].T:
+        found[owner[match[0]], owner[match[1]]].append(place[match])
+    return {pair: np.transpose(found[pair]) for pair in sorted(found)}
+
+
+def _n_active(slopes: Doubles) -> Doubles:
+    """Return over how many points each unit vector is, in effect, spread."""
+    fourth = (slopes**4).sum(axis=1)
+    return np.divide(1, fourth, out=np.zeros_like(fourth), where=fourth > 0)

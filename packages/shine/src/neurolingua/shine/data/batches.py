@@ -1,0 +1,80 @@
+"""Batches of preprocessed signal and speech features.
+
+A batch depends only on its epoch and number, so workers and resumed runs see the same ones.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.recordings.windows import Indices, fixed_windows, random_crops
+
+_MIN_BATCHES = 40  # per epoch of random crops, so that little data still trains between checks
+
+
+class Example(NamedTuple):
+    """One scaled segment: its place in its part, its listener, its signal and its targets."""
+
+    position: int
+    subject: str
+    signal: Signal
+    target: Signal
+
+
+class _Windows(Dataset[tuple[Tensor, Tensor]]):
+    """Signal ``(batch, n_chans, window)`` and targets ``(batch, n_outputs, window)``."""
+
+    n_batches: int
+
+    def __init__(self, examples: Sequence[Example], window: int, batch_size: int) -> None:
+        self.examples, self.window, self.batch_size = examples, window, batch_size
+        self.lengths = [example.signal.n_times for example in examples]
+
+    def _cut(self, places: Indices) -> tuple[Tensor, Tensor]:
+        spans = [(self.examples[index], start, start + self.window) for index, start in places]
+        signal = np.stack([example.signal.read(*span) for example, *span in spans])
+        target = np.stack([example.target.read(*span) for example, *span in spans])
+        return torch.from_numpy(signal), torch.from_numpy(target)
+
+
+class RandomCrops(_Windows):
+    """Windows from anywhere. An epoch has as many samples as the data."""
+
+    def __init__(
+        self, examples: Sequence[Example], window: int, batch_size: int, seed: int
+    ) -> None:
+        super().__init__(examples, window, batch_size)
+        self.seed = seed
+        self.n_batches = max(_MIN_BATCHES, sum(self.lengths) // (window * batch_size))
+
+    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        rng = np.random.default_rng([self.seed, *key])
+        return self._cut(random_crops(self.lengths, self.window, self.batch_size, rng))
+
+
+class FixedWindows(_Windows):
+    """The paper's order: half-overlapping windows, never shuffled, less an incomplete batch."""
+
+    def __init__(self, examples: Sequence[Example], window: int, batch_size: int) -> None:
+        super().__init__(examples, window, batch_size)
+        self.places = fixed_windows(self.lengths, window, window // 2)
+        self.n_batches = max(1, len(self.places) // batch_size)
+
+    def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        first = key[1] % self.n_batches * self.batch_size
+        return self._cut(self.places[first : first + self.batch_size])
+
+
+class WholeExamples(Dataset[list[Example]]):
+    """One whole example per batch, for scoring. Batches past the last are empty."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.examples = list(examples)
+
+    def __getitem__(self, key: tuple[int, int]) -> list[Example]:
+        return self.examples[key[1] : key[1] + 1]

@@ -1,0 +1,33 @@
+"""Telling stories apart by their words, where speech detection has no audio to compare."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.recordings.recording import Recording, Segment
+from neurolingua.neurodata.splitting.leaks import check_no_wire
+from neurolingua.neurodata.splitting.text_fingerprints import with_short_passages
+
+
+def comparable(recordings: Sequence[Recording]) -> list[Recording]:
+    """Return the recordings such that splits compare all by audio or, failing that, by words."""
+    if all(recording.stimulus for recording in recordings):
+        return list(recordings)
+    if wordless := [recording.name for recording in recordings if recording.events.empty]:
+        raise InputError(
+            f"{name_some(wordless, limit=3)}: audio alone cannot be checked for leaks against "
+            "others' words alone. Give all recordings their audio, or all their words."
+        )
+    for recording in recordings:
+        check_no_wire(recording.whole())
+    return [replace(with_short_passages(recording), stimulus=None) for recording in recordings]
+
+
+def check_comparable(known: Sequence[Segment], tested: Sequence[Segment]) -> None:
+    """Refuse to test on audio a model that knows its stories by their words, or the reverse."""
+    has_audio = {segment.stimulus is not None for segment in known}
+    if has_audio and (tested[0].stimulus is not None) not in has_audio:
+        raise InputError(
+            f"The model knows its stories by their {'audio' if True in has_audio else 'words'}, "
+            "so only data that is given likewise can be checked for leaks."
+        )

@@ -1,0 +1,94 @@
+"""Joining the network with the linear path, and telling speech from silence.
+
+Validation data chooses both the network's share and the threshold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from neurolingua.common.statistics import subject_weights
+from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.shine.data.targets import Kind, rows_of
+from neurolingua.shine.decoding.detection import choose_threshold
+
+# Never 0, so that the score follows the network's progress while the linear path leads.
+SHARES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 1.0)
+
+
+class Outputs(NamedTuple):
+    """One segment's ``(n_outputs, n_times)`` from each path, network first, and its target."""
+
+    subject: str
+    paths: Sequence[Floats]
+    target: Floats
+
+
+@dataclass(frozen=True)
+class Blend:
+    """How the paths' outputs become a decoder's. By default they are summed.
+
+    Attributes
+    ----------
+    weights : list of list of float or None
+        ``(n_paths, n_outputs)``.
+    share : float
+        The network's share, once both paths have the same deviation.
+    threshold, slope : float
+        Of the logistic curve that maps the speech row to 0 to 1, with speech above 0.5.
+    """
+
+    weights: list[list[float]] | None = None
+    share: float = 1.0
+    threshold: float = 0.0
+    slope: float = 1.0
+
+    def mix(self, paths: Sequence[Floats]) -> Floats:
+        """Return the weighted sum of the paths' ``(n_outputs, n_times)``."""
+        weights = np.array(self.weights or np.ones((len(paths), 1)), np.float32)[..., None]
+        mixed: Floats = weights[0] * paths[0]
+        for weight, path in zip(weights[1:], paths[1:], strict=True):
+            mixed += weight * path
+        return mixed
+
+    def __call__(self, paths: Sequence[Floats], kinds: Sequence[Kind]) -> Floats:
+        """Return the decoder's ``(n_outputs, n_times)``."""
+        output = self.mix(paths)
+        if "speech" in kinds:
+            output[-1] = special.expit(self.slope * (output[-1] - self.threshold))
+        return output
+
+    @classmethod
+    def choose(cls, segments: Sequence[Outputs], kinds: Sequence[Kind]) -> "Blend":
+        """Return the blend with the highest sum of r over ``kinds``, subjects counting equally."""
+        blend = cls() if len(segments[0].paths) == 1 else cls._weigh(segments, kinds)
+        if "speech" not in kinds:
+            return blend
+        values = np.concatenate([blend.mix(segment.paths)[-1] for segment in segments])
+        is_speech = np.concatenate([segment.target[-1] > 0 for segment in segments])
+        threshold, spread = choose_threshold(values, is_speech), float(values.std())
+        return replace(blend, threshold=threshold, slope=2 / (spread or 1))
+
+    @classmethod
+    def _weigh(cls, segments: Sequence[Outputs], kinds: Sequence[Kind]) -> "Blend":
+        covariances = np.stack([_covariances(segment) for segment in segments])
+        counts = subject_weights([segment.subject for segment in segments])
+        deviations = np.sqrt(np.einsum("s,sopp->po", counts, covariances[..., :2, :2]))
+        shares = np.array(SHARES)
+        weights = np.c_[shares, 1 - shares][..., None] / deviations.clip(1e-12)
+        products = np.einsum("kpo,sop->kso", weights, covariances[..., :2, 2])
+        variances = np.einsum("kpo,sopq,kqo->kso", weights, covariances[..., :2, :2], weights)
+        r = counts @ (products / np.sqrt(variances * covariances[..., 2, 2]).clip(1e-12))
+        best = np.argmax(sum(r[:, rows].mean(axis=1) for rows in rows_of(kinds).values()))
+        return cls(weights[best].tolist(), SHARES[best])
+
+
+def _covariances(segment: Outputs) -> np.ndarray:
+    """Return those of the network, the linear path and the target, ``(n_outputs, 3, 3)``."""
+    series = np.stack([*segment.paths, segment.target], axis=1, dtype=np.float64)
+    series -= series.mean(axis=-1, keepdims=True)
+    covariances: np.ndarray = series @ series.mT / series.shape[-1]
+    return covariances

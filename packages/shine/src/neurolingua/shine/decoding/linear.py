@@ -1,0 +1,159 @@
+"""The linear path: a Wiener filter per listener and one for newcomers, tuned on validation data."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import special
+
+from neurolingua.common.linear.baseline import Pairs
+from neurolingua.common.linear.ridge import MAX_CHANNELS
+from neurolingua.common.linear.spectra import Complexes
+from neurolingua.common.linear.wiener import Settings, Statistics, Wiener
+from neurolingua.common.statistics import Doubles, standardise
+from neurolingua.neurodata.io.console import track
+from neurolingua.neurodata.recordings.signals import Floats, Signal
+
+# Tried in this order, each with the earlier ones settled.
+_CANDIDATES = {
+    "span": (0.0, 1.0),
+    "own_share": (0.1, 0.4, 0.7, 1.0),
+    "log_penalty": (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0),
+    "compression": (0.0, 1.0),
+    "shrinkage": (0.0, 0.5, 1.0),
+}
+_SCORE_NOISE = 0.2  # of the difference between two settings' scores, on one second of data
+_WEAK_AND_STRONG = 0.4, 0.7  # r
+_MAX_SEGMENTS, _MAX_SECONDS = 32, 120  # of validation data, and of each segment
+
+
+class _Validated(NamedTuple):
+    subject: str
+    signal: Signal
+    covariance: Complexes
+    target: Floats
+
+
+@dataclass(frozen=True)
+class LinearPath:
+    """Reconstructs speech features linearly, for known listeners and for new ones.
+
+    Attributes
+    ----------
+    basis : array, shape (n_chans, n_components)
+        The principal components that it works on; all, up to `MAX_CHANNELS`.
+    everyone : Statistics, Settings
+        For anyone who is not in ``listeners``.
+    listeners : mapping of str to Statistics, Settings
+    """
+
+    basis: Floats
+    everyone: tuple[Statistics, Settings]
+    listeners: Mapping[str, tuple[Statistics, Settings]]
+    _filters: dict[str | None, Wiener] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def fit(
+        cls,
+        train: Mapping[str, Pairs],
+        val: Mapping[str, Pairs],
+        sfreq: float,
+        earlier: Self | None = None,
+    ) -> "LinearPath":
+        """Fit (signal, target) pairs by subject, or add them to an ``earlier`` path."""
+        own = {
+            subject: Statistics.pool(Statistics.measure(*pair, sfreq) for pair in train[subject])
+            for subject in track(sorted(train), "Linear path")
+        }
+        if earlier:
+            basis, pooled = earlier.basis, earlier.everyone[0]
+        else:
+            pooled = Statistics.pool(own.values())
+            basis = np.linalg.eigh(pooled.covariance.real.mean(0))[1][:, -MAX_CHANNELS:].copy()
+            pooled = pooled.project(basis)
+        kept = dict(earlier.listeners) if earlier else {}
+        own = {s: Statistics.pool([x.project(basis), *kept.get(s, ())[:1]]) for s, x in own.items()}
+        settings = _tune(own, pooled, basis, _sample(val, pooled, basis, sfreq), sfreq)
+        listeners = kept | {subject: (statistics, settings) for subject, statistics in own.items()}
+        return cls(basis, earlier.everyone if earlier else (pooled, settings), listeners)
+
+    def predict(self, signal: Signal, subject: str | None) -> Floats:
+        """Return ``(n_outputs, n_times)`` for a scaled signal."""
+        name = subject if subject in self.listeners else None
+        statistics, settings = self.everyone if name is None else self.listeners[name]
+        if name not in self._filters:
+            self._filters[name] = Wiener.estimate(statistics, self.everyone[0], settings)
+        covariance = statistics.covariance_of(signal, self.basis)
+        return self._filters[name].apply(signal, covariance, self.basis)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return tensors and plain values, for a checkpoint."""
+        entries = [self.everyone, *self.listeners.values()]
+        return {
+            "basis": torch.tensor(self.basis),
+            "subjects": list(self.listeners),
+            "statistics": [statistics.to_dict() for statistics, _ in entries],
+            "settings": [settings._asdict() for _, settings in entries],
+        }
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "LinearPath":
+        """Undo `to_dict`."""
+        everyone, *own = (
+            (Statistics.from_dict(statistics), Settings(**settings))
+            for statistics, settings in zip(values["statistics"], values["settings"], strict=True)
+        )
+        listeners = dict(zip(values["subjects"], own, strict=True))
+        return cls(values["basis"].numpy(), everyone, listeners)
+
+
+def _sample(
+    val: Mapping[str, Pairs], pooled: Statistics, basis: Floats, sfreq: float
+) -> list[_Validated]:
+    """Take validation segments from the subjects in turn, up to a bound on the cost."""
+    turns = itertools.zip_longest(*([(s, *pair) for pair in val[s]] for s in sorted(val)))
+    sample = []
+    for subject, whole, target in [*filter(None, itertools.chain(*turns))][:_MAX_SEGMENTS]:
+        signal = whole.crop(0, min(whole.n_times, round(_MAX_SECONDS * sfreq)))
+        values = standardise(target.read(0, signal.n_times)).astype(np.float32)
+        sample.append(_Validated(subject, signal, pooled.covariance_of(signal, basis), values))
+    return sample
+
+
+def _tune(
+    own: Mapping[str, Statistics],
+    pooled: Statistics,
+    basis: Floats,
+    val: Sequence[_Validated],
+    sfreq: float,
+) -> Settings:
+    """Set each setting to the mean of its candidates, weighted by their validation scores.
+
+    Short validation data cannot tell close candidates apart, and the single best would be luck.
+    """
+
+    def correlations(settings: Settings) -> Doubles:
+        subjects = {segment.subject for segment in val}
+        filters = {s: Wiener.estimate(own.get(s, pooled), pooled, settings) for s in subjects}
+        outputs = (filters[s.subject].apply(s.signal, s.covariance, basis) for s in val)
+        each = [(standardise(y) * s.target).mean(1) for y, s in zip(outputs, val, strict=True)]
+        r: Doubles = np.mean(each, axis=0)
+        return r
+
+    # A strong response is much of a recording's covariance, so adapting would cancel it.
+    # Its scores are also less noisy.
+    settings = Settings()
+    weakness = float(np.interp(correlations(settings)[0], _WEAK_AND_STRONG, [1, 0]))
+    settings = settings._replace(adaptation=weakness * settings.adaptation)
+    seconds = sum(segment.signal.n_times for segment in val) / sfreq
+    sharpness = seconds**0.5 / (_SCORE_NOISE * max(weakness, 0.2))
+    for name, candidates in _CANDIDATES.items():
+        r = np.array([correlations(settings._replace(**{name: value})) for value in candidates])
+        scores = r[:, 0] + r.mean(axis=1)  # the first target counts most
+        prior = -(np.subtract(candidates, getattr(settings, name)) ** 2) / 2
+        mean = special.softmax(sharpness * scores + prior) @ candidates
+        settings = settings._replace(**{name: float(mean)})
+    return settings

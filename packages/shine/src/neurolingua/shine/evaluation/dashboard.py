@@ -1,0 +1,17 @@
+"""What ``compare`` and W&B show of SHINE's runs."""
+
+from neurolingua.common.evaluation.dashboard import Dashboard
+
+DASHBOARD = Dashboard(
+    "shine",
+    scores=["test/envelope_r", "test/mel_r", "test/speech_f1"],
+    curves={"Training": ["train/loss", "val/envelope_r", "val/mel_r", "val/speech_f1"]},
+    tables=["subjects"],
+    figures={
+        "figures/envelopes": "Reconstructed envelopes",
+        "figures/bands": "Mel bands",
+        "figures/spectrogram": "Spectrogram",
+        "figures/matches": "Match against mismatch",
+        "figures/patterns": "What the decoder uses",
+    },
+)

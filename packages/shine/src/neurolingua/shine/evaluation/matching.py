@@ -1,0 +1,38 @@
+"""Match-mismatch: whether a reconstruction picks the envelope that was heard, or another."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.common.statistics import standardise, subject_weights
+from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.shine.evaluation.predictions import Trial
+
+SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
+GAP = 1.0  # s between a window and its impostor
+
+
+def accuracy(prediction: Floats, envelope: Floats, window: int, gap: int) -> float:
+    """Return the share of right choices between two windows of ``(n_times,)``, ``gap`` apart.
+
+    Each window of a pair is in turn the match and the impostor, so no liking for one of
+    them scores. Ties count half.
+    """
+    first = np.arange(0, len(envelope) - 2 * window - gap + 1, max(1, window // 4))
+    places = np.add.outer(np.add.outer([0, window + gap], first), np.arange(window))
+    r = np.einsum("ant,bnt->abn", standardise(prediction[places]), standardise(envelope[places]))
+    margins = np.concatenate([r[0, 0] - r[0, 1], r[1, 1] - r[1, 0]])
+    return float((1 + np.sign(margins)).mean() / 2)
+
+
+def match_mismatch(trials: Sequence[Trial], sfreq: float) -> pd.DataFrame:
+    """Return ``score`` and ``ridge`` by each window's seconds that some trials have room for."""
+    gap, table = round(GAP * sfreq), pd.DataFrame(columns=["score", "ridge"], dtype=float)
+    outputs: list[Callable[[Trial], Floats]] = [lambda t: t.prediction, lambda t: t.ridge["best"]]
+    for seconds in SECONDS:
+        window = max(2, round(seconds * sfreq))
+        if long := [trial for trial in trials if trial.target.shape[1] >= 2 * window + gap]:
+            each = [[accuracy(f(t)[0], t.target[0], window, gap) for f in outputs] for t in long]
+            table.loc[seconds] = subject_weights([trial.subject for trial in long]) @ each
+    return table

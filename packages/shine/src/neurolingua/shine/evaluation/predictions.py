@@ -1,0 +1,102 @@
+"""Test predictions with their targets: what every score in a run is computed from."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.shine.data.targets import Kind
+from neurolingua.shine.evaluation.patterns import Patterns
+
+_LABELS = ("recording", "subject", "is_new", "is_headline", "is_trained")
+_SERIES = ("prediction", "target")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One test segment. Its arrays are ``(n_outputs, n_times)``, envelope first.
+
+    Attributes
+    ----------
+    recording, subject : str
+        Which segment, and whose.
+    is_new : bool
+        Whether the subject is absent from training.
+    is_headline : bool
+        Whether it counts for the headline; where subjects are held out, only they do.
+    is_trained : bool
+        Whether the stimulus is in training or validation, which only a published split allows.
+    prediction, target : array
+        SHINE's output, and the standardised features. In a speech row, speech is above 0.5.
+    ridge : dict of str to array
+        The output of each kind of ridge; ``"best"`` is the kind that validated best.
+    place, start : int
+        Its recording's place in the design, and its first sample there.
+    fold : int
+    """
+
+    recording: str
+    subject: str
+    is_new: bool
+    is_headline: bool
+    is_trained: bool
+    prediction: Floats
+    target: Floats
+    ridge: dict[str, Floats]
+    place: int
+    start: int
+    fold: int = 0
+
+    @property
+    def stop(self) -> int:
+        """The sample of its recording after its last."""
+        return self.start + self.target.shape[1]
+
+    @property
+    def outputs(self) -> Floats:
+        """The model's and the best ridge's, ``(2, n_outputs, n_times)``."""
+        return np.stack([self.prediction, self.ridge["best"]])
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The test of one model.
+
+    Attributes
+    ----------
+    trials : sequence of Trial
+    sfreq : float
+        Their rate, in Hz.
+    kinds : tuple of str
+        What their rows hold.
+    best_ridge : str
+        The kind of ridge that validated best.
+    simulated : bool
+    patterns : Patterns
+    design : sequence of Recording
+        All recordings, tested or not, in the source's order.
+    """
+
+    trials: Sequence[Trial]
+    sfreq: float
+    kinds: tuple[Kind, ...]
+    best_ridge: str
+    simulated: bool
+    patterns: Patterns
+    design: Sequence[Recording]
+
+    def save(self, path: Path) -> None:
+        """Write a ``.npz`` file, with the trials joined in time and ``n_times`` to part them."""
+        trials = self.trials
+        arrays = {name: np.array([getattr(trial, name) for trial in trials]) for name in _LABELS}
+        arrays |= {name: np.hstack([getattr(trial, name) for trial in trials]) for name in _SERIES}
+        for kind in trials[0].ridge.keys() - {"best"}:
+            arrays[f"ridge_{kind}"] = np.hstack([trial.ridge[kind] for trial in trials])
+        arrays["n_times"] = np.array([trial.target.shape[1] for trial in trials])
+        for name in ("sfreq", "kinds", "best_ridge", "simulated"):
+            arrays[name] = np.array(getattr(self, name))
+        arrays |= {f"pattern_{name}": array for name, array in asdict(self.patterns).items()}
+        np.savez(path, allow_pickle=False, **arrays)

@@ -1,0 +1,144 @@
+"""SHINE's section of the report: reconstructions beside what was heard."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from neurolingua.common.evaluation.findings import Section
+from neurolingua.common.evaluation.report.figures import INK, MODEL, NULL, RIDGE, WIDTH, style
+from neurolingua.common.statistics import standardise
+from neurolingua.shine.data.targets import Kind, rows_of
+from neurolingua.shine.evaluation.matching import GAP, match_mismatch
+from neurolingua.shine.evaluation.measures import MEASURES
+from neurolingua.shine.evaluation.predictions import Predictions, Trial
+from neurolingua.shine.evaluation.scalp import draw_patterns
+from neurolingua.shine.evaluation.scoring import by_familiarity, mean_score
+
+_SHOWN_SECONDS = 10
+_MEDIAN = f"The test recording with the median score; at most its first {_SHOWN_SECONDS} s."
+
+
+def illustrate(folds: Sequence[Predictions]) -> list[Section]:
+    """Draw each kind of target beside its reconstruction, and what the decoder uses."""
+    tested, sfreq = [trial for fold in folds for trial in fold.trials], folds[0].sfreq
+    trials, rows = [trial for trial in tested if trial.is_headline], rows_of(folds[0].kinds)
+    r = np.array([(standardise(t.prediction) * standardise(t.target)).mean(1) for t in trials])
+    median = {k: trials[np.argsort(r[:, at].mean(1))[len(r) // 2]] for k, at in rows.items()}
+    sections = _kinds_of_recording(tested, rows)
+    with style():
+        if "envelope" in rows:
+            caption = (
+                "Test recordings across the range of scores, with both curves standardised. "
+                f"At most the first {_SHOWN_SECONDS} s are drawn; r is of the whole."
+            )
+            figure = _plot_envelopes(trials, r[:, 0], sfreq)
+            sections.append(Section("Reconstructed envelopes", caption, figure))
+        if "envelope" in rows and len(accuracies := match_mismatch(trials, sfreq)):
+            caption = (
+                "How often a window of the reconstruction correlates better with what was heard "
+                f"than with the envelope {GAP:g} s before or after it. Chance is 50%."
+            )
+            sections.append(Section("Match against mismatch", caption, _plot_matches(accuracies)))
+        if bands := rows.get("mel"):
+            caption = f"{_MEDIAN} Each band is standardised."
+            figure = _plot_spectrogram(median["mel"], bands, sfreq)
+            sections.append(Section("Spectrogram", caption, figure))
+            caption = "Pearson r per band, averaged over test recordings."
+            sections.append(Section("Mel bands", caption, _plot_bands(r[:, bands].mean(axis=0))))
+        if "speech" in rows:
+            caption = f"{_MEDIAN} Validation data chose the threshold."
+            sections.append(
+                Section("Speech detection", caption, _plot_speech(median["speech"], sfreq))
+            )
+        mean = np.mean([fold.patterns.values for fold in folds], axis=0)
+        sections.append(draw_patterns(replace(folds[0].patterns, values=mean), sfreq))
+    return sections
+
+
+def _kinds_of_recording(trials: Sequence[Trial], rows: dict[Kind, slice]) -> list[Section]:
+    lines = []
+    for (_, seen), group in by_familiarity(trials).items():
+        line: dict[str, object] = {"Met before": seen, "Recordings": len(group)}
+        for kind, at in rows.items():
+            line[MEASURES[kind].label] = mean_score(MEASURES[kind], at, group)
+            line[f"Ridge, {kind}"] = mean_score(MEASURES[kind], at, group, "best")
+        lines.append(line)
+    caption = "A stimulus from training or validation may be recalled; other rows show decoding."
+    return [Section("Kinds of test recording", caption, table=pd.DataFrame(lines))] if lines else []
+
+
+def _plot_envelopes(trials: Sequence[Trial], r: np.ndarray, sfreq: float) -> Figure:
+    order = np.argsort(-r)
+    picks = {order[-1]: "Worst", order[0]: "Best", order[len(order) // 2]: "Median"}
+    figure = Figure(figsize=(WIDTH, 0.7 + 1.35 * len(picks)))
+    panels = figure.subplots(len(picks), sharex=True, squeeze=False)[:, 0]
+    for axes, index in zip(panels, sorted(picks, key=lambda index: -r[index]), strict=True):
+        trial, shown = trials[index], slice(round(_SHOWN_SECONDS * sfreq))
+        heard, decoded = (standardise(y[0])[shown] for y in (trial.target, trial.prediction))
+        times = np.arange(len(heard)) / sfreq
+        axes.fill_between(times, heard.min(), heard, color=NULL, alpha=0.5, lw=0, label="Heard")
+        axes.plot(times, decoded, color=MODEL, linewidth=1.2, label="Reconstructed")
+        axes.set_title(f"{picks[index]}, r = {r[index]:.2f}: {trial.recording[-80:]}", color=INK)
+        axes.set(yticks=[], xmargin=0)
+        axes.spines["left"].set_visible(False)
+    panels[-1].set_xlabel("Time (s)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return figure
+
+
+def _plot_bands(r: np.ndarray) -> Figure:
+    figure = Figure(figsize=(WIDTH, 2.2))
+    axes = figure.subplots()
+    bands = np.arange(1, len(r) + 1)
+    axes.bar_label(axes.bar(bands, r, width=0.6, color=MODEL), fmt="%.2f", padding=2)
+    axes.set(xticks=bands, xlabel="Mel band, low to high", ylabel="r", ymargin=0.15)
+    return figure
+
+
+def _plot_matches(accuracies: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(WIDTH, 2.4))
+    axes = figure.subplots()
+    axes.axhline(0.5, color=NULL, linewidth=1, linestyle=":")
+    axes.plot(accuracies["score"], "o-", color=MODEL, label="Model")
+    axes.plot(accuracies["ridge"], "D-", color=RIDGE, markersize=5, label="Ridge")
+    axes.set(xscale="log", xlabel="Window (s)", ylabel="Accuracy")
+    axes.set_xticks(accuracies.index, [f"{seconds:g}" for seconds in accuracies.index])
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure
+
+
+def _plot_spectrogram(trial: Trial, bands: slice, sfreq: float) -> Figure:
+    figure = Figure(figsize=(WIDTH, 3.0))
+    panels = figure.subplots(2, sharex=True)
+    titles = f"Heard: {trial.recording[-80:]}", "Reconstructed"
+    for axes, title, values in zip(panels, titles, (trial.target, trial.prediction), strict=True):
+        shown = standardise(values[bands])[:, : round(_SHOWN_SECONDS * sfreq)]
+        low, high = np.quantile(shown, [0.02, 0.98])
+        extent = 0, shown.shape[1] / sfreq, 0.5, len(shown) + 0.5
+        axes.imshow(
+            shown, "magma", aspect="auto", vmin=low, vmax=high, origin="lower", extent=extent
+        )
+        axes.set(title=title, ylabel="Mel band", yticks=[1, len(shown)])
+    panels[-1].set_xlabel("Time (s)")
+    return figure
+
+
+def _plot_speech(trial: Trial, sfreq: float) -> Figure:
+    figure = Figure(figsize=(WIDTH, 2.0))
+    axes = figure.subplots()
+    heard, decoded = (
+        y[-1, : round(_SHOWN_SECONDS * sfreq)] for y in (trial.target, trial.prediction)
+    )
+    times = np.arange(len(heard)) / sfreq
+    axes.fill_between(times, heard, color=NULL, alpha=0.5, lw=0, step="mid", label="Speech")
+    axes.plot(times, decoded, color=MODEL, linewidth=1.2, label="Decoded")
+    axes.axhline(0.5, color=INK, linewidth=1, linestyle=":", label="Threshold")
+    axes.set(title=trial.recording[-80:], xlabel="Time (s)", yticks=[0, 0.5, 1], xmargin=0)
+    figure.legend(loc="outside upper right", ncols=3)
+    return figure

@@ -1,0 +1,28 @@
+"""The nine networks that Xu et al. (2026) compare SHINE with, and all networks by name.
+
+The nine are that paper's own loose adaptations, not the networks published under these names.
+"""
+
+from neurolingua.shine.network.baselines.convolutional import (
+    AWaveNet,
+    BrainMagick,
+    ConvConcatNet,
+    DilatedConv,
+    Vlaai,
+)
+from neurolingua.shine.network.baselines.sequential import CnnLstm, HappyQuokka
+from neurolingua.shine.network.baselines.unets import Dmf2Mel, Ssm2Mel
+from neurolingua.shine.network.shine import Network, Shine
+
+NETWORKS: dict[str, type[Network]] = {
+    "shine": Shine,
+    "brainmagick": BrainMagick,
+    "vlaai": Vlaai,
+    "happyquokka": HappyQuokka,
+    "convconcatnet": ConvConcatNet,
+    "awavenet": AWaveNet,
+    "cnn-lstm": CnnLstm,
+    "dilatedconv": DilatedConv,
+    "ssm2mel": Ssm2Mel,
+    "dmf2mel": Dmf2Mel,
+}

@@ -1,0 +1,228 @@
+"""SHINE's DataModule: recordings of listeners, with the features of what they heard."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.storage.known_stimuli import KnownStimuli
+from neurolingua.common.training.datamodule import RecordingDataModule
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.io.omissions import leave_out, share
+from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
+from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
+from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.simulators import Listening
+from neurolingua.neurodata.splitting.splits import seconds
+from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
+from neurolingua.shine.data.batches import Example, FixedWindows, RandomCrops, WholeExamples
+from neurolingua.shine.data.sizes import Scale, scale_for
+from neurolingua.shine.data.stories import check_comparable, comparable
+from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
+from neurolingua.shine.decoding.decoder import read_settings
+
+Targets = Literal["auto", "envelope", "mel", "speech"]
+Sampling = Literal["random", "fixed"]
+
+MIN_WINDOW = 8  # samples
+MIN_SCORED = 0.5  # s; a correlation over less says nothing
+
+# As the paper's code spells them. They seed its split.
+_PAPER_KEYS = {
+    "sparrkulee": "SparKULee",
+    "sparrkulee-raw": "SparKULee",
+    "pkueeg": "PKUEEG",
+    "libribrain": "LibriBrain",
+    "smn4lang": "SEM4Lang",
+}
+
+
+class ShineDataModule(RecordingDataModule):
+    """Windows of EEG or MEG with the speech envelope, 10 Mel bands, or speech and silence.
+
+    Parameters
+    ----------
+    targets : {"auto", "envelope", "mel", "speech"}
+        The envelope alone, or with 10 Mel bands; auto takes the bands if all stimuli have them.
+        speech is detection alone, for which the words' times will do in place of audio.
+    detection : bool
+        Also tell speech from silence, in a last row.
+    window : float or None
+        Length of a training window, in seconds; by default 2 to 8, by the amount of data.
+    sampling : {"random", "fixed"}
+        Shuffled random crops, or the paper's fixed windows in order.
+    batch_size : int
+        Windows per step, in each process.
+    preprocessing : Preprocessing
+        How signals are prepared.
+    simulation : Listening
+        The listeners that the reader "simulated" generates.
+    """
+
+    kinds: tuple[Kind, ...]
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        targets: Targets = "auto",
+        detection: bool = False,
+        window: float | None = None,
+        sampling: Sampling = "random",
+        batch_size: int = 32,
+        preprocessing: Preprocessing = PRESETS["shine"],
+        simulation: Listening = Listening(),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(source, preprocessing=preprocessing, **kwargs)
+        if preprocessing.sfreq is None:
+            raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
+        self.sfreq = preprocessing.sfreq
+        check_choice("targets", targets, Targets)
+        check_choice("sampling", sampling, Sampling)
+        self.targets, self.sampling, self.simulation = targets, sampling, simulation
+        self.detection, self.batch_size = detection or targets == "speech", batch_size
+        self.splitter = replace(self.splitter, key=_PAPER_KEYS.get(self.reader, ""))
+        self._window = None if window is None else round(window * self.sfreq)
+        if self._window is not None and self._window < MIN_WINDOW:
+            raise InputError(f"window must span at least {MIN_WINDOW} samples, got {window:g} s.")
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, got {batch_size}.")
+        self._examples: dict[Part, list[Example]] = {}
+        self._known: list[Segment] = []
+
+    @property
+    def scale(self) -> Scale:
+        """The sizes that suit the amount of training data."""
+        return scale_for(sum(segment.duration for segment in self.split.train))
+
+    @property
+    def window(self) -> int:
+        """The length of a training window, in samples."""
+        if self._window:
+            return self._window
+        # Short trials keep the shortest window, or most of them would go unused.
+        typical = np.quantile([s.n_times for s in self.split.train] or [0], 0.1)
+        length = min(self.scale.window, max(scale_for(0).window, typical / self.sfreq / 2))
+        return max(MIN_WINDOW, round(length * self.sfreq))
+
+    def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        """Keep the model's window, unless another is asked for."""
+        self._window = self._window or read_settings(checkpoint)["window"]
+        if self.targets == "auto" and "mel" not in read_settings(checkpoint)["targets"]:
+            self.targets = "envelope"
+        super().setup_for_tuning(checkpoint, known)
+        self._remember(known)
+
+    def setup_for_model(
+        self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
+    ) -> None:
+        """Score the targets that the model and the data both have."""
+        kinds = read_settings(checkpoint)["targets"]
+        self.detection = "speech" in kinds
+        self.targets = "auto" if "mel" in kinds else "envelope" if "envelope" in kinds else "speech"
+        super().setup_for_model(checkpoint, known, is_own_data)
+        self._remember(known)
+
+    def _remember(self, known: KnownStimuli) -> None:
+        check_comparable(known.segments, self.split.test)
+        self._known = known.segments
+
+    def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
+        """Keep the recordings that have a stimulus, and settle what the targets are."""
+        is_detection = self.targets == "speech"
+        kept = [r for r in recordings if r.stimulus or (is_detection and len(timed_speech(r)))]
+        if silent := name_some([r.name for r in recordings if r not in kept], limit=3):
+            if not kept:
+                mend = "audio, features or words" if is_detection else "audio or features"
+                raise InputError(f"No stimulus is given for {silent}. Name its {mend}.")
+            lost = share(len(recordings) - len(kept), len(recordings), "recordings")
+            leave_out(f"{lost} have no stimulus: {silent}.")
+        features = () if is_detection else self._features(kept)
+        self.kinds = (*features, "speech") if self.detection else features
+        return super().segments(comparable(kept))
+
+    def _features(self, recordings: Sequence[Recording]) -> tuple[Kind, ...]:
+        rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus}
+        if self.targets == "envelope" or (self.targets == "auto" and min(rows) == 1):
+            return ("envelope",)
+        for n_rows, name in rows.items():
+            if n_rows != count_rows(("envelope", "mel")):
+                raise InputError(
+                    f"The stimulus of {name} has {n_rows} rows, not the envelope and 10 Mel "
+                    "bands. To train on the first row alone, pass --data.targets envelope."
+                )
+        return "envelope", "mel"
+
+    def trained_stimuli(self) -> list[bool]:
+        """Return, for each test segment, whether the model trained or validated on its story."""
+        if not self.split.shared_stimulus:
+            return [False] * len(self.split.test)
+        return are_known(self._known + self.split.train + self.split.val, self.split.test)
+
+    def check_split(self) -> None:
+        """Leave out what cannot be scored, and refuse a split with too little to train on."""
+        scored = {
+            part: [segment for segment in self.split.parts[part] if self._can_score(segment)]
+            for part in ("val", "test")
+        }
+        dull = "all silence or all speech" if self.targets == "speech" else "silent"
+        for part, kept in scored.items():
+            if lost := [str(s) for s in self.split.parts[part] if s not in kept]:
+                cause = f"under {MIN_SCORED:g} s long, or {dull}: {name_some(lost, limit=3)}"
+                if not kept:
+                    raise InputError(f"All {part} data is {cause}. Hold out more.")
+                total = seconds(self.split.parts[part])
+                amount = share(total - seconds(kept), total, f"s of {part} data")
+                leave_out(f"{amount} are in pieces that are {cause}.")
+        self.split = replace(self.split, val=scored["val"], test=scored["test"])
+        lengths = [segment.n_times for segment in self.split.train]
+        if unused := sum(length for length in lengths if length < self.window):
+            short, window = unused / sum(lengths), self.window / self.sfreq
+            message = f"{short:.0%} of the training data is in pieces shorter than {window:g} s"
+            if short > 0.5:
+                raise InputError(f"{message}, the window. Lower --data.window.")
+            leave_out(f"{message}, the window.")
+
+    def _can_score(self, segment: Segment) -> bool:
+        series = speech_mask(segment) if self.targets == "speech" else read_envelope(segment)
+        return segment.duration >= MIN_SCORED and series is not None and series.min() < series.max()
+
+    def examples(self, part: Part) -> list[Example]:
+        """Return the segments of one part, each scaled by its own statistics."""
+        if part not in self._examples:
+            scale = self.preprocessing.scale
+            self._examples[part] = [
+                Example(position, s.subject, scale(s.signal), make_target(s, self.kinds))
+                for position, s in enumerate(self.split.parts[part])
+            ]
+        return self._examples[part]
+
+    def pairs(self, part: Part) -> dict[str, list[tuple[Signal, Signal]]]:
+        """Return the signal and the target of each example, by subject."""
+        pairs = defaultdict(list)
+        for example in self.examples(part):
+            pairs[example.subject].append((example.signal, example.target))
+        return dict(pairs)
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        shape = self.examples("train"), self.window, self.batch_size
+        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
+        batches = RandomCrops(*shape, seed) if self.sampling == "random" else FixedWindows(*shape)
+        return self.loader(batches, batches.n_batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self.loader(WholeExamples(self.examples("val")), len(self.split.val))
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self.loader(WholeExamples(self.examples("test")), len(self.split.test))
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
