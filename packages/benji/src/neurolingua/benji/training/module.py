@@ -18,6 +18,7 @@ from neurolingua.benji.network.loss import BandLoss, adversarial, supervised_con
 from neurolingua.benji.training.building import new_model
 from neurolingua.benji.training.reconstruction import ReconstructionModule
 from neurolingua.benji.training.stage import Stage
+from neurolingua.common.decoding.input_spec import is_same_preprocessing
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.training.hardware import gathered
 from neurolingua.neurodata.errors import InputError, check_choice
@@ -109,7 +110,7 @@ class BenjiModule(Stage):
         layouts = {trial.key: trial.layout for trials in data.trials.values() for trial in trials}
         views = {key: self.model.views.get(self.model.known(key)) for key in layouts}
         is_alike = all(view and view.layout.equals(layouts[key]) for key, view in views.items())
-        if data.preprocessing != self.model.preprocessing or not is_alike:
+        if not (is_alike and is_same_preprocessing(self.model.preprocessing, data.preprocessing)):
             raise InputError(
                 "The data differs from the model's in its preprocessing or channels. To apply a "
                 "model to other data, use the test command or load(), which adapt the data to it."
