@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.channels import channel_key, common_channels, match_channels
+from neurolingua.neurodata.recordings.channels import common_channels, match_channels, pair_channels
 from neurolingua.neurodata.recordings.recording import Grid, Recording
 
 FMRI, UNKNOWN = "fmri", "signal"
@@ -89,8 +89,10 @@ class Layout:
 
     def equals(self, other: "Layout") -> bool:
         """Whether both have the same channels, in order, and the same window."""
-        names = ("name", "n_chans", "channels", "tmin", "n_times")
-        return all(getattr(self, name) == getattr(other, name) for name in names)
+        own, others = self.channels or (), other.channels or ()
+        pairs, names = pair_channels(own, others), ("name", "n_chans", "tmin", "n_times")
+        is_same_shape = all(getattr(self, name) == getattr(other, name) for name in names)
+        return is_same_shape and tuple(map(pairs.get, own)) == others
 
     def fits(self, recording: Recording) -> bool:
         """Whether ``recording`` is of this modality and, but for some channels, this device."""
@@ -156,5 +158,4 @@ def group_by_device(
 def _are_alike(channels: Sequence[str] | None, n_chans: int, recording: Recording) -> bool:
     if channels is None or recording.channels is None:
         return n_chans == recording.signal.n_chans
-    shared = {*map(channel_key, channels)} & {*map(channel_key, recording.channels)}
-    return len(shared) >= 0.8 * n_chans
+    return len(pair_channels(channels, recording.channels)) >= 0.8 * n_chans

@@ -268,7 +268,7 @@ class Decoder:
             raise InputError(
                 f"{recording.name} has {recording.signal.n_chans} channels of "
                 f"{recording.modality or 'no stated modality'}, and the model takes "
-                f"{name_some(sorted(takes))}."
+                f"{name_some(sorted(takes))}. Named channels must have the names of training."
             )
         asked = [Key(layout.name, subject or ANYONE) for layout in layouts]
         key = _only([k for k in asked if k in self.model.views] or asked)
