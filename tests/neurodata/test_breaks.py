@@ -40,8 +40,8 @@ def test_neither_side_of_a_break_depends_on_the_other(name, beside):
 
 
 def test_a_step_at_a_join_leaves_no_higher_peak_than_mne_does():
-    halves = [as_raw(1e-5 * half, 4) for half in noise(2, 4, 5000) + [[[0]], [[200]]]]
-    raw = mne.concatenate_raws(halves)
+    first, second = 1e-5 * noise(2, 4, 5000)
+    raw = mne.concatenate_raws([as_raw(first, 4), as_raw(second + 2e-3, 4)])
     ours = Preprocessing(highpass=0.5).prepare_signal(open_recording(raw)).signal.read()
     theirs = raw.filter(0.5, None, verbose="error").get_data()
     assert np.abs(ours).max() < 1.1 * np.abs(theirs).max() < 6e-5

@@ -59,13 +59,13 @@ def error(recording, truth):
 def test_the_bad_channels_are_those_that_pyprep_chooses():
     from pyprep import NoisyChannels
 
-    signal = eeg()
+    signal = eeg() + blinks()
     signal[[3, 17, 25]] += noise(3, signal.shape[1]) * [[5e-5], [1e-4], [4e-4]]
     signal[9] = 0
-    raw = as_raw(signal + blinks())
+    raw = as_raw(signal)
     theirs = NoisyChannels(raw, random_state=0)
     theirs.find_bad_by_nan_flat()
-    theirs.find_bad_by_correlation()
+    theirs.find_bad_by_deviation()  # correlation alone also takes sound channels of a sparse cap
     theirs.find_bad_by_hfnoise()
     cleaner = Cleaner(open_recording(raw), SFREQ)
     cleaner.read()
