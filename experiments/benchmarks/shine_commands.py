@@ -16,7 +16,7 @@ def decode(run: Path, minutes: int) -> None:
     """Race on a FIF file of noise at 512 Hz."""
     decoder, file, out = load(run), run.with_name("new_raw.fif"), run.with_name("out.npy")
     noise = 1e-5 * np.random.default_rng(0).standard_normal((64, minutes * 60 * 512))
-    info = mne.create_info(list(decoder.schema.channels), 512, "eeg")
+    info = mne.create_info(list(decoder.input_spec.channels), 512, "eeg")
     mne.io.RawArray(noise, info, verbose="error").save(file, overwrite=True, verbose="error")
     del noise
     size, peer = f"{minutes} min x 64 channels at 512 Hz", "MNE and plain SHINE"

@@ -19,7 +19,7 @@ from neurolingua.brain2text import Alphabet, Architecture, CausalEncoder, Decode
 from neurolingua.brain2text.data.batches import Example
 from neurolingua.brain2text.training.tuning import tune_writer
 from neurolingua.brain2text.training.validation import Validation
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.configs import find_config, read_config
 from neurolingua.neurodata import PRESETS, ArraySignal
 from neurolingua.neurodata.simulators.language import sentences
@@ -51,11 +51,11 @@ def make_decoder(shape: Architecture) -> Decoder:
     """Return a decoder with the default preprocessing and search."""
     rng, preprocessing = np.random.default_rng(0), replace(PRESETS["brain2qwerty"], causal=True)
     texts = list(itertools.islice(sentences(rng), 2000))
-    schema = Schema(preprocessing, N_CHANS, None, ("01",), simulated=True)
+    input_spec = InputSpec(preprocessing, N_CHANS, None, ("01",), simulated=True)
 
     def untuned(shape: Architecture) -> Decoder:
         encoder = CausalEncoder(N_CHANS, 1, ALPHABET.n_classes, preprocessing.sfreq, shape)
-        return Decoder(encoder.eval(), schema, ALPHABET, longest=10)
+        return Decoder(encoder.eval(), input_spec, ALPHABET, longest=10)
 
     val = [Example(ArraySignal(rng.standard_normal((N_CHANS, 50))), 0, text) for text in texts[:8]]
     tiny, ngram = untuned(Architecture("causal", 8, 8, 1)), NGram.train(texts, ALPHABET, 8)

@@ -19,7 +19,7 @@ decoder, rng = load(args.run), np.random.default_rng(0)
 abstained = {"background activity": [], "white noise": []}
 with tempfile.TemporaryDirectory() as folder:
     # The same head and the same background as the first typist, but no response to the keys.
-    typist = Typing(1, args.sentences, sfreq=decoder.schema.preprocessing.sfreq, snr=0)
+    typist = Typing(1, args.sentences, sfreq=decoder.input_spec.preprocessing.sfreq, snr=0)
     typist.write(Path(folder, "silent"))
     for listing in find_recordings(Path(folder, "silent")):
         recording = listing.read()

@@ -33,7 +33,7 @@ def cer(texts: list[str]) -> float:
 
 
 given, streamed, lags, counts, n_false, minutes = [], [], [], [], 0, 0.0
-for number, subject in enumerate(decoder.schema.subjects):
+for number, subject in enumerate(decoder.input_spec.subjects):
     raw, events = typists.record(number, prompts)
     spans = np.array([event[:2] for event in events if event.trial_type == "sentence"])
     keys = np.array([event.onset for event in events if event.trial_type == "key"])

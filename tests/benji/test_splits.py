@@ -10,7 +10,7 @@ import pytest
 from neurolingua.benji import BenjiDataModule
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.trials import cut_trials
-from neurolingua.common.training.datamodule import BatchNumbers
+from neurolingua.common.training.loaders import BatchNumbers
 from neurolingua.neurodata import InputError, Preprocessing, make_events, open_recording
 from tests.benji import people
 from tests.benji.conftest import as_raw

@@ -239,7 +239,7 @@ def test_fine_tuning_adds_a_subject_and_keeps_the_test_sentences_unseen(brain2te
     )
     assert after["test/cer"] < 0.2 < before["test/cer"]
     old, new = load(run), load(out)
-    assert new.schema.subjects == (*old.schema.subjects, "03")
+    assert new.input_spec.subjects == (*old.input_spec.subjects, "03")
     torch.testing.assert_close(new.encoder.context.state_dict(), old.encoder.context.state_dict())
     signal = typing(NEW[:2])[0]
     for subject in ("01", None):

@@ -25,7 +25,7 @@ from neurolingua.brain2text.decoding.stream import live
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
 from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.network.encoder import Inputs
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import read_checkpoint, write_checkpoint
 from neurolingua.neurodata import PRESETS, InputError, open_recording
 from tests.brain2text.conftest import TEXTS, TINY
@@ -121,12 +121,12 @@ def random_frames(preprocessing, sfreq, n_raw, **shape):
     n_chans = n_raw * (4 if preprocessing.emg_features else 1)
     layout = open_recording(np.zeros((n_raw, 1)), sfreq)
     names = preprocessing.prepare_signal(layout).channels
-    schema = Schema(preprocessing, n_chans, names, ("01",), True)
+    input_spec = InputSpec(preprocessing, n_chans, names, ("01",), True)
     torch.manual_seed(0)
     encoder = CausalEncoder(n_chans, 1, 5, preprocessing.sfreq, Architecture("causal", **shape))
 
     def streamed(data):
-        stream = FrameStream(encoder.eval(), schema, layout, 0)
+        stream = FrameStream(encoder.eval(), input_spec, layout, 0)
         blocks = [stream.push(block) for block in np.array_split(data, 23, axis=1)]
         blocks.append(stream.push(data[:, :0], is_last=True))
         times = stream.start + np.arange(sum(len(b.log_probs) for b in blocks)) / stream.rate
@@ -135,7 +135,9 @@ def random_frames(preprocessing, sfreq, n_raw, **shape):
 
     @torch.no_grad()
     def at_once(data):
-        signal = scale_recording(schema.prepare(open_recording(data, sfreq)), preprocessing).read()
+        signal = scale_recording(
+            input_spec.prepare(open_recording(data, sfreq)), preprocessing
+        ).read()
         padded = torch.nn.functional.pad(torch.from_numpy(signal).T[None], (0, 0, 0, 50))
         encoded = encoder.eval()(Inputs(padded, torch.tensor([signal.shape[1]]), torch.tensor([0])))
         return encoded.logits[0, : encoded.lengths[0]].log_softmax(dim=1).numpy()

@@ -4,8 +4,8 @@ import pytest
 import torch
 from lightning import Trainer
 
-from neurolingua.common.training.datamodule import numbered_loader
 from neurolingua.common.training.hardware import is_first_process, trainer_settings
+from neurolingua.common.training.loaders import numbered_loader
 from neurolingua.neurodata.errors import InputError
 
 OPEN = {

@@ -126,7 +126,7 @@ def _load(args: Namespace) -> tuple["Decoder", tuple[str, ...] | None]:
 
     args.pause = PAUSE if args.pause is None else args.pause
     decoder = load(args.run, args.llm, args.device)
-    if decoder.schema.simulated:
+    if decoder.input_spec.simulated:
         logger.info("The model was trained on simulated data.")
     return decoder, args.channels and read_channel_names(args.channels)
 

@@ -59,7 +59,7 @@ def decode(arguments: Sequence[str]) -> None:
             np.savetxt(scratch, rows, "%d,%.8f", header="idx,speech_prob", comments="")
         else:
             np.save(scratch, output)
-    note = " The model was trained on simulated data." if decoder.schema.simulated else ""
+    note = " The model was trained on simulated data." if decoder.input_spec.simulated else ""
     rate = "the input's rate" if is_table else f"{decoder.sfreq:g} Hz"
     logger.info("Wrote %s: shape %s at %s.%s", args.out, output.shape, rate, note)
     if args.json:

@@ -46,7 +46,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         baseline = RidgeBaseline.load(run.path / _RIDGE)
         predicted = {position: array for batch in outputs for position, array in batch.items()}
         segments, examples = data.split.test, data.examples("test")
-        is_new = [segment.subject not in data.schema.subjects for segment in segments]
+        is_new = [segment.subject not in data.input_spec.subjects for segment in segments]
         is_headline = in_headline(is_new, data.split.holds_out_subjects)
         is_trained = data.trained_stimuli()
         places = {r: at for at, r in enumerate(dict.fromkeys(s.recording for s in data.design))}
@@ -71,7 +71,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
                 )
             )
         patterns = Patterns.measure(examples, [t.prediction for t in trials], segments[0].recording)
-        simulated = data.schema.simulated or any(s.recording.simulated for s in segments)
+        simulated = data.input_spec.simulated or any(s.recording.simulated for s in segments)
         return Predictions(
             trials, data.sfreq, data.kinds, baseline.best, simulated, patterns, list(places)
         )

@@ -12,7 +12,7 @@ import pandas as pd
 
 from neurolingua.benji.data.layouts import FMRI, Layout
 from neurolingua.benji.data.trials import Trial, cut_trials, word_events
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import Source
 from neurolingua.neurodata.io.tables import read_table
@@ -133,8 +133,8 @@ def prepared_trials(
         )
     if note := recording.events.attrs.get("note"):
         logger.warning("%s", note)
-    schema = Schema(preprocessing, layout.n_chans, layout.channels, (), False)
-    with schema.opened(layout.arrange(recording) if layout.is_fmri else recording) as prepared:
+    input_spec = InputSpec(preprocessing, layout.n_chans, layout.channels, (), False)
+    with input_spec.opened(layout.arrange(recording) if layout.is_fmri else recording) as prepared:
         trials = cut_trials(prepared, layout)
         window = f"good signal from {layout.tmin:.3g} to {layout.tmin + layout.duration:.3g} s"
         if not trials:

@@ -58,7 +58,7 @@ def evaluate(
         pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
         _weights(model),
         _evoked([g for g in generating if g.is_headline and not g.view.layout.is_fmri]),
-        data.schema.simulated,
+        data.input_spec.simulated,
     )
 
 

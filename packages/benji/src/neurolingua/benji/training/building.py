@@ -54,7 +54,7 @@ def new_model(
         views,
         {name: tuple(sorted(own)) for name, own in words.items()},
         data.fingerprints,
-        data.schema.simulated,
+        data.input_spec.simulated,
     )
     if start and origin:
         present = {*by_key(data.trials["train"])}

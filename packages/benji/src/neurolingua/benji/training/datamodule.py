@@ -24,7 +24,7 @@ from neurolingua.benji.data.overlap import without_overlapping_epochs
 from neurolingua.benji.data.splits import TrialSplitter, trials_in, whole_recordings
 from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, cut_trials, word_events
 from neurolingua.benji.decoding.model import Model
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule, by_name
@@ -213,7 +213,7 @@ class BenjiDataModule(RecordingDataModule):
         check_no_copies(self.trials["test"], self.fingerprints)
 
     def _cut(self, model: Model | None) -> list[Trial]:
-        """Return all trials of words that have a vector, and settle the schema and the lexicon."""
+        """Return all trials of words that have a vector, and settle the input and the lexicon."""
         loaded = self._load()
         recordings = [with_passages(r) for r in by_name(loaded) if len(word_events(r))]
         if wordless := name_some([r.name for r in loaded if word_events(r).empty], limit=3):
@@ -233,8 +233,8 @@ class BenjiDataModule(RecordingDataModule):
             leave_out(f"{share(n_lost, n_words, 'words')} have no whole window of good signal.")
         subjects = tuple(sorted({recording.subject for recording in recordings}))
         simulated = any(r.simulated for r in recordings) or bool(model and model.simulated)
-        # The schema has no channels, since each layout has its own.
-        self.schema = Schema(self.preprocessing, 0, None, subjects, simulated)
+        # The input_spec has no channels, since each layout has its own.
+        self.input_spec = InputSpec(self.preprocessing, 0, None, subjects, simulated)
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
         trials = self._with_vectors(trials)
         place = {(r.subject, r.name): index for index, r in enumerate(loaded)}

@@ -105,7 +105,7 @@ class BenjiModule(Stage):
     def setup(self, stage: str) -> None:
         data = self.data
         if not hasattr(self, "model"):
-            self.model = new_model(data, self.hparams, self.origin)
+            self.model = new_model(data, self.hparams, self.pretrained)
             self.adopt(self.model.network)
         layouts = {trial.key: trial.layout for trials in data.trials.values() for trial in trials}
         views = {key: self.model.views.get(self.model.known(key)) for key in layouts}

@@ -38,7 +38,7 @@ from neurolingua.brain2text.network.synchronous import SynchronousEncoder
 from neurolingua.brain2text.settings import Architecture
 from neurolingua.common.decoding.decoder import check_device, check_subject
 from neurolingua.common.decoding.finetuning import Earlier
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.neurodata.errors import InputError
@@ -75,7 +75,7 @@ class Decoder:
     ----------
     encoder : Encoder
         The trained network. ``decoder.to("cuda")`` moves it, and any LLM, to a GPU.
-    schema : Schema
+    input_spec : InputSpec
         The preprocessing, channels and subjects that it was trained with.
     alphabet : Alphabet
     longest : float
@@ -87,7 +87,7 @@ class Decoder:
     """
 
     encoder: Encoder
-    schema: Schema
+    input_spec: InputSpec
     alphabet: Alphabet
     longest: float
     writer: Writer | None = None
@@ -112,7 +112,7 @@ class Decoder:
 
     def for_subject(self, subject: str | None) -> "Decoder":
         """Return this decoder or, for a subject whom fine-tuning left alone, the earlier one."""
-        check_subject(subject, self.schema.subjects)
+        check_subject(subject, self.input_spec.subjects)
         if self.earlier and subject in self.earlier.subjects:
             return self.earlier.model.to(self.encoder.device).for_subject(subject)
         return self
@@ -159,8 +159,8 @@ class Decoder:
             stream = self.stream_like(raw, subject, pause)
             found = [result for c in chunks(raw, BLOCK) for result in stream.push(c).sentences]
             return Transcript(found + stream.finish().sentences)
-        with self.schema.opened(raw) as recording:
-            signal = scale_recording(recording, self.schema.preprocessing)
+        with self.input_spec.opened(raw) as recording:
+            signal = scale_recording(recording, self.input_spec.preprocessing)
             if not signal.gain.any():
                 raise InputError(f"{recording.name} is flat on every channel.")
             if segments is None:
@@ -198,7 +198,9 @@ class Decoder:
             Seconds without a character that end a sentence.
         """
         names = None if channels is None else tuple(channels)
-        signal = ArraySignal(np.zeros((self.schema.sensors[1] if names is None else len(names), 1)))
+        signal = ArraySignal(
+            np.zeros((self.input_spec.sensors[1] if names is None else len(names), 1))
+        )
         layout = Recording("The stream", signal, sfreq, modality=self._modality, channels=names)
         return self.stream_like(layout, subject, pause)
 
@@ -210,7 +212,7 @@ class Decoder:
         check_pause(pause)
         decoder = self.for_subject(subject)
         encoder = cast(CausalEncoder, decoder.encoder)
-        frames = FrameStream(encoder, self.schema, layout, self._index(subject))
+        frames = FrameStream(encoder, self.input_spec, layout, self._index(subject))
         return Stream(layout, frames, decoder._tuned_writer(), pause)
 
     def check_causal(self) -> None:
@@ -229,7 +231,7 @@ class Decoder:
 
     @property
     def _modality(self) -> str:
-        return "emg" if self.schema.preprocessing.emg_features else ""
+        return "emg" if self.input_spec.preprocessing.emg_features else ""
 
     def _tuned_writer(self) -> Writer:
         if self.writer is None:
@@ -257,7 +259,7 @@ class Decoder:
 
     def write(self, inputs: Inputs) -> list[Decoded]:
         """Decode a batch of any subjects, each with the decoder that `for_subject` gives."""
-        names = [[*self.schema.subjects, None][index] for index in inputs.subjects.tolist()]
+        names = [[*self.input_spec.subjects, None][index] for index in inputs.subjects.tolist()]
         decoders = list(map(self.for_subject, names))
         decoded: dict[int, Decoded] = {}
         for decoder in {id(decoder): decoder for decoder in decoders}.values():
@@ -271,7 +273,7 @@ class Decoder:
         return [self.alphabet.collapse(rows.argmax(axis=1)) for rows in unpad_log_probs(encoded)]
 
     def _index(self, subject: str | None) -> int:
-        return GENERIC if subject is None else self.schema.subjects.index(subject)
+        return GENERIC if subject is None else self.input_spec.subjects.index(subject)
 
     def _find_sentences(
         self, recording: Recording, signal: Signal, subject: int, pause: float
@@ -297,7 +299,7 @@ class Decoder:
     def describe(self) -> Checkpoint:
         """Return the plain values from which `from_checkpoint` builds such an encoder."""
         return {
-            "schema": self.schema.to_dict(),
+            "schema": self.input_spec.to_dict(),
             "decoder": {
                 "encoder": self.encoder.settings,
                 "alphabet": self.alphabet.letters,
@@ -314,9 +316,11 @@ class Decoder:
         encoder.load_state_dict(
             {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
         )
-        schema = Schema.from_dict(checkpoint["schema"])
+        input_spec = InputSpec.from_dict(checkpoint["schema"])
         earlier = Earlier.read(checkpoint, tuned_decoder)
-        return cls(encoder, schema, Alphabet(saved["alphabet"]), saved["longest"], None, earlier)
+        return cls(
+            encoder, input_spec, Alphabet(saved["alphabet"]), saved["longest"], None, earlier
+        )
 
     def with_writer(self, checkpoint: Checkpoint, llm: str | None = None) -> Self:
         """Add the writer that ``checkpoint`` holds, with its LLM if it has one."""

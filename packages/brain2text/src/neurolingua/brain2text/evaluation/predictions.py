@@ -46,12 +46,12 @@ def tabulate(
             "condition": sentence.recording.condition,
             "onset": round(sentence.onset, 3),
             "seconds": sentence.duration,
-            "is_new": sentence.subject not in data.schema.subjects,
+            "is_new": sentence.subject not in data.input_spec.subjects,
         }
         for sentence, result, linear in zip(sentences, decoded, ridge, strict=True)
     )
     table["is_headline"] = in_headline(table["is_new"].tolist(), data.split.holds_out_subjects)
-    table["simulated"] = data.schema.simulated or any(s.recording.simulated for s in sentences)
+    table["simulated"] = data.input_spec.simulated or any(s.recording.simulated for s in sentences)
     if data.semantic_model:
         meanings = load_meanings(data.semantic_model)
         for name in decoders_in(table):

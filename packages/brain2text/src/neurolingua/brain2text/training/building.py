@@ -23,11 +23,11 @@ _N_WHITENED = 100  # sentences from which the channels' covariance is measured
 
 def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
     """Build an encoder sized to the training data, and fit its input layer's fixed part."""
-    train, schema = data.sentences("train"), data.schema
+    train, input_spec = data.sentences("train"), data.input_spec
     known = (s.recording.positions for s in train if s.recording.positions is not None)
     positions = next((p for p in known if np.isfinite(p).all()), None)
     shape = shape.sized(hours=sum(sentence.duration for sentence in train) / 3600)
-    sizes = schema.n_chans, len(schema.subjects), data.alphabet.n_classes
+    sizes = input_spec.n_chans, len(input_spec.subjects), data.alphabet.n_classes
     encoder = ENCODERS[shape.kind](*sizes, data.sfreq, shape, positions is not None)
     if isinstance(encoder.sensors, SubjectLayer):
         sample = spread_out(data.examples("train"), _N_WHITENED)
@@ -37,7 +37,7 @@ def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
         encoder.sensors.place(positions)
     else:
         logger.info("The channels have no positions, so the merger knows them by their order.")
-    return Decoder(encoder, schema, data.alphabet, max(sentence.duration for sentence in train))
+    return Decoder(encoder, input_spec, data.alphabet, max(sentence.duration for sentence in train))
 
 
 def check_keys(data: Brain2TextDataModule) -> None:

@@ -96,9 +96,9 @@ class Brain2TextDataModule(RecordingDataModule):
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Let the preprocessing turn causal, for a causal encoder that starts from another."""
         if self.preprocessing.causal:
-            schema = checkpoint["schema"]
-            causal = {"preprocessing": schema["preprocessing"] | {"causal": True}}
-            checkpoint = checkpoint | {"schema": schema | causal}
+            input_spec = checkpoint["schema"]
+            causal = {"preprocessing": input_spec["preprocessing"] | {"causal": True}}
+            checkpoint = checkpoint | {"schema": input_spec | causal}
         super().setup_for_tuning(checkpoint, known)
 
     def setup_for_model(
@@ -173,7 +173,7 @@ class Brain2TextDataModule(RecordingDataModule):
         return self._examples[part]
 
     def _example(self, s: Sentence, whole: Signal) -> Example:
-        subjects, rest = self.schema.subjects, None
+        subjects, rest = self.input_spec.subjects, None
         if s.with_rest:
             rest = whole.crop(s.with_rest[0], s.start), whole.crop(s.stop, s.with_rest[1])
         subject = subjects.index(s.subject) if s.subject in subjects else GENERIC

@@ -28,7 +28,7 @@ def continued_decoder(
     earlier = Decoder.from_checkpoint(origin)
     if earlier.alphabet != data.alphabet:
         raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
-    n_subjects, kept = len(data.schema.subjects), None
+    n_subjects, kept = len(data.input_spec.subjects), None
     if becomes_causal(origin, shape):
         teacher = continued_teacher(origin, shape, n_subjects)
         own = teacher.settings["shape"] | {"kind": "causal", "lookahead": shape.lookahead}
@@ -38,10 +38,10 @@ def continued_decoder(
     else:
         encoder = with_more_subjects(earlier.encoder, shape, n_subjects)
         if "writer" in origin:
-            absent = absent_subjects(data.schema.subjects, data.split)
+            absent = absent_subjects(data.input_spec.subjects, data.split)
             kept = Earlier.keep(origin, absent, tuned_decoder)
     longest = max(earlier.longest, *(sentence.duration for sentence in data.sentences("train")))
-    return Decoder(encoder, data.schema, data.alphabet, longest, earlier=kept)
+    return Decoder(encoder, data.input_spec, data.alphabet, longest, earlier=kept)
 
 
 def becomes_causal(origin: Checkpoint, shape: Architecture) -> bool:

@@ -133,13 +133,13 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
                 "encoder.kind causal and preprocessing.causal go together. Use --config causal."
             )
         if hasattr(self, "decoder"):
-            self.decoder.schema.check_same_input(data.schema)
+            self.decoder.input_spec.check_same_input(data.input_spec)
             return
-        train, origin = data.sentences("train"), self.origin or {}
+        train, origin = data.sentences("train"), self.pretrained or {}
         if origin:
             self._take(continued_decoder(origin, self.shape, data))
             if not self._is_fine_tuning and self.hparams["teacher_weight"]:
-                teacher = continued_teacher(origin, self.shape, len(data.schema.subjects))
+                teacher = continued_teacher(origin, self.shape, len(data.input_spec.subjects))
                 self._teacher = replace(self.decoder, encoder=teacher)
         else:
             self._take(new_decoder(self.shape, data))
@@ -147,19 +147,21 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
             check_targets(encoder, data)
         self.sentences = sorted({*(s.text for s in train), *origin.get("sentences", ())})
         present = {sentence.subject for sentence in train}
-        self._absent = [at for at, name in enumerate(data.schema.subjects) if name not in present]
+        self._absent = [
+            at for at, name in enumerate(data.input_spec.subjects) if name not in present
+        ]
         if self.llm.last_start is not None:
             self.reader = self.new_reader()
 
     @property
     def _is_fine_tuning(self) -> bool:
         """Whether the origin's encoder is kept as it is. One that turns causal must relearn."""
-        return self.origin is not None and not becomes_causal(self.origin, self.shape)
+        return self.pretrained is not None and not becomes_causal(self.pretrained, self.shape)
 
     def new_reader(self) -> Reader:
         """Load the LLM, with the origin's adapter if there is one."""
-        if self.origin and self.origin.get("reader"):
-            return continued_reader(self.origin, self.llm, self.decoder)
+        if self.pretrained and self.pretrained.get("reader"):
+            return continued_reader(self.pretrained, self.llm, self.decoder)
         return Reader(self.llm, self.decoder.encoder.width, self.decoder.alphabet)
 
     def start_from(self, checkpoint: Checkpoint) -> None:
@@ -175,7 +177,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
             self.learner.get_submodule("context").requires_grad_(False)
         if self.hparams["timing_weight"] and isinstance(encoder, AsynchronousEncoder):
             self.timing = nn.Linear(encoder.width, decoder.alphabet.n_classes)
-            if self.origin and "timing.bias" in (weights := self.origin["state_dict"]):
+            if self.pretrained and "timing.bias" in (weights := self.pretrained["state_dict"]):
                 self.timing.load_state_dict({k: weights[f"timing.{k}"] for k in ("weight", "bias")})
 
     def setup(self, stage: str) -> None:
@@ -236,11 +238,11 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
             self._teacher.to(self.device)
 
     def on_train_start(self) -> None:
-        if self.origin:
+        if self.pretrained:
             self._absent_rows = torch.tensor(self._absent, dtype=torch.int64, device=self.device)
             self._absent_layers = {
                 name.removeprefix("network."): own[self._absent].to(self.device, self.dtype)
-                for name, own in self.origin["state_dict"].items()
+                for name, own in self.pretrained["state_dict"].items()
                 if name.startswith("network.sensors.own_")
             }
 
@@ -252,7 +254,9 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        if self.origin:  # decay and the generic layer would wear the absent subjects' layers down
+        if (
+            self.pretrained
+        ):  # decay and the generic layer would wear the absent subjects' layers down
             for name, stored in self._absent_layers.items():
                 for encoder in (self.learner, self.network):
                     encoder.get_parameter(name).data.index_copy_(0, self._absent_rows, stored)
@@ -304,14 +308,14 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         return timing_loss(head(encoded.frames), labels.masked_fill(is_padding, UNKNOWN))
 
     def on_validation_epoch_start(self) -> None:
-        n_groups = len(self.decoder.schema.subjects) + 1  # the last is everyone new
+        n_groups = len(self.decoder.input_spec.subjects) + 1  # the last is everyone new
         rates = {"cer": CharErrorRate, "wer": WordErrorRate}
         self._rates = {k: rate("sentence", n_groups).to(self.device) for k, rate in rates.items()}
 
     def validation_step(self, batch: Batch | None) -> None:
         if batch:
             guesses = self.decoder.run(batch.inputs, self.decoder.guess)
-            groups = batch.inputs.subjects % (len(self.decoder.schema.subjects) + 1)
+            groups = batch.inputs.subjects % (len(self.decoder.input_spec.subjects) + 1)
             for rate in self._rates.values():
                 rate.update(guesses, batch.texts, groups)
 

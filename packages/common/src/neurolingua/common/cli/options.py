@@ -16,6 +16,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from neurolingua.common.storage.configs import find_config, flatten, read_config
 from neurolingua.common.storage.run_folder import HEADER, RunFolder
+from neurolingua.common.storage.upgrade import upgrade_settings
 from neurolingua.common.training.hardware import trainer_settings
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.commands import BriefErrors, parse_names
@@ -186,8 +187,7 @@ class Options(LightningCLI):
         settings = read_config(path)
         if path.read_bytes().startswith(HEADER.encode()) and "model" in settings:
             settings["model"] = {**self._system.earlier_settings, **settings["model"]}
-            if isinstance(stored := settings.get("data", {}).get("preprocessing"), dict):
-                stored.setdefault("clean", False)
+            upgrade_settings(settings, self.package)
         return settings
 
     def _recipe(self, run: RunFolder) -> Settings:

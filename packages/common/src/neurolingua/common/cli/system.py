@@ -32,6 +32,8 @@ class System(ABC, Generic[Data, Predictions]):
         Its own options that ``test`` may set otherwise than ``fit`` did.
     path_options : tuple of str
         Its own options that may name a file or folder, which is stored as an absolute path.
+    hidden_options, rare_options : tuple of str
+        Options, or groups such as ``model.llm``, that ``--help`` leaves out or lists last.
     earlier_settings : dict
         How the model worked before it had these options, for stored runs that lack them.
     """
@@ -41,6 +43,8 @@ class System(ABC, Generic[Data, Predictions]):
     has_neural_delay: ClassVar[bool] = True
     free_in_test: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ()
+    hidden_options: ClassVar[tuple[str, ...]] = ()
+    rare_options: ClassVar[tuple[str, ...]] = ()
     earlier_settings: ClassVar[Mapping[str, Any]] = {}
 
     def demo(self, arguments: Sequence[str]) -> None:
@@ -60,8 +64,14 @@ class System(ABC, Generic[Data, Predictions]):
         return self.title
 
     def train(self, module: Any, data: Data, stages: Stages) -> Checkpoint:
-        """Run all stages of training, in every process, and return what ``model.ckpt`` holds."""
+        """Train the built ``module`` through all its stages, and return the best checkpoint."""
         return stages.fit(module, data)
+
+    def calibrate(
+        self, checkpoint: Checkpoint, module: Any, data: Data, stages: Stages
+    ) -> Checkpoint:
+        """Add what the validation data decides after training, and return ``model.ckpt``."""
+        return checkpoint
 
     @abstractmethod
     def fit_baseline(self, data: Data, run: RunFolder) -> None:

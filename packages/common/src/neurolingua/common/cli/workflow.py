@@ -155,16 +155,22 @@ def _fit_fold(
         run.path.mkdir(exist_ok=True)
         write_text(run.config, settings)
     minutes = sum(segment.duration for segment in split.train) / 60
-    kind = "simulated data" if data.schema.simulated else "data"
+    kind = "simulated data" if data.simulated else "data"
     logger.info("Training on %.1f min of %s, holding out %s.", minutes, kind, split.held_out)
     _warn_of_shared_stimulus(split)
 
     tracking = wandb_loggers(
-        config.wandb, RunFolder(config.out), run, yaml.safe_load(settings), data.schema.simulated
+        config.wandb,
+        RunFolder(config.out),
+        run,
+        yaml.safe_load(settings),
+        data.simulated,
     )
     with tracking as loggers:
         stages = Stages(options, run, loggers)
+        module.build(data)
         checkpoint = system.train(module, data, stages)
+        checkpoint = system.calibrate(checkpoint, module, data, stages)
         if is_first_process():
             write_checkpoint(run.model, checkpoint)
         del checkpoint

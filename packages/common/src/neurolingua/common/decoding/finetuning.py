@@ -21,12 +21,15 @@ class Earlier(Generic[Model]):
 
     @classmethod
     def keep(
-        cls, origin: Checkpoint, absent: Collection[Hashable], build: Callable[[Checkpoint], Model]
+        cls,
+        pretrained: Checkpoint,
+        absent: Collection[Hashable],
+        build: Callable[[Checkpoint], Model],
     ) -> "Earlier[Model] | None":
-        """Keep ``origin`` for the ``absent``, or only its own origin if that serves them all."""
-        while origin.get("earlier") and {*absent} <= {*origin["earlier"]["subjects"]}:
-            origin = origin["earlier"]["checkpoint"]
-        return cls(origin, absent, build) if absent else None
+        """Keep ``pretrained`` for the ``absent``, or the model before it, if that serves all."""
+        while pretrained.get("earlier") and {*absent} <= {*pretrained["earlier"]["subjects"]}:
+            pretrained = pretrained["earlier"]["checkpoint"]
+        return cls(pretrained, absent, build) if absent else None
 
     @cached_property
     def model(self) -> Model:

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Schema:
+class InputSpec:
     """The preprocessing, channels and subjects that a model was trained with.
 
     Attributes
@@ -40,8 +40,8 @@ class Schema:
     preprocessing: Preprocessing
     n_chans: int
     channels: tuple[str, ...] | None
-    subjects: tuple[str, ...]
-    simulated: bool
+    subjects: tuple[str, ...] = ()
+    simulated: bool = False
 
     def arrange(self, recording: Recording) -> Recording:
         """Return ``recording`` with the model's channels, in the model's order."""
@@ -86,7 +86,7 @@ class Schema:
             signal = write_signal(Path(folder, "signal.npy"), recording.signal)
             yield replace(recording, signal=signal)
 
-    def check_same_input(self, other: "Schema") -> None:
+    def check_same_input(self, other: "InputSpec") -> None:
         """Refuse data that was prepared or ordered otherwise than the model's."""
         if is_same_preprocessing(self.preprocessing, other.preprocessing):
             other = replace(other, preprocessing=self.preprocessing)
@@ -99,14 +99,10 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""
-        values = asdict(self)
-        for name in "causal", "clean":
-            if not values["preprocessing"][name]:  # resuming compares with older checkpoints'
-                del values["preprocessing"][name]
-        return values
+        return asdict(self)
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Schema":
+    def from_dict(cls, values: dict[str, Any]) -> "InputSpec":
         """Undo `to_dict`."""
         return replace(cls(**values), preprocessing=Preprocessing(**values["preprocessing"]))
 

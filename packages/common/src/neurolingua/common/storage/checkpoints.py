@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.storage.upgrade import upgrade_checkpoint
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.files import atomic, is_intact_zip
 
@@ -53,6 +54,7 @@ def read_checkpoint(source: str | Path, package: str) -> Checkpoint:
             f"{path} has format {checkpoint['format']}, and this release reads up to {FORMAT}. "
             f"Upgrade neurolingua-{package}."
         )
+    upgrade_checkpoint(checkpoint, package)
     return checkpoint
 
 
@@ -62,6 +64,12 @@ def check_intact(path: Path) -> None:
         raise InputError(
             f"{path} is damaged, or is not a neurolingua checkpoint. Restore it from a copy."
         )
+
+
+def network_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    """Return the ``state_dict`` of the network that decodes."""
+    weights = checkpoint["state_dict"].items()
+    return {k.removeprefix("network."): v for k, v in weights if k.startswith("network.")}
 
 
 def converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:

@@ -2,15 +2,12 @@
 
 import logging
 import math
-import os
 import time
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
-import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Callback, Checkpoint
+from lightning.pytorch.callbacks import Checkpoint
 
 from neurolingua.common.storage.checkpoints import write_checkpoint
 from neurolingua.common.storage.run_folder import MONITOR, RunFolder, write_text
@@ -19,15 +16,6 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.files import atomic
 
 logger = logging.getLogger(__name__)
-
-
-class SeedEachEpoch(Callback):
-    """Seed torch by epoch and process, so that a resumed run draws what an unbroken one would."""
-
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (seed := os.environ.get("PL_GLOBAL_SEED")) is not None:
-            entropy = [int(seed), trainer.current_epoch, trainer.global_rank]
-            torch.manual_seed(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
 class RunKeeper(Checkpoint):

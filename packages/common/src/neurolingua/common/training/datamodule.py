@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import torch
-from lightning import LightningDataModule, Trainer
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, Dataset
 
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
+from neurolingua.common.training.loaders import numbered_loader
 from neurolingua.common.training.subsets import Subset
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.errors import InputError, name_some
@@ -25,7 +25,7 @@ from neurolingua.neurodata.io.omissions import collect_omissions, leave_out, sha
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recordings.channels import common_channels, match_channels
 from neurolingua.neurodata.recordings.listing import Listing
-from neurolingua.neurodata.recordings.recording import Recording, Segment, good_pieces
+from neurolingua.neurodata.recordings.recording import Part, Recording, Segment, good_pieces
 from neurolingua.neurodata.simulators import Listening, Typing, Words
 from neurolingua.neurodata.sources import (
     find_recordings,
@@ -43,47 +43,12 @@ logger = logging.getLogger(__name__)
 
 Piece = TypeVar("Piece", bound=Segment)
 
-_MIN_STEPS = 40  # per epoch and process, unless one process alone would take fewer
 _LOSS = re.compile(r"\b(dropped|left out|is cut)\b", re.IGNORECASE)  # in a recording's notes
 _STRAY = re.compile(r"Dropped (\d+) of \d+ events outside")
 _SPLIT_SETTINGS = {
     *("source", "reader", "subjects", "datasets", "vectors", "split", "val_fraction"),
     *("test_fraction", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
 }
-
-
-class BatchNumbers(DistributedSampler[tuple[int, int]]):
-    """Deals ``(epoch, batch number)`` to the processes, equally many to each.
-
-    Numbers run past ``n_batches`` rather than repeat, so evaluation counts nothing twice.
-    Being a `DistributedSampler` keeps Lightning from wrapping it in one that does repeat.
-    """
-
-    def __init__(self, n_batches: int, rank: int, world_size: int, epoch: int) -> None:
-        super().__init__(range(n_batches), world_size, rank, shuffle=False)  # type: ignore[arg-type]
-        self.set_epoch(epoch)
-
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        for number in range(self.rank, self.total_size, self.num_replicas):
-            yield self.epoch, number
-
-
-def numbered_loader(
-    batches: Dataset[Any], n_batches: int, trainer: Trainer | None, num_workers: int = 0
-) -> DataLoader[Any]:
-    """Serve this process's share of ``batches[epoch, number]``; see `BatchNumbers`."""
-    place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-    if trainer and trainer.training:  # more processes must not leave an epoch a handful of steps
-        n_batches = max(n_batches, trainer.world_size * min(n_batches, _MIN_STEPS))
-    return DataLoader(
-        batches,
-        batch_size=None,
-        sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
-        generator=torch.Generator(),  # else each new iterator draws from the global stream
-        num_workers=num_workers,
-        persistent_workers=num_workers > 0,
-        pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
-    )
 
 
 def by_name(recordings: Iterable[Recording]) -> list[Recording]:
@@ -128,7 +93,7 @@ class RecordingDataModule(LightningDataModule):
         Train on a random part of the data.
     """
 
-    schema: Schema
+    input_spec: InputSpec
     split: Split
     design: Sequence[Segment]  # all segments, before splitting, in the source's order
     learnt: Sequence[Segment] = ()  # the training and validation data, where the source has them
@@ -171,6 +136,11 @@ class RecordingDataModule(LightningDataModule):
         data = cls(**options)
         data._given = list_recordings(recordings)
         return data
+
+    @property
+    def simulated(self) -> bool:
+        """Whether any of the training data is simulated."""
+        return self.input_spec.simulated
 
     def listings(self) -> list[Listing]:
         """List the recordings to use."""
@@ -215,14 +185,14 @@ class RecordingDataModule(LightningDataModule):
         split = self._split(matched)
         subjects = tuple(sorted({segment.subject for segment in split.train}))
         simulated = any(recording.simulated for recording in recordings)
-        self.schema = Schema(self.preprocessing, n_chans, channels, subjects, simulated)
+        self.input_spec = InputSpec(self.preprocessing, n_chans, channels, subjects, simulated)
         self.split = split
         self.check_split()
 
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Set up all parts, to fine-tune a model that was trained and selected on ``known``.
 
-        The model's subjects keep their places in the schema, and new ones follow.
+        The model's subjects keep their places, and new ones follow.
         """
         with self.recording_omissions():
             met = known.signal or self._read_signal_again(checkpoint, known)
@@ -231,7 +201,7 @@ class RecordingDataModule(LightningDataModule):
         self.split = replace(self.split, fingerprints=met + self.split.fingerprints)
 
     def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
-        earlier = Schema.from_dict(checkpoint["schema"])
+        earlier = InputSpec.from_dict(checkpoint["schema"])
         if self.preprocessing != earlier.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
         if self.subset.sensors < 1:
@@ -244,7 +214,7 @@ class RecordingDataModule(LightningDataModule):
         split = replace(split, test=self._unmet(split.test, known))
         new = sorted({segment.subject for segment in split.train} - {*earlier.subjects})
         simulated = earlier.simulated or any(recording.simulated for recording in recordings)
-        self.schema = replace(earlier, subjects=(*earlier.subjects, *new), simulated=simulated)
+        self.input_spec = replace(earlier, subjects=(*earlier.subjects, *new), simulated=simulated)
         self.split = replace(split, shared_stimulus=split.shared_stimulus or shared)
         self.check_split()
 
@@ -312,8 +282,8 @@ class RecordingDataModule(LightningDataModule):
         return kept
 
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
-        self.schema = Schema.from_dict(checkpoint["schema"])
-        segments = self._checked_segments([self.schema.arrange(r) for r in self._load()])
+        self.input_spec = InputSpec.from_dict(checkpoint["schema"])
+        segments = self._checked_segments([self.input_spec.arrange(r) for r in self._load()])
         rule = self.splitter
         if is_own_data:
             split = rule.assign(segments, self.fold)
@@ -355,6 +325,29 @@ class RecordingDataModule(LightningDataModule):
         if test and (lost := seconds(good_pieces(segments)) - seconds(test)) > 0.05:
             leave_out(f"{share(lost, seconds(segments), 's')} have stimuli that the run has met.")
         return test, f"the stimuli new to the model, in {n_tested} of {n_all} recordings"
+
+    def batches(self, part: Part) -> Any:
+        """Return a Dataset of ``part`` with ``n_batches``, indexed by ``[epoch, number]``.
+
+        It must also answer numbers past ``n_batches``; see `loaders.BatchNumbers`.
+        """
+        raise NotImplementedError
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._loader("train")
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._loader("val")
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._loader("test")
+
+    def _loader(self, part: Part) -> DataLoader[Any]:
+        batches = self.batches(part)
+        return numbered_loader(batches, batches.n_batches, self.trainer, self.num_workers)
 
     def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
         """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""

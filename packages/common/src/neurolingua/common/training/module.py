@@ -16,6 +16,7 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from neurolingua.common.storage.checkpoints import Checkpoint, check_intact, stamp
+from neurolingua.common.storage.upgrade import upgrade_checkpoint
 from neurolingua.common.training.datamodule import RecordingDataModule
 from neurolingua.common.training.hardware import has_compiler
 from neurolingua.neurodata.errors import InputError
@@ -29,15 +30,23 @@ Network = TypeVar("Network", bound=nn.Module)
 class AveragingModule(LightningModule, Generic[Data]):
     """Trains ``learner``, and keeps its running average in ``network``, which is what decodes.
 
-    The size of a network depends on the data, so subclasses call `adopt` once they know it.
-    Their hyperparameters must include ``average_decay``.
+    The size of a network depends on the data, so a subclass makes it in `create`, or in `rebuild`
+    from a checkpoint, and passes it to `adopt`. Its hyperparameters include ``average_decay``.
+
+    Attributes
+    ----------
+    pretrained : dict or None
+        The checkpoint that fine-tuning starts from.
+    is_built : bool
+        Whether the networks exist yet.
     """
 
     package: ClassVar[str]
     data_class: type[Data]
     learner: nn.Module
     network: nn.Module
-    origin: Checkpoint | None = None
+    pretrained: Checkpoint | None = None
+    is_built = False
 
     @property
     def data(self) -> Data:
@@ -48,18 +57,34 @@ class AveragingModule(LightningModule, Generic[Data]):
         return data
 
     def start_from(self, checkpoint: Checkpoint) -> None:
-        """Have ``setup`` take the weights of a trained model, which it finds in ``origin``."""
-        self.origin = checkpoint
+        """Fine-tune the model in ``checkpoint``. Call this before `build`."""
+        self.pretrained = checkpoint
+
+    def build(self, data: Data) -> None:
+        """Make the networks and any closed-form fit, unless they exist, and check the data."""
+        if not self.is_built:
+            self.create(data)
+        self.check_data(data)
+
+    def setup(self, stage: str) -> None:
+        self.build(self.data)
+
+    def create(self, data: Data) -> None:
+        """Make the model for ``data``, from `pretrained` if there is one."""
+
+    def check_data(self, data: Data) -> None:
+        """Refuse data that the model cannot take."""
 
     def adopt(self, network: Network) -> Network:
         """Start training from a copy of ``network``, and return it: it now holds the average."""
         self.learner = copy.deepcopy(network).requires_grad_().train()
         self.network = network.requires_grad_(False).eval()
+        self.is_built = True
         return network
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if hasattr(self, "network"):
+        if self.is_built:
             self.network.eval()
         return self
 
@@ -70,6 +95,13 @@ class AveragingModule(LightningModule, Generic[Data]):
     def rebuild(self, checkpoint: Checkpoint) -> None:
         """`adopt` a network of the shape that ``checkpoint`` describes."""
         raise NotImplementedError
+
+    def learned(self) -> Checkpoint:
+        """Return what checkpoints hold besides the weights, such as linear filters."""
+        return {}
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Take back what `learned` put in ``checkpoint``."""
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -104,13 +136,14 @@ class AveragingModule(LightningModule, Generic[Data]):
         return {
             **stamp(self.package),
             **self.describe(),
+            **self.learned(),
             "pytorch-lightning_version": lightning.__version__,
             "hyper_parameters": dict(self.hparams),
             "state_dict": {name: tensor.cpu().clone() for name, tensor in weights.items()},
         }
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        checkpoint |= stamp(self.package) | self.describe()
+        checkpoint |= stamp(self.package) | self.describe() | self.learned()
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
@@ -119,13 +152,15 @@ class AveragingModule(LightningModule, Generic[Data]):
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         _refuse_damage(self._trainer and self._trainer.ckpt_path)
-        if not hasattr(self, "network"):
+        upgrade_checkpoint(checkpoint, self.package)
+        if not self.is_built:
             self.rebuild(checkpoint)
         elif any(checkpoint[key] != value for key, value in self.describe().items()):
             raise InputError("The checkpoint was trained on other channels, subjects or targets.")
         weights = checkpoint["state_dict"]
         for name in self.network.state_dict():  # an exported checkpoint has only the average
             weights.setdefault(f"learner.{name}", weights[f"network.{name}"])
+        self.restore(checkpoint)
 
 
 def _refuse_damage(checkpoint: object) -> None:

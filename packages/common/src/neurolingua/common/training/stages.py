@@ -16,8 +16,9 @@ from torch.utils.data import DataLoader
 from neurolingua.common.cli.options import Options
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
-from neurolingua.common.training.callbacks import RunKeeper, SeedEachEpoch
+from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.hardware import gathered
+from neurolingua.common.training.seeding import SeedEachEpoch
 from neurolingua.common.training.tracking import for_stage
 from neurolingua.neurodata.errors import InputError
 

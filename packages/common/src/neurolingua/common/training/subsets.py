@@ -1,7 +1,6 @@
 """Training on a random part of the data, for scaling curves and ablations."""
 
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from neurolingua.common.training.seeding import run_seed
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.omissions import leave_out
 from neurolingua.neurodata.recordings.recording import Segment
@@ -73,7 +73,7 @@ class Subset:
     def _draw(self, name: str, groups: Sequence[Sequence[Item]]) -> set[Item]:
         """Return the share ``name`` of each group, and at least one item of it."""
         share = getattr(self, name)
-        rng = np.random.default_rng(int(os.environ.get("PL_GLOBAL_SEED", 0)))
+        rng = np.random.default_rng(run_seed(default=0))
         kept = {
             group[at]
             for group in groups

@@ -10,7 +10,7 @@ import torch
 
 from neurolingua.common.decoding.decoder import check_device, check_subject
 from neurolingua.common.decoding.finetuning import Earlier
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import Source
@@ -35,7 +35,7 @@ class Decoder:
     ----------
     network : Network
         The trained network.
-    schema : Schema
+    input_spec : InputSpec
         The preprocessing and channels that it was trained with.
     window, hop : int
         Length of the windows that it was trained on, and the step between them, in samples.
@@ -50,7 +50,7 @@ class Decoder:
     """
 
     network: Network
-    schema: Schema
+    input_spec: InputSpec
     window: int
     hop: int
     targets: tuple[Kind, ...]
@@ -61,7 +61,7 @@ class Decoder:
     @property
     def sfreq(self) -> float:
         """The rate of the output, in Hz."""
-        return cast(float, self.schema.preprocessing.sfreq)  # training requires one
+        return cast(float, self.input_spec.preprocessing.sfreq)  # training requires one
 
     def to(self, device: str | torch.device) -> Self:
         """Move the network to ``device``."""
@@ -116,12 +116,12 @@ class Decoder:
         return np.interp(places, np.arange(len(speech)), speech).astype(np.float32)
 
     def _decode(self, recording: Recording, subject: str | None) -> Floats:
-        check_subject(subject, self.schema.subjects)
-        with self.schema.opened(recording) as recording:
+        check_subject(subject, self.input_spec.subjects)
+        with self.input_spec.opened(recording) as recording:
             signal = recording.signal
             length = recording.epoch_length or signal.n_times
             pieces = [signal.crop(at, at + length) for at in range(0, signal.n_times, length)]
-            scaled = [self.schema.preprocessing.scale(piece) for piece in pieces]
+            scaled = [self.input_spec.preprocessing.scale(piece) for piece in pieces]
             if not any(piece.gain.any() for piece in scaled):
                 raise InputError(
                     f"{recording.name} is flat on every channel: there is nothing to decode."
@@ -131,7 +131,7 @@ class Decoder:
 
     def reconstruct(self, signal: Signal, subject: str | None = None) -> Floats:
         """Return ``(n_outputs, n_times)`` for a preprocessed signal of anyone, known or not."""
-        subject = subject if subject in self.schema.subjects else None
+        subject = subject if subject in self.input_spec.subjects else None
         if self.earlier and subject in self.earlier.subjects:
             device = next(self.network.parameters()).device
             return self.earlier.model.to(device).reconstruct(signal, subject)
@@ -171,7 +171,7 @@ class Decoder:
         name = next(name for name, kind in NETWORKS.items() if type(self.network) is kind)
         settings = {"name": name, "network": self.network.settings, "targets": self.targets}
         return {
-            "schema": self.schema.to_dict(),
+            "schema": self.input_spec.to_dict(),
             "decoder": settings | {"window": self.window, "hop": self.hop},
         }
 
@@ -193,8 +193,8 @@ class Decoder:
         network.load_state_dict(
             {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
         )
-        schema = Schema.from_dict(checkpoint["schema"])
-        decoder = cls(network, schema, settings["window"], settings["hop"], settings["targets"])
+        input_spec = InputSpec.from_dict(checkpoint["schema"])
+        decoder = cls(network, input_spec, settings["window"], settings["hop"], settings["targets"])
         return decoder.with_learned(checkpoint)
 
     def with_learned(self, checkpoint: Checkpoint) -> "Decoder":

@@ -9,7 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.metrics import PearsonR
 from neurolingua.common.statistics import subject_weights
 from neurolingua.common.storage.checkpoints import Checkpoint
@@ -122,32 +122,32 @@ class ShineModule(AveragingModule[ShineDataModule]):
         data, settings = self.data, self.hparams
         self._linear_outputs: dict[tuple[Part, int], Floats] = {}
         if hasattr(self, "decoder"):
-            self.decoder.schema.check_same_input(data.schema)
+            self.decoder.input_spec.check_same_input(data.input_spec)
             if stage != "predict":
                 self._check_targets(self.decoder)
             return
         if settings["average_decay"] is None:
             settings["average_decay"] = data.scale.average_decay
-        earlier = Decoder.from_checkpoint(self.origin) if self.origin else None
+        earlier = Decoder.from_checkpoint(self.pretrained) if self.pretrained else None
         if earlier:
             self._check_targets(earlier)
         network = self.adopt(self._continued(earlier) if earlier else self._make_network())
         hop = max(1, round(data.window * (1 - settings["overlap"])))
-        self.decoder = Decoder(network, data.schema, data.window, hop, data.kinds)
+        self.decoder = Decoder(network, data.input_spec, data.window, hop, data.kinds)
         if settings["linear"]:
             pairs = data.pairs("train"), data.pairs("val")
             linear = LinearPath.fit(*pairs, data.sfreq, earlier.linear if earlier else None)
             self.decoder = replace(self.decoder, linear=linear)
         if earlier and bool(earlier.linear) == settings["linear"]:
             self.decoder = replace(self.decoder, blend=earlier.blend)
-        if self.origin:
-            absent = absent_subjects(data.schema.subjects, data.split)
-            kept = Earlier.keep(self.origin, absent, Decoder.from_checkpoint)
+        if self.pretrained:
+            absent = absent_subjects(data.input_spec.subjects, data.split)
+            kept = Earlier.keep(self.pretrained, absent, Decoder.from_checkpoint)
             self.decoder = replace(self.decoder, earlier=kept)
 
     def _make_network(self, width: int | None = None) -> Network:
         data, settings = self.data, self.hparams
-        shape = data.schema.n_chans, count_rows(data.kinds)
+        shape = data.input_spec.n_chans, count_rows(data.kinds)
         if settings["network"] != "shine":
             return NETWORKS[settings["network"]](*shape)
         width, ablations = settings["width"] or width or data.scale.width, settings["ablations"]
@@ -188,7 +188,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         checkpoint["decoder"] = read_settings(checkpoint)
         if checkpoint["format"] == 1 and hasattr(self, "decoder"):  # it had other default sizes
-            self.decoder.schema.check_same_input(Schema.from_dict(checkpoint["schema"]))
+            self.decoder.input_spec.check_same_input(InputSpec.from_dict(checkpoint["schema"]))
             self.rebuild(checkpoint)
         super().on_load_checkpoint(checkpoint)
         self.decoder = self.decoder.with_learned(checkpoint)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from neurolingua.brain2text.data.alphabet import BLANK
 from neurolingua.brain2text.decoding.stream.cpu_inference import packed
 from neurolingua.brain2text.network.causal import CausalEncoder, Memory
-from neurolingua.common.decoding.input_spec import Schema
+from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.neurodata.preprocessing import emg
 from neurolingua.neurodata.preprocessing.causal import CausalFilter
 from neurolingua.neurodata.recordings.channels import drop_auxiliary
@@ -34,7 +34,7 @@ class FrameStream:
     Parameters
     ----------
     encoder : CausalEncoder
-    schema : Schema
+    input_spec : InputSpec
     layout : Recording
         Has the stream's rate and channels. Its samples are not read.
     subject : int
@@ -50,25 +50,25 @@ class FrameStream:
     """
 
     def __init__(
-        self, encoder: CausalEncoder, schema: Schema, layout: Recording, subject: int
+        self, encoder: CausalEncoder, input_spec: InputSpec, layout: Recording, subject: int
     ) -> None:
         numbered = replace(layout, signal=_numbered(layout.signal.n_chans))
-        chosen = schema.choose(drop_auxiliary(numbered))
-        self.rows, settings = _numbers(chosen), schema.preprocessing
+        chosen = input_spec.choose(drop_auxiliary(numbered))
+        self.rows, settings = _numbers(chosen), input_spec.preprocessing
         self.names = chosen.channels or tuple(f"row {row}" for row in self.rows)
         self.filter = CausalFilter(chosen, settings)
         output = _numbered(self.filter.n_chans)
         filtered = emg.with_features(chosen, output) if settings.emg_features else chosen
-        self._order = _numbers(schema.arrange(replace(filtered, signal=output)))
+        self._order = _numbers(input_spec.arrange(replace(filtered, signal=output)))
         sfreq, stride = encoder.settings["sfreq"], encoder.downsampling.stride
-        self._scale = settings.running_scale(schema.n_chans, sfreq)
+        self._scale = settings.running_scale(input_spec.n_chans, sfreq)
 
         self.encoder, self._memory = packed(encoder), Memory()
         self.start = float(encoder.frame_centres(1)) / sfreq
         self.rate = sfreq / stride * encoder.n_labels
         with torch.no_grad():
             self._fold = encoder.sensors.fold(torch.tensor([subject], device=encoder.device))
-        self._held = torch.empty(0, schema.n_chans)  # the start of a stride
+        self._held = torch.empty(0, input_spec.n_chans)  # the start of a stride
         self._n_samples, self._n_strides = 0, 0
         # Whether each stride has no signal at all, from the middle of the next frame on.
         self._is_void = deque([False] * (encoder.delay - 2))

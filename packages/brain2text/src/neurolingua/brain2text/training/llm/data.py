@@ -7,7 +7,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from neurolingua.brain2text.data.batches import shuffled_buckets
-from neurolingua.common.training.datamodule import numbered_loader
+from neurolingua.common.training.loaders import numbered_loader
 
 
 class Lesson(NamedTuple):

@@ -1,0 +1,44 @@
+"""DataLoaders that share numbered batches among processes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning import Trainer
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+_MIN_STEPS = 40  # per epoch and process, unless one process alone would take fewer
+
+
+class BatchNumbers(DistributedSampler[tuple[int, int]]):
+    """Deals ``(epoch, batch number)`` to the processes, equally many to each.
+
+    Numbers run past ``n_batches`` rather than repeat, so evaluation counts nothing twice.
+    Being a `DistributedSampler` keeps Lightning from wrapping it in one that does repeat.
+    """
+
+    def __init__(self, n_batches: int, rank: int, world_size: int, epoch: int) -> None:
+        super().__init__(range(n_batches), world_size, rank, shuffle=False)  # type: ignore[arg-type]
+        self.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        for number in range(self.rank, self.total_size, self.num_replicas):
+            yield self.epoch, number
+
+
+def numbered_loader(
+    batches: Dataset[Any], n_batches: int, trainer: Trainer | None, num_workers: int = 0
+) -> DataLoader[Any]:
+    """Serve this process's share of ``batches[epoch, number]``; see `BatchNumbers`."""
+    place = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+    if trainer and trainer.training:  # more processes must not leave an epoch a handful of steps
+        n_batches = max(n_batches, trainer.world_size * min(n_batches, _MIN_STEPS))
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=BatchNumbers(n_batches, *place, trainer.current_epoch if trainer else 0),
+        generator=torch.Generator(),  # else each new iterator draws from the global stream
+        num_workers=num_workers,
+        persistent_workers=num_workers > 0,
+        pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+    )
