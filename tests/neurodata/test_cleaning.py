@@ -14,7 +14,7 @@ from neurolingua.neurodata.preprocessing.cleaning import Cleaner
 from neurolingua.neurodata.recordings.cleaned import uncleaned
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal
-from neurolingua.neurodata.splitting.leaks import check_no_wire
+from neurolingua.neurodata.splitting.leaks import check_no_stimulus_channel
 from neurolingua.neurodata.splitting.splits import Splitter
 
 SFREQ = 128
@@ -151,7 +151,7 @@ def test_a_copy_of_the_stimulus_is_refused_though_cleaning_removes_it(tmp_path):
     (recording,) = load_recordings(source, "auto", PRESETS["shine"], Cache(tmp_path / "cache"))
     assert recording.cleaning == ("Noisy, and interpolated: row 7.",)
     with pytest.raises(InputError, match="row 7 nearly equals the stimulus"):
-        check_no_wire(recording.whole())
+        check_no_stimulus_channel(recording.whole())
 
 
 def test_inspect_lists_triggers_suspect_channels_ignored_columns_and_cleaning(tmp_path, capsys):

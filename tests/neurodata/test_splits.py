@@ -17,7 +17,7 @@ from neurolingua.neurodata import (
     make_events,
 )
 from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.splitting.leaks import check_no_wire, check_signals_apart
+from neurolingua.neurodata.splitting.leaks import check_no_stimulus_channel, check_signals_apart
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 from tests.helpers import envelope, listener
 from tests.toy import Toy
@@ -173,13 +173,13 @@ def test_resampling_carries_no_test_signal_into_other_spans():
 @pytest.mark.parametrize(("gain", "delay"), [(1, 0), (-1e-6, 2)])
 def test_a_copy_of_the_stimulus_in_an_electrode_is_refused(gain, delay):
     recording = Toy(snr=1).recording(0, 0)
-    check_no_wire(recording.whole())
+    check_no_stimulus_channel(recording.whole())
     signal = recording.signal.read()
     signal[4] = gain * np.roll(recording.stimulus.read()[0], delay)
     wired = replace(recording, signal=ArraySignal(signal))
     for version in (wired, Preprocessing(highpass=1).prepare_signal(wired)):
         with pytest.raises(InputError, match="channel EEG 005 nearly equals the stimulus"):
-            check_no_wire(version.whole())
+            check_no_stimulus_channel(version.whole())
 
 
 def test_spans_marked_bad_are_in_no_part():

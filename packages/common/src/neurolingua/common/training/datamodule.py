@@ -34,7 +34,7 @@ from neurolingua.neurodata.sources import (
     select_subjects,
     simulated_root,
 )
-from neurolingua.neurodata.splitting.leaks import check_no_copied_signal, check_no_wire
+from neurolingua.neurodata.splitting.leaks import check_no_copied_signal, check_no_stimulus_channel
 from neurolingua.neurodata.splitting.signal_fingerprints import Fingerprints
 from neurolingua.neurodata.splitting.splits import HoldOut, Split, Splitter, seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, without_jingles
@@ -418,7 +418,7 @@ class RecordingDataModule(LightningDataModule):
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         self.design = segments = self.segments(recordings)
         for segment in segments:
-            check_no_wire(segment)
+            check_no_stimulus_channel(segment)
         if (bad := seconds(segments) - seconds(good_pieces(segments))) > 0.05:
             leave_out(f"{share(bad, seconds(segments), 's')} are marked bad.")
         return segments

@@ -21,7 +21,7 @@ from neurolingua.neurodata.recordings.channels import pair_channels
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal, Finite
-from neurolingua.neurodata.splitting.leaks import check_no_wire
+from neurolingua.neurodata.splitting.leaks import check_no_stimulus_channel
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 
 _SPEECH = Preprocessing(sfreq=64, speech=True)
@@ -103,7 +103,7 @@ def _inspect(listing: Listing, scan: bool) -> Inspection:
                 _try_cleaning(recording, result)
             if recording.modality != "fmri" and (recording.sounds or recording.stimulus):
                 for trial in _SPEECH.prepare(recording, _features):
-                    check_no_wire(trial.whole())
+                    check_no_stimulus_channel(trial.whole())
     except InputError as error:
         result.error = str(error)
     return result

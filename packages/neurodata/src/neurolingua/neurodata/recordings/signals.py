@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -160,6 +160,12 @@ class Finite(Derived):
                 "Interpolate them or cut them out."
             )
         return block
+
+
+def check_not_flat(name: str, arrays: Iterable[NDArray[Any]]) -> None:
+    """Refuse the recording ``name`` if ``arrays``, its gains or centred samples, are all zero."""
+    if not any(array.any() for array in arrays):
+        raise InputError(f"{name} is flat on every channel. Check the file, or leave it out.")
 
 
 class _Cropped(Derived):

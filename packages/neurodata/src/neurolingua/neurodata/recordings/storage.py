@@ -83,6 +83,6 @@ def _restore(info: dict[str, Any], folder: Path) -> Recording:
     if grid := info["grid"]:
         bits = np.frombuffer(bytes.fromhex(grid["mask"]), np.uint8)
         mask = np.unpackbits(bits, count=np.prod(grid["shape"])).reshape(grid["shape"])
-        labels = grid.get("labels") and np.array(grid["labels"])
+        labels = grid["labels"] and np.array(grid["labels"])
         values["grid"] = Grid(mask.astype(bool), np.array(grid["affine"]), labels)
     return Recording(**values)

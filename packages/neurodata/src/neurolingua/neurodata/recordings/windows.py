@@ -1,11 +1,13 @@
-"""Where to cut windows from signals. All positions and lengths are in samples."""
+"""Choosing windows of signals, and subsets of items. Positions and lengths are in samples."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+Item = TypeVar("Item")
 
 
 def fixed_windows(lengths: Sequence[int], window: int, hop: int) -> Indices:
@@ -33,3 +35,11 @@ def covering_windows(n_times: int, window: int, hop: int) -> Indices:
     """Return starts, at most ``hop`` apart, of windows that cover ``n_times`` exactly."""
     last = max(0, n_times - window)
     return np.append(np.arange(0, last, hop), last)
+
+
+def evenly_spaced(items: Sequence[Item], limit: int | None, endpoint: bool = False) -> list[Item]:
+    """Return at most ``limit`` of ``items``, from the first on; with ``endpoint``, to the last."""
+    n = len(items) if limit is None else min(len(items), limit)
+    if endpoint:
+        return [items[at] for at in np.linspace(0, len(items) - 1, n, dtype=int)]
+    return [items[at * len(items) // n] for at in range(n)]

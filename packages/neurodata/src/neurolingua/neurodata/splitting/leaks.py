@@ -1,5 +1,6 @@
-"""Checks that a score cannot come from anything but the brain."""
+"""Leak checks: data that two parts share, and channels that carry the stimulus itself."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -9,14 +10,16 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.cleaned import uncleaned
 from neurolingua.neurodata.recordings.recording import Segment
-from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, check_not_flat
 from neurolingua.neurodata.splitting.signal_fingerprints import Fingerprints
 from neurolingua.neurodata.splitting.stimuli import shared_content
 
-WIRE_CORRELATION = 0.9
-_WIRE_DELAY = 0.035  # s; cables and sound cards are quicker than cortex
-_WIRE_SECONDS = 60.0
-_WIRE_HIGHPASS = 1.0  # Hz
+_MAX_CORRELATION = 0.9  # of a channel with the stimulus
+_CABLE_DELAY = 0.035  # s; cables and sound cards are quicker than cortex
+_CHECKED_SECONDS = 60.0
+_HIGHPASS = 1.0  # Hz
+_MAX_EXPLAINED = 0.97  # the share of a channel's variance that the word may explain
+_MIN_REPEATS = 20  # trials whose word has occurred before; fewer can agree by chance
 
 
 def find_shared_stimulus(parts: Mapping[str, Sequence[Segment]]) -> str | None:
@@ -54,7 +57,7 @@ def check_signals_apart(parts: Mapping[str, Sequence[Segment]]) -> None:
 def check_no_copied_signal(
     train: Sequence[Segment], val: Sequence[Segment], test: Sequence[Segment]
 ) -> Fingerprints:
-    """Refuse signal that is in two parts, by its content. Return the prints of train and val."""
+    """Refuse copies of one signal in two parts, and return the fingerprints of val and train."""
     learnt = [*val, *train]  # of several sources, the last is found
     prints, tested = Fingerprints.of(learnt), {*test}
     for segment, sources in prints.find([*test, *val]):
@@ -68,40 +71,72 @@ def check_no_copied_signal(
     return prints
 
 
-def check_no_wire(segment: Segment) -> None:
-    """Refuse a channel that nearly equals the stimulus, or no signal, in the middle minute."""
+def check_no_stimulus_channel(segment: Segment) -> None:
+    """Refuse a segment whose middle minute is flat, or has a channel that copies the stimulus."""
     recording = segment.recording
     if segment.stimulus is None:
         return
-    n_times = min(segment.n_times, round(_WIRE_SECONDS * recording.sfreq))
+    n_times = min(segment.n_times, round(_CHECKED_SECONDS * recording.sfreq))
     start = (segment.n_times - n_times) // 2
     signal, stimulus = (
         Scaled(ArraySignal(source.read(start, start + n_times))).read()
         for source in (uncleaned(segment.signal), segment.stimulus)
     )
-    if not signal.any():
-        raise InputError(f"{recording.name} is flat on every channel. Leave it out.")
-    reach = round(_WIRE_DELAY * recording.sfreq)
+    check_not_flat(recording.name, [signal])
+    reach = round(_CABLE_DELAY * recording.sfreq)
     # A high-pass takes the slow part out of a copy, so the fast parts are compared too.
-    fast = _fast_part(signal, recording.sfreq), _fast_part(stimulus, recording.sfreq)
-    correlation = np.maximum(_closest(signal, stimulus, reach), _closest(*fast, reach))
+    fast = _high_pass(signal, recording.sfreq), _high_pass(stimulus, recording.sfreq)
+    correlation = np.maximum(
+        _best_correlation(signal, stimulus, reach), _best_correlation(*fast, reach)
+    )
     row = int(correlation.argmax())
     # A second or two of real signal can follow the stimulus that closely by chance.
-    if correlation[row] > WIRE_CORRELATION and n_times >= 2 * recording.sfreq:
-        channel = f"channel {recording.channels[row]}" if recording.channels else f"row {row}"
-        raise InputError(
-            f"{recording.name}: {channel} nearly equals the stimulus (r = {correlation[row]:.2f}), "
-            "so it is not brain activity. Remove it, or name it AUX."
-        )
+    if correlation[row] > _MAX_CORRELATION and n_times >= 2 * recording.sfreq:
+        cause = f"nearly equals the stimulus (r = {correlation[row]:.2f})"
+        raise _not_brain(recording.name, recording.channels, row, cause)
 
 
-def _fast_part(series: Floats, sfreq: float) -> Floats:
+def check_no_trigger_channel(
+    name: str, channels: Sequence[str] | None, windows: Floats, words: Sequence[str]
+) -> None:
+    """Refuse trials that are flat, or have a channel that the word determines, as a trigger's.
+
+    ``windows`` is ``(n_trials, n_chans, n_times)``, sorted by ``words``, and is overwritten.
+    """
+    windows -= windows[0].copy()  # so that a constant is exactly 0
+    windows /= max(windows.max(), -windows.min()) or 1  # squares of tesla would underflow
+    windows -= windows.mean(axis=0)
+    check_not_flat(name, [variance := _power(windows)])
+    is_repeat = np.array([first == second for first, second in itertools.pairwise(words)])
+    if is_repeat.sum() < _MIN_REPEATS or len({*words}) < 2:
+        return
+    noise = _power(np.diff(windows, axis=0)[is_repeat]) / 2
+    explained = 1 - np.divide(noise, variance, out=np.ones_like(noise), where=variance > 0)
+    # A trigger stands out. If nearly all channels are that clean, the data is synthetic.
+    if explained.max() > _MAX_EXPLAINED and np.quantile(explained, 0.1) < 0.5:
+        row = int(explained.argmax())
+        raise _not_brain(name, channels, row, "is the same whenever a word recurs")
+
+
+def _not_brain(name: str, channels: Sequence[str] | None, row: int, cause: str) -> InputError:
+    channel = f"channel {channels[row]}" if channels else f"row {row}"
+    return InputError(
+        f"{name}: {channel} {cause}, so it is not brain activity. Remove it, or name it AUX."
+    )
+
+
+def _power(windows: Floats) -> Floats:
+    """Return each channel's mean square."""
+    return np.einsum("nct,nct->c", windows, windows) / windows[:, 0].size
+
+
+def _high_pass(series: Floats, sfreq: float) -> Floats:
     n_times = series.shape[1]
-    spectrum = np.fft.rfft(series) * (np.fft.rfftfreq(n_times, 1 / sfreq) >= _WIRE_HIGHPASS)
+    spectrum = np.fft.rfft(series) * (np.fft.rfftfreq(n_times, 1 / sfreq) >= _HIGHPASS)
     return Scaled(ArraySignal(np.fft.irfft(spectrum, n_times))).read()
 
 
-def _closest(signal: Floats, stimulus: Floats, reach: int) -> Floats:
+def _best_correlation(signal: Floats, stimulus: Floats, reach: int) -> Floats:
     """Return each channel's largest |r| with any feature, at lags up to ``reach`` samples."""
     delayed = np.concatenate([np.roll(stimulus, lag, axis=1) for lag in range(-reach, reach + 1)])
     return np.abs(signal @ delayed.T).max(axis=1) / signal.shape[1]

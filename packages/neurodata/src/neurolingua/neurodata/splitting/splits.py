@@ -18,6 +18,7 @@ from neurolingua.neurodata.splitting.stimuli import group_by_stimulus, without_j
 HoldOut = Literal["auto", "stimulus", "span", "subject", "both", "shine-paper"]
 Parts = dict[Part, list[Segment]]
 Unit = TypeVar("Unit")
+Piece = TypeVar("Piece", bound=Segment)
 
 
 @dataclass(frozen=True)
@@ -152,30 +153,85 @@ class Splitter:
         self.check_fold(fold)
         ordered = sorted(segments, key=lambda s: (s.subject, s.recording.name, s.start))
         ordered = ordered if self.allow_shared_stimuli else without_jingles(ordered)
-        subjects = sorted({segment.subject for segment in ordered})
+        subjects = self._subjects(ordered)
+        if self.by == "subject":
+            others = [subject for subject in subjects if subject not in self.test_subjects]
+            part_of = self._deal(others, "subjects", fold, with_test=not self.test_subjects)
+            parts, held_out = _collect(ordered, lambda s: part_of.get(s.subject, "test")), ""
+        else:
+            parts, held_out = self._hold_out_content(ordered, fold)
+        train, val, test = (good_pieces(parts[part]) for part in PARTS)
+        is_span = not {*parts["test"]} <= {*ordered}  # only spans are cut anew
+        split = Split(train, val, test, held_out, holds_out_span=is_span)
+        return self.hold_out_subjects(split, ordered, fold)
+
+    def hold_out_subjects(
+        self, split: Split, segments: Iterable[Segment], fold: int | None
+    ) -> Split:
+        """Take the rule's test subjects, among those of ``segments``, out of train and val."""
+        subjects, new = self._subjects(segments), {*self.test_subjects}
+        if self.by in ("subject", "both") and not new:
+            new = {*self.divide(_shuffled(subjects), "subjects", fold)[2]}
+        if not new:
+            return split
+        named = f"subject{'s' * (len(new) > 1)} {name_some(sorted(new))}"
+        return replace(
+            split,
+            train=[segment for segment in split.train if segment.subject not in new],
+            val=[segment for segment in split.val if segment.subject not in new],
+            held_out=f"{split.held_out}, and {named}" if split.held_out else named,
+            holds_out_subjects=True,
+        )
+
+    def divide(
+        self,
+        units: list[Unit],
+        noun: str,
+        fold: int | None,
+        at_least: int = 1,
+        with_test: bool = True,
+    ) -> tuple[list[Unit], list[Unit], list[Unit]]:
+        """Cut ``units`` into contiguous train, val and test parts; val precedes test, circularly.
+
+        Val, and without folds test, get ``at_least`` units. ``noun`` names them in errors.
+        """
+        n_units = len(units)
+        if not with_test:
+            first = last = 0
+        elif not self.folds or fold is None:
+            first, last = n_units - max(at_least, round(self.test_fraction * n_units)), n_units
+        elif n_units < self.folds:
+            raise InputError(f"{self.folds} folds need as many {noun}; the data has {n_units}.")
+        else:
+            first, last = fold * n_units // self.folds, (fold + 1) * n_units // self.folds
+        rest = units[last:] + units[:first]
+        n_train = max(1, len(rest) - max(at_least, round(self.val_fraction * n_units)))
+        return rest[:n_train], rest[n_train:], units[first:last]
+
+    def hold_out_validation(
+        self, train: Sequence[Piece], assign: Callable[["Splitter", list[Piece]], Split]
+    ) -> tuple[list[Segment], list[Segment]]:
+        """Divide data that is marked as train into train and val.
+
+        ``assign`` splits it as if it were unmarked, and its test part becomes val.
+        """
+        rule = Splitter("auto", min(0.1, (1 - self.val_fraction) / 2), self.val_fraction)
+        unmarked = {r: replace(r, split=None) for r in {s.recording for s in train}}
+        inner = assign(rule, [replace(s, recording=unmarked[s.recording]) for s in train])
+        marked = {copy: recording for recording, copy in unmarked.items()}
+        return (
+            [replace(s, recording=marked[s.recording]) for s in inner.train + inner.val],
+            [replace(s, recording=marked[s.recording]) for s in inner.test],
+        )
+
+    def _subjects(self, segments: Iterable[Segment]) -> list[str]:
+        """Return the subjects in order, which must include ``test_subjects``."""
+        subjects = sorted({segment.subject for segment in segments})
         if unknown := sorted({*self.test_subjects} - {*subjects}):
             raise InputError(
                 f"test_subjects names {name_some(unknown)}, but the data has {name_some(subjects)}."
             )
-        new = {*self.test_subjects}
-        if self.by == "subject":
-            part_of = self._deal([s for s in subjects if s not in new], "subjects", fold, not new)
-            new |= {subject for subject, part in part_of.items() if part == "test"}
-            parts, held_out = _collect(ordered, lambda s: part_of.get(s.subject, "test")), []
-        else:
-            parts, content = self._hold_out_content(ordered, fold)
-            held_out = [content]
-            if self.by == "both" and not new:
-                new = {*_shuffled(subjects)[self._test_slice(len(subjects), "subjects", fold)]}
-            for part in ("train", "val"):
-                parts[part] = [segment for segment in parts[part] if segment.subject not in new]
-        if new:
-            held_out.append(f"subject{'s' * (len(new) > 1)} {name_some(sorted(new))}")
-        is_span = not {*parts["test"]} <= {*ordered}  # only spans are cut anew
-        parts = {part: good_pieces(members) for part, members in parts.items()}
-        return Split(
-            parts["train"], parts["val"], parts["test"], ", and ".join(held_out), bool(new), is_span
-        )
+        return subjects
 
     def _hold_out_content(self, segments: list[Segment], fold: int | None) -> tuple[Parts, str]:
         if self.by == "shine-paper":
@@ -226,15 +282,7 @@ class Splitter:
             raise InputError(f"No split is given for {name_some(unmarked)}. Mark all or none.")
         parts = _collect(segments, lambda segment: segment.recording.split or "train")
         if parts["train"] and not parts["val"]:
-            # Split the training data again, and validate on what that would test on.
-            rule = Splitter("auto", min(0.1, (1 - self.val_fraction) / 2), self.val_fraction)
-            copies = {r: replace(r, split=None) for r in {s.recording for s in parts["train"]}}
-            inner = rule.assign(replace(s, recording=copies[s.recording]) for s in parts["train"])
-            original = {copy: recording for recording, copy in copies.items()}
-            parts["train"], parts["val"] = (
-                [replace(s, recording=original[s.recording]) for s in part]
-                for part in (inner.train + inner.val, inner.test)
-            )
+            parts["train"], parts["val"] = self.hold_out_validation(parts["train"], Splitter.assign)
         return parts
 
     def _test_shares(self, fold: int | None) -> tuple[float, float]:
@@ -289,20 +337,9 @@ class Splitter:
     def _deal(
         self, units: Iterable[Unit], noun: str, fold: int | None, with_test: bool = True
     ) -> dict[Unit, Part]:
-        """Give each unit a part; validation units precede the test units, circularly."""
-        deck = _shuffled(units)
-        test = self._test_slice(len(deck), noun, fold) if with_test else slice(0, 0)
-        rest = deck[test.stop :] + deck[: test.start]
-        n_train = max(1, len(rest) - max(1, round(self.val_fraction * len(deck))))
-        dealt = zip(PARTS, (rest[:n_train], rest[n_train:], deck[test]), strict=True)
-        return {unit: part for part, members in dealt for unit in members}
-
-    def _test_slice(self, n_units: int, noun: str, fold: int | None) -> slice:
-        if not self.folds or fold is None:
-            return slice(n_units - max(1, round(self.test_fraction * n_units)), n_units)
-        if n_units < self.folds:
-            raise InputError(f"{self.folds} folds need as many {noun}; the data has {n_units}.")
-        return slice(fold * n_units // self.folds, (fold + 1) * n_units // self.folds)
+        """Shuffle ``units``, and give each a part."""
+        parts = self.divide(_shuffled(units), noun, fold, with_test=with_test)
+        return {unit: part for part, members in zip(PARTS, parts, strict=True) for unit in members}
 
 
 def seconds(segments: Iterable[Segment]) -> float:

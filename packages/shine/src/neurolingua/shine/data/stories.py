@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recordings.recording import Recording, Segment
-from neurolingua.neurodata.splitting.leaks import check_no_wire
+from neurolingua.neurodata.splitting.leaks import check_no_stimulus_channel
 from neurolingua.neurodata.splitting.text_fingerprints import with_short_passages
 
 
@@ -19,7 +19,7 @@ def comparable(recordings: Sequence[Recording]) -> list[Recording]:
             "others' words alone. Give all recordings their audio, or all their words."
         )
     for recording in recordings:
-        check_no_wire(recording.whole())
+        check_no_stimulus_channel(recording.whole())
     return [replace(with_short_passages(recording), stimulus=None) for recording in recordings]
 
 
