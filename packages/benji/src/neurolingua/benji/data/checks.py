@@ -1,20 +1,15 @@
 """Checks that a split can be trained on, and that its score can only come from the brain."""
 
-import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, read_windows
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.cleaned import before_cleaning
-from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, Floats
+from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
+from neurolingua.neurodata.splitting.leaks import check_no_trigger_channel
 
 MIN_TRAINING_TRIALS = 4  # per subject and modality
-WIRE_SHARE = 0.97  # of a channel's variance that the word may explain
-
-_MIN_REPEATS = 20  # trials whose word has occurred before; fewer can agree by chance
 
 
 def check_sizes(parts: Trials, held_out: str) -> None:
@@ -57,29 +52,7 @@ def check_channels(trials: Sequence[Trial]) -> None:
         n_read = 4 * BLOCK_VALUES // (layout.n_chans * layout.n_times)
         sample = sorted(own, key=lambda trial: trial.word)[: max(2, n_read)]
         windows = read_windows([replace(t, recording=before_cleaning(t.recording)) for t in sample])
-        windows -= windows[0].copy()  # so that a constant is exactly 0
-        windows /= max(windows.max(), -windows.min()) or 1  # squares of tesla would underflow
-        windows -= windows.mean(axis=0)
-        if not (variance := _power(windows)).any():
-            raise InputError(f"{name} is flat on every channel. Leave it out.")
-        is_repeat = np.array([a.word == b.word for a, b in itertools.pairwise(sample)])
-        if is_repeat.sum() < _MIN_REPEATS or len({trial.word for trial in sample}) < 2:
-            continue
-        noise = _power(np.diff(windows, axis=0)[is_repeat]) / 2
-        explained = 1 - np.divide(noise, variance, out=np.ones_like(noise), where=variance > 0)
-        # A wire stands out. If nearly all channels are that clean, the data is synthetic.
-        if explained.max() > WIRE_SHARE and np.quantile(explained, 0.1) < 0.5:
-            row = int(explained.argmax())
-            channel = f"channel {layout.channels[row]}" if layout.channels else f"row {row}"
-            raise InputError(
-                f"{name}: {channel} is the same whenever a word recurs, so it is not brain "
-                "activity. Remove it, or name it AUX."
-            )
-
-
-def _power(windows: Floats) -> Floats:
-    """Return each channel's mean square."""
-    return np.einsum("nct,nct->c", windows, windows) / windows[:, 0].size
+        check_no_trigger_channel(name, layout.channels, windows, [trial.word for trial in sample])
 
 
 def check_no_copies(test: Sequence[Trial], fingerprints: Collection[int]) -> None:

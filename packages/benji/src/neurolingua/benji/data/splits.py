@@ -52,7 +52,7 @@ class TrialSplitter:
         if self.splitter.by == "subject":
             split = self.splitter.assign(whole_recordings(trials), self.fold)
         else:
-            split = self._without_new_subjects(self._by_content(trials), trials)
+            split = self.splitter.hold_out_subjects(self._by_content(trials), trials, self.fold)
         parts = kept_apart({part: trials_in(getattr(split, part), trials) for part in PARTS})
         if self.max_words:  # trials that were dealt out by word are segments themselves, and stay
             parts = _commonest(parts, self.max_words, {*split.train, *split.val, *split.test})
@@ -64,22 +64,6 @@ class TrialSplitter:
             held_out = f"{split.held_out}, and {len(unseen)} of {len(words)} words"
             split = replace(split, held_out=held_out)
         return split, parts
-
-    def _without_new_subjects(self, split: Split, trials: Sequence[Trial]) -> Split:
-        rule, fold = self.splitter, self.fold
-        if rule.test_subjects:  # they are the same in every fold
-            rule, fold = replace(rule, folds=None), None
-        elif rule.by != "both":
-            return split
-        people = replace(rule, by="subject").assign(whole_recordings(trials), fold)
-        new = {segment.subject for segment in people.test}
-        return replace(
-            split,
-            train=[segment for segment in split.train if segment.subject not in new],
-            val=[segment for segment in split.val if segment.subject not in new],
-            held_out=f"{split.held_out}, and {people.held_out}",
-            holds_out_subjects=True,
-        )
 
     def _by_content(self, trials: Sequence[Trial]) -> Split:
         marked, unique, repeated = list[Trial](), list[Trial](), list[Trial]()
@@ -105,21 +89,15 @@ class TrialSplitter:
         marks = {whole.recording.split for whole in wholes}
         if "val" in marks or "train" not in marks or None in marks or rule.folds:
             return rule.assign(wholes, self.fold)
-        spare = min(0.1, (1 - rule.val_fraction) / 2)
-        rule = replace(rule, test_fraction=rule.val_fraction, val_fraction=spare)
-        unmarked = {w.recording: replace(w.recording, split=None) for w in wholes}
-        train = [t for t in trials if t.recording.split == "train"]
-        inner = replace(self, splitter=rule)._by_content(
-            [replace(trial, recording=unmarked[trial.recording]) for trial in train]
-        )
-        original = {copy: recording for recording, copy in unmarked.items()}
 
-        def restored(segments: list[Segment]) -> list[Segment]:
-            return [replace(s, recording=original[s.recording]) for s in segments]
+        def assign(inner: Splitter, unmarked: list[Trial]) -> Split:
+            inner = replace(inner, allow_shared_stimuli=rule.allow_shared_stimuli)
+            return replace(self, splitter=inner)._by_content(unmarked)
 
+        marked = [trial for trial in trials if trial.recording.split == "train"]
+        train, val = rule.hold_out_validation(marked, assign)
         test = [whole for whole in wholes if whole.recording.split == "test"]
-        parts = restored(inner.train + inner.val), restored(inner.test), test
-        return Split(*parts, "the recordings marked as test")
+        return Split(train, val, test, "the recordings marked as test")
 
     def _hold_out_words(self, trials: Sequence[Trial]) -> Split | None:
         """Deal out words in turn, keeping together those that share a sentence or a group."""
@@ -136,7 +114,8 @@ class TrialSplitter:
             not self.by_word and self.vectors and _neighbours_are_related(trials, self.vectors)
         )
         if by_time:
-            val, test = self._contiguous(_in_order_of_time(families, trials))
+            in_order = _in_order_of_time(families, trials)
+            _, val, test = rule.divide(in_order, "words", self.fold, at_least=2)
         else:
             test = (
                 families[self.fold :: rule.folds]
@@ -155,15 +134,6 @@ class TrialSplitter:
         if by_time:
             held_out += ", all from one stretch of time, as related words were presented together"
         return Split(parts[0], parts[1], parts[2], held_out)
-
-    def _contiguous(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
-        """Return a stretch of ``items`` for validation, and the one after it for testing."""
-        rule, n = self.splitter, len(items)
-        first, last = n - max(2, round(rule.test_fraction * n)), n
-        if rule.folds and self.fold is not None:
-            first, last = self.fold * n // rule.folds, (self.fold + 1) * n // rule.folds
-        rest = items[last:] + items[:first]
-        return rest[-max(2, round(rule.val_fraction * n)) :], items[first:last]
 
     def _hold_out_recordings(self, trials: Sequence[Trial]) -> list[Split]:
         """Deal out shared stimuli to all subjects alike, and each subject's own runs apart."""
