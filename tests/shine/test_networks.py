@@ -4,10 +4,9 @@ from functools import partial
 
 import pytest
 import torch
-from torch import nn
 
+from neurolingua.common.network.convolution import TimeConv
 from neurolingua.shine import NETWORKS, Shine, load
-from neurolingua.shine.network.blocks import Conv
 from neurolingua.shine.network.loss import shine_loss
 from tests.helpers import simulated_rows
 
@@ -84,8 +83,10 @@ def test_it_learns_a_delayed_channel_with_all_of_its_parameters(build):
 
 @pytest.mark.parametrize(("size", "dilation", "stride"), [(9, 1, 1), (3, 32, 1), (4, 1, 2)])
 def test_the_time_major_convolution_equals_torchs(size, dilation, stride):
-    convolution, x = Conv(3, 5, size, dilation, stride), torch.randn(2, 21, 3)
-    torch.testing.assert_close(convolution(x), nn.Conv1d.forward(convolution, x.mT).mT)
+    convolution, x = TimeConv(3, 5, size, stride, dilation=dilation), torch.randn(2, 21, 3)
+    padding = dilation * ((size - 1) // 2)
+    expected = torch.conv1d(x.mT, convolution.weight, convolution.bias, stride, padding, dilation)
+    torch.testing.assert_close(convolution(x), expected.mT)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from neurolingua.neurodata import ArraySignal, Recording
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.channels import with_montage
-from neurolingua.shine.data.batches import Example
+from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.evaluation.matching import accuracy
 from neurolingua.shine.evaluation.patterns import Patterns
 from neurolingua.shine.evaluation.scalp import draw_patterns
@@ -34,7 +34,7 @@ def test_a_pattern_shows_the_source_and_not_the_sensor_that_cancels_its_noise():
     left, reference = map(recording.channels.index, ("T7", "Oz"))
     signal[left] = np.roll(source, 6) + signal[reference]
     output = np.roll(signal[left] - signal[reference], -6)[None]
-    example = Example(0, "a", Scaled(recording.signal), None)
+    example = SpeechExample(0, "a", Scaled(recording.signal), None)
     patterns = Patterns.measure([example], [output], recording)
     assert patterns.values[left, 32 + 6] == pytest.approx(0.5**0.5, abs=0.03)
     assert np.abs(np.delete(patterns.values, left, axis=0)).max() < 0.06

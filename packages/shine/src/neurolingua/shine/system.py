@@ -12,12 +12,12 @@ from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.linear.baseline import RidgeBaseline
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.data.batches import Example
+from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.targets import count_rows, read_target
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
 from neurolingua.shine.evaluation.patterns import Patterns
-from neurolingua.shine.evaluation.predictions import Predictions, Trial
+from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
 from neurolingua.shine.training.datamodule import ShineDataModule
 from neurolingua.shine.training.module import ShineModule
 
@@ -57,7 +57,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
             segment, ridge = segments[position], baseline.predict(signal, subject)
             ridge["best"] = ridge[baseline.best]
             trials.append(
-                Trial(
+                PredictedTrial(
                     recording=str(segment),
                     subject=subject,
                     is_new=is_new[position],
@@ -90,7 +90,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         return illustrate(folds)
 
 
-def _with_threshold(baseline: RidgeBaseline, val: Sequence[Example]) -> RidgeBaseline:
+def _with_threshold(baseline: RidgeBaseline, val: Sequence[SpeechExample]) -> RidgeBaseline:
     """Move each kind's speech row so that 0.5 is its best threshold on ``val``."""
     outputs = [baseline.predict(example.signal, example.subject) for example in val]
     is_speech = np.concatenate([example.target.read()[-1] > 0 for example in val])

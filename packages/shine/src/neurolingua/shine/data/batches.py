@@ -17,7 +17,7 @@ from neurolingua.neurodata.recordings.windows import Indices, fixed_windows, ran
 _MIN_BATCHES = 40  # per epoch of random crops, so that little data still trains between checks
 
 
-class Example(NamedTuple):
+class SpeechExample(NamedTuple):
     """One scaled segment: its place in its part, its listener, its signal and its targets."""
 
     position: int
@@ -26,12 +26,12 @@ class Example(NamedTuple):
     target: Signal
 
 
-class _Windows(Dataset[tuple[Tensor, Tensor]]):
+class _WindowBatches(Dataset[tuple[Tensor, Tensor]]):
     """Signal ``(batch, n_chans, window)`` and targets ``(batch, n_outputs, window)``."""
 
     n_batches: int
 
-    def __init__(self, examples: Sequence[Example], window: int, batch_size: int) -> None:
+    def __init__(self, examples: Sequence[SpeechExample], window: int, batch_size: int) -> None:
         self.examples, self.window, self.batch_size = examples, window, batch_size
         self.lengths = [example.signal.n_times for example in examples]
 
@@ -42,11 +42,11 @@ class _Windows(Dataset[tuple[Tensor, Tensor]]):
         return torch.from_numpy(signal), torch.from_numpy(target)
 
 
-class RandomCrops(_Windows):
+class RandomCrops(_WindowBatches):
     """Windows from anywhere. An epoch has as many samples as the data."""
 
     def __init__(
-        self, examples: Sequence[Example], window: int, batch_size: int, seed: int
+        self, examples: Sequence[SpeechExample], window: int, batch_size: int, seed: int
     ) -> None:
         super().__init__(examples, window, batch_size)
         self.seed = seed
@@ -57,10 +57,10 @@ class RandomCrops(_Windows):
         return self._cut(random_crops(self.lengths, self.window, self.batch_size, rng))
 
 
-class FixedWindows(_Windows):
+class FixedWindows(_WindowBatches):
     """The paper's order: half-overlapping windows, never shuffled, less an incomplete batch."""
 
-    def __init__(self, examples: Sequence[Example], window: int, batch_size: int) -> None:
+    def __init__(self, examples: Sequence[SpeechExample], window: int, batch_size: int) -> None:
         super().__init__(examples, window, batch_size)
         self.places = fixed_windows(self.lengths, window, window // 2)
         self.n_batches = max(1, len(self.places) // batch_size)
@@ -70,11 +70,11 @@ class FixedWindows(_Windows):
         return self._cut(self.places[first : first + self.batch_size])
 
 
-class WholeExamples(Dataset[list[Example]]):
+class WholeExamples(Dataset[list[SpeechExample]]):
     """One whole example per batch, for scoring. Batches past the last are empty."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
+    def __init__(self, examples: Sequence[SpeechExample]) -> None:
         self.examples = list(examples)
 
-    def __getitem__(self, key: tuple[int, int]) -> list[Example]:
+    def __getitem__(self, key: tuple[int, int]) -> list[SpeechExample]:
         return self.examples[key[1] : key[1] + 1]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from neurolingua.common.statistics import standardise, subject_weights
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.evaluation.predictions import Trial
+from neurolingua.shine.evaluation.predictions import PredictedTrial
 
 SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
 GAP = 1.0  # s between a window and its impostor
@@ -26,10 +26,13 @@ def accuracy(prediction: Floats, envelope: Floats, window: int, gap: int) -> flo
     return float((1 + np.sign(margins)).mean() / 2)
 
 
-def match_mismatch(trials: Sequence[Trial], sfreq: float) -> pd.DataFrame:
+def match_mismatch(trials: Sequence[PredictedTrial], sfreq: float) -> pd.DataFrame:
     """Return ``score`` and ``ridge`` by each window's seconds that some trials have room for."""
     gap, table = round(GAP * sfreq), pd.DataFrame(columns=["score", "ridge"], dtype=float)
-    outputs: list[Callable[[Trial], Floats]] = [lambda t: t.prediction, lambda t: t.ridge["best"]]
+    outputs: list[Callable[[PredictedTrial], Floats]] = [
+        lambda t: t.prediction,
+        lambda t: t.ridge["best"],
+    ]
     for seconds in SECONDS:
         window = max(2, round(seconds * sfreq))
         if long := [trial for trial in trials if trial.target.shape[1] >= 2 * window + gap]:

@@ -21,7 +21,7 @@ from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 from neurolingua.shine.data.targets import Kind, read_target
 from neurolingua.shine.evaluation.measures import Measure
-from neurolingua.shine.evaluation.predictions import Trial
+from neurolingua.shine.evaluation.predictions import PredictedTrial
 
 Indices = NDArray[np.int64]
 
@@ -45,7 +45,7 @@ class Nulls:
     """Chooses the decoys of the test ``trials``, from the ``design``: all recordings, in order."""
 
     def __init__(
-        self, trials: Sequence[Trial], design: Sequence[Recording], kinds: Sequence[Kind]
+        self, trials: Sequence[PredictedTrial], design: Sequence[Recording], kinds: Sequence[Kind]
     ) -> None:
         self.trials, self.design, self.sfreq = trials, design, design[0].sfreq
         self._target = lru_cache(3 * _N_DECOYS)(lambda r: read_target(r.whole(), kinds))
@@ -86,7 +86,7 @@ class Nulls:
     def _swapped(
         self,
         nuisance: str,
-        choose: Callable[[Trial], list[Decoy]],
+        choose: Callable[[PredictedTrial], list[Decoy]],
         measure: Measure,
         rows: slice,
         otherwise: Null,
@@ -118,7 +118,7 @@ class Nulls:
             is_tested = True
         return Null(nuisance, draws, *means.T) if is_tested else None
 
-    def _others(self, trial: Trial, distances: Doubles) -> list[Recording]:
+    def _others(self, trial: PredictedTrial, distances: Doubles) -> list[Recording]:
         """Return a recording of each of the nearest other stimuli, the listener's own first."""
         own = self.design[trial.place]
         is_foreign = [(r.subject != own.subject, r.condition != own.condition) for r in self.design]
@@ -127,11 +127,11 @@ class Nulls:
         firsts = np.sort(np.unique(self._stimuli[order], return_index=True)[1])
         return [self.design[at] for at in order[firsts][:_N_DECOYS]]
 
-    def _alike_in_length(self, trial: Trial) -> list[Decoy]:
+    def _alike_in_length(self, trial: PredictedTrial) -> list[Decoy]:
         lengths = np.log([recording.duration for recording in self.design])
         return self._aligned(trial, self._others(trial, np.abs(lengths - lengths[trial.place])))
 
-    def _alike_in_time(self, trial: Trial) -> list[Decoy]:
+    def _alike_in_time(self, trial: PredictedTrial) -> list[Decoy]:
         """Take the stimuli before the trial or, if they are more like its own, those after it."""
         if self._stimuli.max() <= _N_DECOYS:  # all are among the decoys that are alike in length
             return []
@@ -145,7 +145,7 @@ class Nulls:
         series = np.stack([self._target(recording)[0, samples] for recording, samples in decoys])
         return standardise(series).mean(axis=0)
 
-    def _aligned(self, trial: Trial, others: Sequence[Recording]) -> list[Decoy]:
+    def _aligned(self, trial: PredictedTrial, others: Sequence[Recording]) -> list[Decoy]:
         """Fit other stimuli to the trial's length, in the way that makes them most alike."""
         n_times = self.design[trial.place].signal.n_times
         ways = zip(
@@ -154,7 +154,7 @@ class Nulls:
         choices = (list(map(Decoy, others, samples)) for samples in ways)
         return max(choices, key=lambda decoys: self._mean_of(decoys).var().round(9), default=[])
 
-    def _alike_in_rhythm(self, trial: Trial) -> list[Decoy]:
+    def _alike_in_rhythm(self, trial: PredictedTrial) -> list[Decoy]:
         """For a span of a stimulus, take the spans at the lags at which the rest repeats itself."""
         recording = self.design[trial.place]
         if 2 * (trial.stop - trial.start) > recording.signal.n_times:

@@ -15,7 +15,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.channels import with_montage
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
-from neurolingua.shine.data.batches import Example
+from neurolingua.shine.data.batches import SpeechExample
 
 _REACH = 0.5  # s
 
@@ -40,7 +40,7 @@ class Patterns:
 
     @classmethod
     def measure(
-        cls, examples: Sequence[Example], outputs: Sequence[Floats], recording: Recording
+        cls, examples: Sequence[SpeechExample], outputs: Sequence[Floats], recording: Recording
     ) -> "Patterns":
         """Average over ``examples``, subjects counting equally; ``recording`` has the sensors."""
         reach, n_chans = max(1, round(_REACH * recording.sfreq)), recording.signal.n_chans

@@ -16,7 +16,7 @@ _SERIES = ("prediction", "target")
 
 
 @dataclass(frozen=True)
-class Trial:
+class PredictedTrial:
     """One test segment. Its arrays are ``(n_outputs, n_times)``, envelope first.
 
     Attributes
@@ -67,7 +67,7 @@ class Predictions:
 
     Attributes
     ----------
-    trials : sequence of Trial
+    trials : sequence of PredictedTrial
     sfreq : float
         Their rate, in Hz.
     kinds : tuple of str
@@ -80,7 +80,7 @@ class Predictions:
         All recordings, tested or not, in the source's order.
     """
 
-    trials: Sequence[Trial]
+    trials: Sequence[PredictedTrial]
     sfreq: float
     kinds: tuple[Kind, ...]
     best_ridge: str

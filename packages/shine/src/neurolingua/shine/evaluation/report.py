@@ -14,7 +14,7 @@ from neurolingua.common.statistics import standardise
 from neurolingua.shine.data.targets import Kind, rows_of
 from neurolingua.shine.evaluation.matching import GAP, match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES
-from neurolingua.shine.evaluation.predictions import Predictions, Trial
+from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
 from neurolingua.shine.evaluation.scalp import draw_patterns
 from neurolingua.shine.evaluation.scoring import by_familiarity, mean_score
 
@@ -59,7 +59,7 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
     return sections
 
 
-def _kinds_of_recording(trials: Sequence[Trial], rows: dict[Kind, slice]) -> list[Section]:
+def _kinds_of_recording(trials: Sequence[PredictedTrial], rows: dict[Kind, slice]) -> list[Section]:
     lines = []
     for (_, seen), group in by_familiarity(trials).items():
         line: dict[str, object] = {"Met before": seen, "Recordings": len(group)}
@@ -71,7 +71,7 @@ def _kinds_of_recording(trials: Sequence[Trial], rows: dict[Kind, slice]) -> lis
     return [Section("Kinds of test recording", caption, table=pd.DataFrame(lines))] if lines else []
 
 
-def _plot_envelopes(trials: Sequence[Trial], r: np.ndarray, sfreq: float) -> Figure:
+def _plot_envelopes(trials: Sequence[PredictedTrial], r: np.ndarray, sfreq: float) -> Figure:
     order = np.argsort(-r)
     picks = {order[-1]: "Worst", order[0]: "Best", order[len(order) // 2]: "Median"}
     figure = Figure(figsize=(WIDTH, 0.7 + 1.35 * len(picks)))
@@ -113,7 +113,7 @@ def _plot_matches(accuracies: pd.DataFrame) -> Figure:
     return figure
 
 
-def _plot_spectrogram(trial: Trial, bands: slice, sfreq: float) -> Figure:
+def _plot_spectrogram(trial: PredictedTrial, bands: slice, sfreq: float) -> Figure:
     figure = Figure(figsize=(WIDTH, 3.0))
     panels = figure.subplots(2, sharex=True)
     titles = f"Heard: {trial.recording[-80:]}", "Reconstructed"
@@ -129,7 +129,7 @@ def _plot_spectrogram(trial: Trial, bands: slice, sfreq: float) -> Figure:
     return figure
 
 
-def _plot_speech(trial: Trial, sfreq: float) -> Figure:
+def _plot_speech(trial: PredictedTrial, sfreq: float) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.0))
     axes = figure.subplots()
     heard, decoded = (

@@ -15,7 +15,7 @@ from neurolingua.shine.data.targets import rows_of
 from neurolingua.shine.evaluation.matching import match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES, Measure
 from neurolingua.shine.evaluation.nulls import POSITION, RHYTHM, Nulls
-from neurolingua.shine.evaluation.predictions import Predictions, Trial
+from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
 
 _N_STRETCHES = 5
 
@@ -76,14 +76,16 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     )
 
 
-def mean_score(measure: Measure, rows: slice, trials: Sequence[Trial], ridge: str = "") -> float:
+def mean_score(
+    measure: Measure, rows: slice, trials: Sequence[PredictedTrial], ridge: str = ""
+) -> float:
     """Average the model's score, or that of a kind of ``ridge``, with subjects counting equally."""
     outputs = [trial.ridge[ridge] if ridge else trial.prediction for trial in trials]
     each = [measure(y[rows], t.target[rows]) for y, t in zip(outputs, trials, strict=True)]
     return float(subject_weights([trial.subject for trial in trials]) @ each)
 
 
-def by_familiarity(trials: Sequence[Trial]) -> dict[tuple[str, str], list[Trial]]:
+def by_familiarity(trials: Sequence[PredictedTrial]) -> dict[tuple[str, str], list[PredictedTrial]]:
     """Group trials under their names in `FAMILIARITY`, if any has a stimulus from training."""
     if not any(trial.is_trained for trial in trials):
         return {}
@@ -94,7 +96,7 @@ def by_familiarity(trials: Sequence[Trial]) -> dict[tuple[str, str], list[Trial]
     return {names: group for names, group in groups.items() if group}
 
 
-def _describe(trials: Sequence[Trial], predictions: Predictions) -> pd.DataFrame:
+def _describe(trials: Sequence[PredictedTrial], predictions: Predictions) -> pd.DataFrame:
     sfreq = predictions.sfreq
     return pd.DataFrame(
         {

@@ -1,32 +1,15 @@
 """The blocks that SHINE and its baselines share. All take ``(batch, n_times, width)``."""
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from neurolingua.common.network.convolution import TimeConv
 from neurolingua.common.network.layers import DepthwiseConv, Dropout, PooledAttention
 
 Activation = Callable[[Tensor], Tensor]
-
-
-class Conv(nn.Conv1d):
-    """A dense convolution over time, whose zero padding keeps the length for an odd kernel."""
-
-    def __init__(
-        self, n_in: int, n_out: int, kernel_size: int, dilation: int = 1, stride: int = 1
-    ) -> None:
-        padding = dilation * ((kernel_size - 1) // 2)
-        super().__init__(n_in, n_out, kernel_size, stride, padding, dilation)
-
-    def forward(self, x: Tensor) -> Tensor:
-        # A channels-last view, so nothing is copied. Kernels are fastest along an image's width.
-        image, taps = x.mT.unsqueeze(2), self.weight.unsqueeze(2)
-        stride, dilation = (1, *self.stride), (1, *self.dilation)
-        padding = 0, cast(int, self.padding[0])
-        return F.conv2d(image, taps, self.bias, stride, padding, dilation).squeeze(2).mT
 
 
 class SensorAdapter(nn.Module):
@@ -117,7 +100,7 @@ class ContextBlock(nn.Module):
         self.attention = PooledAttention(width, n_heads=4, pool=8, dropout=attention_dropout)
         self.mlp_norm = nn.LayerNorm(width)
         shape = width, 4 * width
-        self.expand = nn.Linear(*shape) if kernel_size == 1 else Conv(*shape, kernel_size)
+        self.expand = nn.Linear(*shape) if kernel_size == 1 else TimeConv(*shape, kernel_size)
         self.project = nn.Linear(4 * width, width)
         self.dropout = Dropout(dropout)
 

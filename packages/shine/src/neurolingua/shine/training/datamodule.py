@@ -22,7 +22,7 @@ from neurolingua.neurodata.recordings.signals import Signal
 from neurolingua.neurodata.simulators import Listening
 from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
-from neurolingua.shine.data.batches import Example, FixedWindows, RandomCrops, WholeExamples
+from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
 from neurolingua.shine.data.sizes import Scale, scale_for
 from neurolingua.shine.data.stories import check_comparable, comparable
 from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
@@ -95,7 +95,7 @@ class ShineDataModule(RecordingDataModule):
             raise InputError(f"window must span at least {MIN_WINDOW} samples, got {window:g} s.")
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
-        self._examples: dict[Part, list[Example]] = {}
+        self._examples: dict[Part, list[SpeechExample]] = {}
         self._known: list[Segment] = []
 
     @property
@@ -195,12 +195,12 @@ class ShineDataModule(RecordingDataModule):
         series = speech_mask(segment) if self.targets == "speech" else read_envelope(segment)
         return segment.duration >= MIN_SCORED and series is not None and series.min() < series.max()
 
-    def examples(self, part: Part) -> list[Example]:
+    def examples(self, part: Part) -> list[SpeechExample]:
         """Return the segments of one part, each scaled by its own statistics."""
         if part not in self._examples:
             scale = self.preprocessing.scale
             self._examples[part] = [
-                Example(position, s.subject, scale(s.signal), make_target(s, self.kinds))
+                SpeechExample(position, s.subject, scale(s.signal), make_target(s, self.kinds))
                 for position, s in enumerate(self.split.parts[part])
             ]
         return self._examples[part]

@@ -18,7 +18,7 @@ from neurolingua.common.training.module import AveragingModule, compiled
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.data.batches import Example
+from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.targets import count_rows, rows_of
 from neurolingua.shine.decoding.blend import Blend, Outputs
 from neurolingua.shine.decoding.decoder import Decoder, read_settings
@@ -218,10 +218,10 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     on_test_epoch_start = on_validation_epoch_start
 
-    def validation_step(self, batch: list[Example]) -> None:
+    def validation_step(self, batch: list[SpeechExample]) -> None:
         self._keep_outputs(batch, "val")
 
-    def test_step(self, batch: list[Example]) -> None:
+    def test_step(self, batch: list[SpeechExample]) -> None:
         self._keep_outputs(batch, "test")
 
     def on_validation_epoch_end(self) -> None:
@@ -235,7 +235,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def on_test_epoch_end(self) -> None:
         self._log_scores("test", self._all_outputs())
 
-    def predict_step(self, batch: list[Example]) -> dict[int, Floats]:
+    def predict_step(self, batch: list[SpeechExample]) -> dict[int, Floats]:
         """Return ``(n_outputs, n_times)`` by each test segment's position."""
         return {e.position: self.decoder.reconstruct(e.signal, e.subject) for e in batch}
 
@@ -252,7 +252,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
         warmup = schedulers.LinearLR(optimizer, 1 / _WARMUP_STEPS, total_iters=_WARMUP_STEPS)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
 
-    def _keep_outputs(self, batch: list[Example], part: Part) -> None:
+    def _keep_outputs(self, batch: list[SpeechExample], part: Part) -> None:
         for position, subject, signal, target in batch:
             paths = [self.decoder.apply_network(signal)]
             if linear := self.decoder.linear:

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from neurolingua.common.network.convolution import TimeConv
 from neurolingua.common.network.layers import DepthwiseConv, Dropout
-from neurolingua.shine.network.blocks import Conv, GatedBlock, SensorAdapter
+from neurolingua.shine.network.blocks import GatedBlock, SensorAdapter
 from neurolingua.shine.network.shine import Network
 
 WIDTH = 64
@@ -46,10 +47,8 @@ class Vlaai(Network):
         super().__init__(n_chans, n_outputs)
         shapes = list(itertools.pairwise((WIDTH, 128, 128, 96, WIDTH)))
         self.adapter = SensorAdapter(n_chans, WIDTH)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(*(_activated(Conv(a, b, 9), width=b) for a, b in shapes), _long_filter())
-            for _ in range(4)
-        )
+        stacks = ([_activated(TimeConv(a, b, 9), width=b) for a, b in shapes] for _ in range(4))
+        self.blocks = nn.ModuleList(nn.Sequential(*stack, _long_filter()) for stack in stacks)
         self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in self.blocks)
         self.head = nn.Linear(WIDTH, n_outputs)
 
@@ -102,8 +101,9 @@ class AWaveNet(Network):
     def __init__(self, n_chans: int, n_outputs: int = 11) -> None:
         super().__init__(n_chans, n_outputs)
         self.stem = nn.Linear(n_chans, WIDTH)
-        self.filters = nn.ModuleList(Conv(WIDTH, 2 * WIDTH, 3, 2 ** (i % 12)) for i in range(36))
-        # Each gives the residual and the skip at once. The last residual leads nowhere.
+        dilations = [2**i for i in range(12)] * 3
+        self.filters = nn.ModuleList(TimeConv(WIDTH, 2 * WIDTH, 3, dilation=d) for d in dilations)
+        # Each computes the residual and the skip output together. The last residual is unused.
         self.outputs = nn.ModuleList(nn.Linear(WIDTH, 2 * WIDTH) for _ in self.filters)
         self.head = nn.Sequential(
             nn.GELU(), nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, n_outputs)
@@ -124,7 +124,7 @@ class DilatedConv(Network):
 
     def __init__(self, n_chans: int, n_outputs: int = 11) -> None:
         super().__init__(n_chans, n_outputs)
-        convolutions = (Conv(WIDTH, WIDTH, 3, dilation) for dilation in (1, 3, 9))
+        convolutions = (TimeConv(WIDTH, WIDTH, 3, dilation=d) for d in (1, 3, 9))
         self.layers = nn.ModuleList([nn.Linear(n_chans, WIDTH), *convolutions])
         self.head = nn.Linear(WIDTH, n_outputs)
 

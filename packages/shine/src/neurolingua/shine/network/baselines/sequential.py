@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.shine.network.blocks import ContextBlock, Conv, SensorAdapter
+from neurolingua.common.network.convolution import TimeConv
+from neurolingua.shine.network.blocks import ContextBlock, SensorAdapter
 from neurolingua.shine.network.shine import Network
 
 
@@ -29,11 +30,11 @@ class CnnLstm(Network):
 
     def __init__(self, n_chans: int, n_outputs: int = 11) -> None:
         super().__init__(n_chans, n_outputs)
-        self.filters = Conv(n_chans, 5, 16)
+        self.filters = TimeConv(n_chans, 5, 16)
         self.lstms = nn.ModuleList(nn.LSTM(1, 8, batch_first=True) for _ in range(5))
         self.head = nn.Linear(5 * 8, n_outputs)
 
     def reconstruct(self, x: Tensor) -> Tensor:
-        series = self.filters(F.pad(x, (0, 0, 0, 1))).split(1, -1)  # an even kernel loses one
+        series = self.filters(F.pad(x, (0, 0, 0, 1))).split(1, -1)  # an even kernel loses a step
         states = [lstm(one)[0] for lstm, one in zip(self.lstms, series, strict=True)]
         return self.head(torch.cat(states, -1))

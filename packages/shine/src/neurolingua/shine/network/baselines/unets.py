@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from neurolingua.common.network.convolution import TimeConv
 from neurolingua.common.network.layers import DepthwiseConv, Dropout, PooledAttention
-from neurolingua.shine.network.blocks import Conv, GatedBlock
+from neurolingua.shine.network.blocks import GatedBlock
 from neurolingua.shine.network.shine import Network
 
 WIDTH = 96
@@ -31,7 +32,7 @@ class _UNet(nn.Module):
     def __init__(self, block: Callable[[int], nn.Module], reuses_encoder: bool) -> None:
         super().__init__()
         self.encoder = nn.ModuleList(map(block, (1, 2)))
-        self.halve = nn.ModuleList(Conv(WIDTH, WIDTH, 4, stride=2) for _ in self.encoder)
+        self.halve = nn.ModuleList(TimeConv(WIDTH, WIDTH, 4, stride=2) for _ in self.encoder)
         self.bottom = nn.Sequential(block(4), block(8))
         self.merge = nn.ModuleList(nn.Linear(2 * WIDTH, WIDTH) for _ in self.encoder)
         self.decoder = None if reuses_encoder else nn.ModuleList(map(block, (1, 2)))
@@ -105,7 +106,7 @@ class Ssm2Mel(Network):
 
 
 class _Contrast(nn.Module):
-    """Choose, per feature and time step, between a moving average and what departs from it."""
+    """Gate, per feature and time step, between a moving average and the deviation from it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -120,7 +121,7 @@ class _Contrast(nn.Module):
 
 
 class _SplineAttention(nn.Module):
-    """Attention on a linear map plus a learned curve, made of eight bumps, per feature."""
+    """Attention on a linear map plus a learned sum of eight Gaussian bumps per feature."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -136,7 +137,7 @@ class _SplineAttention(nn.Module):
 
 
 class _ConvRecurrent(nn.Module):
-    """A gated block, joined with a GRU's reading of it."""
+    """A gated block followed by a GRU, with the outputs of both merged."""
 
     def __init__(self) -> None:
         super().__init__()
