@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from praatio import textgrid as praatio
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.textgrid import read_textgrid
+from neurolingua.neurodata.textgrid import read_textgrid
 
 FORMS = ["long", "short", "chronological"]
 WORDS = [(0.5, 1, "one"), (1, 2, "two")]

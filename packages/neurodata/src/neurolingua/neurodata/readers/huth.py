@@ -18,7 +18,7 @@ from neurolingua.neurodata.readers._presence import lacking
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Grid, Recording
 from neurolingua.neurodata.recordings.signals import Floats, Signal
-from neurolingua.neurodata.recordings.textgrid import read_textgrid
+from neurolingua.neurodata.textgrid import read_textgrid
 
 TR = 2.0  # s
 _TRIMMED = 10  # volumes that the files lack at each end of the scan

@@ -14,6 +14,7 @@ import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.tables import Row, check_columns, read_table
+from neurolingua.neurodata.io.textgrid import read_intervals
 
 KINDS = ("word", "sentence", "key")
 # Labels that mark a stretch to leave out. "BADGE" is a word; for "bad", see `are_bad_marks`.
@@ -56,11 +57,7 @@ def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.
     """
     source = path if isinstance(path, pd.DataFrame) else Path(path)
     if isinstance(source, Path) and source.suffix.lower() == ".textgrid":
-        from neurolingua.neurodata.recordings.textgrid import (
-            read_textgrid,  # it imports this module
-        )
-
-        return read_textgrid(source, tier)
+        return make_events(read_intervals(source, tier))
     table = read_table(source, required=("onset", "duration"))
     path, columns = table[0].path, max((row.cells for row in table), key=len)
     if (text := next((name for name in _TEXT_COLUMNS if name in columns), None)) is None:

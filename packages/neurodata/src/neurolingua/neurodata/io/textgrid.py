@@ -7,11 +7,8 @@ import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pandas as pd
-
 from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.io.tables import read_text
-from neurolingua.neurodata.recordings.events import make_events
 
 logger = logging.getLogger(__name__)
 
@@ -57,21 +54,21 @@ class _Tier:
         return [row for row in rows if not _NOT_SPEECH.fullmatch(row[2])]
 
 
-def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
-    """Read the words of a TextGrid as an events table, with its sentences if it has them.
+def read_intervals(path: Path, tier: str | None = None) -> list[tuple[float, float, str, str]]:
+    """Return the onset, duration, text and kind of a TextGrid's words, and of any sentences.
 
     Empty labels and aligners' marks, such as ``sp``, ``sil`` and ``{BR}``, are left out.
     Times stay as they are in the file, even where intervals overlap.
 
     Parameters
     ----------
-    path : str or Path
+    path : Path
     tier : str, optional
         The tier to read. By default it is the one named for words, or else the one named for
         sentences, or else the only one that is not named for phones. A tier whose name tells
         nothing holds sentences if most of its labels have several words.
     """
-    with reading(path := Path(path), "a TextGrid"):
+    with reading(path, "a TextGrid"):
         tiers = [found for found in _parse(read_text(path)) if found.has_intervals]
     chosen = _choose(path, tiers, tier)
     if not (spoken := chosen.spoken):
@@ -86,7 +83,7 @@ def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
         rows = [(*row, "sentence") for row in sentences[0].spoken] + rows
     elif sentences:
         logger.warning("%s: read no sentences, since %d tiers hold some.", path, len(sentences))
-    return make_events(rows)
+    return rows
 
 
 def _choose(path: Path, tiers: list[_Tier], name: str | None) -> _Tier:
@@ -105,7 +102,7 @@ def _choose(path: Path, tiers: list[_Tier], name: str | None) -> _Tier:
     )
 
 
-class _Values:
+class _Tokens:
     """A file's strings and numbers, taken in order."""
 
     def __init__(self, source: str) -> None:
@@ -133,34 +130,34 @@ class _Values:
 
 
 def _parse(source: str) -> list[_Tier]:
-    values = _Values(source)
+    tokens = _Tokens(source)
     is_chronological = source.lstrip().startswith('"Praat chronological TextGrid')
     if not is_chronological and not re.match(r'[^\n]*"ooTextFile[^\n]*\s+[^\n]*"TextGrid"', source):
         raise ValueError("it lacks Praat's header. Use Praat's 'Save as text file'.")
     for _ in range(1 if is_chronological else 2):
-        values.text()
-    values.number(), values.number()  # the span of the grid
+        tokens.text()
+    tokens.number(), tokens.number()  # the span of the grid
     tiers = []
-    for _ in range(int(values.number()) if values.left else 0):
-        has_intervals = values.text() == "IntervalTier"
-        tiers.append(_Tier(values.text(), has_intervals))
-        values.number(), values.number()  # the span of the tier
-        for _ in range(0 if is_chronological else int(values.number())):
-            _read_entry(values, tiers[-1])
-    while values.left:
+    for _ in range(int(tokens.number()) if tokens.left else 0):
+        has_intervals = tokens.text() == "IntervalTier"
+        tiers.append(_Tier(tokens.text(), has_intervals))
+        tokens.number(), tokens.number()  # the span of the tier
+        for _ in range(0 if is_chronological else int(tokens.number())):
+            _read_entry(tokens, tiers[-1])
+    while tokens.left:
         if not is_chronological:
             raise ValueError("it has more entries than it declares. Correct its 'size' lines.")
-        if (number := values.number()) not in range(1, len(tiers) + 1):
+        if (number := tokens.number()) not in range(1, len(tiers) + 1):
             raise ValueError(f"an entry is in tier {number:g} of {len(tiers)}. Correct it.")
-        _read_entry(values, tiers[int(number) - 1])
+        _read_entry(tokens, tiers[int(number) - 1])
     return tiers
 
 
-def _read_entry(values: _Values, tier: _Tier) -> None:
-    start = values.number()
-    stop = values.number() if tier.has_intervals else start
+def _read_entry(tokens: _Tokens, tier: _Tier) -> None:
+    start = tokens.number()
+    stop = tokens.number() if tier.has_intervals else start
     if stop < start:
         raise ValueError(f"the interval at {start:g} s ends before it starts. Correct it.")
     if not stop - start < math.inf:
         raise ValueError(f"the interval at {start:g} s never ends. Correct it.")
-    tier.intervals.append((start, stop, values.text()))
+    tier.intervals.append((start, stop, tokens.text()))
