@@ -6,8 +6,9 @@ import time
 import numpy as np
 import pytest
 
-from neurolingua.neurodata import PRESETS, Cache, load_recordings, readers
+from neurolingua.neurodata import PRESETS, Cache, load_recordings
 from neurolingua.neurodata.cli import main
+from neurolingua.neurodata.readers.registry import PLUGIN_GROUP
 from tests.helpers import BIN, command, room_for, simulated_rows, write_manifest
 
 
@@ -98,7 +99,7 @@ def test_the_cache_is_listed_and_cleared_but_not_a_users_files(neurodata, tmp_pa
 def test_an_installed_reader_is_found_by_name(neurodata, tmp_path, monkeypatch):
     (info := tmp_path / "lab-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: lab\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[{readers.PLUGIN_GROUP}]\nlab = lab_reader:find\n")
+    (info / "entry_points.txt").write_text(f"[{PLUGIN_GROUP}]\nlab = lab_reader:find\n")
     (tmp_path / "lab_reader.py").write_text(
         "from neurolingua.neurodata import Skipped\n"
         "def find(root): yield Skipped('pilot', 'fell asleep')\n"

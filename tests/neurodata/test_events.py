@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.events import read_events, split_bad_spans
+from neurolingua.neurodata.formats.events import read_events, split_bad_spans
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 from .cache import Cache as Cache
 from .errors import InputError as InputError
-from .formats import open_recording as open_recording
+from .formats.events import read_events as read_events
+from .formats.opening import open_recording as open_recording
 from .preprocessing import PRESETS as PRESETS
 from .preprocessing import Preprocessing as Preprocessing
 from .recordings.events import make_events as make_events
-from .recordings.events import read_events as read_events
 from .recordings.listing import Listing as Listing
 from .recordings.listing import Skipped as Skipped
 from .recordings.recording import Recording as Recording

@@ -20,7 +20,8 @@ from neurolingua.neurodata.io.console import track
 from neurolingua.neurodata.io.files import describe_file
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.readers import get_reader, guess_reader, manifest
+from neurolingua.neurodata.readers import manifest
+from neurolingua.neurodata.readers.registry import get_reader, guess_reader
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.storage import describe

@@ -28,7 +28,7 @@ from neurolingua.benji.decoding.ranking import best_words
 from neurolingua.common.decoding.decoder import check_device, check_subject
 from neurolingua.common.storage.checkpoints import read_checkpoint
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.formats import Source
+from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 

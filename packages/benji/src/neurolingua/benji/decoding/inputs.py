@@ -14,11 +14,12 @@ from neurolingua.benji.data.layouts import FMRI, Layout
 from neurolingua.benji.data.trials import Trial, cut_trials, word_events
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import Source
+from neurolingua.neurodata.formats.events import read_events, split_bad_spans
+from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.readers.bids import open_with_sidecars
-from neurolingua.neurodata.recordings.events import make_events, read_events, split_bad_spans
+from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.recording import Recording
 
 logger = logging.getLogger(__name__)

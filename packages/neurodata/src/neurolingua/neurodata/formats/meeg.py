@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, name_some, reading
+from neurolingua.neurodata.formats.events import are_bad_marks
 from neurolingua.neurodata.formats.raws import BREAK, PAUSE
 from neurolingua.neurodata.formats.vendors import JOIN, find_joins, read_any
 from neurolingua.neurodata.recordings.channels import (
@@ -19,7 +20,7 @@ from neurolingua.neurodata.recordings.channels import (
     drop_auxiliary,
     pick_channels,
 )
-from neurolingua.neurodata.recordings.events import KINDS, are_bad_marks, make_events
+from neurolingua.neurodata.recordings.events import KINDS, make_events
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Floats, RawSignal, Signal
 

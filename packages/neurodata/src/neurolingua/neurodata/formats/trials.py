@@ -15,10 +15,11 @@ from neurolingua.neurodata.audio import AudioChannel, audio_duration, holds_audi
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.formats import columns
 from neurolingua.neurodata.formats.containers import split_member
+from neurolingua.neurodata.formats.events import read_events, split_bad_spans
 from neurolingua.neurodata.formats.features import check_coverage, read_features
 from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
 from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.recordings.events import COLUMNS, read_events, split_bad_spans
+from neurolingua.neurodata.recordings.events import COLUMNS
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 from neurolingua.neurodata.recordings.signals import Finite, Signal
 

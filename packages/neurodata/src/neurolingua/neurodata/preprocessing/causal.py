@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,6 @@ from neurolingua.neurodata.preprocessing.filtering import check_rates, resample,
 from neurolingua.neurodata.preprocessing.reference import reference_rows
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Finite, Floats, Signal
-
-if TYPE_CHECKING:
-    from neurolingua.neurodata.preprocessing.settings import Preprocessing
 
 Doubles = NDArray[np.float64]
 
@@ -41,6 +38,23 @@ _OUTPUTS_AT_ONCE = 64
 _TINY = np.finfo(np.float32).tiny
 
 
+class FilterSettings(Protocol):
+    """The fields of `Preprocessing` that a causal filter follows."""
+
+    @property
+    def reference(self) -> str | None: ...
+    @property
+    def notch(self) -> float | None: ...
+    @property
+    def highpass(self) -> float | None: ...
+    @property
+    def lowpass(self) -> float | None: ...
+    @property
+    def sfreq(self) -> float | None: ...
+    @property
+    def emg_features(self) -> bool: ...
+
+
 class CausalFilter:
     """All steps of ``settings`` between the choice of channels and the scaling.
 
@@ -49,7 +63,7 @@ class CausalFilter:
     recording : Recording
         Gives the rate, the channels and the breaks, at which the filters start anew.
         Its samples are not read.
-    settings : Preprocessing
+    settings : FilterSettings
 
     Attributes
     ----------
@@ -59,7 +73,7 @@ class CausalFilter:
         Channels of the output.
     """
 
-    def __init__(self, recording: Recording, settings: "Preprocessing") -> None:
+    def __init__(self, recording: Recording, settings: FilterSettings) -> None:
         old, new = recording.sfreq, settings.sfreq or recording.sfreq
         check_rates(recording, settings.highpass, new)
         self.n_chans, self.step = recording.signal.n_chans, old / new
@@ -277,7 +291,7 @@ def _taps(reach: float, n_times: int, centres: tuple[float, ...]) -> Doubles:
     return weights / weights.sum(axis=0)
 
 
-def filter_causally(recording: Recording, settings: "Preprocessing") -> Recording:
+def filter_causally(recording: Recording, settings: FilterSettings) -> Recording:
     """Send a stored recording, or each of its epochs, through a `CausalFilter`.
 
     Its bad spans count as missing. NaN elsewhere is refused.

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from neurolingua.neurodata.audio import AudioChannel, audio_duration, is_audio
 from neurolingua.neurodata.errors import check_choice, name_some
+from neurolingua.neurodata.formats.events import find_bad_rows, read_duration
 from neurolingua.neurodata.io.tables import Row
 from neurolingua.neurodata.readers._presence import in_any_case
-from neurolingua.neurodata.recordings.events import KINDS, find_bad_rows, make_events, read_duration
+from neurolingua.neurodata.recordings.events import KINDS, make_events
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 
 _LONGEST_SPOKEN_WORD = 5.0  # s

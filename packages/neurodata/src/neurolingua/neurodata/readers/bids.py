@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.formats import Source, fmri, open_recording
+from neurolingua.neurodata.formats import fmri
+from neurolingua.neurodata.formats.opening import Source, open_recording
 from neurolingua.neurodata.io.tables import Row, read_table, read_text
 from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
 from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import open_recording
 from neurolingua.neurodata.formats.containers import read_arrays, stored_rate
 from neurolingua.neurodata.formats.features import read_features
+from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
 

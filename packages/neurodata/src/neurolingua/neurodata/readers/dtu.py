@@ -3,50 +3,29 @@
 Recorded by Fuglsang, Wong and Hjortkjær (2018) and prepared by Accou et al. (2023).
 """
 
-import re
 from collections.abc import Collection, Iterator
-from functools import cache, partial
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
-import numpy as np
-
 from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.formats.published import dtu_subject, read_dtu
 from neurolingua.neurodata.recordings.listing import Listing
-from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import ArraySignal
 
-SFREQ = 64.0
 URL = (
     "https://raw.githubusercontent.com/exporl/vlaai/"
     "9af13054bf73188e9c248f249f44ecc0cd02f6c5/evaluation_datasets/DTU/"
 )
-_FILE_NAME = re.compile(r"DTU_S(?P<subject>\d+)_\d+\.npz", re.IGNORECASE)
 
 
 def find(folder: Path) -> Iterator[Listing]:
     """List the ``DTU_S<subject>_<trial>.npz`` files in ``folder``; any subset will do."""
     with reading(folder, "a folder of DTU files"):
-        paths = sorted(path for path in folder.iterdir() if _subject(path.name))
+        paths = sorted(path for path in folder.iterdir() if dtu_subject(path.name))
     if not paths:
         raise InputError(f"{folder} holds no files named like DTU_S1_000.npz. Check the path.")
     for path in paths:
-        yield Listing(path.name, _subject(path.name), partial(read_file, path), (path,))
-
-
-def read_file(path: Path) -> Recording:
-    """Read one trial, whose arrays ``eeg`` and ``envelope`` are times by channels."""
-    with reading(path, "a DTU trial"), np.load(path, allow_pickle=False) as arrays:
-        eeg, envelope = arrays["eeg"], arrays.get("envelope")
-        return Recording(
-            name=path.name,
-            signal=ArraySignal(eeg.T),
-            sfreq=SFREQ,
-            subject=_subject(path.name),
-            modality="eeg",
-            channels=_channel_names(),
-            stimulus=None if envelope is None else ArraySignal(envelope.reshape(1, -1)),
-        )
+        yield Listing(path.name, dtu_subject(path.name), partial(read_dtu, path), (path,))
 
 
 def checksums() -> dict[str, str]:
@@ -61,7 +40,7 @@ def download(folder: Path, subjects: Collection[str] | None = None) -> None:
 
     registry = checksums()
     store = pooch.create(folder, base_url=URL, registry=registry)
-    names = [name for name in registry if subjects is None or _subject(name) in subjects]
+    names = [name for name in registry if subjects is None or dtu_subject(name) in subjects]
     if not names:
         raise InputError(f"DTU's subjects are 1 to 18; got {', '.join(subjects or ())}.")
     for name in names:
@@ -73,16 +52,3 @@ def download(folder: Path, subjects: Collection[str] | None = None) -> None:
                 f"{URL}{name} could not be downloaded ({cause}).\n"
                 "Try again, or name a folder of DTU files with --data.source."
             ) from error
-
-
-def _subject(file_name: str) -> str:
-    match = _FILE_NAME.fullmatch(file_name)
-    return match["subject"] if match else ""
-
-
-@cache
-def _channel_names() -> tuple[str, ...]:
-    """The files have no names, but their order is that of the BioSemi cap."""
-    import mne
-
-    return tuple(mne.channels.make_standard_montage("biosemi64").ch_names)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from neurolingua.neurodata.formats import open_recording
+from neurolingua.neurodata.formats.events import read_events
+from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recordings.events import read_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
 

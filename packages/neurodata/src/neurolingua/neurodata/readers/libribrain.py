@@ -10,20 +10,17 @@ party (``Mike-boop/cnsp_datasets``). The earphones' delay is not known, and is n
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.audio import read_audio
-from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.formats import open_recording
-from neurolingua.neurodata.formats.arrays import Matrix
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.readers._presence import first_present, lacking
-from neurolingua.neurodata.recordings.channels import channel_key
 from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Part, Recording, Sound
@@ -171,34 +168,3 @@ def _words_are_loud(audio: Path, starts: _Times, ends: _Times) -> bool:
     gaps = np.column_stack([ends[:-1], starts[1:]])
     silences = gaps[gaps[:, 1] - gaps[:, 0] >= MIN_SILENCE]
     return amplitude(np.column_stack([starts, ends])) > MIN_CONTRAST * amplitude(silences)
-
-
-def read_file(path: Path) -> Recording:
-    """Open one of the cleaned HDF5 files."""
-    import h5py
-
-    with reading(path, "a LibriBrain session"), h5py.File(path, "r") as file:
-        names, types = (
-            tuple(item.strip() for item in file.attrs[key].split(","))
-            for key in ("channel_names", "channel_types")
-        )
-        signal, sfreq = Matrix(path, "data"), float(file.attrs["sample_frequency"])
-    places = _sensor_positions()
-    return Recording(
-        str(path),
-        signal,
-        sfreq,
-        modality="meg",
-        channels=names,
-        channel_types=types,
-        positions=np.array([places.get(channel_key(name), [np.nan] * 3) for name in names]),
-    )
-
-
-@cache
-def _sensor_positions() -> dict[str, Any]:
-    """The files have none, but all MEGIN helmets are alike. These are in the helmet's frame."""
-    import mne
-
-    info = mne.channels.read_meg_canonical_info("neuromag")
-    return {channel_key(channel["ch_name"]): channel["loc"][:3] for channel in info["chs"]}

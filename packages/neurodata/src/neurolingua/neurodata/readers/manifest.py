@@ -11,8 +11,8 @@ from unicodedata import normalize
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import companions, open_signal, with_bads, with_fields
 from neurolingua.neurodata.formats.containers import split_member
+from neurolingua.neurodata.formats.opening import companions, open_signal, with_bads, with_fields
 from neurolingua.neurodata.formats.trials import Presentation, Start, Trials
 from neurolingua.neurodata.io.tables import Row, check_columns, read_table
 from neurolingua.neurodata.recordings.listing import Listing

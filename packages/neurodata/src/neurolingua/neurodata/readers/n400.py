@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.formats import open_recording
+from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.io.tables import Row, read_table
 from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from neurolingua.neurodata.formats import open_recording
+from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.recordings.listing import Listing
 
 

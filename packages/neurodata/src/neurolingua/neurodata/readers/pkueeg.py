@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from neurolingua.neurodata.errors import reading
-from neurolingua.neurodata.formats import with_bads
+from neurolingua.neurodata.formats.opening import with_bads
 from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.preprocessing.filtering import resample
 from neurolingua.neurodata.readers._bids_channels import read_bads

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import companions, open_recording
 from neurolingua.neurodata.formats.containers import split_member
+from neurolingua.neurodata.formats.opening import companions, open_recording
 from neurolingua.neurodata.recordings.listing import Listing
 
 _MENDS = {

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.formats import companions, open_recording
+from neurolingua.neurodata.formats.opening import companions, open_recording
 from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.readers._bids_channels import read_bads
 from neurolingua.neurodata.readers._presence import first_present, lacking

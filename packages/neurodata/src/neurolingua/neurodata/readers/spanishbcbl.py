@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import open_recording
+from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.readers import _typing_log
 from neurolingua.neurodata.readers._presence import lacking
 from neurolingua.neurodata.recordings.channels import choose_channels, with_montage

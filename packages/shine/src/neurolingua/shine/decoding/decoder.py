@@ -13,7 +13,7 @@ from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.formats import Source
+from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats, Signal
