@@ -8,10 +8,12 @@ import shutil
 import weakref
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from neurolingua.neurodata.preprocessing import artefacts
 from neurolingua.neurodata.recordings.cleaned import Cleaned
@@ -111,6 +113,11 @@ class Cleaner(Derived):
         return tuple(sentences)
 
     def _read(self, start: int, stop: int) -> Floats:
+        # On matrices this small, NumPy's and SciPy's threads mostly wait for each other.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return self._clean(start, stop)
+
+    def _clean(self, start: int, stop: int) -> Floats:
         offset, frame, margin = max(0, start - self.reach), self.frame, _MARGIN * self.frame
         samples = self.source.read(offset, min(self.n_times, stop + self.reach)).T
         output = samples[start - offset : stop - offset].copy()
@@ -155,22 +162,31 @@ class Cleaner(Derived):
             if excess is not None:
                 repaired -= excess * spread
                 self.shares["burst"][rows] += share * excess.any(axis=1).mean()
-        for bad in np.flatnonzero(is_bad):
+        for bad in np.flatnonzero(is_bad).tolist():
             nearest, weights = self._neighbours(rows, bad, is_bad)
             repaired[:, bad] = (repaired[:, nearest] - centre[nearest]) @ weights
             repaired[:, bad] += centre[bad] * (abs(centre[bad]) > spread[bad])  # an offset stays
         repaired -= original[window]
         return repaired if repaired.any() else None
 
-    def _neighbours(self, rows: list[int], bad: int, is_bad: artefacts.Mask) -> tuple[Floats, ...]:
+    def _neighbours(
+        self, rows: list[int], bad: int, is_bad: artefacts.Mask
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Weigh the nearest good channels by closeness; without positions, the adjacent rows."""
         places, n = self.recording.positions, _N_NEIGHBOURS
         if places is None or np.isnan(places[rows[bad]]).any():
-            places, n = np.arange(self.n_chans)[:, None], 2
+            places, n = np.arange(self.n_chans, dtype=np.float64)[:, None], 2
         distances = np.linalg.norm(places[rows] - places[rows[bad]], axis=1).clip(1e-3)
         closeness = np.nan_to_num(1 / distances, nan=1e-9) * ~is_bad
         nearest = np.argsort(closeness, kind="stable")[-n:]
         return nearest, closeness[nearest] / closeness[nearest].sum()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 (only libraries that are loaded are found)
+
+    return ThreadpoolController()
 
 
 class _OnDisk(Derived):

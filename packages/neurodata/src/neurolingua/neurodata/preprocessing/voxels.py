@@ -42,11 +42,11 @@ class _Detrended(Derived):
         self.has_nan, varies = np.zeros((2, self.n_chans), dtype=bool)
         first = source.read(at := int(self.is_good.argmax()), at + 1)
         for start, block in source.blocks():
-            times = slice(start, start + block.shape[1])
-            block[:, ~self.is_good[times]] = first
+            span = slice(start, start + block.shape[1])
+            block[:, ~self.is_good[span]] = first
             self.has_nan |= ~np.isfinite(block).all(axis=1)
             varies |= (block != first).any(axis=1)
-            self.weights += np.nan_to_num(block) @ self.basis[times]
+            self.weights += np.nan_to_num(block) @ self.basis[span]
         # Scaling would blow the rounding errors of a constant voxel up into a signal.
         self.is_zero = self.has_nan | (~varies & (n_terms > 0))
 
