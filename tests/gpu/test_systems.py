@@ -43,7 +43,7 @@ def llm(tmp_path):
 
 def assert_learned(run):
     scores = json.loads((run / "metrics.json").read_text())
-    assert next(value for key, value in scores.items() if key.endswith("_p")) < 0.01, scores
+    assert scores["above_chance"], scores
     losses = pd.read_csv(run / "history.csv")["train/loss"]
     assert losses.iloc[-1] < losses.iloc[0]
 
