@@ -1,1 +1,1 @@
-"""Targets and batches."""
+"""Targets, batches, and the default sizes."""

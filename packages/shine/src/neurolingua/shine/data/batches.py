@@ -14,11 +14,11 @@ from torch.utils.data import Dataset
 from neurolingua.neurodata.recordings.signals import Signal
 from neurolingua.neurodata.recordings.windows import Indices, fixed_windows, random_crops
 
-_MIN_BATCHES = 40  # per epoch of random crops, so that little data still trains between checks
+_MIN_BATCHES = 40  # per epoch of random crops, so that small data sets train long enough
 
 
 class SpeechExample(NamedTuple):
-    """One scaled segment: its place in its part, its listener, its signal and its targets."""
+    """A scaled segment's signal and targets. ``position`` is its index in its part of the split."""
 
     position: int
     subject: str
@@ -35,15 +35,15 @@ class _WindowBatches(Dataset[tuple[Tensor, Tensor]]):
         self.examples, self.window, self.batch_size = examples, window, batch_size
         self.lengths = [example.signal.n_times for example in examples]
 
-    def _cut(self, places: Indices) -> tuple[Tensor, Tensor]:
-        spans = [(self.examples[index], start, start + self.window) for index, start in places]
+    def _cut(self, windows: Indices) -> tuple[Tensor, Tensor]:
+        spans = [(self.examples[index], start, start + self.window) for index, start in windows]
         signal = np.stack([example.signal.read(*span) for example, *span in spans])
         target = np.stack([example.target.read(*span) for example, *span in spans])
         return torch.from_numpy(signal), torch.from_numpy(target)
 
 
 class RandomCrops(_WindowBatches):
-    """Windows from anywhere. An epoch has as many samples as the data."""
+    """Windows at random positions. An epoch has as many samples as the data."""
 
     def __init__(
         self, examples: Sequence[SpeechExample], window: int, batch_size: int, seed: int
@@ -58,16 +58,16 @@ class RandomCrops(_WindowBatches):
 
 
 class FixedWindows(_WindowBatches):
-    """The paper's order: half-overlapping windows, never shuffled, less an incomplete batch."""
+    """The paper's half-overlapping windows, never shuffled. An incomplete batch is dropped."""
 
     def __init__(self, examples: Sequence[SpeechExample], window: int, batch_size: int) -> None:
         super().__init__(examples, window, batch_size)
-        self.places = fixed_windows(self.lengths, window, window // 2)
-        self.n_batches = max(1, len(self.places) // batch_size)
+        self.windows = fixed_windows(self.lengths, window, window // 2)
+        self.n_batches = max(1, len(self.windows) // batch_size)
 
     def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor]:
         first = key[1] % self.n_batches * self.batch_size
-        return self._cut(self.places[first : first + self.batch_size])
+        return self._cut(self.windows[first : first + self.batch_size])
 
 
 class WholeExamples(Dataset[list[SpeechExample]]):

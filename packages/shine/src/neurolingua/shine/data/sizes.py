@@ -1,9 +1,9 @@
-"""The sizes that grow with the amount of training data."""
+"""Default sizes, which grow with the amount of training data."""
 
 from typing import NamedTuple
 
 
-class Scale(NamedTuple):
+class Sizes(NamedTuple):
     """SHINE's width, the window in seconds, and the decay of the weights' running average."""
 
     width: int
@@ -11,8 +11,8 @@ class Scale(NamedTuple):
     average_decay: float
 
 
-def scale_for(seconds: float) -> Scale:
+def default_sizes(seconds: float) -> Sizes:
     """Return the sizes for ``seconds`` of training signal, over all listeners."""
     if seconds < 2 * 3600:
-        return Scale(32, 2.0, 0.98)
-    return Scale(64, 4.0, 0.995) if seconds < 10 * 3600 else Scale(96, 8.0, 0.999)
+        return Sizes(32, 2.0, 0.98)
+    return Sizes(64, 4.0, 0.995) if seconds < 10 * 3600 else Sizes(96, 8.0, 0.999)

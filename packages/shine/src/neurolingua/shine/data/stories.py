@@ -1,4 +1,4 @@
-"""Telling stories apart by their words, where speech detection has no audio to compare."""
+"""Leak checks by the stories' words, for speech detection on recordings without audio."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from neurolingua.neurodata.splitting.text_fingerprints import with_short_passage
 
 
 def comparable(recordings: Sequence[Recording]) -> list[Recording]:
-    """Return the recordings such that splits compare all by audio or, failing that, by words."""
+    """Return recordings that a split compares by audio or, if any lacks it, all by their words."""
     if all(recording.stimulus for recording in recordings):
         return list(recordings)
     if wordless := [recording.name for recording in recordings if recording.events.empty]:
@@ -19,12 +19,12 @@ def comparable(recordings: Sequence[Recording]) -> list[Recording]:
             "others' words alone. Give all recordings their audio, or all their words."
         )
     for recording in recordings:
-        check_no_stimulus_channel(recording.whole())
+        check_no_stimulus_channel(recording.whole())  # now, as it needs the audio
     return [replace(with_short_passages(recording), stimulus=None) for recording in recordings]
 
 
 def check_comparable(known: Sequence[Segment], tested: Sequence[Segment]) -> None:
-    """Refuse to test on audio a model that knows its stories by their words, or the reverse."""
+    """Refuse test data with audio if the training stories had only words, or the reverse."""
     has_audio = {segment.stimulus is not None for segment in known}
     if has_audio and (tested[0].stimulus is not None) not in has_audio:
         raise InputError(

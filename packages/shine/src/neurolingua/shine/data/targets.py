@@ -21,7 +21,7 @@ _AUDIBLE = 0.1  # of the way from an envelope's quiet level to its loud one
 
 
 def rows_of(kinds: Sequence[Kind]) -> dict[Kind, slice]:
-    """Return where each of ``kinds`` lies in an output."""
+    """Return the rows of an output that each of ``kinds`` takes."""
     stops = np.cumsum([N_ROWS[kind] for kind in kinds]).tolist()
     return {kind: slice(stop - N_ROWS[kind], stop) for kind, stop in zip(kinds, stops, strict=True)}
 
@@ -34,9 +34,8 @@ def count_rows(kinds: Sequence[Kind]) -> int:
 def make_target(segment: Segment, kinds: Sequence[Kind]) -> Signal:
     """Return the ``(n_outputs, n_times)`` target, each feature scaled by its own statistics."""
     parts: list[Signal] = []
-    if (
-        n_features := count_rows([kind for kind in kinds if kind != "speech"])
-    ) and segment.stimulus:
+    n_features = count_rows([kind for kind in kinds if kind != "speech"])
+    if n_features and segment.stimulus:
         parts.append(Scaled(segment.stimulus.pick(range(n_features))))
     if "speech" not in kinds:
         return parts[0]
@@ -61,11 +60,8 @@ def timed_speech(recording: Recording) -> NDArray[np.float64]:
 
 def speech_mask(segment: Segment) -> NDArray[np.bool_]:
     """Mark the samples with speech: by the words' times if known, and else by the envelope."""
-    sfreq = segment.recording.sfreq
-    if (
-        len(spans := timed_speech(segment.recording))
-        or (envelope := read_envelope(segment)) is None
-    ):
+    sfreq, spans = segment.recording.sfreq, timed_speech(segment.recording)
+    if len(spans) or (envelope := read_envelope(segment)) is None:
         edges = np.rint(spans.cumsum(axis=1) * sfreq).astype(int) - segment.start
     else:
         quiet, loud = np.quantile(envelope, [0.02, 0.95])

@@ -1,7 +1,4 @@
-"""Joining the network with the linear path, and telling speech from silence.
-
-Validation data chooses both the network's share and the threshold.
-"""
+"""The weighted sum of the network's and the linear path's outputs, and the speech threshold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +12,7 @@ from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.targets import Kind, rows_of
 from neurolingua.shine.decoding.detection import choose_threshold
 
-# Never 0, so that the score follows the network's progress while the linear path leads.
+# The network's share is never 0, so that val/score shows its progress from the first epoch.
 SHARES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 1.0)
 
 
@@ -29,14 +26,14 @@ class Outputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Blend:
-    """How the paths' outputs become a decoder's. By default they are summed.
+    """Weights and a speech threshold, chosen on validation data. The default is a plain sum.
 
     Attributes
     ----------
     weights : list of list of float or None
         ``(n_paths, n_outputs)``.
     share : float
-        The network's share, once both paths have the same deviation.
+        The network's share, after scaling both paths to the same standard deviation.
     threshold, slope : float
         Of the logistic curve that maps the speech row to 0 to 1, with speech above 0.5.
     """
@@ -75,19 +72,19 @@ class Blend:
     @classmethod
     def _weigh(cls, segments: Sequence[Outputs], kinds: Sequence[Kind]) -> "Blend":
         covariances = np.stack([_covariances(segment) for segment in segments])
-        counts = subject_weights([segment.subject for segment in segments])
-        deviations = np.sqrt(np.einsum("s,sopp->po", counts, covariances[..., :2, :2]))
+        per_segment = subject_weights([segment.subject for segment in segments])
+        deviations = np.sqrt(np.einsum("s,sopp->po", per_segment, covariances[..., :2, :2]))
         shares = np.array(SHARES)
         weights = np.c_[shares, 1 - shares][..., None] / deviations.clip(1e-12)
         products = np.einsum("kpo,sop->kso", weights, covariances[..., :2, 2])
         variances = np.einsum("kpo,sopq,kqo->kso", weights, covariances[..., :2, :2], weights)
-        r = counts @ (products / np.sqrt(variances * covariances[..., 2, 2]).clip(1e-12))
+        r = per_segment @ (products / np.sqrt(variances * covariances[..., 2, 2]).clip(1e-12))
         best = np.argmax(sum(r[:, rows].mean(axis=1) for rows in rows_of(kinds).values()))
         return cls(weights[best].tolist(), SHARES[best])
 
 
 def _covariances(segment: Outputs) -> np.ndarray:
-    """Return those of the network, the linear path and the target, ``(n_outputs, 3, 3)``."""
+    """Return the covariances of network, linear path and target, ``(n_outputs, 3, 3)``."""
     series = np.stack([*segment.paths, segment.target], axis=1, dtype=np.float64)
     series -= series.mean(axis=-1, keepdims=True)
     covariances: np.ndarray = series @ series.mT / series.shape[-1]

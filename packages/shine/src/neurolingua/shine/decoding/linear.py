@@ -1,4 +1,4 @@
-"""The linear path: a Wiener filter per listener and one for newcomers, tuned on validation data."""
+"""The linear path: a Wiener filter per listener and a generic one, tuned on validation data."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.io.console import track
 from neurolingua.neurodata.recordings.signals import Floats, Signal
 
-# Tried in this order, each with the earlier ones settled.
+# The settings are tuned one at a time, in this order.
 _CANDIDATES = {
     "span": (0.0, 1.0),
     "own_share": (0.1, 0.4, 0.7, 1.0),
@@ -26,11 +26,11 @@ _CANDIDATES = {
     "shrinkage": (0.0, 0.5, 1.0),
 }
 _SCORE_NOISE = 0.2  # of the difference between two settings' scores, on one second of data
-_WEAK_AND_STRONG = 0.4, 0.7  # r
+_WEAK_AND_STRONG = 0.4, 0.7  # r of a response; adaptation fades out between them
 _MAX_SEGMENTS, _MAX_SECONDS = 32, 120  # of validation data, and of each segment
 
 
-class _Validated(NamedTuple):
+class _Validation(NamedTuple):
     subject: str
     signal: Signal
     covariance: Complexes
@@ -44,9 +44,9 @@ class LinearPath:
     Attributes
     ----------
     basis : array, shape (n_chans, n_components)
-        The principal components that it works on; all, up to `MAX_CHANNELS`.
+        The signal's principal components, at most `MAX_CHANNELS`.
     everyone : Statistics, Settings
-        For anyone who is not in ``listeners``.
+        Pooled over all listeners; the generic filter is made from them.
     listeners : mapping of str to Statistics, Settings
     """
 
@@ -112,14 +112,14 @@ class LinearPath:
 
 def _sample(
     val: Mapping[str, Pairs], pooled: Statistics, basis: Floats, sfreq: float
-) -> list[_Validated]:
+) -> list[_Validation]:
     """Take validation segments from the subjects in turn, up to a bound on the cost."""
     turns = itertools.zip_longest(*([(s, *pair) for pair in val[s]] for s in sorted(val)))
     sample = []
     for subject, whole, target in [*filter(None, itertools.chain(*turns))][:_MAX_SEGMENTS]:
         signal = whole.crop(0, min(whole.n_times, round(_MAX_SECONDS * sfreq)))
         values = standardise(target.read(0, signal.n_times)).astype(np.float32)
-        sample.append(_Validated(subject, signal, pooled.covariance_of(signal, basis), values))
+        sample.append(_Validation(subject, signal, pooled.covariance_of(signal, basis), values))
     return sample
 
 
@@ -127,7 +127,7 @@ def _tune(
     own: Mapping[str, Statistics],
     pooled: Statistics,
     basis: Floats,
-    val: Sequence[_Validated],
+    val: Sequence[_Validation],
     sfreq: float,
 ) -> Settings:
     """Set each setting to the mean of its candidates, weighted by their validation scores.

@@ -1,1 +1,1 @@
-"""Predictions, their scores and nulls, and the report's sections."""
+"""Predictions, the ridge baseline, scores and nulls, and the report's sections."""

@@ -17,7 +17,7 @@ class Measure(NamedTuple):
     Attributes
     ----------
     key, label : str
-        Its key in ``metrics.json``, and what a reader calls it.
+        Its key in ``metrics.json``, and its name in the report.
     prepare : callable
         Transforms an output or a target.
     finish : callable

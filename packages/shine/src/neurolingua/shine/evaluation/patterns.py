@@ -1,4 +1,4 @@
-"""What a decoder uses: the covariance of its input with its output (Haufe et al. 2014).
+"""Activation patterns: the covariance of a decoder's input with its output (Haufe et al. 2014).
 
 Weights would mislead, as they are also large where they cancel noise.
 """
@@ -17,7 +17,7 @@ from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
 from neurolingua.shine.data.batches import SpeechExample
 
-_REACH = 0.5  # s
+_MAX_LAG = 0.5  # s
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,16 @@ class Patterns:
         cls, examples: Sequence[SpeechExample], outputs: Sequence[Floats], recording: Recording
     ) -> "Patterns":
         """Average over ``examples``, subjects counting equally; ``recording`` has the sensors."""
-        reach, n_chans = max(1, round(_REACH * recording.sfreq)), recording.signal.n_chans
+        max_lag, n_chans = max(1, round(_MAX_LAG * recording.sfreq)), recording.signal.n_chans
         weights = subject_weights([example.subject for example in examples])
-        values = np.zeros((n_chans, 2 * reach), np.float32)
+        values = np.zeros((n_chans, 2 * max_lag), np.float32)
         for weight, example, y in zip(weights, examples, outputs, strict=True):
-            values += (
-                weight * cross_correlate(example.signal, ArraySignal(standardise(y[:1])), reach)[0]
-            )
-        if recording.channels and (
-            recording.positions is None or np.isnan(recording.positions).all()
-        ):
+            output = ArraySignal(standardise(y[:1]))
+            values += weight * cross_correlate(example.signal, output, max_lag)[0]
+        positions = recording.positions
+        if recording.channels and (positions is None or np.isnan(positions).all()):
             with suppress(InputError):  # the names are not those of the 10-05 system
                 recording = with_montage(recording, "spherical_1005")
-        positions = (
-            np.full((n_chans, 3), np.nan) if recording.positions is None else recording.positions
-        )
+        if (positions := recording.positions) is None:
+            positions = np.full((n_chans, 3), np.nan)
         return cls(values, positions, np.array(recording.channel_types or [""] * n_chans))

@@ -22,7 +22,7 @@ class PredictedTrial:
     Attributes
     ----------
     recording, subject : str
-        Which segment, and whose.
+        The segment's name, and its listener.
     is_new : bool
         Whether the subject is absent from training.
     is_headline : bool
@@ -34,7 +34,7 @@ class PredictedTrial:
     ridge : dict of str to array
         The output of each kind of ridge; ``"best"`` is the kind that validated best.
     place, start : int
-        Its recording's place in the design, and its first sample there.
+        The index of its recording in ``design``, and its first sample in that recording.
     fold : int
     """
 
@@ -52,18 +52,18 @@ class PredictedTrial:
 
     @property
     def stop(self) -> int:
-        """The sample of its recording after its last."""
+        """The end of the segment in its recording, in samples."""
         return self.start + self.target.shape[1]
 
     @property
     def outputs(self) -> Floats:
-        """The model's and the best ridge's, ``(2, n_outputs, n_times)``."""
+        """The outputs of the model and of the best ridge, ``(2, n_outputs, n_times)``."""
         return np.stack([self.prediction, self.ridge["best"]])
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """The test of one model.
+    """One model's predictions for the test part.
 
     Attributes
     ----------
@@ -71,7 +71,7 @@ class Predictions:
     sfreq : float
         Their rate, in Hz.
     kinds : tuple of str
-        What their rows hold.
+        The kinds of target in their rows.
     best_ridge : str
         The kind of ridge that validated best.
     simulated : bool
@@ -89,7 +89,7 @@ class Predictions:
     design: Sequence[Recording]
 
     def save(self, path: Path) -> None:
-        """Write a ``.npz`` file, with the trials joined in time and ``n_times`` to part them."""
+        """Write a ``.npz`` file: the trials joined in time, and their lengths in ``n_times``."""
         trials = self.trials
         arrays = {name: np.array([getattr(trial, name) for trial in trials]) for name in _LABELS}
         arrays |= {name: np.hstack([getattr(trial, name) for trial in trials]) for name in _SERIES}

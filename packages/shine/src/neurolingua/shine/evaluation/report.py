@@ -51,9 +51,8 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
             sections.append(Section("Mel bands", caption, _plot_bands(r[:, bands].mean(axis=0))))
         if "speech" in rows:
             caption = f"{_MEDIAN} Validation data chose the threshold."
-            sections.append(
-                Section("Speech detection", caption, _plot_speech(median["speech"], sfreq))
-            )
+            figure = _plot_speech(median["speech"], sfreq)
+            sections.append(Section("Speech detection", caption, figure))
         mean = np.mean([fold.patterns.values for fold in folds], axis=0)
         sections.append(draw_patterns(replace(folds[0].patterns, values=mean), sfreq))
     return sections
@@ -64,8 +63,8 @@ def _kinds_of_recording(trials: Sequence[PredictedTrial], rows: dict[Kind, slice
     for (_, seen), group in by_familiarity(trials).items():
         line: dict[str, object] = {"Met before": seen, "Recordings": len(group)}
         for kind, at in rows.items():
-            line[MEASURES[kind].label] = mean_score(MEASURES[kind], at, group)
-            line[f"Ridge, {kind}"] = mean_score(MEASURES[kind], at, group, "best")
+            line[MEASURES[kind].label] = mean_score(kind, at, group)
+            line[f"Ridge, {kind}"] = mean_score(kind, at, group, "best")
         lines.append(line)
     caption = "A stimulus from training or validation may be recalled; other rows show decoding."
     return [Section("Kinds of test recording", caption, table=pd.DataFrame(lines))] if lines else []

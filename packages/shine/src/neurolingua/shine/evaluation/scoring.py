@@ -11,7 +11,7 @@ from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.linear.baseline import KINDS, MAX_LAG
 from neurolingua.common.statistics import Doubles, subject_weights
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.data.targets import rows_of
+from neurolingua.shine.data.targets import Kind, rows_of
 from neurolingua.shine.evaluation.matching import match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES, Measure
 from neurolingua.shine.evaluation.nulls import POSITION, RHYTHM, Nulls
@@ -19,7 +19,7 @@ from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
 
 _N_STRETCHES = 5
 
-# What training had of a test recording, by whether its subject is new and its stimulus trained.
+# A metric's suffix and the report's label, by (the subject is new, the stimulus was trained on).
 FAMILIARITY = {
     (False, True): ("both_seen", "Subject and stimulus"),
     (True, True): ("stimulus_seen", "The stimulus"),
@@ -33,8 +33,8 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     trials = [replace(trial, fold=at) for at, fold in folds.items() for trial in fold.trials]
     first = next(iter(folds.values()))
     headline = [trial for trial in trials if trial.is_headline]
-    ridges = [kind for kind in KINDS if all(kind in trial.ridge for trial in trials)]
-    items, nulls = _describe(trials, first), Nulls(trials, first.design, first.kinds)
+    ridges = [name for name in KINDS if all(name in trial.ridge for trial in trials)]
+    items, nulls = _item_table(trials, first), Nulls(trials, first.design, first.kinds)
     units = {
         "stimuli, so they hold for these subjects": nulls.groups,
         "stretches of time, so they hold for these subjects and stimuli": (
@@ -53,10 +53,10 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
         outputs = np.hstack([trial.prediction[rows] for trial in headline])
         targets = np.hstack([trial.target[rows] for trial in headline])
         extras[f"{key}_pooled"] = measure(outputs, targets)
-        extras |= {f"{key}_ridge/{r}": mean_score(measure, rows, headline, r) for r in ridges}
+        extras |= {f"{key}_ridge/{r}": mean_score(kind, rows, headline, r) for r in ridges}
         for (name, _), group in by_familiarity(trials).items():
-            extras[f"{key}/{name}"] = mean_score(measure, rows, group)
-            extras[f"{key}_ridge/{name}"] = mean_score(measure, rows, group, "best")
+            extras[f"{key}/{name}"] = mean_score(kind, rows, group)
+            extras[f"{key}_ridge/{name}"] = mean_score(kind, rows, group, "best")
     if "envelope" in first.kinds:
         for seconds, row in match_mismatch(headline, first.sfreq).iterrows():
             extras[f"test/match_mismatch/{seconds:g}s"] = float(row["score"])
@@ -76,12 +76,10 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     )
 
 
-def mean_score(
-    measure: Measure, rows: slice, trials: Sequence[PredictedTrial], ridge: str = ""
-) -> float:
+def mean_score(kind: Kind, rows: slice, trials: Sequence[PredictedTrial], ridge: str = "") -> float:
     """Average the model's score, or that of a kind of ``ridge``, with subjects counting equally."""
     outputs = [trial.ridge[ridge] if ridge else trial.prediction for trial in trials]
-    each = [measure(y[rows], t.target[rows]) for y, t in zip(outputs, trials, strict=True)]
+    each = [MEASURES[kind](y[rows], t.target[rows]) for y, t in zip(outputs, trials, strict=True)]
     return float(subject_weights([trial.subject for trial in trials]) @ each)
 
 
@@ -96,7 +94,7 @@ def by_familiarity(trials: Sequence[PredictedTrial]) -> dict[tuple[str, str], li
     return {names: group for names, group in groups.items() if group}
 
 
-def _describe(trials: Sequence[PredictedTrial], predictions: Predictions) -> pd.DataFrame:
+def _item_table(trials: Sequence[PredictedTrial], predictions: Predictions) -> pd.DataFrame:
     sfreq = predictions.sfreq
     return pd.DataFrame(
         {
@@ -114,7 +112,7 @@ def _describe(trials: Sequence[PredictedTrial], predictions: Predictions) -> pd.
 
 
 def _by_stretch(measure: Measure, output: Floats, target: Floats) -> Doubles:
-    """Return the score per stretch of time, moved so that the mean is the whole trial's."""
+    """Return a score per stretch of time, shifted so that their mean is the trial's score."""
     stretches = (np.array_split(series, _N_STRETCHES, axis=1) for series in (output, target))
     each = np.array([measure(*pair) for pair in zip(*stretches, strict=True)])
     return each - each.mean() + measure(output, target)

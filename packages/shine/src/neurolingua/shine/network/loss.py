@@ -22,13 +22,15 @@ def shine_loss(
     outputs = torch.stack([y for y in output if y is not None])
     if not per_window:
         outputs, target = (y.transpose(-3, -2).flatten(-2).unsqueeze(-3) for y in (outputs, target))
-    errors = 1 - (_unit(outputs) * _unit(target)).sum(-1).mean(1)  # (n_heads + 1, n_outputs)
+    errors = 1 - (_normalise(outputs) * _normalise(target)).sum(-1).mean(
+        1
+    )  # (n_heads + 1, n_outputs)
     losses = errors.sum(1)
     if errors.shape[1] > N_BANDS:
         losses = losses - (N_BANDS - 1) * errors[:, 1 : 1 + N_BANDS].mean(1)
     return losses[0] + auxiliary_weight * losses[1:].mean() if len(losses) > 1 else losses[0]
 
 
-def _unit(series: Tensor) -> Tensor:
+def _normalise(series: Tensor) -> Tensor:
     centred = series.float() - series.float().mean(-1, keepdim=True)
     return centred * centred.square().sum(-1, keepdim=True).clamp(min=_FLOOR).rsqrt()

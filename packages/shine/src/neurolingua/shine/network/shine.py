@@ -1,4 +1,4 @@
-"""The SHINE network (Xu et al. 2026, arXiv 2602.23960), and what all networks have in common.
+"""The SHINE network (Xu et al. 2026, arXiv 2602.23960), and the base class of all networks.
 
 Inside, every tensor is time-major: ``(batch, n_times, width)``.
 """
@@ -35,7 +35,7 @@ class Network(nn.Module):
     """Maps ``(batch, n_chans, n_times)`` to a `Reconstruction`, for any ``n_times``.
 
     Subclasses pass on all of their arguments, from which a checkpoint rebuilds them, and
-    write `reconstruct`.
+    implement `reconstruct`.
     """
 
     def __init__(self, n_chans: int, n_outputs: int, **settings: Any) -> None:
@@ -92,6 +92,11 @@ class Shine(Network):
         The paper's changes: ``single_projection`` (a linear adapter), ``no_gate`` (in the
         dilated blocks), ``no_hierarchy`` (only the last block is used), ``no_context``,
         ``fixed_fusion`` (the heads are averaged) and ``guidance`` (see `Guidance`).
+
+    Examples
+    --------
+    >>> Shine(n_chans=4, width=8)(torch.zeros(2, 4, 128)).fused.shape
+    torch.Size([2, 11, 128])
     """
 
     def __init__(

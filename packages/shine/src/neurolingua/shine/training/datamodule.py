@@ -23,7 +23,7 @@ from neurolingua.neurodata.simulators import Listening
 from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
 from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
-from neurolingua.shine.data.sizes import Scale, scale_for
+from neurolingua.shine.data.sizes import Sizes, default_sizes
 from neurolingua.shine.data.stories import check_comparable, comparable
 from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
 from neurolingua.shine.decoding.decoder import read_settings
@@ -99,9 +99,9 @@ class ShineDataModule(RecordingDataModule):
         self._known: list[Segment] = []
 
     @property
-    def scale(self) -> Scale:
+    def sizes(self) -> Sizes:
         """The sizes that suit the amount of training data."""
-        return scale_for(sum(segment.duration for segment in self.split.train))
+        return default_sizes(sum(segment.duration for segment in self.split.train))
 
     @property
     def window(self) -> int:
@@ -110,7 +110,7 @@ class ShineDataModule(RecordingDataModule):
             return self._window
         # Short trials keep the shortest window, or most of them would go unused.
         typical = np.quantile([s.n_times for s in self.split.train] or [0], 0.1)
-        length = min(self.scale.window, max(scale_for(0).window, typical / self.sfreq / 2))
+        length = min(self.sizes.window, max(default_sizes(0).window, typical / self.sfreq / 2))
         return max(MIN_WINDOW, round(length * self.sfreq))
 
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:

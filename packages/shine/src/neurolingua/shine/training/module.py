@@ -127,7 +127,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
                 self._check_targets(self.decoder)
             return
         if settings["average_decay"] is None:
-            settings["average_decay"] = data.scale.average_decay
+            settings["average_decay"] = data.sizes.average_decay
         earlier = Decoder.from_checkpoint(self.pretrained) if self.pretrained else None
         if earlier:
             self._check_targets(earlier)
@@ -150,7 +150,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
         shape = data.input_spec.n_chans, count_rows(data.kinds)
         if settings["network"] != "shine":
             return NETWORKS[settings["network"]](*shape)
-        width, ablations = settings["width"] or width or data.scale.width, settings["ablations"]
+        width, ablations = settings["width"] or width or data.sizes.width, settings["ablations"]
         return Shine(
             *shape, width, settings["dropout"], settings["attention_dropout"], ablations or ()
         )
