@@ -3,9 +3,9 @@ import torch
 
 from experiments.plain_shine import PlainShine, plain_loss, to_tuned
 from neurolingua.shine import Shine
+from neurolingua.shine.data.batches import mix_windows
 from neurolingua.shine.network.loss import shine_loss
 from neurolingua.shine.network.shine import Reconstruction
-from neurolingua.shine.training.module import mix_windows
 
 
 @pytest.mark.parametrize("network", [Shine, PlainShine])

@@ -94,11 +94,11 @@ def test_a_run_killed_in_mid_epoch_resumes_to_the_same_result(
 def test_training_stops_early_and_keeps_the_best_epoch(shine, fit, monkeypatch):
     scores, snapshots = iter([0.1, 0.3, 0.2, 0.25, 0.9]), []
 
-    def validate(self, part, segments):
+    def validate(self):
         snapshots.append(self.export()["state_dict"])
-        return next(scores)
+        self.log("val/score", next(scores))
 
-    monkeypatch.setattr(ShineModule, "_log_scores", validate)
+    monkeypatch.setattr(ShineModule, "on_validation_epoch_end", validate)
     options = "--patience", 2, "--trainer.max_epochs", 9, "--trainer.limit_train_batches", 2
     run, _ = fit(simulated_rows(), *options)
     assert len(snapshots) == 4

@@ -1,8 +1,8 @@
-"""SHINE, as the shared commands see it."""
+"""SHINE's steps in the commands ``demo``, ``fit`` and ``test``."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,14 @@ class ShineSystem(System[ShineDataModule, Predictions]):
 
     title = "SHINE"
     module_class = ShineModule
-    earlier_settings: ClassVar = {"linear": False, "correlation": "window"}
+    hidden_options = tuple(
+        f"data.preprocessing.{name}" for name in ("emg_features", "detrend", "lag", "causal")
+    )
+    rare_options = (
+        *("data.sampling", "data.preprocessing.speech", "model.ablations", "model.correlation"),
+        *("model.attention_dropout", "model.auxiliary_weight", "model.mixing", "model.schedule"),
+        *("model.average_decay", "model.overlap", "model.scoring", "model.compile"),
+    )
 
     def name_model(self, settings: Mapping[str, Any]) -> str:
         return self.title if settings["network"] == "shine" else settings["network"]
@@ -78,7 +85,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
 
     def save(self, predictions: Predictions, data: ShineDataModule, run: RunFolder) -> None:
         predictions.save(run.path / _PREDICTIONS)
-        if data.reader == "simulated":  # something to try decode on
+        if data.reader == "simulated":  # a file for trying out decode
             np.save(run.path / _SAMPLE, data.split.test[0].signal.read())
 
     def assess(self, folds: Mapping[int, Predictions]) -> Findings:
@@ -91,15 +98,13 @@ class ShineSystem(System[ShineDataModule, Predictions]):
 
 
 def _with_threshold(baseline: RidgeBaseline, val: Sequence[SpeechExample]) -> RidgeBaseline:
-    """Move each kind's speech row so that 0.5 is its best threshold on ``val``."""
+    """Shift the speech row of each kind of ridge, so that 0.5 is its best threshold."""
     outputs = [baseline.predict(example.signal, example.subject) for example in val]
     is_speech = np.concatenate([example.target.read()[-1] > 0 for example in val])
     decoders = {}
     for kind, ridges in baseline.decoders.items():
-        shift = np.zeros_like(ridges[0].bias)
-        shift[-1] = 0.5 - choose_threshold(
-            np.concatenate([y[kind][-1] for y in outputs]), is_speech
-        )
+        shift, values = np.zeros_like(ridges[0].bias), np.hstack([y[kind][-1] for y in outputs])
+        shift[-1] = 0.5 - choose_threshold(values, is_speech)
         decoders[kind] = [replace(ridge, bias=ridge.bias + shift) for ridge in ridges]
     return replace(baseline, decoders=decoders)
 

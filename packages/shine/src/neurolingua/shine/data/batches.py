@@ -74,7 +74,20 @@ class WholeExamples(Dataset[list[SpeechExample]]):
     """One whole example per batch, for scoring. Batches past the last are empty."""
 
     def __init__(self, examples: Sequence[SpeechExample]) -> None:
-        self.examples = list(examples)
+        self.examples, self.n_batches = list(examples), len(examples)
 
     def __getitem__(self, key: tuple[int, int]) -> list[SpeechExample]:
         return self.examples[key[1] : key[1] + 1]
+
+
+def mix_windows(signal: Tensor, target: Tensor, mixing: float) -> tuple[Tensor, Tensor]:
+    """Mix each window with its neighbour in the batch, signal and target alike, keeping power.
+
+    The response is nearly linear in the stimulus, so the mixed pair is still valid, and its
+    target is new to the network, which therefore cannot memorise it.
+    """
+    if not mixing:
+        return signal, target
+    angle = torch.rand(len(signal), 1, 1, device=signal.device) * (mixing * torch.pi / 2)
+    own, other = angle.cos().to(signal), angle.sin().to(signal)
+    return own * signal + other * signal.roll(1, 0), own * target + other * target.roll(1, 0)

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import cast
 
 import numpy as np
 import torch
 
-from neurolingua.common.decoding.decoder import check_device, check_subject
+from neurolingua.common.decoding.decoder import BaseDecoder, check_subject
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.decoding.input_spec import InputSpec
-from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import Floats, Signal
+from neurolingua.neurodata.recordings.signals import Floats, Signal, check_not_flat
 from neurolingua.neurodata.recordings.windows import covering_windows
 from neurolingua.shine.data.targets import Kind
 from neurolingua.shine.decoding.blend import Blend
@@ -28,45 +28,41 @@ _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU
 
 
 @dataclass(frozen=True)
-class Decoder:
+class Decoder(BaseDecoder[Network]):
     """Reconstructs speech features from a recording of any length.
 
     Attributes
     ----------
-    network : Network
-        The trained network.
-    input_spec : InputSpec
-        The preprocessing and channels that it was trained with.
     window, hop : int
         Length of the windows that it was trained on, and the step between them, in samples.
     targets : tuple of str
         What the output's rows hold, in order: "envelope", "mel" (10 rows), "speech".
     linear : LinearPath or None
-        The filters whose output joins the network's.
+        The linear filters, whose output is blended with the network's.
     blend : Blend
-        How it does.
-    earlier : Earlier or None
-        After fine-tuning, the decoder of the listeners who were absent from it.
+        The weights of the two outputs, and the threshold for speech.
+
+    Examples
+    --------
+    `load` returns a trained decoder. This one is untrained.
+
+    >>> from neurolingua.neurodata import PRESETS
+    >>> spec = InputSpec(PRESETS["shine"], n_chans=4, channels=None)
+    >>> decoder = Decoder(NETWORKS["shine"](4, 1).eval(), spec, 128, 64, ("envelope",))
+    >>> decoder(np.random.default_rng(0).standard_normal((4, 1280)), sfreq=128).shape
+    (1, 640)
     """
 
-    network: Network
-    input_spec: InputSpec
     window: int
     hop: int
     targets: tuple[Kind, ...]
     linear: LinearPath | None = None
     blend: Blend = field(default_factory=Blend)
-    earlier: "Earlier[Decoder] | None" = None
 
     @property
     def sfreq(self) -> float:
         """The rate of the output, in Hz."""
         return cast(float, self.input_spec.preprocessing.sfreq)  # training requires one
-
-    def to(self, device: str | torch.device) -> Self:
-        """Move the network to ``device``."""
-        self.network.to(check_device(device))
-        return self
 
     def __call__(
         self,
@@ -96,8 +92,6 @@ class Decoder:
         """
         return self._decode(open_with_sidecars(source, sfreq, channels), subject)
 
-    decode = __call__
-
     def detect_speech(
         self,
         source: Source,
@@ -112,8 +106,8 @@ class Decoder:
         if recording.epoch_length:
             raise InputError(f"{recording.name} holds epochs. Decode them to a .npy file.")
         speech = self._decode(recording, subject)[-1]
-        places = np.arange(recording.signal.n_times) * self.sfreq / recording.sfreq
-        return np.interp(places, np.arange(len(speech)), speech).astype(np.float32)
+        samples = np.arange(recording.signal.n_times) * self.sfreq / recording.sfreq
+        return np.interp(samples, np.arange(len(speech)), speech).astype(np.float32)
 
     def _decode(self, recording: Recording, subject: str | None) -> Floats:
         check_subject(subject, self.input_spec.subjects)
@@ -122,23 +116,18 @@ class Decoder:
             length = recording.epoch_length or signal.n_times
             pieces = [signal.crop(at, at + length) for at in range(0, signal.n_times, length)]
             scaled = [self.input_spec.preprocessing.scale(piece) for piece in pieces]
-            if not any(piece.gain.any() for piece in scaled):
-                raise InputError(
-                    f"{recording.name} is flat on every channel: there is nothing to decode."
-                )
+            check_not_flat(recording.name, [piece.gain for piece in scaled])
             outputs = [self.reconstruct(piece, subject) for piece in scaled]
         return np.stack(outputs) if recording.epoch_length else outputs[0]
 
     def reconstruct(self, signal: Signal, subject: str | None = None) -> Floats:
-        """Return ``(n_outputs, n_times)`` for a preprocessed signal of anyone, known or not."""
+        """Return ``(n_outputs, n_times)`` for a scaled signal. A new subject is no error."""
         subject = subject if subject in self.input_spec.subjects else None
-        if self.earlier and subject in self.earlier.subjects:
-            device = next(self.network.parameters()).device
-            return self.earlier.model.to(device).reconstruct(signal, subject)
-        paths = [self.apply_network(signal)]
-        if self.linear:
-            paths.append(self.linear.predict(signal, subject))
-        return self.blend(paths, self.targets)
+        decoder = self.for_subject(subject)
+        paths = [decoder.apply_network(signal)]
+        if decoder.linear:
+            paths.append(decoder.linear.predict(signal, subject))
+        return decoder.blend(paths, decoder.targets)
 
     @torch.inference_mode()
     def apply_network(self, signal: Signal) -> Floats:
@@ -146,8 +135,7 @@ class Decoder:
 
         Overlapping windows fade into each other, which leaves no seams.
         """
-        weight = next(self.network.parameters())
-        device = weight.device
+        device, dtype = self.device, next(self.network.parameters()).dtype
         window = min(self.window, signal.n_times)
         starts = covering_windows(signal.n_times, window, self.hop)
         fade = np.hanning(window + 2)[1:-1].astype(np.float32)
@@ -159,7 +147,7 @@ class Decoder:
             block = torch.from_numpy(signal.read(group[0], group[-1] + window)).to(device)
             windows = torch.stack([block[:, start : start + window] for start in group - group[0]])
             with torch.autocast(device.type, enabled=False):
-                predictions = self.network(windows.to(weight)).fused
+                predictions = self.network(windows.to(dtype)).fused
             for start, prediction in zip(group, predictions.float().cpu().numpy(), strict=True):
                 output[:, start : start + window] += fade * prediction
                 coverage[start : start + window] += fade
@@ -167,51 +155,34 @@ class Decoder:
         return output
 
     def describe(self) -> Checkpoint:
-        """Return the plain values that say what kind of decoder this is."""
         name = next(name for name, kind in NETWORKS.items() if type(self.network) is kind)
         settings = {"name": name, "network": self.network.settings, "targets": self.targets}
-        return {
-            "schema": self.input_spec.to_dict(),
-            "decoder": settings | {"window": self.window, "hop": self.hop},
-        }
+        return super().describe() | {"decoder": settings | {"window": self.window, "hop": self.hop}}
 
     def learned(self) -> Checkpoint:
-        """Return what was learned besides the network's weights."""
-        linear, earlier = (part and part.to_dict() for part in (self.linear, self.earlier))
-        return {"linear": linear, "blend": asdict(self.blend), "earlier": earlier}
+        linear = self.linear and self.linear.to_dict()
+        return super().learned() | {"linear": linear, "blend": asdict(self.blend)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
         """Build the decoder that ``checkpoint`` holds."""
-        settings, weights = read_settings(checkpoint), checkpoint["state_dict"]
+        settings = checkpoint["decoder"]
         if settings["name"] not in NETWORKS:
             raise InputError(
                 f"The model's network is '{settings['name']}'. "
                 "Add it to neurolingua.shine.NETWORKS before loading the run."
             )
         network = NETWORKS[settings["name"]](**settings["network"]).eval()
-        network.load_state_dict(
-            {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
-        )
+        network.load_state_dict(network_weights(checkpoint))
         input_spec = InputSpec.from_dict(checkpoint["schema"])
         decoder = cls(network, input_spec, settings["window"], settings["hop"], settings["targets"])
         return decoder.with_learned(checkpoint)
 
     def with_learned(self, checkpoint: Checkpoint) -> "Decoder":
-        """Return this decoder with what `learned` gave for ``checkpoint``."""
-        linear = LinearPath.from_dict(stored) if (stored := checkpoint.get("linear")) else None
-        blend, earlier = checkpoint.get("blend", {}), Earlier.read(checkpoint, self.from_checkpoint)
-        return replace(self, linear=linear, blend=Blend(**blend), earlier=earlier)
-
-
-def read_settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Return the decoder's settings, with those that format 1 leaves unsaid."""
-    settings: dict[str, Any] = checkpoint["decoder"]
-    if "name" in settings:
-        return settings
-    network = settings["network"] | {"ablations": []}
-    targets = ("envelope", "mel") if network["n_outputs"] > 1 else ("envelope",)
-    return settings | {"name": "shine", "network": network, "targets": targets}
+        """Return this decoder with the linear path, blend and earlier model of ``checkpoint``."""
+        linear = checkpoint["linear"] and LinearPath.from_dict(checkpoint["linear"])
+        earlier = Earlier.read(checkpoint, self.from_checkpoint)
+        return replace(self, linear=linear, blend=Blend(**checkpoint["blend"]), earlier=earlier)
 
 
 def load(run: str | Path, device: str | torch.device = "cpu") -> Decoder:

@@ -1,1 +1,1 @@
-"""Predictions, the ridge baseline, scores and nulls, and the report's sections."""
+"""Predictions, their scores and nulls, and the report's sections."""

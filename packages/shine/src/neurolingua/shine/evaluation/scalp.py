@@ -36,7 +36,7 @@ def draw_patterns(patterns: Patterns, sfreq: float) -> Section:
 
 
 def _flatten(places: Doubles) -> Doubles:
-    """Project ``(n, 3)`` from the top of a fitted sphere into the unit disc, nose up: ``(2, n)``."""
+    """Project ``(n, 3)`` from a fitted sphere's top into the unit disc, nose up: ``(2, n)``."""
     centre = np.linalg.lstsq(np.c_[2 * places, np.ones(len(places))], (places**2).sum(1))[0][:3]
     x, y, z = (places - centre).T
     radius, angle = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)

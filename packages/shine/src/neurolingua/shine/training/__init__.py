@@ -1,1 +1,1 @@
-"""The DataModule, the LightningModules and calibration."""
+"""The DataModule, the LightningModule, and the making of its decoder."""

@@ -1,6 +1,5 @@
 """SHINE's DataModule: recordings of listeners, with the features of what they heard."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,12 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
-from torch.utils.data import DataLoader
 
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule
+from neurolingua.common.training.seeding import run_seed
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
@@ -26,7 +24,6 @@ from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExam
 from neurolingua.shine.data.sizes import Sizes, default_sizes
 from neurolingua.shine.data.stories import check_comparable, comparable
 from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
-from neurolingua.shine.decoding.decoder import read_settings
 
 Targets = Literal["auto", "envelope", "mel", "speech"]
 Sampling = Literal["random", "fixed"]
@@ -34,7 +31,7 @@ Sampling = Literal["random", "fixed"]
 MIN_WINDOW = 8  # samples
 MIN_SCORED = 0.5  # s; a correlation over less says nothing
 
-# As the paper's code spells them. They seed its split.
+# The data sets' names as the paper's code spells them, which seed its split.
 _PAPER_KEYS = {
     "sparrkulee": "SparKULee",
     "sparrkulee-raw": "SparKULee",
@@ -64,6 +61,12 @@ class ShineDataModule(RecordingDataModule):
         How signals are prepared.
     simulation : Listening
         The listeners that the reader "simulated" generates.
+
+    Examples
+    --------
+    >>> data = ShineDataModule("manifest.csv", targets="envelope", window=2.0)
+    >>> data.window  # in samples, at 64 Hz
+    128
     """
 
     kinds: tuple[Kind, ...]
@@ -115,8 +118,8 @@ class ShineDataModule(RecordingDataModule):
 
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Keep the model's window, unless another is asked for."""
-        self._window = self._window or read_settings(checkpoint)["window"]
-        if self.targets == "auto" and "mel" not in read_settings(checkpoint)["targets"]:
+        self._window = self._window or checkpoint["decoder"]["window"]
+        if self.targets == "auto" and "mel" not in checkpoint["decoder"]["targets"]:
             self.targets = "envelope"
         super().setup_for_tuning(checkpoint, known)
         self._remember(known)
@@ -125,7 +128,7 @@ class ShineDataModule(RecordingDataModule):
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
     ) -> None:
         """Score the targets that the model and the data both have."""
-        kinds = read_settings(checkpoint)["targets"]
+        kinds = checkpoint["decoder"]["targets"]
         self.detection = "speech" in kinds
         self.targets = "auto" if "mel" in kinds else "envelope" if "envelope" in kinds else "speech"
         super().setup_for_model(checkpoint, known, is_own_data)
@@ -136,15 +139,15 @@ class ShineDataModule(RecordingDataModule):
         self._known = known.segments
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
-        """Keep the recordings that have a stimulus, and settle what the targets are."""
+        """Keep the recordings that have a stimulus, and choose the kinds of target."""
         is_detection = self.targets == "speech"
         kept = [r for r in recordings if r.stimulus or (is_detection and len(timed_speech(r)))]
-        if silent := name_some([r.name for r in recordings if r not in kept], limit=3):
+        if missing := name_some([r.name for r in recordings if r not in kept], limit=3):
             if not kept:
                 mend = "audio, features or words" if is_detection else "audio or features"
-                raise InputError(f"No stimulus is given for {silent}. Name its {mend}.")
+                raise InputError(f"No stimulus is given for {missing}. Name its {mend}.")
             lost = share(len(recordings) - len(kept), len(recordings), "recordings")
-            leave_out(f"{lost} have no stimulus: {silent}.")
+            leave_out(f"{lost} have no stimulus: {missing}.")
         features = () if is_detection else self._features(kept)
         self.kinds = (*features, "speech") if self.detection else features
         return super().segments(comparable(kept))
@@ -173,10 +176,10 @@ class ShineDataModule(RecordingDataModule):
             part: [segment for segment in self.split.parts[part] if self._can_score(segment)]
             for part in ("val", "test")
         }
-        dull = "all silence or all speech" if self.targets == "speech" else "silent"
+        constant = "all silence or all speech" if self.targets == "speech" else "silent"
         for part, kept in scored.items():
             if lost := [str(s) for s in self.split.parts[part] if s not in kept]:
-                cause = f"under {MIN_SCORED:g} s long, or {dull}: {name_some(lost, limit=3)}"
+                cause = f"under {MIN_SCORED:g} s long, or {constant}: {name_some(lost, limit=3)}"
                 if not kept:
                     raise InputError(f"All {part} data is {cause}. Hold out more.")
                 total = seconds(self.split.parts[part])
@@ -212,17 +215,8 @@ class ShineDataModule(RecordingDataModule):
             pairs[example.subject].append((example.signal, example.target))
         return dict(pairs)
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        shape = self.examples("train"), self.window, self.batch_size
-        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
-        batches = RandomCrops(*shape, seed) if self.sampling == "random" else FixedWindows(*shape)
-        return self.loader(batches, batches.n_batches)
-
-    def val_dataloader(self) -> DataLoader[Any]:
-        return self.loader(WholeExamples(self.examples("val")), len(self.split.val))
-
-    def test_dataloader(self) -> DataLoader[Any]:
-        return self.loader(WholeExamples(self.examples("test")), len(self.split.test))
-
-    def predict_dataloader(self) -> DataLoader[Any]:
-        return self.test_dataloader()
+    def batches(self, part: Part) -> RandomCrops | FixedWindows | WholeExamples:
+        if part != "train":
+            return WholeExamples(self.examples(part))
+        shape = self.examples(part), self.window, self.batch_size
+        return FixedWindows(*shape) if self.sampling == "fixed" else RandomCrops(*shape, run_seed())

@@ -1,15 +1,12 @@
 """SHINE's LightningModule."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
-from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.metrics import PearsonR
 from neurolingua.common.statistics import subject_weights
 from neurolingua.common.storage.checkpoints import Checkpoint
@@ -18,16 +15,17 @@ from neurolingua.common.training.module import AveragingModule, compiled
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.data.batches import SpeechExample
+from neurolingua.shine.data.batches import SpeechExample, mix_windows
 from neurolingua.shine.data.targets import count_rows, rows_of
 from neurolingua.shine.decoding.blend import Blend, Outputs
-from neurolingua.shine.decoding.decoder import Decoder, read_settings
+from neurolingua.shine.decoding.decoder import Decoder
 from neurolingua.shine.decoding.detection import macro_f1
-from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.loss import shine_loss
-from neurolingua.shine.network.shine import Ablation, Network, Shine
+from neurolingua.shine.network.shine import Ablation
+from neurolingua.shine.training.building import build_decoder, check_targets
 from neurolingua.shine.training.datamodule import ShineDataModule
+from neurolingua.shine.upgrade import has_other_default_sizes
 
 Correlation = Literal["batch", "window"]
 Schedule = Literal["warmup", "plateau"]
@@ -54,7 +52,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
     dropout : float
         Dropout in SHINE's context blocks.
     attention_dropout : float
-        Dropout on their attention weights, which keeps a CPU from its fused kernel.
+        Dropout on their attention weights; above 0 a CPU cannot use its fused kernel.
     auxiliary_weight : float
         Weight of the local and context heads' own losses.
     correlation : {"batch", "window"}
@@ -76,6 +74,12 @@ class ShineModule(AveragingModule[ShineDataModule]):
         Validate by r per recording, averaged over subjects; or by r over all samples.
     compile : bool
         Compile the training step. It takes over a minute, and is slower on an AVX2 CPU.
+
+    Examples
+    --------
+    >>> from lightning import Trainer
+    >>> module, data = ShineModule(width=32), ShineDataModule("manifest.csv")
+    >>> Trainer(max_epochs=8, gradient_clip_val=5.0).fit(module, data)  # doctest: +SKIP
     """
 
     package = "shine"
@@ -84,10 +88,14 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     def __init__(
         self,
+        network: str = "shine",
+        ablations: list[Ablation] | None = None,
+        linear: bool = True,
         width: int | None = None,
         dropout: float = 0.1,
         attention_dropout: float = 0.0,
         auxiliary_weight: float = 0.2,
+        correlation: Correlation = "batch",
         mixing: float = 0.5,
         lr: float = 2e-3,
         weight_decay: float = 0.01,
@@ -96,10 +104,6 @@ class ShineModule(AveragingModule[ShineDataModule]):
         overlap: float = 0.5,
         scoring: Scoring = "subject",
         compile: bool = False,
-        network: str = "shine",
-        ablations: list[Ablation] | None = None,
-        linear: bool = True,
-        correlation: Correlation = "batch",
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
@@ -118,58 +122,21 @@ class ShineModule(AveragingModule[ShineDataModule]):
             if not 0 <= (self.hparams[name] or 0) < 1:
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
 
+    def create(self, data: ShineDataModule) -> None:
+        if self.hparams["average_decay"] is None:
+            self.hparams["average_decay"] = data.sizes.average_decay
+        self.decoder = build_decoder(self.hparams, data, self.pretrained)
+        self.adopt(self.decoder.network)
+
+    def check_data(self, data: ShineDataModule) -> None:
+        self.decoder.input_spec.check_same_input(data.input_spec)
+
     def setup(self, stage: str) -> None:
-        data, settings = self.data, self.hparams
-        self._linear_outputs: dict[tuple[Part, int], Floats] = {}
-        if hasattr(self, "decoder"):
-            self.decoder.input_spec.check_same_input(data.input_spec)
-            if stage != "predict":
-                self._check_targets(self.decoder)
-            return
-        if settings["average_decay"] is None:
-            settings["average_decay"] = data.sizes.average_decay
-        earlier = Decoder.from_checkpoint(self.pretrained) if self.pretrained else None
-        if earlier:
-            self._check_targets(earlier)
-        network = self.adopt(self._continued(earlier) if earlier else self._make_network())
-        hop = max(1, round(data.window * (1 - settings["overlap"])))
-        self.decoder = Decoder(network, data.input_spec, data.window, hop, data.kinds)
-        if settings["linear"]:
-            pairs = data.pairs("train"), data.pairs("val")
-            linear = LinearPath.fit(*pairs, data.sfreq, earlier.linear if earlier else None)
-            self.decoder = replace(self.decoder, linear=linear)
-        if earlier and bool(earlier.linear) == settings["linear"]:
-            self.decoder = replace(self.decoder, blend=earlier.blend)
-        if self.pretrained:
-            absent = absent_subjects(data.input_spec.subjects, data.split)
-            kept = Earlier.keep(self.pretrained, absent, Decoder.from_checkpoint)
-            self.decoder = replace(self.decoder, earlier=kept)
-
-    def _make_network(self, width: int | None = None) -> Network:
-        data, settings = self.data, self.hparams
-        shape = data.input_spec.n_chans, count_rows(data.kinds)
-        if settings["network"] != "shine":
-            return NETWORKS[settings["network"]](*shape)
-        width, ablations = settings["width"] or width or data.sizes.width, settings["ablations"]
-        return Shine(
-            *shape, width, settings["dropout"], settings["attention_dropout"], ablations or ()
-        )
-
-    def _continued(self, earlier: Decoder) -> Network:
-        """Return the network that the settings describe, with the weights of ``earlier``."""
-        network = self._make_network(earlier.network.settings.get("width"))
-        try:
-            network.load_state_dict(earlier.network.state_dict())
-        except RuntimeError:
-            raise InputError(
-                "Fine-tuning keeps the run's network, width and ablations. Leave them out."
-            ) from None
-        return network
-
-    def _check_targets(self, decoder: Decoder) -> None:
-        if decoder.targets != self.data.kinds:
-            own, given = (" and ".join(kinds) for kinds in (decoder.targets, self.data.kinds))
-            raise InputError(f"The model's targets are {own}, and the data's {given}.")
+        super().setup(stage)
+        if stage != "predict":  # which also serves data that lacks the model's Mel bands
+            check_targets(self.decoder, self.data)
+        self._outputs: dict[int, Outputs] = {}
+        self._linear_outputs: dict[int, Floats] = {}
 
     def describe(self) -> Checkpoint:
         return self.decoder.describe()
@@ -178,20 +145,19 @@ class ShineModule(AveragingModule[ShineDataModule]):
         self.decoder = Decoder.from_checkpoint(checkpoint)
         self.adopt(self.decoder.network)
 
-    def export(self) -> Checkpoint:
-        return super().export() | self.decoder.learned()
+    def learned(self) -> Checkpoint:
+        return self.decoder.learned()
 
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint |= self.decoder.learned()
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.decoder = self.decoder.with_learned(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        checkpoint["decoder"] = read_settings(checkpoint)
-        if checkpoint["format"] == 1 and hasattr(self, "decoder"):  # it had other default sizes
-            self.decoder.input_spec.check_same_input(InputSpec.from_dict(checkpoint["schema"]))
-            self.rebuild(checkpoint)
+        expected = self.decoder.input_spec if self.is_built else None
+        if has_other_default_sizes(checkpoint):
+            self.is_built = False  # so that it is rebuilt at the checkpoint's sizes
         super().on_load_checkpoint(checkpoint)
-        self.decoder = self.decoder.with_learned(checkpoint)
+        if expected:
+            expected.check_same_input(self.decoder.input_spec)
 
     def forward(self, signal: Tensor) -> Tensor:
         """Apply the network alone: ``(batch, n_chans, n_times)`` to ``(batch, n_outputs, ...)``."""
@@ -199,10 +165,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     def loss(self, signal: Tensor, target: Tensor) -> Tensor:
         """Return the training loss of one batch."""
-        per_window = self.hparams["correlation"] == "window"
-        return shine_loss(
-            self.learner(signal), target, self.hparams["auxiliary_weight"], per_window
-        )
+        output, per_window = self.learner(signal), self.hparams["correlation"] == "window"
+        return shine_loss(output, target, self.hparams["auxiliary_weight"], per_window)
 
     def on_train_start(self) -> None:
         self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
@@ -213,16 +177,16 @@ class ShineModule(AveragingModule[ShineDataModule]):
         self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True)
         return loss
 
-    def on_validation_epoch_start(self) -> None:
-        self._outputs: dict[int, Outputs] = {}
-
-    on_test_epoch_start = on_validation_epoch_start
-
     def validation_step(self, batch: list[SpeechExample]) -> None:
-        self._keep_outputs(batch, "val")
+        for position, subject, signal, target in batch:
+            paths = [self.decoder.apply_network(signal)]
+            if linear := self.decoder.linear:
+                if position not in self._linear_outputs:  # it does not change in training
+                    self._linear_outputs[position] = linear.predict(signal, subject)
+                paths.append(self._linear_outputs[position])
+            self._outputs[position] = Outputs(subject, paths, target.read())
 
-    def test_step(self, batch: list[SpeechExample]) -> None:
-        self._keep_outputs(batch, "test")
+    test_step = validation_step
 
     def on_validation_epoch_end(self) -> None:
         segments = self._all_outputs()
@@ -230,10 +194,10 @@ class ShineModule(AveragingModule[ShineDataModule]):
             self.decoder = replace(self.decoder, blend=Blend.choose(segments, self.decoder.targets))
         if self.decoder.linear:
             self.log("val/network_share", self.decoder.blend.share)
-        self.log("val/score", self._log_scores("val", segments))
+        self.log("val/score", self._log_scores("val", segments, self.hparams["scoring"]))
 
     def on_test_epoch_end(self) -> None:
-        self._log_scores("test", self._all_outputs())
+        self._log_scores("test", self._all_outputs(), "subject")
 
     def predict_step(self, batch: list[SpeechExample]) -> dict[int, Floats]:
         """Return ``(n_outputs, n_times)`` by each test segment's position."""
@@ -252,48 +216,30 @@ class ShineModule(AveragingModule[ShineDataModule]):
         warmup = schedulers.LinearLR(optimizer, 1 / _WARMUP_STEPS, total_iters=_WARMUP_STEPS)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
 
-    def _keep_outputs(self, batch: list[SpeechExample], part: Part) -> None:
-        for position, subject, signal, target in batch:
-            paths = [self.decoder.apply_network(signal)]
-            if linear := self.decoder.linear:
-                if (part, position) not in self._linear_outputs:  # it does not change in training
-                    self._linear_outputs[part, position] = linear.predict(signal, subject)
-                paths.append(self._linear_outputs[part, position])
-            self._outputs[position] = Outputs(subject, paths, target.read())
-
     def _all_outputs(self) -> list[Outputs]:
         """Return the outputs of all processes, in the order of their segments."""
         merged = {at: outputs for own in gathered(self._outputs) for at, outputs in own.items()}
         self._outputs = {}
         return [merged[position] for position in sorted(merged)]
 
-    def _log_scores(self, part: Part, segments: list[Outputs]) -> float:
+    def _log_scores(self, part: Part, segments: list[Outputs], average: Scoring) -> float:
         """Log a score for each kind of target, and return their sum."""
-        kinds, subjects = self.decoder.targets, [segment.subject for segment in segments]
-        average: Any = self.hparams["scoring"] if part == "val" else "subject"
-        metric = PearsonR(subjects, count_rows(kinds), average, sync_on_compute=False)
-        f1 = np.zeros(len(segments))
-        for index, (_, paths, target) in enumerate(segments):
-            output = self.decoder.blend(paths, kinds)
-            metric.update(torch.from_numpy(output)[None], torch.from_numpy(target)[None], index)
-            f1[index] = macro_f1(output[-1] > 0.5, target[-1] > 0)
-        r = metric.compute().reshape(-1)
-        scores = {f"{k}_r": r[rows].mean() for k, rows in rows_of(kinds).items() if k != "speech"}
-        if "speech" in kinds:
-            scores["speech_f1"] = torch.tensor(subject_weights(subjects) @ f1)
+        scores = score_outputs(segments, self.decoder, average)
         for index, (name, value) in enumerate(scores.items()):
-            self.log(f"{part}/{name}", float(value), prog_bar=index == 0)
-        return float(sum(scores.values()))
+            self.log(f"{part}/{name}", value, prog_bar=index == 0)
+        return sum(scores.values())
 
 
-def mix_windows(signal: Tensor, target: Tensor, mixing: float) -> tuple[Tensor, Tensor]:
-    """Mix each window with its neighbour in the batch, signal and target alike, keeping power.
-
-    The response is nearly linear in the stimulus, so the pair stays true, while its target
-    is one that the network has never met and cannot recall.
-    """
-    if not mixing:
-        return signal, target
-    angle = torch.rand(len(signal), 1, 1, device=signal.device) * (mixing * torch.pi / 2)
-    own, other = angle.cos().to(signal), angle.sin().to(signal)
-    return own * signal + other * signal.roll(1, 0), own * target + other * target.roll(1, 0)
+def score_outputs(segments: list[Outputs], decoder: Decoder, average: Scoring) -> dict[str, float]:
+    """Return r for the envelope and the bands, and macro F1 for speech, after blending."""
+    kinds, subjects = decoder.targets, [segment.subject for segment in segments]
+    metric, f1 = PearsonR(subjects, count_rows(kinds), average, sync_on_compute=False), []
+    for index, (_, paths, target) in enumerate(segments):
+        output = decoder.blend(paths, kinds)
+        metric.update(torch.from_numpy(output)[None], torch.from_numpy(target)[None], index)
+        f1.append(macro_f1(output[-1] > 0.5, target[-1] > 0))
+    r = metric.compute().reshape(-1)
+    scores = {f"{k}_r": float(r[at].mean()) for k, at in rows_of(kinds).items() if k != "speech"}
+    if "speech" in kinds:
+        scores["speech_f1"] = float(subject_weights(subjects) @ f1)
+    return scores

@@ -1,0 +1,67 @@
+"""Making the decoder that a fit starts from: new, or from a pretrained one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
+from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.neurodata.errors import InputError
+from neurolingua.shine.data.targets import count_rows
+from neurolingua.shine.decoding.decoder import Decoder
+from neurolingua.shine.decoding.linear import LinearPath
+from neurolingua.shine.network.baselines import NETWORKS
+from neurolingua.shine.network.shine import Network, Shine
+from neurolingua.shine.training.datamodule import ShineDataModule
+
+
+def build_decoder(
+    settings: Mapping[str, Any], data: ShineDataModule, checkpoint: Checkpoint | None
+) -> Decoder:
+    """Make the network and fit the linear path, continuing those of any ``checkpoint``.
+
+    ``settings`` are the arguments of `ShineModule`.
+    """
+    pretrained = Decoder.from_checkpoint(checkpoint) if checkpoint else None
+    if pretrained:
+        check_targets(pretrained, data)
+    network = _build_network(settings, data, pretrained.network if pretrained else None)
+    hop = max(1, round(data.window * (1 - settings["overlap"])))
+    decoder = Decoder(network, data.input_spec, data.window, hop, data.kinds)
+    if settings["linear"]:
+        pairs = data.pairs("train"), data.pairs("val")
+        linear = LinearPath.fit(*pairs, data.sfreq, pretrained.linear if pretrained else None)
+        decoder = replace(decoder, linear=linear)
+    if not (checkpoint and pretrained):
+        return decoder
+    absent = absent_subjects(data.input_spec.subjects, data.split)
+    earlier = Earlier.keep(checkpoint, absent, Decoder.from_checkpoint)
+    blend = pretrained.blend if bool(pretrained.linear) == settings["linear"] else decoder.blend
+    return replace(decoder, blend=blend, earlier=earlier)
+
+
+def check_targets(decoder: Decoder, data: ShineDataModule) -> None:
+    """Refuse data with other kinds of target than the decoder's."""
+    if decoder.targets != data.kinds:
+        own, given = (" and ".join(kinds) for kinds in (decoder.targets, data.kinds))
+        raise InputError(f"The model's targets are {own}, and the data's {given}.")
+
+
+def _build_network(
+    settings: Mapping[str, Any], data: ShineDataModule, pretrained: Network | None
+) -> Network:
+    shape = data.input_spec.n_chans, count_rows(data.kinds)
+    if settings["network"] == "shine":
+        width = settings["width"] or (pretrained.settings.get("width") if pretrained else None)
+        options = settings["dropout"], settings["attention_dropout"], settings["ablations"] or ()
+        network: Network = Shine(*shape, width or data.sizes.width, *options)
+    else:
+        network = NETWORKS[settings["network"]](*shape)
+    if pretrained:
+        try:
+            network.load_state_dict(pretrained.state_dict())
+        except RuntimeError:
+            raise InputError(
+                "Fine-tuning keeps the run's network, width and ablations. Leave them out."
+            ) from None
+    return network

@@ -1,0 +1,24 @@
+"""Bringing SHINE's stored runs up to today's format, in place."""
+
+from typing import Any
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Fill in what format 1 lacks: it had one network, no linear path and no speech detection."""
+    checkpoint.setdefault("linear", None)
+    checkpoint.setdefault("blend", {})
+    settings = checkpoint["decoder"]
+    if "name" not in settings:
+        has_bands = settings["network"]["n_outputs"] > 1
+        settings |= {"name": "shine", "targets": ("envelope", "mel")[: 1 + has_bands]}
+        settings["network"]["ablations"] = []
+
+
+def upgrade_settings(settings: dict[str, Any]) -> None:
+    """Give a ``config.yaml`` of format 1 the recipe that it was trained with."""
+    settings["model"] = {"linear": False, "correlation": "window"} | settings["model"]
+
+
+def has_other_default_sizes(checkpoint: dict[str, Any]) -> bool:
+    """Return whether the same settings gave another width or window when it was written."""
+    return bool(checkpoint["format"] == 1)
