@@ -1,8 +1,12 @@
+import doctest
 import functools
 import importlib
+import inspect
 import re
 import shlex
+import sys
 import tomllib
+from pathlib import Path
 from unittest import mock
 
 import jiwer
@@ -13,6 +17,7 @@ import soundfile
 import yaml
 
 from neurolingua.common.storage.configs import find_config
+from neurolingua.neurodata import Listing, Skipped
 from neurolingua.shine import NETWORKS
 from tests.brain2text.typists import sentences, typing, write_source
 from tests.helpers import ROOT, call, run_process, simulated_rows, write_manifest
@@ -87,6 +92,30 @@ def test_the_quick_start_of_shine(tmp_path):
     assert np.load(tmp_path / "envelope.npy").shape[0] == 11
 
 
+def follows_the_story(envelope):
+    return np.corrcoef(envelope, np.load("stimulus00.npy")[0])[0, 1] > 0.3
+
+
+# What must be true of the names that each page's examples define.
+OUTCOMES = {
+    "docs/benji.md": lambda image, **_: np.ptp(image.get_fdata()) > 0 and image.shape[0] == 10,
+    "docs/brain2text.md": lambda sentence, **_: 0 <= sentence.confidence <= 1,
+    "docs/data.md": lambda data, **_: [*map(len, data.split.parts.values())] == [2, 1, 1],
+    "docs/datasets.md": lambda find, **_: (
+        [(item.name, type(item)) for item in find(Path())]
+        == [("01_lost.bdf", Skipped), ("01_story.bdf", Listing)]
+    ),
+    "docs/features.md": lambda features, vectors, **_: (
+        features.shape == (11, 64) and vectors.lookup(["cat"]).tolist() == [[0, 1]]
+    ),
+    "docs/python.md": lambda envelope, **_: follows_the_story(envelope),
+    "docs/shine.md": lambda envelope, **_: follows_the_story(envelope),
+    "neurodata/README.md": lambda samples, split, **_: (
+        samples.shape == (4, 768) and split.held_out == "1 of 4 stimuli"
+    ),
+}
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: f"{p.parent.name}/{p.name}"
 )
@@ -98,8 +127,39 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     if page.stem == "brain2text":
         write_source(tmp_path, {"01": typing(sentences(20))})
         np.save(tmp_path / "new.npy", typing(sentences(1))[0])
+    for name in ("01_story.bdf", "01_lost.bdf"):
+        (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path)
+    defined = {}
     for block in blocks(page, "python"):
         code = block.replace("max_epochs=8", "max_steps=2").replace("glove.6B.300d", "vectors.txt")
+        # A line that ends in a number as its comment must give that number.
+        code = re.sub(r"^(\w+\(.*\))  # ([\d.]+)$", r"assert \1 == \2", code, flags=re.MULTILINE)
+        names = {}
         with mock.patch.dict(NETWORKS):
-            call(lambda _, code=code: exec(code, {}))
+            call(lambda _, code=code, names=names: exec(code, names))
+        defined |= names
+    if outcome := OUTCOMES.get(f"{page.parent.name}/{page.name}"):
+        assert outcome(**defined)
+
+
+@pytest.mark.parametrize("package", [path.name for path in PACKAGES])
+def test_every_exported_class_has_an_example_that_runs(package, tmp_path, monkeypatch):
+    module = importlib.import_module(f"neurolingua.{package}")
+    if package == "common":  # its public module; the package itself exports nothing
+        module = importlib.import_module("neurolingua.common.metrics")
+    exported = [getattr(module, name) for name in dir(module) if not name.startswith("_")]
+    classes = [c for c in exported if inspect.isclass(c) and c.__module__.startswith("neurolingua")]
+    assert classes
+    lacking, runner = [], doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    for cls in classes:
+        name, names = cls.__name__, vars(sys.modules[cls.__module__])
+        section = inspect.cleandoc(cls.__doc__ or "").partition("Examples\n--------\n")[2]
+        test = doctest.DocTestParser().get_doctest(section, dict(names), name, None, 0)
+        if all(example.options.get(doctest.SKIP) for example in test.examples):
+            lacking.append(name)
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        call(lambda _, test=test: runner.run(test))
+    assert not runner.failures
+    assert not lacking

@@ -1,4 +1,4 @@
-"""Damaged files and inputs past a limit end in an InputError, and in nothing else."""
+"""Damaged files and inputs past a limit are read as written, or end in an InputError."""
 
 import os
 import re
@@ -26,31 +26,102 @@ def prepare(manifest):
         PRESETS["shine"].prepare(listing.read())
 
 
+def manifest_rows(path):
+    prepare(path)
+    return [(r.subject, r.sfreq, r.offset) for r in (x.read() for x in find_recordings(path))]
+
+
+def event_rows(path):
+    return [(e.text, e.duration, e.onset) for e in read_events(path).itertuples()]
+
+
+def voxel_rows(path):
+    table = open_recording(path)
+    return list(zip(table.events["text"], *table.signal.read().tolist(), strict=True))
+
+
+def vector_rows(path):
+    vectors = read_vectors(path)
+    return list(zip(vectors.words, *vectors.matrix.T.tolist(), strict=True))
+
+
+# A reader, a file's head, its rows, and what they mean. The first row's last value is at {}.
 SAMPLES = {
-    "manifest.csv": (prepare, "recording,subject,sfreq,onset\nx.npy,01,64,0\nx.npy,01,64,1\n"),
-    "events.tsv": (read_events, 'onset\tduration\ttext\n0.5\t1\t"a b"\n2\tn/a\tc\n'),
-    "voxels.csv": (open_recording, "word,v0,v1\ncat,0.5,1\ndog,2,-3\n"),
-    "vectors.txt": (read_vectors, "2 2\ncat 0.5 1\ndog 2 -3\n"),
+    "manifest.csv": (
+        manifest_rows,
+        "recording,subject,sfreq,onset\n",
+        ["x.npy,01,64,{}", "x.npy,02,64,1"],
+        [("01", 64, 0.5), ("02", 64, 1)],
+    ),
+    "events.tsv": (
+        event_rows,
+        "onset\tduration\ttext\n",
+        ['{}\t1\t"a b"', "2\tn/a\tc"],
+        [("a b", 1, 0.5), ("c", 0, 2)],
+    ),
+    "voxels.csv": (
+        voxel_rows,
+        "word,v0,v1\n",
+        ["cat,1,{}", "dog,2,-3"],
+        [("cat", 1, 0.5), ("dog", 2, -3)],
+    ),
+    "vectors.txt": (
+        vector_rows,
+        "2 2\n",
+        ["cat 1 {}", "dog 2 -3"],
+        [("cat", 1, 0.5), ("dog", 2, -3)],
+    ),
     "a.TextGrid": (
-        read_events,
-        '"ooTextFile"\n"TextGrid" 0 2 1 "IntervalTier" "words" 0 2 2 0 1 "a" 1 2 "b"',
+        lambda path: [(text, onset + length, onset) for text, length, onset in event_rows(path)],
+        '"ooTextFile"\n"TextGrid" 0 2 1 "IntervalTier" "words" 0 2 2\n',
+        ['{} 1 "a"', '1 2 "b"'],
+        [("a", 1, 0.5), ("b", 2, 1)],
     ),
 }
 ODD = [*'"\t,; \n\r\0!~.', "", "1e308", "1e999", "1e-320", "-1", "0", "nan", "1,500", "x" * 300]
 
 
+def read_sample(folder, name, text):
+    np.save(folder / "x.npy", np.ones((2, 128)))
+    (folder / name).write_text(text)
+    return SAMPLES[name][0](folder / name)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_number_is_read_as_written_or_refused(tmp_path, name):
+    _, head, lines, (first, second) = SAMPLES[name]
+    text = head + "\n".join(lines) + "\n"
+    assert read_sample(tmp_path, name, text.format("0.5")) == [first, second]
+    for written in ("5e-1", "+.5", "0.50", "0", "-1", "1e-320", "1e308"):
+        with suppress(InputError):
+            rows = read_sample(tmp_path, name, text.format(written))
+            assert second in rows
+            assert pytest.approx((*first[:-1], float(written))) in rows
+    for written in ("1e999", "-inf", "0.5.1", "1,500", "0.5x", "x" * 300):
+        with pytest.raises(InputError, match=re.escape(name)):
+            read_sample(tmp_path, name, text.format(written))
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 @settings(max_examples=60)
 @given(edits=st.lists(st.tuples(st.integers(0, 99), st.sampled_from(ODD)), max_size=3))
-def test_a_damaged_file_is_read_or_refused(tmp_path, name, edits):
-    read, text = SAMPLES[name]
-    pieces = re.split(r"([\t\n ,])", text)
+def test_damage_is_refused_or_spares_the_other_rows(tmp_path, name, edits):
+    _, head, lines, expected = SAMPLES[name]
+    pieces = re.split(r"([\t\n ,])", head + lines[0].format("0.5"))
     for at, piece in edits:
         pieces[at % len(pieces)] = piece
-    np.save(tmp_path / "x.npy", np.ones((2, 128)))
-    (tmp_path / name).write_text("".join(pieces))
+    damaged = "".join(pieces)
     with suppress(InputError if edits else ()):
-        read(tmp_path / name)
+        rows = read_sample(tmp_path, name, f"{damaged}\n{lines[1]}\n")
+        assert np.isfinite([row[1:] for row in rows]).all()
+        assert expected[1] in rows or not damaged.startswith(head)
+
+
+def test_columns_that_describe_a_row_are_not_taken_for_misspellings(tmp_path):
+    columns = dict.fromkeys(("stimulus_name", "trigger_name", "session_id"), "a")
+    row = {"recording": np.ones((2, 300)), "subject": "01", "sfreq": 64} | columns
+    (listing,) = find_recordings(write_manifest(tmp_path, [row]))
+    assert listing.read().ignored_columns == tuple(columns)
 
 
 @pytest.mark.parametrize(

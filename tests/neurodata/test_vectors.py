@@ -177,17 +177,16 @@ def test_a_mapping_serves_as_a_file_does():
             read_vectors(wrong)
 
 
-def test_a_file_is_parsed_once_and_again_when_need_be(write, root, monkeypatch):
-    parsed, parse = [], module._parse
-    monkeypatch.setattr(module, "_parse", lambda *file: parsed.append(file) or parse(*file))
-    path = write(TEXT)
+def test_a_file_is_parsed_once_and_again_when_need_be(write, root, caplog):
+    text = TEXT + b"dog 0 0 0\n"  # each parse warns of the repeat
+    path = write(text)
     with ThreadPoolExecutor(4) as pool:
         assert all(isinstance(v.matrix, np.memmap) for v in pool.map(read_vectors, [path] * 4))
-    assert len(parsed) == 1
+    assert caplog.text.count("repeat a word") == 1
     next(root.glob("vectors/*/matrix.f32")).write_bytes(b"cut")
     np.testing.assert_array_equal(read_vectors(path).matrix, MATRIX)
-    assert read_vectors(write(TEXT.replace(b"4", b"9"))).matrix[1, 0] == 9
-    assert len(parsed) == 3
+    assert read_vectors(write(text.replace(b"4", b"9"))).matrix[1, 0] == 9
+    assert caplog.text.count("repeat a word") == 3
 
 
 def test_glove_is_downloaded_once(server):

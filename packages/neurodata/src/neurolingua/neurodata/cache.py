@@ -48,7 +48,14 @@ def cache_root() -> Path:
 
 
 class Cache:
-    """Computed data on disk, under ``root`` (by default, `cache_root`)."""
+    """Computed data on disk, under ``root`` (by default, `cache_root`).
+
+    Examples
+    --------
+    >>> cache = Cache("cache")  # pass it to load_recordings or read_vectors
+    >>> cache.describe()
+    []
+    """
 
     def __init__(self, root: str | Path | None = None) -> None:
         self.root = Path(root or cache_root()).expanduser()
@@ -65,7 +72,7 @@ class Cache:
         return self.fetch("recordings", key, write, read_recordings)
 
     def features(self, path: Path, sfreq: float, channel: str | None = None) -> Floats:
-        """Return an audio file's envelope and Mel bands, computed once for all who heard it."""
+        """Return an audio file's envelope and Mel bands, computed once for all subjects."""
 
         def write(folder: Path) -> None:
             folder.mkdir()
@@ -81,13 +88,13 @@ class Cache:
         """Read the entry for ``key``, first creating its folder with ``write`` if need be."""
         text = json.dumps([_code_version(), key], sort_keys=True)
         entry = self.root.joinpath(kind, hashlib.sha256(text.encode()).hexdigest()[:32])
-        if _try(_is_intact, entry) and (value := _try(read, entry)) is not None:
+        if _or_none(_is_intact, entry) and (value := _or_none(read, entry)) is not None:
             return value
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(_lock_path(entry)):
                 # Another process may have filled it meanwhile.
-                if not _try(_is_intact, entry) or _try(read, entry) is None:
+                if not _or_none(_is_intact, entry) or _or_none(read, entry) is None:
                     shutil.rmtree(entry, ignore_errors=True)
                     with atomic(entry) as scratch:
                         write(scratch)
@@ -104,7 +111,7 @@ class Cache:
         for kind in KINDS:
             for path in sorted(self.root.glob(f"{kind}/*")):
                 name = _entry_name(path)
-                # The root may be a folder of the user's, so only hashes are taken for ours.
+                # The root may also hold the user's own folders; ours are named by a hash.
                 if path.is_dir() and len(name) >= 32 and {*name} <= {*"0123456789abcdef"}:
                     yield path
 
@@ -112,9 +119,9 @@ class Cache:
         """Return the ``kind``, ``name``, ``path`` and size in ``bytes`` of each entry."""
         described = []
         for entry in self.entries():
-            size = _try(_size, entry) or 0  # a writer may move it meanwhile
+            size = _or_none(_size, entry) or 0  # a writer may move it meanwhile
             name = entry.name
-            if found := _try(read_recordings, entry):
+            if found := _or_none(read_recordings, entry):
                 name = f"{found[0].name} ({found[0].subject}, {found[0].sfreq:g} Hz)"
             described.append(
                 {"kind": entry.parent.name, "name": name, "path": str(entry), "bytes": size}
@@ -150,9 +157,9 @@ def _write_checksums(folder: Path) -> None:
 
 
 def _is_intact(entry: Path) -> bool:
-    """Check an entry's files, but for those that passed recently and have not changed since.
+    """Verify an entry's checksums, skipping files that passed recently and are unchanged.
 
-    A write shows in a file's times. A failing disk does not, so no check is trusted for long.
+    A write changes a file's times but a failing disk does not, so a pass expires.
     """
     checksums = json.loads((record := entry / _CHECKSUMS).read_bytes())
     checked = record.stat().st_mtime
@@ -180,8 +187,8 @@ def _lock_path(folder: Path) -> Path:
     return folder.with_name(f"{_entry_name(folder)}.lock")
 
 
-def _try(read: Callable[[Path], Value], entry: Path) -> Value | None:
-    """Read an entry; None if it is missing, or damaged, as by a purge of old files."""
+def _or_none(read: Callable[[Path], Value], entry: Path) -> Value | None:
+    """Return ``read(entry)``, or None if the entry is missing or damaged."""
     try:
         return read(entry)
     except (OSError, ValueError, EOFError):

@@ -1,17 +1,26 @@
-"""The error that a user's mistake raises."""
+"""`InputError`, which a user's mistake raises, and helpers that word its messages."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
-_EXTRA = ("antio", "curryreader", "defusedxml", "mffpy", "neo", "pymef", "pynwb")  # "formats"
+_OPTIONAL = ("antio", "curryreader", "defusedxml", "mffpy", "neo", "pymef", "pynwb")
 
 
 class InputError(ValueError):
-    """A file or setting is wrong. The message names it, the cause and the mend.
+    """A file or setting is wrong. The message names it, the cause and the remedy.
 
     Commands print the message alone and exit with status 2.
+
+    Examples
+    --------
+    >>> from neurolingua.neurodata import open_recording
+    >>> try:
+    ...     open_recording("absent.fif")
+    ... except InputError as error:
+    ...     print(error)
+    absent.fif does not exist. Check the path, or fetch the file.
     """
 
 
@@ -26,8 +35,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # parsers raise almost any type on a damaged file
-        cause = " ".join(str(error).split()) or type(error).__name__  # the mend comes last
-        for name in _EXTRA:  # MNE reports a missing library in words
+        cause = " ".join(str(error).split()) or type(error).__name__
+        for name in _OPTIONAL:  # MNE reports a missing library in words
             if (
                 str(getattr(error, "name", "")).partition(".")[0] == name
                 or f"pip install {name} " in cause
@@ -39,7 +48,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name ``path`` in an error, such as that of a full disk, which names no file."""
+    """Add ``path`` to an `OSError` that names no file, such as that of a full disk."""
     try:
         yield
     except OSError as error:

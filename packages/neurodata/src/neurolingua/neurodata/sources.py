@@ -1,4 +1,4 @@
-"""From a source and a reader's name to recordings."""
+"""Finding the recordings of a data source, and loading them through the cache."""
 
 import hashlib
 import inspect
@@ -36,11 +36,11 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
     """Return all that a reader finds in ``source``, and all that it skips."""
     path = Path(source).expanduser()
     find = get_reader(guess_reader(path) if reader == "auto" else reader)
-    with reading(split_member(path)[0], "a source of recordings"), _locating_faults(reader):
+    with reading(split_member(path)[0], "a source of recordings"), _naming_failed_line(reader):
         found = list(find(path))
     if odd := [type(item).__name__ for item in found if not isinstance(item, Listing | Skipped)]:
         raise InputError(f"The reader {reader} gave a {odd[0]}. Yield a Listing or a Skipped.")
-    # A reader's version is its code, with any private modules beside it, so edits are never stale.
+    # The reader's code and its private modules are in the cache key, so an edit takes effect.
     code = Path(inspect.getfile(find))
     text = b"".join(path.read_bytes() for path in (code, *sorted(code.parent.glob("_[!_]*.py"))))
     version = [find.__name__, hashlib.sha256(text).hexdigest()]
@@ -48,7 +48,7 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
         replace(
             item,
             subject=str(item.subject),
-            read=partial(_read_as, str(item.subject), item.read),
+            read=partial(_read_with_subject, str(item.subject), item.read),
             details={**item.details, "reader": version},
         )
         for item in found
@@ -58,7 +58,7 @@ def survey(source: str | Path, reader: str = "auto") -> tuple[list[Listing], lis
 
 
 @contextmanager
-def _locating_faults(reader: str) -> Iterator[None]:
+def _naming_failed_line(reader: str) -> Iterator[None]:
     """Name the line at which a user's own reader fails."""
     try:
         yield
@@ -69,8 +69,8 @@ def _locating_faults(reader: str) -> Iterator[None]:
         raise InputError(f"{reader}, line {lines[-1]}: {error!r}") from error
 
 
-def _read_as(subject: str, read: Callable[[], Recording]) -> Recording:
-    """Give a recording its listing's subject, or a reader that forgot would merge all people."""
+def _read_with_subject(subject: str, read: Callable[[], Recording]) -> Recording:
+    """Read a recording and set its subject, which a user's reader may have left empty."""
     return replace(read(), subject=subject)
 
 
@@ -133,7 +133,7 @@ def select_subjects(listings: Sequence[Listing], subjects: Collection[str] | Non
 
 
 def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
-    """List recordings that are already open. The cache knows them by all of their content."""
+    """List recordings that are already open. Their cache key is a hash of their content."""
     listings = []
     for number, given in enumerate(recordings, start=1):
         is_unnamed = given.name in ("The array", "The recording")
@@ -155,7 +155,7 @@ def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
 def load_listings(
     listings: Sequence[Listing], preprocessing: Preprocessing, cache: Cache
 ) -> list[Recording]:
-    """Load recordings through the cache, and log what their owner should know."""
+    """Load recordings through the cache, and log their notes."""
     loaded = (cache.load(listing, preprocessing) for listing in track(listings, "Preparing"))
     recordings = [recording for trials in loaded for recording in trials]
     log_notes(recordings)

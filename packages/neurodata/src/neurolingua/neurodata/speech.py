@@ -1,5 +1,6 @@
-"""What a listener's brain tracks in speech: the envelope, Mel bands, and speech or silence.
+"""Speech features: the envelope, Mel bands, and labels of speech or silence.
 
+``audio`` is ``(n_samples,)`` at ``rate`` Hz, and the result is sampled at ``sfreq`` Hz.
 Sample ``k`` of every feature is at ``k / sfreq`` seconds, and a sound of ``n`` samples at
 ``rate`` gives ``ceil(n * sfreq / rate)`` of them. Silence is assumed around the sound.
 """
@@ -41,18 +42,7 @@ def speech_features(audio: NDArray[Any], rate: float, sfreq: float) -> Floats:
 
 
 def envelope(audio: NDArray[Any], rate: float, sfreq: float) -> Floats:
-    """Sum ``abs(band) ** 0.6`` over 28 gammatone filters, ERB-spaced from 50 to 5,000 Hz.
-
-    Parameters
-    ----------
-    audio : ndarray, (n_samples,)
-    rate, sfreq : float
-        The rates of the audio and of the result, in Hz.
-
-    Returns
-    -------
-    ndarray, (n_times,)
-    """
+    """Return ``(n_times,)`` sums of ``abs(band) ** 0.6`` over 28 gammatone bands, up to 5 kHz."""
     # One FFT of a block serves all bands. Each takes the 2 kHz around its centre, whose inverse
     # FFT is the band at that low rate, as an amplitude times a carrier. Only the mean of
     # abs(carrier) ** 0.6 would survive resampling, so a constant stands for it.
@@ -78,20 +68,10 @@ def envelope(audio: NDArray[Any], rate: float, sfreq: float) -> Floats:
 
 
 def mel_bands(audio: NDArray[Any], rate: float, sfreq: float) -> Floats:
-    """Return the power in 10 Slaney Mel bands from 0 to 5,000 Hz, with no logarithm.
+    """Return the power in Slaney Mel bands from 0 to 5,000 Hz, ``(10, n_times)``, with no log.
 
     Each 25 ms Hann window is placed on its own, at the audio sample nearest its time, so
     nothing drifts. At every rate, the scale is that of 2,048-point FFTs of 48 kHz audio.
-
-    Parameters
-    ----------
-    audio : ndarray, (n_samples,)
-    rate, sfreq : float
-        The rates of the audio and of the result, in Hz.
-
-    Returns
-    -------
-    ndarray, (10, n_times)
     """
     n_times = _count_times(audio, rate, sfreq)
     half = int(WINDOW * rate / 2)
@@ -121,7 +101,7 @@ def speech_labels(events: pd.DataFrame, sfreq: float, n_times: int) -> Floats:
     if words.empty:
         raise InputError("Speech labels need word events with a duration. Add them, or give audio.")
     onsets = words["onset"].to_numpy()
-    return _mark(onsets, onsets + words["duration"].to_numpy(), sfreq, n_times)
+    return _label_spans(onsets, onsets + words["duration"].to_numpy(), sfreq, n_times)
 
 
 def speech_labels_from_audio(
@@ -131,14 +111,7 @@ def speech_labels_from_audio(
 
     A 10 ms frame is speech if its power is within 40 dB of the sound's 99th percentile and
     6 dB above its 5th, the background. This tells sound from silence, not speech from music.
-
-    Parameters
-    ----------
-    audio : ndarray, (n_samples,)
-    rate, sfreq : float
-        The rates of the audio and of the result, in Hz.
-    min_pause : float
-        Gaps of fewer seconds, such as the closure of a "t", count as speech.
+    Gaps under ``min_pause`` seconds, such as the closure of a "t", count as speech.
     """
     n_times = _count_times(audio, rate, sfreq)
     power = mel_bands(audio, rate, _FRAME_RATE).sum(axis=0)
@@ -147,10 +120,10 @@ def speech_labels_from_audio(
     edges = (np.flatnonzero(np.diff(is_loud, prepend=False, append=False)) - 0.5) / _FRAME_RATE
     starts, stops = edges[::2], edges[1::2]
     stops[:-1] = np.where(starts[1:] - stops[:-1] < min_pause, starts[1:], stops[:-1])
-    return _mark(starts, stops, sfreq, n_times)
+    return _label_spans(starts, stops, sfreq, n_times)
 
 
-def _mark(starts: NDArray[Any], stops: NDArray[Any], sfreq: float, n_times: int) -> Floats:
+def _label_spans(starts: NDArray[Any], stops: NDArray[Any], sfreq: float, n_times: int) -> Floats:
     """Return 1 from each start to its stop, in seconds, and 0 elsewhere."""
     labels = np.zeros(n_times, dtype=np.float32)
     spans = np.round(np.column_stack([starts, stops]) * sfreq, 6)  # 0.1 + 0.2 ends at 0.3

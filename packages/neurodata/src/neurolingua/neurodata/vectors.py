@@ -41,6 +41,12 @@ class WordVectors:
 
     A word is looked up as it is written and then in lower case, and in no other way. Whether an
     accent is stored with its letter or after it makes no difference.
+
+    Examples
+    --------
+    >>> vectors = read_vectors({"dog": [1, 0], "cat": [0, 1]})
+    >>> vectors.lookup(["Cat"]).tolist(), vectors.missing(["dog", "eel"])
+    ([[0.0, 1.0]], ['eel'])
     """
 
     words: tuple[str, ...] = field(repr=False)

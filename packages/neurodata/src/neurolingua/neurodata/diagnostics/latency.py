@@ -1,4 +1,4 @@
-"""When the signal follows the stimulus: too soon for a brain, or seconds away from it.
+"""Checks of the response's latency: crosstalk has none, and misaligned stimuli seconds.
 
 Both are read from the cross-correlation of a subject's whitened channels with the whitened
 stimulus. It is circular, and its many distant lags show what chance gives on this very signal.
@@ -32,7 +32,7 @@ _RESPONSES = {
 
 
 def find_crosstalk(segments: Sequence[Segment]) -> str | None:
-    """Describe a trace of the sound or words with no neural delay, in preprocessed ``segments``."""
+    """Return a warning if preprocessed ``segments`` follow the stimulus with no neural delay."""
     groups = [own for kind, own in _by_subject(segments) if kind in ("sound", "word")]
     for own in groups:
         first, (signal, stimulus) = own[0].recording, _read(own, is_search=False)
@@ -54,7 +54,7 @@ def find_crosstalk(segments: Sequence[Segment]) -> str | None:
 
 
 def find_misalignment(segments: Sequence[Segment]) -> str | None:
-    """Describe a response far from its sound, keys or words, in preprocessed ``segments``."""
+    """Return a warning if preprocessed ``segments`` respond long before or after the stimulus."""
     found: dict[str, dict[str, Floats]] = defaultdict(dict)
     steps = np.arange(-320, 321)
     for kind, own in (groups := _by_subject(segments)):
@@ -108,7 +108,7 @@ def _read(segments: Sequence[Segment], is_search: bool) -> tuple[Floats, Floats]
         if n_times := min(s.n_times, n_left):
             n_left -= n_times
             signal = (s.signal if is_search else uncleaned(s.signal)).read(0, n_times)
-            stimulus = s.stimulus.read(0, n_times) if s.stimulus else _trains(s, is_search)
+            stimulus = s.stimulus.read(0, n_times) if s.stimulus else _pulse_trains(s, is_search)
             piece = Scaled(ArraySignal(np.vstack([signal, stimulus[:, :n_times]]))).read()
             # Without a taper, both would jump at each join, with no delay.
             pieces.append(piece * tukey(n_times, 0.5 * first.sfreq / n_times).astype(np.float32))
@@ -116,7 +116,7 @@ def _read(segments: Sequence[Segment], is_search: bool) -> tuple[Floats, Floats]
     return joined[:n_chans], joined[n_chans:]
 
 
-def _trains(segment: Segment, is_plain: bool) -> Floats:
+def _pulse_trains(segment: Segment, is_plain: bool) -> Floats:
     """Return a row of pulses at the keys or words, or 8 rows whose heights tell the words apart."""
     r, trains = segment.recording, np.zeros((1 if is_plain else 8, segment.n_times), np.float32)
     events = segment.events

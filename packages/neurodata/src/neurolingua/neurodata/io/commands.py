@@ -1,4 +1,4 @@
-"""The entry to a package's commands. It imports little, so that help and mistakes are quick."""
+"""Dispatching a package's commands. It imports little, so that help is quick."""
 
 import argparse
 import atexit
@@ -41,7 +41,7 @@ def run(
     for verb, command in commands.items():
         verbs.add_parser(verb, help=command.help)
     show_notes()
-    if argv is None:  # the process is ours; collecting among its libraries wastes a second or two
+    if argv is None:  # we own the process; garbage collection during imports costs seconds
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     os.environ.setdefault("MNE_USE_NUMBA", "false")  # compiling takes longer than our uses of it
@@ -51,7 +51,7 @@ def run(
         verb = parser.parse_args(arguments[:1] or ["--help"]).command
         pkgutil.resolve_name(commands[verb].function)(arguments[1:])
         sys.stdout.flush()
-    except BrokenPipeError:  # the reader has had enough, as `head` does
+    except BrokenPipeError:  # the output was closed early, as by `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
         return 141
     except (InputError, OSError) as error:

@@ -23,7 +23,7 @@ def name_duration(seconds: float) -> str:
 
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
-    """Yield ``items``, with a progress bar where a person is watching."""
+    """Yield ``items``, with a progress bar if standard error is a terminal."""
     if not sys.stderr.isatty() or not logging.getLogger("neurolingua").isEnabledFor(logging.INFO):
         return items
     from rich.console import Console

@@ -1,4 +1,4 @@
-"""Writing files so that no reader ever sees half of one, and knowing them by content."""
+"""Atomic writes, checks of output paths, and hashes of files."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Data that is left out: said on the console at once, and collected for the report."""
+"""Reporting data that is left out: it is logged at once, and collected for the report."""
 
 import logging
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ def share(count: float, total: float, noun: str) -> str:
 
 
 def leave_out(sentence: str) -> None:
-    """Say what is left out of the data, and why."""
+    """Log what is left out of the data, and why."""
     logger.warning("Left out: %s", sentence)
     _collected.get([]).append(sentence)
 

@@ -1,4 +1,4 @@
-"""Text tables, as spreadsheets and scripts save them."""
+"""Reading and writing tables: CSV, TSV and Excel workbooks."""
 
 import csv
 import io
@@ -133,7 +133,7 @@ def read_table(source: "Path | pd.DataFrame", required: Collection[str]) -> list
 
 
 def check_columns(rows: Sequence[Row], known: Collection[str]) -> tuple[str, ...]:
-    """Return the columns that are not ``known``; refuse one that seems to mean an absent one."""
+    """Return the columns that are not ``known``; refuse one that misspells a missing one."""
     columns = dict.fromkeys(column for row in rows for column in row.cells if column)
     ignored = tuple(column for column in columns if column not in known)
     for column, meant in itertools.product(ignored, known):
@@ -146,6 +146,10 @@ def check_columns(rows: Sequence[Row], known: Collection[str]) -> tuple[str, ...
 
 
 def _is_near(column: str, name: str) -> bool:
+    """Return whether ``column`` looks like a misspelling of ``name``, or a synonym."""
+    if re.search(r"[\W_](name|label)$" if name == "trigger" else r"[\W_](name|label|id)$", column):
+        return False  # it describes the row, as stimulus_name does
+
     def words(text: str) -> list[str]:
         found = re.findall(r"[^\W_]+", re.sub(r"[(\[].*", "", text))
         singular = [word.removesuffix("s") for word in found if not _QUALIFIER.fullmatch(word)]

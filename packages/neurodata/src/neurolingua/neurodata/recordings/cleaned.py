@@ -1,7 +1,7 @@
-"""A cleaned signal that keeps its original, for the checks that cleaning must not blind.
+"""A cleaned signal that keeps its original, which the leak checks read.
 
-Cleaning takes a channel of triggers for noise, and may remove only part of it. What is left
-could still be decoded, but would no longer be recognised.
+Cleaning may remove only part of a trigger channel. The rest could still be decoded, but the
+checks would no longer recognise it.
 """
 
 from collections.abc import Sequence

@@ -37,6 +37,11 @@ class Sound:
         Seconds of the audio that had played before the recording began.
     channel : {"left", "right", "mix"} or None
         What to take of audio whose channels differ.
+
+    Examples
+    --------
+    >>> Sound("story.wav", onset=12.5).path.name
+    'story.wav'
     """
 
     path: Path
@@ -71,7 +76,7 @@ class Recording:
     Attributes
     ----------
     name : str
-        What messages and reports call it.
+        Its name in messages and reports.
     signal : Signal
         ``(n_chans, n_times)``, in any unit. The channels of fMRI are voxels.
     sfreq : float
@@ -100,9 +105,9 @@ class Recording:
     stimulus : Signal or None
         ``(n_features, n_times)``, sample for sample with the signal, envelope first.
     split : {"train", "val", "test"} or None
-        The part that the data's owner put it in.
+        The part that the data set assigns it to.
     fold, condition : str
-        The owner's cross-validation fold, and a label by which scores are also given.
+        The data set's cross-validation fold, and a label by which scores are also given.
     origin : str
         The file that it was cut from, if others may be cut from the same.
     offset : float
@@ -118,9 +123,16 @@ class Recording:
     cleaning : tuple of str
         What cleaning found and did, in sentences.
     notes : tuple of str
-        What its owner should know, such as events that were dropped.
+        Warnings for the user, such as that events were dropped.
     simulated : bool
         Whether the signal was generated rather than measured.
+
+    Examples
+    --------
+    >>> from neurolingua.neurodata import ArraySignal
+    >>> recording = Recording("run 1", ArraySignal(np.ones((8, 640))), sfreq=64, subject="01")
+    >>> recording.duration, recording.crop(2, 5).duration
+    (10.0, 3.0)
     """
 
     name: str
@@ -208,7 +220,14 @@ class Recording:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Samples ``start`` to ``stop`` of a recording."""
+    """Samples ``start`` to ``stop`` of a recording.
+
+    Examples
+    --------
+    >>> from neurolingua.neurodata import ArraySignal
+    >>> print(Segment(Recording("run 1", ArraySignal(np.ones((8, 640))), sfreq=64), 64, 192))
+    run 1 (1 to 3 s)
+    """
 
     recording: Recording
     start: int

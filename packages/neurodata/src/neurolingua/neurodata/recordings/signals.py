@@ -23,7 +23,14 @@ BLOCK_VALUES = 2**22  # 16 MiB of float32
 
 
 class Signal(ABC):
-    """A ``(n_chans, n_times)`` array whose samples stay at their source until read."""
+    """A ``(n_chans, n_times)`` array whose samples stay at their source until read.
+
+    Examples
+    --------
+    >>> signal = ArraySignal(np.ones((8, 640)))
+    >>> signal.pick([0, 3]).crop(64, 192).read().shape  # only read() touches the samples
+    (2, 128)
+    """
 
     n_chans: int
     n_times: int
@@ -62,7 +69,13 @@ class Signal(ABC):
 
 
 class ArraySignal(Signal):
-    """A signal in memory, ``(n_chans, n_times)`` or ``(n_times,)``."""
+    """A signal in memory, ``(n_chans, n_times)`` or ``(n_times,)``.
+
+    Examples
+    --------
+    >>> ArraySignal(np.arange(5)).read(1, 3)
+    array([[1., 2.]], dtype=float32)
+    """
 
     def __init__(self, array: NDArray[Any]) -> None:
         self.array = np.atleast_2d(array)

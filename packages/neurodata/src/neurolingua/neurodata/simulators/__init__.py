@@ -1,7 +1,4 @@
-"""Simulators: each task's settings, whose ``write`` creates a BIDS root.
-
-MNE is imported only when one writes.
-"""
+"""A simulator for each task, whose ``write`` creates a BIDS root. Only that imports MNE."""
 
 from neurolingua.neurodata.simulators.listening import Listening
 from neurolingua.neurodata.simulators.typing import Typing

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import mne
 import mne_bids
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.files import atomic
 from neurolingua.neurodata.readers.bids import SIMULATOR
+from neurolingua.neurodata.simulators.settings import Event
 
 _COLUMNS = {
     "text": {"Description": "The word, the prompted sentence, or the key that was pressed."},
@@ -23,18 +24,8 @@ _COLUMNS = {
 }
 
 
-class Event(NamedTuple):
-    """A row of ``events.tsv``, with times in seconds."""
-
-    onset: float
-    duration: float
-    text: str
-    trial_type: str
-    stim_file: str = "n/a"
-
-
 @dataclass(frozen=True)
-class Dataset:
+class BidsRoot:
     """A BIDS root that is being written. Subjects and runs count from 0, labels from 1."""
 
     root: Path
@@ -66,8 +57,8 @@ class Dataset:
         image = nibabel.Nifti1Image(volumes.astype(np.float32), np.diag([3.0, 3.0, 3.0, 1.0]))
         image.header.set_zooms((3.0, 3.0, 3.0, tr))
         image.header.set_xyzt_units("mm", "sec")
-        nibabel.save(image, _named(path, "bold.nii.gz"))
-        _write_json(_named(path, "bold.json"), {"TaskName": self.task, "RepetitionTime": tr})
+        nibabel.save(image, _run_file(path, "bold.nii.gz"))
+        _write_json(_run_file(path, "bold.json"), {"TaskName": self.task, "RepetitionTime": tr})
         _write_events(path, events)
 
     def _path(self, subject: int, run: int, datatype: str) -> mne_bids.BIDSPath:
@@ -76,8 +67,8 @@ class Dataset:
 
 
 @contextmanager
-def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[Dataset]:
-    """Yield an empty data set, which appears at ``root``, labelled as simulated, once whole."""
+def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[BidsRoot]:
+    """Yield an empty data set. It appears at ``root``, labelled as simulated, once complete."""
     root = Path(root).expanduser().resolve()
     if root == Path.cwd():  # a shell would be left in the folder that this one replaces
         raise InputError(f"{root} is the working folder. Name a new folder in it.")
@@ -90,8 +81,8 @@ def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[Dataset]
                     raise InputError(f"{root} is not empty. Name a new folder.")
                 with atomic(root) as scratch:
                     scratch.mkdir()
-                    yield Dataset(scratch, task)
-                    _describe(scratch, task, asdict(settings))
+                    yield BidsRoot(scratch, task)
+                    _write_description(scratch, task, asdict(settings))
             finally:
                 with suppress(OSError):  # Windows removes it on release
                     Path(lock.lock_file).unlink()
@@ -104,7 +95,7 @@ def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[Dataset]
         ) from error
 
 
-def _describe(root: Path, task: str, settings: dict[str, Any]) -> None:
+def _write_description(root: Path, task: str, settings: dict[str, Any]) -> None:
     listed = "".join(f"- {name}: {value}\n" for name, value in settings.items())
     (root / "README").write_text(
         f"Simulated data: nobody was recorded. The {SIMULATOR} generated these signals for the\n"
@@ -121,14 +112,14 @@ def _describe(root: Path, task: str, settings: dict[str, Any]) -> None:
     _write_json(root / f"task-{task}_events.json", _COLUMNS)
 
 
-def _named(path: mne_bids.BIDSPath, ending: str) -> Path:
+def _run_file(path: mne_bids.BIDSPath, ending: str) -> Path:
     return path.directory / f"sub-{path.subject}_task-{path.task}_run-{path.run}_{ending}"
 
 
 def _write_events(path: mne_bids.BIDSPath, events: Sequence[Event]) -> None:
     rows = [(f"{e.onset:.6f}", f"{e.duration:.6f}", *e[2:]) for e in sorted(events)]
     text = "".join("\t".join(row) + "\n" for row in [Event._fields, *rows])
-    _named(path, "events.tsv").write_text(text, encoding="utf-8")
+    _run_file(path, "events.tsv").write_text(text, encoding="utf-8")
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:

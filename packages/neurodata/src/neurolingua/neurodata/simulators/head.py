@@ -1,4 +1,4 @@
-"""A spherical head under real sensors: the fields of its sources, and its background activity."""
+"""The forward model: dipoles and background noise in a spherical head, under real sensors."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,7 +27,7 @@ _SHIFT, _TILT = 0.08, 0.25  # rad; how a source's place and orientation vary bet
 
 
 @dataclass(frozen=True)
-class Sources:
+class Dipoles:
     """Dipoles that all subjects have, at about the same place.
 
     Attributes
@@ -40,7 +40,7 @@ class Sources:
     orientations: Doubles
 
     @classmethod
-    def around(cls, centres: Any, spread: float, rng: np.random.Generator) -> "Sources":
+    def around(cls, centres: Any, spread: float, rng: np.random.Generator) -> "Dipoles":
         """Put one dipole within about ``spread`` radians of each of ``centres``."""
         places = _jitter(_unit(np.asarray(centres, dtype=float)), spread, rng)
         # Mostly tangential, as in the wall of a sulcus; MEG cannot see a radial dipole.
@@ -52,14 +52,13 @@ class Head:
     """One subject's ``sources`` and background activity, as the sensors see them."""
 
     def __init__(
-        self, sensors: str, montage: str, sfreq: float, sources: Sources, rng: np.random.Generator
+        self, sensors: str, montage: str, sfreq: float, sources: Dipoles, rng: np.random.Generator
     ) -> None:
         self.layout = sensors, montage, sfreq
         self.info, sites, gains, units = _forward(*self.layout)
         nearest = (_jitter(sources.places, _SHIFT, rng) @ sites.T).argmax(axis=1)
-        moments = _jitter(sources.orientations, _TILT, rng) * rng.lognormal(
-            0, 0.2, (len(nearest), 1)
-        )
+        moments = _jitter(sources.orientations, _TILT, rng)
+        moments *= rng.lognormal(0, 0.2, (len(nearest), 1))
         self.fields = np.einsum("csk,sk->cs", gains[:, nearest], moments)
         background = np.einsum("csk,sk->cs", gains, rng.normal(size=sites.shape))
         covariance = background @ background.T

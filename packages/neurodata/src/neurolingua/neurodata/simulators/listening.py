@@ -1,4 +1,4 @@
-"""Listening to stories."""
+"""Simulated EEG or MEG of people who listen to stories."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -11,27 +11,25 @@ import numpy as np
 from neurolingua.neurodata.audio import is_audio, read_audio
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.neurodata.simulators.settings import Sensors, check_settings, stream
+from neurolingua.neurodata.simulators.settings import Event, Sensors, check_settings, seeded_rng
 
 if TYPE_CHECKING:
-    from neurolingua.neurodata.simulators.dataset import Dataset, Event
+    from neurolingua.neurodata.simulators.dataset import BidsRoot
 
 _RUN = 300.0  # s of stories, unless one alone is longer
 _GAP = 2.0, 4.0  # s before, between and after them
 _ADAPTATION = 0.3  # s
 _AUDITORY_CORTEX = (-1.0, 0.0, 0.15), (1.0, 0.0, 0.15)
-_LATENCIES, _WIDTHS, _HEIGHTS = (
-    (0.05, 0.1, 0.18),
-    (0.012, 0.02, 0.035),
-    (0.5, -1.0, 0.8),
-)  # P1 N1 P2
+_LATENCIES = 0.05, 0.1, 0.18  # s; of the P1, N1 and P2 waves
+_WIDTHS = 0.012, 0.02, 0.035  # s
+_HEIGHTS = 0.5, -1.0, 0.8
 
 
 @dataclass(frozen=True)
 class _Story:
-    """A sound's ``events``, its own first, and its ``(11, n_times)`` features."""
+    """A story's ``events`` (the sound, then its words) and its ``(11, n_times)`` features."""
 
-    events: list["Event"]
+    events: list[Event]
     features: Floats
 
 
@@ -59,6 +57,10 @@ class Listening:
         Signal power over noise power; at 0 there is nothing to decode.
     seed : int
         The same seed gives the same data.
+
+    Examples
+    --------
+    >>> Listening(n_subjects=1, n_stories=1, duration=2).write("listening")
     """
 
     n_subjects: int = 4
@@ -77,7 +79,7 @@ class Listening:
     def write(self, root: str | Path) -> None:
         """Create the folder ``root`` as a BIDS root, with the stories in ``stimuli``."""
         from neurolingua.neurodata.simulators.dataset import new_dataset
-        from neurolingua.neurodata.simulators.head import Head, Sources, check_length
+        from neurolingua.neurodata.simulators.head import Dipoles, Head, check_length
 
         if self.audio is None:  # before the stories, which take long
             check_length(self.sensors, self.montage, self.sfreq, self.duration)
@@ -86,21 +88,20 @@ class Listening:
             levels = np.mean([story.features.mean(axis=1) for story in stories], axis=0)
             # Each feature has a source in each hemisphere.
             centres = np.repeat(_AUDITORY_CORTEX, len(levels), axis=0)
-            sources = Sources.around(centres, 0.15, stream(self.seed, "sources"))
+            sources = Dipoles.around(centres, 0.15, seeded_rng(self.seed, "sources"))
             for subject in range(self.n_subjects):
-                rng = stream(self.seed, "subject", subject)
+                rng = seeded_rng(self.seed, "subject", subject)
                 head = Head(self.sensors, self.montage, self.sfreq, sources, rng)
                 kernels = self._kernels(len(levels), rng)
                 order = [stories[index] for index in rng.permutation(len(stories))]
-                for run, heard in enumerate(_pack(order)):
+                for run, heard in enumerate(_into_runs(order)):
                     features, events = self._play(heard, rng)
                     activity = self._respond(features / np.c_[levels.clip(1e-12)], kernels)
                     dataset.add_raw(subject, run, head.record(activity, self.snr, rng), events)
 
-    def _write_stories(self, dataset: "Dataset") -> Iterator[_Story]:
+    def _write_stories(self, dataset: "BidsRoot") -> Iterator[_Story]:
         import soundfile
 
-        from neurolingua.neurodata.simulators.dataset import Event
         from neurolingua.neurodata.speech import speech_features
 
         for name, audio, rate, words in self._sounds():
@@ -119,7 +120,7 @@ class Listening:
 
         if self.audio is None:
             for index in range(self.n_stories):
-                audio, words = tell_story(self.duration, stream(self.seed, "story", index))
+                audio, words = tell_story(self.duration, seeded_rng(self.seed, "story", index))
                 yield f"story{index + 1:02d}.wav", audio, RATE, words
             return
         with reading(folder := Path(self.audio).expanduser(), "a folder of sound files"):
@@ -132,7 +133,7 @@ class Listening:
 
     def _play(
         self, stories: Sequence[_Story], rng: np.random.Generator
-    ) -> tuple[Floats, list["Event"]]:
+    ) -> tuple[Floats, list[Event]]:
         """Return a run's features and events, with silence around each story."""
         gaps = np.rint(rng.uniform(*_GAP, len(stories) + 1) * self.sfreq).astype(int)
         lengths = [story.features.shape[1] for story in stories]
@@ -162,7 +163,7 @@ class Listening:
         return oaconvolve(adapted[None], kernels, axes=-1)[..., :n_times].reshape(-1, n_times)
 
 
-def _pack(stories: Sequence[_Story]) -> list[list[_Story]]:
+def _into_runs(stories: Sequence[_Story]) -> list[list[_Story]]:
     """Divide stories into runs."""
     runs: list[list[_Story]] = []
     for story in stories:

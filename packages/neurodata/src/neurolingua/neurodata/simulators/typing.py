@@ -1,4 +1,4 @@
-"""Typing sentences."""
+"""Simulated EEG or MEG of people who type sentences."""
 
 import itertools
 import re
@@ -12,19 +12,17 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.simulators.language import sentences
-from neurolingua.neurodata.simulators.settings import Sensors, check_settings, stream
+from neurolingua.neurodata.simulators.settings import Event, Sensors, check_settings, seeded_rng
 
 if TYPE_CHECKING:
     import mne
-
-    from neurolingua.neurodata.simulators.dataset import Event
 
     Run = tuple[mne.io.BaseRaw, list[Event]]
 
 _SENTENCES_PER_RUN = 25
 _N_WORDS, _MAX_KEYS = range(3, 13), 100  # in a sentence from a file
 _REST = 2.0, 4.0  # s
-_HELD = 0.08  # s
+_PRESS = 0.08  # s for which a key is held
 _ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _PLACES = {key: (row, col) for row, keys in enumerate(_ROWS) for col, key in enumerate(keys)}
 _PLACES[" "] = 3, 5
@@ -61,6 +59,10 @@ class Typing:
         Signal power over noise power; at 0 there is nothing to decode.
     seed : int
         The same seed gives the same data.
+
+    Examples
+    --------
+    >>> Typing(n_subjects=1, n_sentences=2, sensors="eeg").write("typing")
     """
 
     n_subjects: int = 3
@@ -84,7 +86,7 @@ class Typing:
         prompts = self._prompts()
         with new_dataset(root, "typing", self) as dataset:
             for subject in range(self.n_subjects):
-                rng = stream(self.seed, "subject", subject)
+                rng = seeded_rng(self.seed, "subject", subject)
                 record = self._typist(rng)
                 order = [prompts[index] for index in rng.permutation(len(prompts))]
                 for run, first in enumerate(range(0, len(order), _SENTENCES_PER_RUN)):
@@ -96,17 +98,17 @@ class Typing:
 
         Each ``take`` has its own timing and noise.
         """
-        record = self._typist(stream(self.seed, "subject", subject))
-        return record(prompts, stream(self.seed, "take", subject, take))
+        record = self._typist(seeded_rng(self.seed, "subject", subject))
+        return record(prompts, seeded_rng(self.seed, "take", subject, take))
 
     def _typist(
         self, own: np.random.Generator
     ) -> Callable[[Sequence[str], np.random.Generator], "Run"]:
-        """Draw a typist's head and pace, and return what records a run of theirs."""
-        from neurolingua.neurodata.simulators.head import Head, Sources, evoke, waves
+        """Draw a typist's head and pace, and return a function that records a run."""
+        from neurolingua.neurodata.simulators.head import Dipoles, Head, evoke, waves
 
-        shared = stream(self.seed, "sources")
-        sources = Sources.around(np.repeat(_MOTOR_CORTEX, _N_SOURCES, axis=0), 0.2, shared)
+        shared = seeded_rng(self.seed, "sources")
+        sources = Dipoles.around(np.repeat(_MOTOR_CORTEX, _N_SOURCES, axis=0), 0.2, shared)
         peaks = _LEAD + shared.uniform(0.01, 0.07, 2 * _N_SOURCES)
         # A slow field prepares the movement, and a sharp one of opposite sign follows the press.
         kernels = waves(self.sfreq, peaks, [0.025], 0.5)
@@ -126,7 +128,7 @@ class Typing:
         return record
 
     def _prompts(self) -> list[str]:
-        rng = stream(self.seed, "sentences")
+        rng = seeded_rng(self.seed, "sentences")
         if self.text is None:
             return list(itertools.islice(sentences(rng), self.n_sentences))
         found = list(dict.fromkeys(_read_sentences(Path(self.text).expanduser())))
@@ -139,19 +141,17 @@ class Typing:
 
     def _type(
         self, prompts: Sequence[str], interval: float, rng: np.random.Generator
-    ) -> list["Event"]:
+    ) -> list[Event]:
         """Return the sentences and keys of one run."""
-        from neurolingua.neurodata.simulators.dataset import Event
-
         events, end = [], 0.0
         for prompt in prompts:
-            start, keys = end + rng.uniform(*_REST), _slip(prompt, self.slip_rate, rng)
-            effort = np.array([2.0, *itertools.starmap(_effort, itertools.pairwise(keys))])
+            start, keys = end + rng.uniform(*_REST), _with_typos(prompt, self.slip_rate, rng)
+            effort = np.array([2.0, *itertools.starmap(_key_delay, itertools.pairwise(keys))])
             gaps = interval * effort * rng.lognormal(0, 0.25, len(keys))
-            onsets = start + np.cumsum(gaps.clip(_HELD / 2))
+            onsets = start + np.cumsum(gaps.clip(_PRESS / 2))
             end = onsets[-1] + 0.4
             events.append(Event(start, end - start, prompt, "sentence"))
-            events += [Event(at, _HELD, key, "key") for at, key in zip(onsets, keys, strict=True)]
+            events += [Event(at, _PRESS, key, "key") for at, key in zip(onsets, keys, strict=True)]
         return events
 
 
@@ -166,7 +166,7 @@ def _read_sentences(path: Path) -> Iterator[str]:
             yield " ".join(words)
 
 
-def _slip(prompt: str, rate: float, rng: np.random.Generator) -> str:
+def _with_typos(prompt: str, rate: float, rng: np.random.Generator) -> str:
     """Return what is typed for ``prompt``. The last key is always pressed."""
     keys = list(prompt)
     for at in np.flatnonzero(rng.random(len(keys) - 1) < rate)[::-1]:
@@ -183,7 +183,7 @@ def _finger(key: str) -> tuple[int, int]:
     return int(column >= 5), 0 if key == " " else _FINGERS[column]
 
 
-def _effort(previous: str, key: str) -> float:
+def _key_delay(previous: str, key: str) -> float:
     """Return the relative time to a key: longest for a new word, shortest for the other hand."""
     if previous == " ":
         return 1.35

@@ -1,4 +1,4 @@
-"""Reading single words, in EEG, MEG and fMRI."""
+"""Simulated EEG, MEG and fMRI of people who read single words."""
 
 import itertools
 import math
@@ -10,16 +10,16 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.simulators.language import NOUNS
-from neurolingua.neurodata.simulators.settings import Sensors, check_settings, stream
+from neurolingua.neurodata.simulators.settings import Event, Sensors, check_settings, seeded_rng
 
 if TYPE_CHECKING:
-    from neurolingua.neurodata.simulators.dataset import Dataset, Event
+    from neurolingua.neurodata.simulators.dataset import BidsRoot
 
 MAX_WORDS = 5000
 
 _MODALITIES = ("eeg", "meg", "fmri")
 _N_CODES = 16  # directions of the vector space that the brain tells apart
-_SHOWN = 0.5  # s
+_DISPLAY = 0.5  # s for which a word is shown
 _WORDS_PER_RUN = 250
 _VISUAL_CORTEX = (-0.4, -1.0, 0.0), (0.4, -1.0, 0.0)
 _SEMANTIC_CORTEX = (-1.0, -0.2, 0.1), (-0.7, 0.7, 0.2), (-0.7, -0.6, 0.5), (1.0, -0.2, 0.1)
@@ -59,6 +59,10 @@ class Words:
         Signal power over noise power; at 0 there is nothing to decode.
     seed : int
         The same seed gives the same data.
+
+    Examples
+    --------
+    >>> Words(n_subjects=1, modalities="eeg", n_words=4, n_runs=1).write("words")
     """
 
     n_subjects: int = 3
@@ -96,9 +100,8 @@ class Words:
         from neurolingua.neurodata.simulators.dataset import new_dataset
 
         words, vectors = self._vocabulary()
-        codes = (vectors - vectors.mean(axis=0)) @ stream(self.seed, "codes").normal(
-            size=(vectors.shape[1], _N_CODES)
-        )
+        projection = seeded_rng(self.seed, "codes").normal(size=(vectors.shape[1], _N_CODES))
+        codes = (vectors - vectors.mean(axis=0)) @ projection
         if not codes.std() > 1e-6 * np.abs(vectors).max():
             raise InputError(f"{self.vectors} gives all words the same vector. Use other vectors.")
         by_word = dict(zip(words, codes / codes.std(), strict=True))
@@ -120,7 +123,7 @@ class Words:
         from neurolingua.neurodata.io.tables import read_text
         from neurolingua.neurodata.vectors import read_vectors
 
-        rng = stream(self.seed, "vocabulary")
+        rng = seeded_rng(self.seed, "vocabulary")
         given = read_vectors(self.vectors) if self.vectors else None
         if self.words:
             words = list(dict.fromkeys(read_text(Path(self.words).expanduser()).split()))
@@ -141,34 +144,32 @@ class Words:
         own = rng.normal(size=(len(words), self.n_dims))
         return words, 0.3 * (categories[np.arange(len(words)) % len(NOUNS)] + own)
 
-    def _runs(self, words: list[str], pace: float, rng: np.random.Generator) -> list[list["Event"]]:
+    def _runs(self, words: list[str], pace: float, rng: np.random.Generator) -> list[list[Event]]:
         """Return each run's words, in random order and about ``pace`` seconds apart."""
-        from neurolingua.neurodata.simulators.dataset import Event
-
         runs = []
         for _ in range(self.n_runs):
             order = rng.permutation(words * self.n_repeats)
             for part in np.array_split(order, math.ceil(len(order) / _WORDS_PER_RUN)):
                 onsets = pace + np.cumsum(pace * rng.uniform(0.85, 1.15, len(part)))
                 shown = zip(np.rint(onsets * self.sfreq) / self.sfreq, part, strict=True)
-                runs.append([Event(onset, _SHOWN, str(word), "word") for onset, word in shown])
+                runs.append([Event(onset, _DISPLAY, str(word), "word") for onset, word in shown])
         return runs
 
     def _write_raw(
-        self, dataset: "Dataset", subject: int, codes: dict[str, np.ndarray], sensors: Sensors
+        self, dataset: "BidsRoot", subject: int, codes: dict[str, np.ndarray], sensors: Sensors
     ) -> None:
-        from neurolingua.neurodata.simulators.head import Head, Sources, evoke, waves
+        from neurolingua.neurodata.simulators.head import Dipoles, Head, evoke, waves
 
-        shared = stream(self.seed, "sources")
+        shared = seeded_rng(self.seed, "sources")
         centres = [*_VISUAL_CORTEX, *np.resize(_SEMANTIC_CORTEX, (_N_CODES, 3))]
-        sources = Sources.around(centres, 0.25, shared)
+        sources = Dipoles.around(centres, 0.25, shared)
         latencies = np.r_[0.1, 0.17, shared.uniform(0.3, 0.5, _N_CODES)]
         # The same person has the same sources and speed in EEG and in MEG.
-        person = stream(self.seed, "subject", subject)
+        person = seeded_rng(self.seed, "subject", subject)
         latencies *= person.uniform(0.95, 1.05)
         head = Head(sensors, self.montage, self.sfreq, sources, person)
         kernels = waves(self.sfreq, latencies, np.r_[0.02, 0.03, [0.07] * _N_CODES], 0.9)
-        rng = stream(self.seed, "runs", subject, sensors)
+        rng = seeded_rng(self.seed, "runs", subject, sensors)
         for run, events in enumerate(self._runs(list(codes), 1.2, rng)):
             # Every word evokes the visual waves and an N400; its meaning shapes the latter.
             heights = np.array([np.r_[2, -2, codes[event.text] - 1] for event in events])
@@ -176,7 +177,7 @@ class Words:
             activity = evoke(onsets, heights, kernels, self.sfreq, onsets[-1] + 3)
             dataset.add_raw(subject, run, head.record(activity, self.snr, rng), events)
 
-    def _write_bold(self, dataset: "Dataset", subject: int, codes: dict[str, np.ndarray]) -> None:
+    def _write_bold(self, dataset: "BidsRoot", subject: int, codes: dict[str, np.ndarray]) -> None:
         from scipy.ndimage import gaussian_filter
 
         from neurolingua.neurodata.simulators.head import evoke, mix, pink_noise
@@ -184,7 +185,7 @@ class Words:
         def smooth(values: np.ndarray) -> np.ndarray:
             return gaussian_filter(values.reshape(*_VOLUME, -1), (0.7, 0.7, 0.7, 0))[inside]
 
-        rng = stream(self.seed, "runs", subject, "fmri")
+        rng = seeded_rng(self.seed, "runs", subject, "fmri")
         inside = np.less(sum(np.ix_(*(np.linspace(-1, 1, n) ** 2 for n in _VOLUME))), 1.1)
         tuning = smooth(rng.normal(size=(inside.size, _N_CODES)))  # each person's own
         baseline = rng.uniform(800, 1200, (len(tuning), 1))

@@ -1,4 +1,4 @@
-"""Recognising signal by its content, whatever its gain, offset, sign, type or channel order.
+"""Finding copies of a signal, whatever their gain, offset, sign, type or channel order.
 
 None of those moves the times at which a channel's curvature changes sign, and cropping
 moves them all alike. A *mark* is a hash of eight intervals between such times, to a tenth
@@ -36,7 +36,7 @@ _VOXEL_DRAWS = np.arange(1024) ** 3 % 1_000_003  # scattered, and the same in ev
 
 @dataclass(frozen=True, eq=False)
 class Fingerprints:
-    """What is needed to find the signal of some segments again.
+    """Hashes of some segments' signal, by which copies of it are found.
 
     Attributes
     ----------

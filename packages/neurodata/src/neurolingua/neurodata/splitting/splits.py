@@ -40,7 +40,13 @@ class Split:
     left_out : tuple of str
         How much of the data is in no part, and why, in sentences.
     fingerprints : Fingerprints or None
-        Of the signal that a model meets in training and validation, once a DataModule sets them.
+        Fingerprints of the training and validation signal, once a DataModule has set them.
+
+    Examples
+    --------
+    >>> split = Split(train=[], val=[], test=[], held_out="nothing")  # Splitter.split makes these
+    >>> list(split.parts)
+    ['train', 'val', 'test']
     """
 
     train: list[Segment]
@@ -86,6 +92,14 @@ class Splitter:
         The data set's name in the hashes by which ``"shine-paper"`` ranks.
     marked_as : str
         What to call the test part where the recordings' own ``split`` is followed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neurolingua.neurodata import ArraySignal, Recording
+    >>> recording = Recording("story", ArraySignal(np.ones((8, 6400))), sfreq=64, subject="01")
+    >>> Splitter(by="span").split([recording.whole()]).held_out
+    'seconds 85 to 100 of the stimulus'
     """
 
     by: HoldOut = "auto"
@@ -235,7 +249,7 @@ class Splitter:
 
     def _hold_out_content(self, segments: list[Segment], fold: int | None) -> tuple[Parts, str]:
         if self.by == "shine-paper":
-            return self._by_either(segments)
+            return self._by_subject_or_stimulus(segments)
         if self.by in ("auto", "both") and any(s.recording.split for s in segments):
             return self._as_marked(segments), self.marked_as
         if self.by in ("auto", "both") and (draw := self.draw):
@@ -254,8 +268,8 @@ class Splitter:
         parts = _collect(segments, lambda segment: part_of[stimulus_of[segment]])
         return parts, f"{n_test} of {n_stimuli} stimuli"
 
-    def _by_either(self, segments: list[Segment]) -> tuple[Parts, str]:
-        """Give each segment the later of its subject's and its stimulus's parts."""
+    def _by_subject_or_stimulus(self, segments: list[Segment]) -> tuple[Parts, str]:
+        """Hold out a segment if its subject or its stimulus is; test comes before val."""
         names = {
             "subject": [f"sub-{segment.subject.removeprefix('sub-')}" for segment in segments],
             "stimulus": list(map(str, group_by_stimulus(segments))),
@@ -285,14 +299,14 @@ class Splitter:
             parts["train"], parts["val"] = self.hold_out_validation(parts["train"], Splitter.assign)
         return parts
 
-    def _test_shares(self, fold: int | None) -> tuple[float, float]:
+    def _test_range(self, fold: int | None) -> tuple[float, float]:
         if self.folds and fold is not None:
             return fold / self.folds, (fold + 1) / self.folds
         return 1 - self.test_fraction, 1.0
 
     def _part_at(self, place: float, fold: int | None) -> Part:
-        """Divide the range from 0 to 1; validation precedes the test shares, circularly."""
-        first, last = self._test_shares(fold)
+        """Return the part at ``place``, from 0 to 1; val precedes the test range, circularly."""
+        first, last = self._test_range(fold)
         if first <= place < last:
             return "test"
         return "val" if (place - first + self.val_fraction) % 1 < self.val_fraction else "train"
@@ -306,8 +320,8 @@ class Splitter:
     def _by_span(
         self, segments: list[Segment], stimuli: list[int], fold: int | None
     ) -> tuple[Parts, str]:
-        """Cut every stimulus at the same shares."""
-        test = self._test_shares(fold)
+        """Cut every stimulus at the same fractions of its length."""
+        test = self._test_range(fold)
         val_start = (test[0] - self.val_fraction) % 1
         lengths: dict[int, int] = {}
         for segment, stimulus in zip(segments, stimuli, strict=True):

@@ -63,7 +63,7 @@ def shared_content(segments: Sequence[Segment], jingles: bool = True) -> Iterato
 
 
 def without_jingles(segments: Sequence[Segment], known: Sequence[Segment] = ()) -> list[Segment]:
-    """Cut off each head or tail that is all that a story shares with another, or with ``known``."""
+    """Cut off jingles: openings and endings shared with another story, or one of ``known``."""
     everything = [*segments, *known]
     edges = np.zeros((len(everything), 2), int)
     for first, second, cuts in _shared_stretches(_distinct_envelopes(everything)):
@@ -98,7 +98,7 @@ def are_known(known: Sequence[Segment], segments: Sequence[Segment]) -> list[boo
 
 
 def labels(segment: Segment) -> set[str]:
-    """Name what a segment presents: its sentences, the groups of its events, and its sounds."""
+    """Return labels of a segment's stimuli: its sentences, event groups and sounds' hashes."""
     events, recording = segment.events, segment.recording
     heard = [
         s for s in recording.sounds if segment.start <= s.onset * recording.sfreq < segment.stop
@@ -135,7 +135,7 @@ class _Envelope:
         return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
 
     def jingle(self, peaks: Doubles) -> Cut | None:
-        """Return the samples to cut at head and tail to lose ``peaks``; None if too many."""
+        """Return the head and tail that hold the shared ``peaks``; None if too long for jingles."""
         n_times, margin = len(self.smooth), _JINGLE_MARGIN * self.sfreq
         head, tail = (
             int(gaps[gaps < n_times / 2].max(initial=-margin) + margin)
@@ -169,7 +169,7 @@ def _shared_stretches(
         is_rich = _n_active(slopes := e.slopes(inner, _OFFSETS)) >= _MIN_ACTIVE_POINTS
         peaks.append(inner[is_rich])
         shapes.append(slopes[is_rich])
-    for (first, second), places in _alike(peaks, shapes, _MIN_CORRELATION).items():
+    for (first, second), places in _matching_peaks(peaks, shapes, _MIN_CORRELATION).items():
         cuts = envelopes[first].jingle(places[0]), envelopes[second].jingle(places[1])
         yield envelopes[first], envelopes[second], [*filter(None, cuts)] if all(cuts) else None
 
@@ -181,7 +181,7 @@ def _copied_clips(envelopes: Sequence[_Envelope]) -> Iterator[tuple[int, int]]:
         return
     peaks = [e.peaks[(e.peaks >= e.audible[0]) & (e.peaks <= e.audible[1])] for e in envelopes]
     shapes = [e.slopes(at, _CLIP_OFFSETS) for e, at in zip(envelopes, peaks, strict=True)]
-    for pair, places in _alike(peaks, shapes, 0.95, is_clip).items():
+    for pair, places in _matching_peaks(peaks, shapes, 0.95, is_clip).items():
         both = envelopes[pair[0]], envelopes[pair[1]]
         for place in places.T:
             spans = np.array([(e.audible - p) / e.sfreq for e, p in zip(both, place, strict=True)])
@@ -200,13 +200,13 @@ def _copied_clips(envelopes: Sequence[_Envelope]) -> Iterator[tuple[int, int]]:
                 break
 
 
-def _alike(
+def _matching_peaks(
     peaks: Sequence[Doubles],
     shapes: Sequence[Doubles],
     correlation: float,
     is_sought: Sequence[bool] | None = None,
 ) -> dict[tuple[int, int], Doubles]:
-    """Map pairs of envelopes, one of them sought, to their ``(2, n)`` peaks of like shape."""
+    """Map pairs of envelopes, at least one ``is_sought``, to their ``(2, n)`` similar peaks."""
     from scipy.fft import dct
     from scipy.spatial import KDTree
 
@@ -226,6 +226,6 @@ def _alike(
 
 
 def _n_active(slopes: Doubles) -> Doubles:
-    """Return over how many points each unit vector is, in effect, spread."""
+    """Return each unit vector's effective number of non-zero points (participation ratio)."""
     fourth = (slopes**4).sum(axis=1)
     return np.divide(1, fourth, out=np.zeros_like(fourth), where=fourth > 0)
