@@ -20,6 +20,7 @@ class Command(NamedTuple):
 
     help: str
     function: str
+    leading: tuple[str, ...] = ()  # arguments that the function takes first
 
 
 class BriefErrors(argparse.ArgumentParser):
@@ -48,8 +49,8 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        verb = parser.parse_args(arguments[:1] or ["--help"]).command
-        pkgutil.resolve_name(commands[verb].function)(arguments[1:])
+        command = commands[parser.parse_args(arguments[:1] or ["--help"]).command]
+        pkgutil.resolve_name(command.function)(*command.leading, arguments[1:])
         sys.stdout.flush()
     except BrokenPipeError:  # the output was closed early, as by `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
