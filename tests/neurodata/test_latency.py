@@ -89,6 +89,32 @@ def test_a_trace_of_the_word_from_its_onset_is_named(length):
     assert "stimulus artefact" in find_crosstalk(whole(recordings))
 
 
+def epochs(recording, tmin, by_word=False):
+    """Cut 0.75 s from ``tmin`` around each word, less the mean of the first few samples."""
+    events = recording.events.sort_values("text") if by_word else recording.events
+    starts = np.rint((events["onset"].to_numpy() + tmin) * 64).astype(int)
+    windows = recording.signal.read()[:, starts[:, None] + np.arange(48)]
+    signal = ArraySignal((windows - windows[..., :8].mean(-1, keepdims=True)).reshape(16, -1))
+    events = events.assign(onset=0.75 * np.arange(len(events)) - tmin)
+    return [replace(recording, signal=signal, events=events, epoch_length=48).whole()]
+
+
+@pytest.mark.parametrize("by_word", [False, True])
+def test_crosstalk_is_told_from_a_response_in_epochs(by_word):
+    (traced,) = reader(lambda t: 1.0 * ((t > -1e-6) & (t < 0.1)))
+    assert "stimulus artefact" in find_crosstalk(epochs(traced, -0.25, by_word))
+    for seed, height in enumerate([0, 1, 30]):
+        (clean,) = reader(wave(0.45, 0.1, height), seed=seed)
+        for tmin in (0, -0.125, -0.25):
+            assert find_crosstalk(epochs(clean, tmin, by_word)) is None
+
+
+def test_crosstalk_that_begins_late_is_named():
+    stories = [Toy(n_chans=8, snr=0, duration=60).recording(0, story) for story in range(10)]
+    assert find_crosstalk(whole(stories)) is None
+    assert find_crosstalk(whole([*stories[:6], *with_crosstalk(stories[6:], 0.3)]))
+
+
 def test_a_click_that_is_the_same_for_all_words_is_no_crosstalk():
     (recording,) = reader(wave(0.3, 0.07))
     signal = recording.signal.read()

@@ -16,12 +16,14 @@ from scipy.signal.windows import tukey
 
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.cleaned import uncleaned
-from neurolingua.neurodata.recordings.recording import Segment, good_pieces
+from neurolingua.neurodata.recordings.recording import Recording, Segment, good_pieces
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, ArraySignal, Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 _MAX_SUBJECTS, _MAX_SECONDS = 24, 300.0  # of EEG or MEG, for each subject
 _FALSE_ALARMS = 1e-3  # the nominal rate, over all lags, features and subjects
 _CABLE_DELAY = 0.012  # s; cortex takes at least 15 to 30 ms
+_EPOCH_TAPER = 0.08  # s at either end
 # In seconds: a response's usual latency, its tolerance, its width, and how far it is sought.
 _RESPONSES = {
     "sound": (0.1, 0.25, 0.15, 10),
@@ -33,7 +35,9 @@ _RESPONSES = {
 
 def find_crosstalk(segments: Sequence[Segment]) -> str | None:
     """Return a warning if preprocessed ``segments`` follow the stimulus with no neural delay."""
-    groups = [own for kind, own in _by_subject(segments) if kind in ("sound", "word")]
+    usable = {r for r in {s.recording for s in segments} if not r.epoch_length or _has_baseline(r)}
+    subjects = _by_subject([s for s in segments if s.recording in usable])
+    groups = [own for kind, own in subjects if kind in ("sound", "word")]
     for own in groups:
         first, (signal, stimulus) = own[0].recording, _read(own, is_search=False)
         for by_lag in _correlate(signal, stimulus, first.sfreq, 32, 128, 64):
@@ -57,7 +61,7 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
     """Return a warning if preprocessed ``segments`` respond long before or after the stimulus."""
     found: dict[str, dict[str, Floats]] = defaultdict(dict)
     steps = np.arange(-320, 321)
-    for kind, own in (groups := _by_subject(segments)):
+    for kind, own in (groups := _by_subject([s for s in segments if not s.recording.epoch_length])):
         first, (signal, stimulus) = own[0].recording, _read(own, is_search=True)
         *_, width, reach = _RESPONSES[kind]
         rate = steps[-1] / reach
@@ -84,6 +88,12 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
     return None
 
 
+def _has_baseline(epochs: Recording) -> bool:
+    """Return whether the words lie clear of the jump from one epoch to the next."""
+    starts = np.rint(epochs.events["onset"] * epochs.sfreq) % (epochs.epoch_length or 1)
+    return bool((starts >= int(_EPOCH_TAPER * epochs.sfreq) + 1).all())
+
+
 def _by_subject(segments: Sequence[Segment]) -> list[tuple[str, list[Segment]]]:
     """Return a kind of response, and the stretches that have it, for a sample of the subjects."""
     spans: dict[object, Segment] = {}
@@ -91,7 +101,7 @@ def _by_subject(segments: Sequence[Segment]) -> list[tuple[str, list[Segment]]]:
         other = spans.get(key := s if s.stimulus else s.recording, s)
         spans[key] = Segment(s.recording, min(other.start, s.start), max(other.stop, s.stop))
     groups = defaultdict(list)
-    for span in good_pieces(s for s in spans.values() if not s.recording.epoch_length):
+    for span in good_pieces(spans.values()):
         r = span.recording
         kind = "sound" if r.stimulus else "key" if "key" in {*r.events["kind"]} else "word"
         layout = r.signal.n_chans, r.sfreq, r.stimulus and r.stimulus.n_chans
@@ -100,20 +110,37 @@ def _by_subject(segments: Sequence[Segment]) -> list[tuple[str, list[Segment]]]:
 
 
 def _read(segments: Sequence[Segment], is_search: bool) -> tuple[Floats, Floats]:
-    """Return the signal and the stimulus of the first few minutes, scaled, tapered and joined."""
+    """Return the signal and the stimulus of a few minutes, scaled, tapered and joined."""
     first, pieces = segments[0].recording, []
     n_chans, is_fmri = first.signal.n_chans, first.modality == "fmri"
     n_left = min(4 * BLOCK_VALUES // n_chans, 2000 if is_fmri else int(_MAX_SECONDS * first.sfreq))
-    for s in segments:
+    # A search for distant lags needs one long stretch, but crosstalk may begin at any time.
+    for s in segments if is_search else _sample(segments, n_left):
         if n_times := min(s.n_times, n_left):
             n_left -= n_times
             signal = (s.signal if is_search else uncleaned(s.signal)).read(0, n_times)
             stimulus = s.stimulus.read(0, n_times) if s.stimulus else _pulse_trains(s, is_search)
             piece = Scaled(ArraySignal(np.vstack([signal, stimulus[:, :n_times]]))).read()
             # Without a taper, both would jump at each join, with no delay.
+            if length := s.recording.epoch_length:
+                taper = tukey(length, 2 * _EPOCH_TAPER * first.sfreq / length)
+                piece[:n_chans] *= taper.take(range(s.start, s.start + n_times), mode="wrap")
             pieces.append(piece * tukey(n_times, 0.5 * first.sfreq / n_times).astype(np.float32))
     joined = np.hstack(pieces)
     return joined[:n_chans], joined[n_chans:]
+
+
+def _sample(segments: Sequence[Segment], n_times: int) -> Sequence[Segment]:
+    """Return evenly spaced pieces of ``segments``, of about ``n_times`` samples in all."""
+    if (total := sum(s.n_times for s in segments)) <= n_times:
+        return segments
+    step = 1 + n_times // 10
+    pieces = [
+        Segment(s.recording, start, min(start + step, s.stop))
+        for s in segments
+        for start in range(s.start, s.stop, step)
+    ]
+    return evenly_spaced(pieces, 1 + len(pieces) * n_times // total)
 
 
 def _pulse_trains(segment: Segment, is_plain: bool) -> Floats:
