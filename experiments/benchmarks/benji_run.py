@@ -31,7 +31,7 @@ def ridge(model: Model, data: BenjiDataModule) -> None:
     def peer() -> None:  # it is spared validating
         for trials, penalties in ((train, PENALTIES), (train + val, PENALTIES[:1])):
             for key, own in with_generic(trials).items():
-                x = transformed(model.views[key].plain_features, own)
+                x = transformed(model.transforms[key].plain_features, own)
                 y = model.vectors([trial.word for trial in own])
                 for penalty in penalties:
                     Ridge(penalty * x.shape[1]).fit(x, y)
@@ -43,7 +43,7 @@ def ridge(model: Model, data: BenjiDataModule) -> None:
 
 def decode(decoder: Decoder, run: Path, n_trials: int, rounds: int) -> None:
     """Decode a continuous recording of noise."""
-    layout, rng = decoder.model.views["meg", "01"].layout, np.random.default_rng(0)
+    layout, rng = decoder.model.transforms["meg", "01"].layout, np.random.default_rng(0)
     info = mne.create_info(list(layout.channels), SFREQ, layout.channel_types)
     noise = 1e-13 * rng.standard_normal((layout.n_chans, round((n_trials + 2) * PACE * SFREQ)))
     raw = mne.io.RawArray(noise, info, verbose="error")
@@ -85,8 +85,10 @@ def run() -> None:
         short = "--trainer.max_steps=2", "--model.generator_epochs=1"
         Command("benji", "fit", *source, *short, "--out", folder.path)()
         decoder = load(folder.path)
-        for key in decoder.model.views:  # all experts, the slowest case
-            decoder.model.fusion[key] = dict.fromkeys(decoder.model.experts(key), 1.0)
+        for key in decoder.model.transforms:  # all experts, the slowest case
+            decoder.model.decoding_weights[key] = dict.fromkeys(
+                decoder.model.ensemble(key).experts, 1.0
+            )
         data = BenjiDataModule(reader="simulated", simulation=Words(**READERS))
         data.setup()
         ridge(decoder.model, data)

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 from experiments.benchmarks.timing import race
 from neurolingua.benji.data.layouts import FMRI, Layout
 from neurolingua.benji.data.matrices import TrialMatrix
-from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import cut_trials, transformed
 from neurolingua.benji.decoding.linear import SETTINGS, Sample, fit_paths
 from neurolingua.benji.decoding.ranking import unit
@@ -33,7 +33,10 @@ def compare(n_volumes: int, folder: Path) -> None:
     events = make_events((onset, 0.3, str(rng.integers(N_WORDS)), "word") for onset in onsets)
     recording = Recording("story", signal, 1 / TR, "01", modality=FMRI, events=events)
     trials = cut_trials(recording, Layout.of(FMRI, [recording], 0, 2 * TR))
-    view, words = View.fit(trials[:100], 1, Preprocessing(), 2), [trial.word for trial in trials]
+    view, words = (
+        SubjectTransform.fit(trials[:100], 1, Preprocessing(), 2),
+        [trial.word for trial in trials],
+    )
     vectors = {str(n): v for n, v in enumerate(unit(rng.standard_normal((N_WORDS, N_DIMS), "f4")))}
 
     def peer() -> None:

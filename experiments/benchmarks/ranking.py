@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from experiments.benchmarks.timing import race
 from neurolingua.benji import Benji, Decoder
 from neurolingua.benji.data.trials import Key
+from neurolingua.benji.decoding.experts import NETWORK, OWN, POOLED
 from neurolingua.benji.decoding.linear import N_CODES, LinearPath
-from neurolingua.benji.decoding.model import NETWORK, OWN, POOLED, Model
+from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import unit
 
 N_TRIALS, N_DIMS, TOP = 1000, 300, 10
@@ -20,9 +21,9 @@ def compare(n_words: int) -> None:
     vectors = rng.standard_normal((n_words, N_DIMS), np.float32)
     path = LinearPath(None, rng.standard_normal((N_DIMS, N_CODES), np.float32), None, None)
     network, centre = Benji({}, N_DIMS).eval(), np.zeros(N_DIMS, np.float32)
-    model = Model(network, None, None, centre, {}, {}, set(), simulated=True)
+    model = Model(network, None, None, centre, dict.fromkeys([key, key.generic]), {}, None)
     model.paths = {key: path, key.generic: path}
-    model.fusion = {key: dict.fromkeys((NETWORK, OWN, POOLED), 1.0)}
+    model.decoding_weights = {key: dict.fromkeys((NETWORK, OWN, POOLED), 1.0)}
     width = network.settings["width"] + 2 * N_CODES
     embedded = 5 * unit(rng.standard_normal((N_TRIALS, width), np.float32))
 

@@ -12,7 +12,8 @@ from sklearn.linear_model import Ridge
 from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.trials import Key
 from neurolingua.benji.decoding.linear import SETTINGS, Sample, fit_paths
-from neurolingua.benji.decoding.ranking import rank_accuracy, ranks_of, unit
+from neurolingua.benji.decoding.ranking import ranks_of, unit
+from neurolingua.common.metrics import rank_accuracy
 from neurolingua.neurodata import ArraySignal, load_recordings, read_vectors
 
 N_FOLDS = 5

@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 from neurolingua.benji import BenjiDataModule, load
 from neurolingua.benji.cli import main as benji
 from neurolingua.benji.data.trials import by_key, read_windows
-from neurolingua.benji.decoding.model import NETWORK
+from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.common.cli.options import Options
 
@@ -54,7 +54,10 @@ def probe(run: Path, data: BenjiDataModule) -> dict[str, float]:
     """Measure, on test trials, what the two auxiliary losses of stage 1 are meant to change."""
     model, groups = load(run).model, by_key(data.trials["test"])
     x = np.vstack(
-        [model.embed_trials(k, read_windows(own), [NETWORK])[NETWORK] for k, own in groups.items()]
+        [
+            model.ensemble(k).experts[NETWORK].embed_trials(read_windows(own))
+            for k, own in groups.items()
+        ]
     )
     trials = [(*trial.key, trial.word) for own in groups.values() for trial in own]
     modalities, subjects, words = np.array(trials).T

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from neurolingua.benji.data.layouts import FMRI, Layout
-from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import cut_trials
 from neurolingua.neurodata import ArraySignal, Preprocessing, Recording, make_events
 from neurolingua.neurodata.recordings.storage import write_signal
@@ -30,7 +30,7 @@ def main(n_stories: int, folder: Path) -> None:
         recording = Recording(str(story), signal, 0.5, "01", modality=FMRI, events=events)
         trials += cut_trials(recording, Layout.of(FMRI, [recording], 0, 2))
     start = time.perf_counter()
-    View.fit(trials, 1, Preprocessing(), N_COMPONENTS)
+    SubjectTransform.fit(trials, 1, Preprocessing(), N_COMPONENTS)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )

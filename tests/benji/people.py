@@ -12,7 +12,7 @@ from neurolingua.benji.evaluation.baseline import fit_ridges
 from neurolingua.benji.evaluation.ranks import evaluate
 from neurolingua.benji.evaluation.scoring import assess
 from neurolingua.benji.training.building import new_model
-from neurolingua.benji.training.calibration import complete
+from neurolingua.benji.training.calibration import calibrate
 from neurolingua.neurodata import Preprocessing, make_events, open_recording
 
 SFREQ = 40.0
@@ -109,18 +109,16 @@ class Fitted:
     data: BenjiDataModule
 
     def __post_init__(self):
-        parts = self.data.trials["train"], self.data.trials["val"]
         self.model = new_model(self.data, BenjiModule(**TINY).hparams, None)
         self.model.network.eval()
-        complete(self.model, *parts, linear=True)
+        calibrate(self.model, self.data.trials, linear=True)
         self.decoder = Decoder(self.model)
 
     def predictions(self):
         model, parts, embedded = self.model, self.data.trials, {}
         for trial in parts["test"]:
-            key = model.known(trial.key)
-            vectors = model.embed_trials(key, trial.read()[None], model.experts(key))
-            embedded[trial] = {name: rows[0] for name, rows in vectors.items()}
+            experts = model.ensemble(trial.key).experts.items()
+            embedded[trial] = {name: e.embed_trials(trial.read()[None])[0] for name, e in experts}
         ridges = fit_ridges(model, parts["train"], parts["val"])
         return evaluate(model, ridges, embedded, self.data)
 

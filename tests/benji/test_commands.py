@@ -12,7 +12,6 @@ from neurolingua.benji import BenjiModule, load
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.benji.training.reconstruction import ReconstructionModule
 from neurolingua.common.cli.options import Options
-from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.neurodata.io.tables import unquote
 from neurolingua.neurodata.recordings.recording import PARTS
 from tests.benji import people
@@ -45,7 +44,8 @@ def test_a_fit_learns_both_stages_and_reports_them(run):
 
 
 def test_agreement_is_found_in_the_region_that_is_tuned(run):
-    regions = BenjiSystem().load(RunFolder(run)).regions.groupby("region")["r"].mean()
+    with np.load(run / "predictions.npz") as stored:
+        regions = pd.Series(stored["regions/r"]).groupby(stored["regions/region"]).mean()
     assert regions["label 1"] > 0.5 > 0.25 > abs(regions["label 2"])
 
 
@@ -136,7 +136,9 @@ def test_a_plain_trainer_fits_both_stages_and_saves_a_safe_checkpoint(vectors, t
     trainer.fit(module, data)
     assert module.network.temperature != pytest.approx(0.07)
     frozen = {name: weights.clone() for name, weights in module.state_dict().items()}
-    Trainer(max_epochs=2, **quiet).fit(module.reconstruction(), data)
+    second = module.reconstruction()
+    assert module.model.generators is None
+    Trainer(max_epochs=2, **quiet).fit(second, data)
     torch.testing.assert_close(dict(module.state_dict()), frozen, atol=0, rtol=0)
 
     (scores,) = trainer.test(module, data)

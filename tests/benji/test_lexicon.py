@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from neurolingua.benji.data.lexicon import Lexicon
+from neurolingua.benji.upgrade import upgrade_checkpoint
 from neurolingua.neurodata.vectors import read_vectors
 
 
@@ -25,6 +26,7 @@ def test_a_causal_model_reads_words_as_in_text_but_stored_runs_keep_their_way(tm
     saved = Lexicon.from_encoder(str(tmp_path), ["a"]).to_dict()
     found = Lexicon.from_dict(saved).covering(["b", "abab"], None).vectors.lookup(["b"])
     np.testing.assert_allclose(found[0], in_text[0, 1:].mean(0), atol=1e-5)
-    del saved["layer"]  # as in formats 1 and 2
+    del saved["layer"]
+    upgrade_checkpoint({"format": 2, "model": {"lexicon": saved}})
     found = Lexicon.from_dict(saved).covering(["b"], None).vectors.lookup(["b"])
     np.testing.assert_allclose(found, bare[0], atol=1e-5)

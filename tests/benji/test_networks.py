@@ -9,7 +9,6 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from torch import nn
 
-from neurolingua.benji.decoding import ranking
 from neurolingua.benji.decoding.ranking import best_words, ranks_of
 from neurolingua.benji.network import loss
 from neurolingua.benji.network.encoders import DEPTH, N_FILTERS, Benji, EEGNet, SubjectLinear
@@ -135,8 +134,7 @@ def test_ridge_from_the_spectrum_is_scikit_learns(n_voxels):
 
 
 @pytest.mark.parametrize("top", [1, 9, 50])
-def test_ranking_in_blocks_is_one_softmax_and_one_sort(top, monkeypatch):
-    monkeypatch.setattr(ranking, "_CACHED_SCORES", 24)
+def test_ranking_in_blocks_is_one_softmax_and_one_sort(top):
     trials, words = np.split(5 * np.random.default_rng(0).standard_normal((56, 4), "f4"), [6])
     order = np.argsort(-trials @ words.T)
     best, probabilities = best_words(trials, np.array_split(words, 7), top)
@@ -146,3 +144,11 @@ def test_ranking_in_blocks_is_one_softmax_and_one_sort(top, monkeypatch):
     assert (ranks_of(trials, words, order) == np.arange(1, 51)).all()
     assert (ranks_of(trials, words, order[:, [top - 1]]) == top).all()
     assert (ranks_of(0 * trials, words, order[:, :1]) == 1 + order[:, :1]).all()
+
+
+def test_many_trials_rank_as_few_do():
+    trials, words = np.split(np.random.default_rng(0).standard_normal((2500, 4), "f4"), [1000])
+    best, probabilities = best_words(trials, np.array_split(words, 2), 3)
+    expected = softmax(trials @ words.T, axis=1)
+    np.testing.assert_allclose(probabilities, np.sort(expected)[:, :-4:-1], atol=1e-5)
+    np.testing.assert_allclose(probabilities, np.take_along_axis(expected, best, 1), atol=1e-5)

@@ -68,7 +68,7 @@ def test_naming_the_commonest_word_does_not_beat_the_null(vectors):
     recordings = [run("a", n, people.stream(n).permutation(words).tolist(), 0) for n in range(4)]
     fitted = Fitted(set_up(recordings, vectors))
     key = fitted.data.trials["test"][0].key
-    fitted.model.fusion[key] = {"own": 0.0}  # equal scores, so the first word always wins
+    fitted.model.decoding_weights[key] = {"own": 0.0}  # equal scores, so the first word always wins
     scores = fitted.scores()
     assert scores["test/top1"] == scores["test/top1_majority"] == 0.75
     assert scores["test/balanced_accuracy"] == scores["test/top1_chance"] == pytest.approx(0.2)

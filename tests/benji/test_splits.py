@@ -147,7 +147,7 @@ def test_a_trigger_named_like_an_electrode_is_refused(vectors):
 
         return people.with_signal(recording, add)
 
-    with pytest.raises(InputError, match="trigger lines.*: Cz"):
+    with pytest.raises(InputError, match=r"trigger lines.*: Cz"):
         set_up(map(wired, runs("a")), vectors)
     names = ["Fp1", "TRIG", "A", "B", "C", "D"]
     assert (

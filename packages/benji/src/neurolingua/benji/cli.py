@@ -91,7 +91,9 @@ def decode(arguments: Sequence[str]) -> None:
     args.out.parent.mkdir(parents=True, exist_ok=True)
     write_table(args.out, ranked[~ranked["abstained"]] if args.abstain else ranked)
     n_written = len(best) - n_doubtful * args.abstain
-    logger.info("Wrote %s: %d trials.%s", args.out, n_written, _SIMULATED * decoder.model.simulated)
+    logger.info(
+        "Wrote %s: %d trials.%s", args.out, n_written, _SIMULATED * decoder.model.record.simulated
+    )
     if args.json:
         print(json.dumps({"out": str(args.out), "n_trials": len(best), "n_abstained": n_doubtful}))
 
@@ -110,14 +112,14 @@ def generate(arguments: Sequence[str]) -> None:
     from neurolingua.benji.decoding.decoder import load
 
     decoder = load(args.run, args.vectors, args.device)
-    views = [decoder.model.views[key] for key in decoder.keys(args.subject, args.modality)]
-    names = responses.choose_layouts([view.layout for view in views], args.out)
+    keys = decoder.keys(args.subject, args.modality)
+    names = responses.choose_layouts([decoder.model.transforms[k].layout for k in keys], args.out)
     response, *others = (decoder.generate(args.word, args.subject, name) for name in names)
     if others:
         response.add_channels(others)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     responses.save(response, args.out)
-    note = _SIMULATED * decoder.model.simulated
+    note = _SIMULATED * decoder.model.record.simulated
     logger.info("Wrote %s: %s.%s", args.out, " and ".join(names), note)
     if args.json:
         print(json.dumps({"out": str(args.out), "modalities": names}))

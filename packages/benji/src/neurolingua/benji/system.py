@@ -1,4 +1,4 @@
-"""BENJI, as the shared commands see it."""
+"""BENJI's steps in the commands ``demo``, ``fit`` and ``test``."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,16 +7,19 @@ import numpy as np
 from lightning.fabric.utilities.seed import reset_seed
 
 from neurolingua.benji.data.trials import by_key, read_windows
-from neurolingua.benji.decoding.model import ByExpert, Model
+from neurolingua.benji.decoding.experts import ByExpert
+from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.evaluation import scoring
 from neurolingua.benji.evaluation.baseline import fit_ridges, load_ridges, save_ridges
 from neurolingua.benji.evaluation.predictions import Predictions
 from neurolingua.benji.evaluation.ranks import evaluate
+from neurolingua.benji.training.calibration import calibrate
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.benji.training.module import BenjiModule
+from neurolingua.benji.training.reconstruction import ReconstructionModule
 from neurolingua.common.cli.system import System
 from neurolingua.common.evaluation.findings import Findings, Section
-from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
 from neurolingua.common.storage.configs import read_config
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
@@ -35,28 +38,41 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     module_class = BenjiModule
     free_in_test = ("data.vectors",)
     path_options = ("data.vectors", "data.text_encoder")
+    hidden_options = tuple(
+        f"data.preprocessing.{name}" for name in ("speech", "causal", "emg_features")
+    )
+    rare_options = (
+        *("data.datasets", "model.subject_layers", "model.warmup_epochs", "model.average_decay"),
+        *("model.cross_modal_weight", "model.adversarial_weight", "model.smoothness_weight"),
+        *("model.band_weight", "model.band_loss"),
+    )
 
     def train(self, module: BenjiModule, data: BenjiDataModule, stages: Stages) -> Checkpoint:
-        module.completes_model = False
         best = stages.fit(module, data)
-        module.model = Model.from_checkpoint(best)
         if n_epochs := module.hparams["generator_epochs"]:
             logger.info("Stage 2: generating responses from words.")
+            second = ReconstructionModule(Model.from_checkpoint(best), dict(module.hparams))
             reset_seed()  # so that a resumed run starts it as an unbroken one would
-            second = module.reconstruction()
-            second.completes_model = False
-            weights = stages.fit(second, data, "generator", n_epochs)["state_dict"]
-            second.load_state_dict(weights, strict=False)  # it has the average alone
+            generators = network_weights(stages.fit(second, data, "generator", n_epochs))
+            return best | {"model": best["model"] | {"generators": generators}}
+        return best
+
+    def calibrate(
+        self, checkpoint: Checkpoint, module: BenjiModule, data: BenjiDataModule, stages: Stages
+    ) -> Checkpoint:
         logger.info("Calibrating on the validation trials.")
-        module.complete(data)
-        return best | {"model": module.model.to_dict()}
+        model = Model.from_checkpoint(checkpoint)
+        calibrate(model, data.trials, module.hparams["linear_path"])
+        return checkpoint | {"model": model.to_dict()}
 
     def fit_baseline(self, data: BenjiDataModule, run: RunFolder) -> None:
         model = _read_model(run)
         ridges = fit_ridges(model, data.trials["train"], data.trials["val"])
-        if origin := read_config(run.config).get("from"):  # for the subjects that it brought
-            earlier = load_ridges(RunFolder(origin).path / _RIDGE)
-            ridges = {key: earlier[key] for key in model.views if key in earlier} | ridges
+        if pretrained := read_config(run.config).get(
+            "from"
+        ):  # for subjects whom the new data lacks
+            earlier = load_ridges(RunFolder(pretrained).path / _RIDGE)
+            ridges = {key: earlier[key] for key in model.transforms if key in earlier} | ridges
         save_ridges(run.path / _RIDGE, ridges)
 
     def collect(

@@ -7,19 +7,24 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.utils.data import Dataset
 
+from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.trials import Key, Trial, read_windows
 from neurolingua.neurodata.recordings.signals import Floats
 
+_GENERIC_SHARE = 0.2
 _MIN_BATCHES = 20  # per epoch, so that little data still trains between checks
 
 
 @dataclass
-class Group:
-    """One subject's share of a batch: places in the part, words, and unscaled windows."""
+class SubjectBatch:
+    """One subject's trials in a batch: their positions in the part, words and unscaled windows."""
 
     key: Key
     positions: list[int]
@@ -27,7 +32,23 @@ class Group:
     windows: Floats
 
 
-Batch = list[Group]
+Batch = list[SubjectBatch]
+
+
+class EncoderBatch(NamedTuple):
+    """One encoder's trials in a batch, scaled and on the device."""
+
+    layout: Layout
+    signals: Tensor
+    subjects: Tensor
+    words: list[str]
+    counts: list[tuple[int, int]]  # each subject's index and number of trials, in order
+
+    def masked_subjects(self) -> Tensor:
+        """Give some EEG and MEG trials to the generic subject, so that its layer learns too."""
+        if self.layout.is_fmri:
+            return self.subjects
+        return self.subjects * (torch.rand_like(self.subjects.float()) > _GENERIC_SHARE)
 
 
 class OrderedTrials(Dataset[Batch]):
@@ -41,13 +62,15 @@ class OrderedTrials(Dataset[Batch]):
         return self._read(range(len(self.trials))[key[1] * self.batch_size :][: self.batch_size])
 
     def _read(self, positions: Iterable[int]) -> Batch:
-        shares = defaultdict(list)
+        by_subject = defaultdict(list)
         for position in positions:
-            shares[self.trials[position].key].append(position)
+            by_subject[self.trials[position].key].append(position)
         trials = self.trials
         return [
-            Group(key, own, [trials[i].word for i in own], read_windows([trials[i] for i in own]))
-            for key, own in shares.items()
+            SubjectBatch(
+                key, own, [trials[i].word for i in own], read_windows([trials[i] for i in own])
+            )
+            for key, own in by_subject.items()
         ]
 
 

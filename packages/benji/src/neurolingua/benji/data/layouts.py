@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Layout:
 
     @classmethod
     def of(cls, name: str, recordings: Sequence[Recording], tmin: float, tmax: float) -> "Layout":
-        """Describe what ``recordings`` share. Epochs shorten the window to what they all have."""
+        """Take the channels that all ``recordings`` have. Short epochs shorten the window."""
         channels = common_channels(recordings)
         first = next((r for r in recordings if r.channels), recordings[0])
         first = match_channels(first, channels, first.signal.n_chans)
@@ -120,13 +120,9 @@ class Layout:
         rows = np.flatnonzero(self.grid.mask[grid.mask]).tolist()
         return replace(recording, signal=recording.signal.pick(rows), grid=self.grid)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return plain values and arrays, for a checkpoint."""
-        return asdict(self)
-
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Layout":
-        """Undo `to_dict`."""
+        """Undo `dataclasses.asdict`."""
         return replace(cls(**values), grid=values["grid"] and Grid(**values["grid"]))
 
 

@@ -26,7 +26,7 @@ _WORDS_PER_PASS = 256
 
 @dataclass(frozen=True)
 class Lexicon:
-    """Word vectors, and where more of the same kind come from.
+    """Word vectors, and the file or text encoder that can supply those of other words.
 
     Attributes
     ----------
@@ -37,7 +37,7 @@ class Lexicon:
         The Hugging Face model that made them, if one did.
     layer : int or None
         For a causal language model, the layer that was read. None stands for the last layer
-        and the bare word, as other models are read and as runs of formats 1 and 2 were trained.
+        and the bare word, as other models are read.
     """
 
     vectors: WordVectors
@@ -58,7 +58,7 @@ class Lexicon:
         return {word: row for row, word in enumerate(self.vectors.words)}
 
     def spell(self, text: str) -> str | None:
-        """Return the word that ``text`` is: as written, in lower case, or without punctuation."""
+        """Look ``text`` up as written, in lower case, or without punctuation."""
         if text in self.rows:
             return text
         bare = _bare(text)
@@ -86,7 +86,7 @@ class Lexicon:
         return other if self.checksum else self._joined(other)
 
     def excerpt(self, words: Iterable[str]) -> "Lexicon":
-        """Return what a checkpoint keeps: all vectors or, of very many, those of ``words``."""
+        """Return what a checkpoint keeps: all vectors or, if too many, those of ``words``."""
         if len(self.vectors) <= MAX_STORED_WORDS or self.encoder or self.checksum:
             return self
         kept = tuple(sorted({*words}, key=self.rows.__getitem__))
@@ -95,8 +95,12 @@ class Lexicon:
     def to_dict(self) -> dict[str, Any]:
         """Return plain values and arrays, for a checkpoint."""
         vectors = {"words": self.vectors.words, "matrix": self.vectors.matrix}
-        values = {"vectors": vectors, "checksum": self.checksum, "encoder": self.encoder}
-        return values if self.layer is None else values | {"layer": self.layer}
+        return {
+            "vectors": vectors,
+            "checksum": self.checksum,
+            "encoder": self.encoder,
+            "layer": self.layer,
+        }
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurolingua.benji.data.trials import Trial, read_windows, transformed
-from neurolingua.benji.decoding.ranking import Indices
+from neurolingua.benji.data.trials import Indices, Trial, read_windows, transformed
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, Signal
 
 _KEPT_VALUES = 2**24  # a smaller matrix is computed once

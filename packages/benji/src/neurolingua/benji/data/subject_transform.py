@@ -1,10 +1,10 @@
-"""Views: how one subject's trials are scaled and reduced, as learnt from training trials alone.
+"""How one subject's trials are scaled and reduced, as learnt from training trials alone.
 
-Nothing is measured on the trials that are decoded, so each decodes the same in any company.
+Nothing is measured on the trials that are decoded, so a trial's result does not depend on others.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,11 @@ import torch.nn.functional as F
 
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.matrices import TrialMatrix
-from neurolingua.benji.data.trials import Key, Trial, by_key, in_blocks, read_windows, thin
+from neurolingua.benji.data.trials import Key, Trial, by_key, in_blocks, read_windows
 from neurolingua.common.linear.pca import decompose
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 MAX_TRIALS = 50_000  # of one subject, for PCA and the linear path
 BIN = 0.05  # s over which features average
@@ -26,23 +27,23 @@ _SAMPLE_VALUES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """One subject's trials, or anyone's, as the model takes them.
+class SubjectTransform:
+    """The scaling and PCA of one subject's trials or, for the generic subject, of all.
 
     Attributes
     ----------
     layout : Layout
     index : int
-        The subject's row in the encoder's subject layers; 0 is anyone.
+        The subject's row in the encoder's subject layers; 0 is the generic subject.
     centre, gain : array, shape (n_chans, 1)
-        What scales each channel.
+        A channel is scaled as ``(x - centre) * gain``.
     clip : float
         Limit on scaled samples.
     mean : array, shape (n_chans, n_times)
         The mean scaled response.
     mean_features : array, shape (n_features,)
     axes : array, shape (n_chans, n_components), or None
-        In fMRI, the principal axes of the voxels; zero columns fill up.
+        In fMRI, the principal axes of the voxels; padded with zero columns.
     """
 
     layout: Layout
@@ -57,25 +58,31 @@ class View:
     @classmethod
     def fit(
         cls, trials: Sequence[Trial], index: int, preprocessing: Preprocessing, n_components: int
-    ) -> "View":
+    ) -> "SubjectTransform":
         """Measure ``trials``, which share a layout."""
         layout = trials[0].layout
-        sample = read_windows(thin(trials, _SAMPLE_VALUES // (layout.n_chans * layout.n_times) + 2))
+        sample = read_windows(
+            evenly_spaced(
+                trials, _SAMPLE_VALUES // (layout.n_chans * layout.n_times) + 2, endpoint=True
+            )
+        )
         scaled = preprocessing.scale(ArraySignal(np.hstack(list(sample))))
         # Windows of EEG and MEG are centred on their baselines, in whatever unit they come.
         centre, zero = scaled.centre * layout.is_fmri, np.zeros(1, np.float32)
-        view = cls(layout, index, centre, scaled.gain, preprocessing.clip or np.inf, zero, zero)
-        trials = thin(trials, MAX_TRIALS)
-        view = replace(
-            view,
-            mean=_average(view.deviations, trials),
-            mean_features=_average(view.features, trials),
+        transform = cls(
+            layout, index, centre, scaled.gain, preprocessing.clip or np.inf, zero, zero
+        )
+        trials = evenly_spaced(trials, MAX_TRIALS, endpoint=True)
+        transform = replace(
+            transform,
+            mean=_average(transform.deviations, trials),
+            mean_features=_average(transform.features, trials),
         )
         if not layout.is_fmri:
-            return view
-        matrix = TrialMatrix.of(view.features, trials).features
+            return transform
+        matrix = TrialMatrix.of(transform.features, trials).features
         axes = decompose(matrix, n_components).axes(matrix)
-        return replace(view, axes=np.pad(axes, ((0, 0), (0, n_components - axes.shape[1]))))
+        return replace(transform, axes=np.pad(axes, ((0, 0), (0, n_components - axes.shape[1]))))
 
     def inputs(self, windows: Floats) -> Floats:
         """Return what the encoder takes: ``(n_trials, n_chans or n_components, n_times)``."""
@@ -86,13 +93,13 @@ class View:
     def components(self, voxels: Floats) -> Floats:
         """Return ``(n_trials, n_components, 1)`` with about the variance of ``voxels``."""
         assert self.axes is not None
-        return (voxels @ self.axes * self._share**0.5)[..., None]
+        return (voxels @ self.axes * self._kept_fraction**0.5)[..., None]
 
     @property
     def images(self) -> Floats:
-        """What undoes `components`: the image of each, ``(n_chans, n_components)``."""
+        """The inverse of `components`: each one's voxels, ``(n_chans, n_components)``."""
         assert self.axes is not None
-        return self.axes / self._share**0.5
+        return self.axes / self._kept_fraction**0.5
 
     def features(self, windows: Floats) -> Floats:
         """Return what the linear path takes: centred means of bins, ``(n_trials, n_features)``."""
@@ -126,18 +133,13 @@ class View:
         bins = torch.from_numpy(features).unflatten(1, (self.layout.n_chans, -1))
         return F.interpolate(bins, self.layout.n_times, mode="linear").numpy()
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return plain values and arrays, for a checkpoint."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return values | {"layout": self.layout.to_dict()}
-
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "View":
-        """Undo `to_dict`."""
+    def from_dict(cls, values: dict[str, Any]) -> "SubjectTransform":
+        """Undo `dataclasses.asdict`."""
         return replace(cls(**values), layout=Layout.from_dict(values["layout"]))
 
     @property
-    def _share(self) -> float:
+    def _kept_fraction(self) -> float:
         return np.shape(self.axes)[1] / self.layout.n_chans  # type: ignore[arg-type]
 
     @cached_property
@@ -155,7 +157,7 @@ class View:
         return scaled if self.clip == np.inf else scaled.clip(-self.clip, self.clip, out=scaled)
 
     def normalised(self, windows: Floats) -> Floats:
-        """Scale channels, then each trial to unit power, which tames artefacts and other units."""
+        """Scale channels, then each trial to unit power, which limits artefacts and unit errors."""
         scaled = self._scaled(windows)
         power = np.einsum("nct,nct->n", scaled, scaled) / scaled[0].size
         scaled /= np.sqrt(np.where(power > 0, power, 1))[:, None, None]
@@ -163,7 +165,7 @@ class View:
 
 
 def with_generic(trials: Sequence[Trial]) -> dict[Key, list[Trial]]:
-    """Group trials by subject and, for EEG and MEG, once more under anyone."""
+    """Group trials by subject and, for EEG and MEG, all once more under the generic subject."""
     groups = by_key(trials)
     for trial in trials:
         if not trial.layout.is_fmri:

@@ -13,28 +13,30 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.recordings.signals import Floats
 
 Item = TypeVar("Item")
+Indices = NDArray[np.int64]
 
-ANYONE = ""  # the subject of a layout's generic input layer
+ANYONE = ""  # the generic subject, who stands for anyone who was not in training
 
 _SLACK = 0.012  # s
 _BLOCK_VALUES = 2**20  # few enough to stay in a CPU's cache while they are transformed
 
 
 class Key(NamedTuple):
-    """One subject, as one encoder sees them."""
+    """An encoder's name and a subject, by which all that is fitted per subject is stored."""
 
     layout: str
     subject: str
 
     @property
     def generic(self) -> "Key":
-        """Anyone, as the same encoder sees them."""
+        """The key of the same encoder's generic subject."""
         return Key(self.layout, ANYONE)
 
 
@@ -138,8 +140,3 @@ def by_key(trials: Iterable[Trial]) -> dict[Key, list[Trial]]:
     for trial in trials:
         groups[trial.key].append(trial)
     return dict(groups)
-
-
-def thin(items: Sequence[Item], limit: int) -> list[Item]:
-    """Return at most ``limit`` of ``items``, evenly spaced."""
-    return [items[i] for i in np.linspace(0, len(items) - 1, min(limit, len(items)), dtype=int)]

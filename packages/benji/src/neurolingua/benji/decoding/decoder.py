@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,17 +12,19 @@ import pandas as pd
 import torch
 
 from neurolingua.benji.data.layouts import FMRI
-from neurolingua.benji.data.lexicon import read_words
-from neurolingua.benji.data.trials import ANYONE, Key, Trial, transformed, word_events
+from neurolingua.benji.data.trials import ANYONE, Indices, Key, Trial, transformed, word_events
 from neurolingua.benji.decoding import responses
+from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.decoding.inputs import (
     Events,
     has_other_rate,
+    missing_word_hint,
     open_with_words,
     prepared_trials,
+    read_candidates,
     with_own_windows,
 )
-from neurolingua.benji.decoding.model import NETWORK, Model, joined
+from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import best_words
 from neurolingua.common.decoding.decoder import check_device, check_subject
 from neurolingua.common.storage.checkpoints import read_checkpoint
@@ -43,7 +44,15 @@ _WORDS_PER_BLOCK = 2048
 
 @dataclass(frozen=True)
 class Decoder:
-    """Ranks words for the trials of a recording, and generates the response to a word."""
+    """Ranks words for the trials of a recording, and generates the response to a word.
+
+    Examples
+    --------
+    >>> from neurolingua.benji import load
+    >>> decoder = load("RUN")  # doctest: +SKIP
+    >>> decoder("new-epo.fif", ["cat", "dog"], subject="01")  # doctest: +SKIP
+    >>> decoder.generate("cat", subject="01").plot()  # doctest: +SKIP
+    """
 
     model: Model
 
@@ -105,40 +114,28 @@ class Decoder:
         if not 0 <= (min_confidence or 0) <= 1:
             raise InputError(f"min_confidence must be from 0 to 1, got {min_confidence}.")
         self._check_modality(modality)
-        are_voxels = modality == FMRI or {*self.model.words} == {FMRI}
+        model = self.model
+        are_voxels = modality == FMRI or {*model.words} == {FMRI}
         recording = open_with_words(source, events, sfreq, channels, are_voxels)
         key = self._key(recording, subject, modality)
-        layout = self.model.views[key].layout
+        layout = model.transforms[key].layout
         recording = with_own_windows(recording, layout, tmin)
-        candidates, vectors = self._candidates(
-            self.model.for_view(key).words[key.layout] if words is None else words
+        given = word_events(recording)
+        candidates, vectors = read_candidates(
+            model.for_subject(key).words[key.layout] if words is None else words, model.lexicon
         )
-        top = top or (DEFAULT_TOP if len(candidates) > MAX_LISTED else MAX_LISTED)
-        top, given = min(top, len(candidates)), word_events(recording)
-        texts = given["text"]
-        if top * (n_trials := texts.nunique() if average else len(texts)) > MAX_ROWS:
-            raise InputError(
-                f"{n_trials:,} trials with {top:,} words each are over {MAX_ROWS:,} rows. "
-                "Lower --top."
-            )
+        top = _rows_per_trial(top, len(candidates), given["text"], average)
         if min_confidence is None:
             min_confidence = default_threshold(len(candidates))
-        if average and (texts == "").all():
-            raise InputError("average pools trials by their text, and the events have none.")
 
-        with prepared_trials(recording, layout, self.model.preprocessing) as trials:
+        with prepared_trials(recording, layout, model.preprocessing) as trials:
             trials.sort(key=lambda trial: given["row"].iloc[trial.number])
-            embedded = transformed(partial(self.embed, key), trials)
-            repeats = defaultdict(list)
-            for at, trial in enumerate(trials):
-                repeats[trial.word if average and trial.word else at].append(at)
-            groups = list(repeats.values())
+            embedded = transformed(model.ensemble(key).embed_trials, trials)
+            groups = _repeats(trials) if average else [[at] for at in range(len(trials))]
             # Repeats are independent evidence, so their logits add.
             pooled = np.stack([embedded[group].sum(axis=0) for group in groups])
             best, probabilities = self.rank(key, pooled, vectors, top)
             is_real = self.are_plausible(key, trials, vectors[np.unique(best[:, 0])])
-        if average:
-            logger.warning("Pooled %d trials into %d, by their texts.", len(trials), len(groups))
         if n_odd := len(trials) - is_real.sum():
             logger.warning(
                 "%s: %d of %d trials are unlike those of training, and get no confidence. "
@@ -160,37 +157,25 @@ class Decoder:
             }
         )
 
-    decode = __call__
-
-    def embed(self, key: Key, windows: Floats) -> Floats:
-        """Return a vector per preprocessed window, for `rank`."""
-        weights = self.model.fusion[key]
-        return joined(self.model.embed_trials(key, windows, weights), weights)
+    def rank(self, key: Key, embedded: Floats, vectors: Floats, top: int) -> tuple[Indices, Floats]:
+        """Return each trial's ``top`` rows of the word ``vectors``, and their probabilities."""
+        ensemble, step = self.model.ensemble(key), max(top, _WORDS_PER_BLOCK)
+        blocks = (
+            ensemble.embed_words(self.model.centred(vectors[at : at + step]))
+            for at in range(0, len(vectors), step)
+        )
+        return best_words(embedded, blocks, top, self.model.device)
 
     def are_plausible(self, key: Key, trials: Sequence[Trial], guesses: Floats) -> np.ndarray:
         """Return which of a recording's trials look real, given the vectors of their best words."""
-        key = key if key in self.model.for_view(key).plausibility else key.generic
-        model = self.model.for_view(key)
+        key = key if key in self.model.for_subject(key).plausibility else key.generic
+        model = self.model.for_subject(key)
         if (usual := model.plausibility.get(key)) is None:
             return np.ones(len(trials), bool)
         if has_other_rate(trials[0].recording, trials[0].layout):  # one volume cannot show that
             return np.zeros(len(trials), bool)
-        vectors = np.vstack([model.vectors(model.words[key.layout]), model.centred(guesses)])
-        view, words = model.views[key], model.joined_words(key, vectors)
-        return usual.judge(
-            transformed(lambda x: usual.measure(view, x, model.response(key, x, words)), trials)
-        )
-
-    def rank(
-        self, key: Key, embedded: Floats, vectors: Floats, top: int
-    ) -> tuple[np.ndarray, Floats]:
-        """Return each trial's ``top`` rows of the word ``vectors``, and their probabilities."""
-        model, step = self.model, max(top, _WORDS_PER_BLOCK)
-        blocks = (
-            model.joined_words(key, model.centred(vectors[at : at + step]))
-            for at in range(0, len(vectors), step)
-        )
-        return best_words(embedded, blocks, top, model.device)
+        known = model.vectors(model.words[key.layout])
+        return usual.judge(model.ensemble(key), trials, known, model.centred(guesses))
 
     def generate(self, word: str, subject: str | None = None, modality: str | None = None) -> Any:
         """Return the response that ``word`` is expected to evoke, in the unit of the recordings.
@@ -200,24 +185,24 @@ class Decoder:
         mne.Evoked, nibabel.Nifti1Image or DataFrame
             The table, of one row, is for voxels that have no grid.
         """
-        key = _only(self.keys(subject, modality))
-        if not self.model.blend.get(key):
+        ensemble = self.model.ensemble(_only(self.keys(subject, modality)))
+        if not ensemble.generation_weights:
             raise InputError(
                 "The model has no second stage. Finish its training with fit --resume, or train "
                 "with generator_epochs above 0."
             )
         lexicon = self.model.lexicon.covering([word], None)
         if (spelt := lexicon.spell(word)) is None:
-            raise InputError(f"There is no vector for '{word}'.{self._hint}")
-        view, vector = self.model.views[key], self.model.centred(lexicon.vectors.lookup([spelt]))
-        response = view.restore(self.model.blended(key, vector))[0]
-        origin = "Generated by BENJI" + " from simulated data" * self.model.simulated
-        return responses.as_object(response, view.layout, spelt, origin)
+            raise InputError(f"There is no vector for '{word}'.{missing_word_hint(lexicon)}")
+        transform, vector = ensemble.transform, self.model.centred(lexicon.vectors.lookup([spelt]))
+        response = transform.restore(ensemble.deviations(vector))[0]
+        origin = "Generated by BENJI" + " from simulated data" * self.model.record.simulated
+        return responses.as_object(response, transform.layout, spelt, origin)
 
     def keys(self, subject: str | None, modality: str | None = None) -> list[Key]:
-        """Return the views of ``subject``, or of anyone, in one modality or in all."""
+        """Return the keys of ``subject``, or of the generic one, in one modality or in all."""
         self._check_modality(modality)
-        keys = [key for key in self.model.views if modality in (None, key.layout)]
+        keys = [key for key in self.model.transforms if modality in (None, key.layout)]
         known = sorted({key.subject for key in keys} - {ANYONE})
         check_subject(subject, known, f"The {modality} model" if modality else "The model")
         if own := [key for key in keys if key.subject == (subject or ANYONE)]:
@@ -232,30 +217,6 @@ class Decoder:
             names = ", ".join(self.model.words)
             raise InputError(f"modality must be one of {names}; got '{modality}'.")
 
-    @property
-    def _hint(self) -> str:
-        if self.model.lexicon.checksum:
-            return " The run keeps only its own words' vectors; name their file with --vectors."
-        return " Check the spelling, or add more of the same vectors with --vectors."
-
-    def _candidates(self, given: Sequence[str] | str | Path) -> tuple[Sequence[str], Floats]:
-        if given is (stored := self.model.lexicon.vectors).words:  # all of them, without a copy
-            return stored.words, stored.matrix
-        if isinstance(given, str | Path):
-            texts, where = read_words(Path(given).expanduser()), f"{given}: "
-        else:
-            texts, where = list(given), ""
-        lexicon = self.model.lexicon.covering(texts, None)
-        spelt = {text: lexicon.spell(text) for text in texts}
-        words = [word for word in dict.fromkeys(spelt.values()) if word is not None]
-        missing = name_some([repr(text[:40]) for text, word in spelt.items() if word is None])
-        if len(words) < 2:
-            cause = f" There is none for {missing}.{self._hint}" if missing else ""
-            raise InputError(f"{where}Ranking needs two words with a vector, one per line.{cause}")
-        if missing:
-            logger.warning("Not ranked, having no vector: %s.%s", missing, self._hint)
-        return words, lexicon.vectors.lookup(words)
-
     def _key(self, recording: Recording, subject: str | None, modality: str | None) -> Key:
         if recording.modality == FMRI and FMRI in self.model.words:
             return _only(self.keys(subject, FMRI))
@@ -263,7 +224,8 @@ class Decoder:
         layouts = [layout for layout in layouts if modality in (None, layout.name)]
         if not layouts:
             takes = {
-                f"{key.layout} ({v.layout.n_chans} channels)" for key, v in self.model.views.items()
+                f"{key.layout} ({v.layout.n_chans} channels)"
+                for key, v in self.model.transforms.items()
             }
             raise InputError(
                 f"{recording.name} has {recording.signal.n_chans} channels of "
@@ -271,13 +233,34 @@ class Decoder:
                 f"{name_some(sorted(takes))}. Named channels must have the names of training."
             )
         asked = [Key(layout.name, subject or ANYONE) for layout in layouts]
-        key = _only([k for k in asked if k in self.model.views] or asked)
+        key = _only([k for k in asked if k in self.model.transforms] or asked)
         return _only(self.keys(subject, key.layout))
 
 
 def default_threshold(n_candidates: int) -> float:
     """Return `MIN_CONFIDENCE` or, among few candidates, three times the odds of a blind guess."""
     return max(MIN_CONFIDENCE, 3 / (n_candidates + 2))
+
+
+def _rows_per_trial(top: int | None, n_words: int, texts: "pd.Series[str]", average: bool) -> int:
+    """Settle how many candidates to list, before any signal is read."""
+    top = min(n_words, top or (DEFAULT_TOP if n_words > MAX_LISTED else MAX_LISTED))
+    if top * (n_trials := texts.nunique() if average else len(texts)) > MAX_ROWS:
+        raise InputError(
+            f"{n_trials:,} trials with {top:,} words each are over {MAX_ROWS:,} rows. Lower --top."
+        )
+    if average and (texts == "").all():
+        raise InputError("average pools trials by their text, and the events have none.")
+    return top
+
+
+def _repeats(trials: Sequence[Trial]) -> list[list[int]]:
+    """Group the positions of trials that have the same text."""
+    repeats = defaultdict(list)
+    for at, trial in enumerate(trials):
+        repeats[trial.word or at].append(at)
+    logger.warning("Pooled %d trials into %d, by their texts.", len(trials), len(repeats))
+    return list(repeats.values())
 
 
 def _only(keys: Sequence[Key]) -> Key:
@@ -292,10 +275,10 @@ def load(
 ) -> Decoder:
     """Return the decoder of a run folder or a checkpoint file, with any further ``vectors``."""
     model = Model.from_checkpoint(read_checkpoint(run, "benji"))
-    if model.fusion.keys() != model.views.keys():
+    if model.decoding_weights.keys() != model.transforms.keys():
         logger.warning("%s is from before training ended, so it is not calibrated.", run)
         weights = {NETWORK: 1 / model.network.temperature.item()}
-        model.fusion = dict.fromkeys(model.views, weights) | model.fusion
+        model.decoding_weights = dict.fromkeys(model.transforms, weights) | model.decoding_weights
     if vectors is not None and model.lexicon.encoder:
         raise InputError(f"The run takes its vectors from {model.lexicon.encoder}. Leave them out.")
     model.lexicon = model.lexicon.covering([], vectors)

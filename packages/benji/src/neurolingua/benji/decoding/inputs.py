@@ -1,4 +1,4 @@
-"""Opening a new recording, and cutting it into the trials that a trained model takes."""
+"""A decoder's inputs: a new recording, cut into trials as in training, and the candidates."""
 
 import logging
 import math
@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.benji.data.layouts import FMRI, Layout
+from neurolingua.benji.data.lexicon import Lexicon, read_words
 from neurolingua.benji.data.trials import Trial, cut_trials, word_events
 from neurolingua.common.decoding.input_spec import InputSpec
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.events import read_events, split_bad_spans
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.io.tables import read_table
@@ -21,6 +22,7 @@ from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Floats, check_not_flat
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +136,7 @@ def prepared_trials(
         )
     if note := recording.events.attrs.get("note"):
         logger.warning("%s", note)
-    input_spec = InputSpec(preprocessing, layout.n_chans, layout.channels, (), False)
+    input_spec = InputSpec(preprocessing, layout.n_chans, layout.channels)
     with input_spec.opened(layout.arrange(recording) if layout.is_fmri else recording) as prepared:
         trials = cut_trials(prepared, layout)
         window = f"good signal from {layout.tmin:.3g} to {layout.tmin + layout.duration:.3g} s"
@@ -143,11 +145,39 @@ def prepared_trials(
                 f"No word in {name} has {window} around it. "
                 "Check the onsets, which are in seconds, or the length of the epochs."
             )
-        if not any(trial.read().any() for trial in trials):
-            raise InputError(f"{name} is flat on every channel: there is nothing to decode.")
+        check_not_flat(name, (trial.read() for trial in trials))
         if n_lost := len(word_events(prepared)) - len(trials):
             logger.warning("%s: %d trials lack %s, and are left out.", name, n_lost, window)
         yield trials
+
+
+def read_candidates(
+    given: Sequence[str] | str | Path, lexicon: Lexicon
+) -> tuple[Sequence[str], Floats]:
+    """Return those of the ``given`` words that have a vector, and their vectors."""
+    if given is (stored := lexicon.vectors).words:  # all of them, without a copy
+        return stored.words, stored.matrix
+    if isinstance(given, str | Path):
+        texts, where = read_words(Path(given).expanduser()), f"{given}: "
+    else:
+        texts, where = list(given), ""
+    lexicon = lexicon.covering(texts, None)
+    spelt = {text: lexicon.spell(text) for text in texts}
+    words = [word for word in dict.fromkeys(spelt.values()) if word is not None]
+    missing = name_some([repr(text[:40]) for text, word in spelt.items() if word is None])
+    if len(words) < 2:
+        cause = f" There is none for {missing}.{missing_word_hint(lexicon)}" if missing else ""
+        raise InputError(f"{where}Ranking needs two words with a vector, one per line.{cause}")
+    if missing:
+        logger.warning("Not ranked, having no vector: %s.%s", missing, missing_word_hint(lexicon))
+    return words, lexicon.vectors.lookup(words)
+
+
+def missing_word_hint(lexicon: Lexicon) -> str:
+    """Say how to supply the vector of a word that ``lexicon`` lacks."""
+    if lexicon.checksum:
+        return " The run keeps only its own words' vectors; name their file with --vectors."
+    return " Check the spelling, or add more of the same vectors with --vectors."
 
 
 def _checked(events: pd.DataFrame) -> pd.DataFrame:

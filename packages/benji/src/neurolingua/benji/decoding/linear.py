@@ -1,9 +1,10 @@
 """The linear path: ridge regression that borrows strength across subjects.
 
-Voxels do not correspond between people, but words do. Which words look alike to the other
-subjects, and to the vectors, gives each word a code. A subject's features are weighted by how
-much of their own variance follows the codes. Then trials and vectors are both regressed on the
-codes, and meet there. The constants were chosen on validation words and runs of real fMRI.
+Voxels do not correspond between people, but words do. Each word gets a code: its scores on the
+leading eigenvectors of a word-by-word similarity matrix, averaged over the other subjects and
+the word vectors. A subject's features are weighted by how much of their variance follows the
+codes. One regression maps trials to codes and another maps vectors to codes, and the two are
+compared by cosine. The constants were chosen on validation words and runs of real fMRI.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -28,7 +29,7 @@ _TRUSTED_TRIALS = 70  # the scale on which generated patterns stop avoiding nois
 
 
 class Setting(NamedTuple):
-    """What validation chooses.
+    """The linear path's hyperparameters, which are chosen on validation trials.
 
     Attributes
     ----------
@@ -46,7 +47,7 @@ SETTINGS = tuple(Setting(e, p) for e in (1.5, 0.5) for p in (0.1, 3.0, 100.0))  
 
 
 class Profile(NamedTuple):
-    """How alike ``words`` are to one subject: ``factors @ factors.T``, with eigenvalues below 1."""
+    """A subject's similarities of ``words``: ``factors @ factors.T``, eigenvalues below 1."""
 
     words: tuple[str, ...]
     factors: Floats
@@ -54,7 +55,7 @@ class Profile(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearPath:
-    """One view's linear maps.
+    """One subject's linear maps.
 
     Attributes
     ----------
@@ -65,7 +66,7 @@ class LinearPath:
     encoding : array, shape (n_codes, n_features)
         From a code to a response, up to a factor.
     profile : Profile
-        What other subjects borrow, later ones included.
+        The subject's share in the codes of others, including those added by fine-tuning.
     """
 
     decoding: Floats
@@ -75,7 +76,7 @@ class LinearPath:
 
 
 class Sample:
-    """A view's trials.
+    """One subject's trials, decomposed once for all settings.
 
     Parameters
     ----------
@@ -110,7 +111,7 @@ class Sample:
         return Profile(self.words, scores * np.sqrt(powers))
 
     def codes(self, others: Sequence[Profile]) -> Spectrum:
-        """Return the words' consensus, and the weight of each of its axes, at most 1."""
+        """Return the words' codes, and the weight of each of its axes, at most 1."""
         scores, powers = _leading(self.vectors, RANK)
         factors = [scores * np.sqrt(_VECTOR_WEIGHT * _share(powers, _VECTOR_SHRINKAGE))]
         for words, theirs in others:
@@ -140,7 +141,7 @@ class Sample:
     def coding(self, decoded: Floats) -> Floats:
         """Regress the codes that the trials decode to on their words' vectors.
 
-        Aiming at these, rather than at the true codes, makes a mean of repeats meet its word.
+        Aiming at these, rather than at the true codes, makes the mean of a word's trials match it.
         """
         gram = self.vectors.T @ self.vectors
         gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
@@ -155,13 +156,13 @@ class Sample:
 def fit_paths(
     samples: Mapping[Key, Sample], earlier: Mapping[Key, Profile], settings: Collection[Setting]
 ) -> dict[Setting, dict[Key, LinearPath]]:
-    """Fit the views of one encoder together, once for each of ``settings``.
+    """Fit the subjects of one encoder together, once for each of ``settings``.
 
     ``earlier`` are the profiles of subjects whose trials are no longer at hand.
     """
 
     def consensus(key: Key, profiles: Mapping[Key, Profile]) -> Spectrum:
-        # A view's own noise must not shape its codes, and anyone's view holds all subjects.
+        # A subject's own noise must not shape their codes, and the generic one holds them all.
         others = {**earlier, **profiles} if key.subject != ANYONE else {}
         return samples[key].codes([p for k, p in others.items() if k not in (key, key.generic)])
 

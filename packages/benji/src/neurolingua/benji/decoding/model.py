@@ -1,43 +1,49 @@
-"""All that a trained model consists of, and how its parts score and generate together.
+"""A trained model's state, and its form in a checkpoint."""
 
-Up to three experts judge a trial: the network, the subject's own linear path and, in EEG and
-MEG, the linear path pooled over subjects. Each gives a cosine between the trial and a word.
-The logit is their weighted sum, which is one product of two joined vectors.
-"""
-
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.lexicon import Lexicon
-from neurolingua.benji.data.subject_transform import View
-from neurolingua.benji.data.trials import ANYONE, Key, thin
+from neurolingua.benji.data.subject_transform import SubjectTransform
+from neurolingua.benji.data.trials import ANYONE, Key
+from neurolingua.benji.decoding.experts import (
+    NETWORK,
+    Ensemble,
+    Expert,
+    LinearExpert,
+    NetworkExpert,
+    Weights,
+    path_name,
+)
 from neurolingua.benji.decoding.linear import LinearPath, Profile
 from neurolingua.benji.decoding.plausibility import Plausibility
-from neurolingua.benji.decoding.ranking import product, unit
+from neurolingua.benji.decoding.ranking import unit
 from neurolingua.benji.network.encoders import Benji
 from neurolingua.benji.network.generators import Generators
 from neurolingua.common.decoding.finetuning import Earlier
-from neurolingua.common.storage.checkpoints import Checkpoint, converted
+from neurolingua.common.storage.checkpoints import Checkpoint, converted, network_weights
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 
-NETWORK, OWN, POOLED = "network", "own", "pooled"
 
-ByExpert = dict[str, Floats]
-Weights = dict[str, float]
+class TrainingRecord(NamedTuple):
+    """What a later test or fine-tuning needs to know of the training data."""
+
+    fingerprints: set[int]  # of the training and validation trials
+    simulated: bool
+    splits_by_time: bool = True  # whether related words could be held out by a stretch of time
 
 
 @dataclass
 class Model:
-    """The networks, with what is fitted in closed form around them.
+    """The networks, and all that is fitted around them. `ensemble` applies them to a subject.
 
     Attributes
     ----------
@@ -47,39 +53,35 @@ class Model:
     lexicon : Lexicon
     centre : array, shape (n_dims,)
         The mean direction of the training words' vectors.
-    views : dict of Key to View
+    transforms : dict of Key to SubjectTransform
     words : dict of str to tuple of str
         For each encoder, the words of training and validation.
-    fingerprints : set of int
-        Those of their trials, by which a test knows a trial that is not new.
-    simulated : bool
-        Whether any training data was simulated.
+    record : TrainingRecord
     generators : Generators or None
         Stage 2.
     paths : dict of Key to LinearPath
     inherited : set of Key
-        The views whose linear paths came from an earlier model, and stay as they are.
-    fusion, blend : dict of Key to dict of str to float
-        The experts' weights in decoding and in generation. They are empty until training ends.
+        The subjects whose linear paths came from a pretrained model, and are not fitted again.
+    decoding_weights, generation_weights : dict of Key to dict of str to float
+        The experts' weights. Calibration sets them.
     plausibility : dict of Key to Plausibility
-        For the views that had enough validation trials.
+        For the subjects who had enough validation trials.
     earlier : Earlier or None
-        After fine-tuning, the model of the views that were absent from it.
+        After fine-tuning, the pretrained model, for the subjects whom the new data lacked.
     """
 
     network: Benji
     preprocessing: Preprocessing
     lexicon: Lexicon
     centre: Floats
-    views: dict[Key, View]
+    transforms: dict[Key, SubjectTransform]
     words: dict[str, tuple[str, ...]]
-    fingerprints: set[int]
-    simulated: bool
+    record: TrainingRecord
     generators: Generators | None = None
     paths: dict[Key, LinearPath] = field(default_factory=dict)
     inherited: set[Key] = field(default_factory=set)
-    fusion: dict[Key, Weights] = field(default_factory=dict)
-    blend: dict[Key, Weights] = field(default_factory=dict)
+    decoding_weights: dict[Key, Weights] = field(default_factory=dict)
+    generation_weights: dict[Key, Weights] = field(default_factory=dict)
     plausibility: dict[Key, Plausibility] = field(default_factory=dict)
     earlier: "Earlier[Model] | None" = None
 
@@ -94,20 +96,32 @@ class Model:
             network.to(device)
         return self
 
-    def for_view(self, key: Key) -> "Model":
-        """Return this model or, for a view that fine-tuning left alone, the earlier one."""
+    def for_subject(self, key: Key) -> "Model":
+        """Return this model or, for a subject whom fine-tuning left alone, the earlier one."""
         if self.earlier and key in self.earlier.subjects:
-            return self.earlier.model.to(self.device).for_view(key)
+            return self.earlier.model.to(self.device).for_subject(key)
         return self
 
+    def ensemble(self, key: Key) -> Ensemble:
+        """Return the experts of a subject. Before calibration, only the network has a weight."""
+        model = self.for_subject(key := self.known(key))
+        transform = model.transforms[key]
+        experts: dict[str, Expert] = {
+            NETWORK: NetworkExpert(transform, model.network, model.generators)
+        }
+        for own in filter(model.paths.__contains__, (key, key.generic)):
+            experts[path_name(own)] = LinearExpert(model.transforms[own], model.paths[own])
+        weights = model.decoding_weights.get(key, {NETWORK: 1.0})
+        return Ensemble(transform, experts, weights, model.generation_weights.get(key, {}))
+
     def known(self, key: Key) -> Key:
-        """Return ``key`` or, for a subject who was not in training, that of anyone."""
-        return key if key in self.views else key.generic
+        """Return ``key`` or, for a subject who was not in training, the generic one."""
+        return key if key in self.transforms else key.generic
 
     def layouts_for(self, recording: Recording, subject: str) -> list[Layout]:
         """Return the layouts that could take ``recording``, the subject's own first."""
-        keys = [key for who in (subject, ANYONE) for key in self.views if key.subject == who]
-        layouts = {key.layout: self.views[key].layout for key in keys}
+        keys = [key for who in (subject, ANYONE) for key in self.transforms if key.subject == who]
+        layouts = {key.layout: self.transforms[key].layout for key in keys}
         return [layout for layout in layouts.values() if layout.fits(recording)]
 
     def vectors(self, words: Sequence[str]) -> Floats:
@@ -115,87 +129,16 @@ class Model:
         return self.centred(self.lexicon.vectors.lookup(words))
 
     def centred(self, vectors: Floats) -> Floats:
-        """Remove what all words share, and their length, which tells mostly of frequency."""
+        """Subtract the mean direction, and drop the length, which mostly reflects frequency."""
         return unit(unit(vectors) - self.centre)
-
-    def experts(self, key: Key) -> dict[str, Key]:
-        """Return who can judge a subject's trials, and through whose view."""
-        paths = {POOLED: key.generic} if key.subject == ANYONE else {OWN: key, POOLED: key.generic}
-        fitted = self.for_view(key).paths
-        return {NETWORK: key} | {name: k for name, k in paths.items() if k in fitted}
-
-    def embed_trials(self, key: Key, windows: Floats, names: Iterable[str]) -> ByExpert:
-        """Return the named experts' unit vectors for ``(n_trials, n_chans, n_times)``."""
-        model, embedded = self.for_view(key), {}
-        for name in names:
-            view = self.views[seen_as := self.experts(key)[name]]
-            if name == NETWORK:
-                inputs = view.inputs(windows), np.full(len(windows), view.index)
-                embedded[name] = _apply(model.network, partial(model.network, key.layout), inputs)
-            else:
-                embedded[name] = unit(view.features(windows) @ model.paths[seen_as].decoding)
-        return embedded
-
-    def project(self, vectors: Floats) -> Floats:
-        """Return the network's unit vectors for words' centred `vectors`."""
-        return _apply(self.network, self.network.project, [vectors])
-
-    def embed_words(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
-        """Return the named experts' unit vectors for words' centred `vectors`."""
-        model = self.for_view(key)
-        return {
-            name: model.project(vectors)
-            if name == NETWORK
-            else unit(product(vectors, model.paths[self.experts(key)[name]].coding))
-            for name in names
-        }
-
-    def response(self, key: Key, windows: Floats, words: Floats) -> Floats:
-        """Return two features of how strongly trials respond, ``(n_trials, 2)``.
-
-        They are the best cosine with any of the joined ``words``, and the size of the linear code.
-        """
-        weights, seen_as = self.fusion[key], self.experts(key)
-        logits = joined(self.embed_trials(key, windows, weights), weights) @ words.T
-        size = np.zeros(len(windows))
-        if linear := seen_as.get(OWN, seen_as.get(POOLED)):
-            path, known = self.for_view(key).paths[linear], thin(self.words[key.layout], 256)
-            codes = self.views[linear].features(windows) @ path.decoding
-            usual = np.linalg.norm(self.vectors(known) @ path.coding, axis=1).mean() or 1
-            size = np.log(np.linalg.norm(codes, axis=1) / usual + 1e-9) / 2
-        return np.c_[logits.max(axis=1) / sum(weights.values()), size]
-
-    def joined_words(self, key: Key, vectors: Floats) -> Floats:
-        """Return the `joined` embeddings of words' centred `vectors`."""
-        return joined(self.embed_words(key, vectors, self.fusion[key]), self.fusion[key])
-
-    def deviations(self, key: Key, vectors: Floats, names: Iterable[str]) -> ByExpert:
-        """Return how the named experts expect responses to depart from the subject's mean."""
-        model, view, expected = self.for_view(key), self.views[key], {}
-        for name in names:
-            if name == NETWORK:
-                assert model.generators is not None
-                inputs = model.project(vectors), np.full(len(vectors), view.index)
-                expected[name] = _apply(model.generators, model.generators[key.layout], inputs)
-                if view.layout.is_fmri:
-                    expected[name] = (expected[name][..., 0] @ view.images.T)[..., None]
-            else:
-                path = model.paths[self.experts(key)[name]]
-                expected[name] = view.unbinned(vectors @ path.coding @ path.encoding)
-        return expected
-
-    def blended(self, key: Key, vectors: Floats) -> Floats:
-        """Return the experts' joint `deviations`, ``(n_words, n_chans, n_times)``."""
-        expected = self.deviations(key, vectors, self.blend[key])
-        return np.sum([weight * expected[name] for name, weight in self.blend[key].items()], axis=0)
 
     def to_dict(self) -> Checkpoint:
         """Return tensors and plain values: all but the weights of ``network``."""
         by_key: dict[str, Mapping[Key, Any]] = {
-            "views": {key: view.to_dict() for key, view in self.views.items()},
+            "views": {key: asdict(own) for key, own in self.transforms.items()},
             "paths": {key: vars(path) for key, path in self.paths.items()},
-            "fusion": self.fusion,
-            "blend": self.blend,
+            "fusion": self.decoding_weights,
+            "blend": self.generation_weights,
             "plausibility": {key: vars(own) for key, own in self.plausibility.items()},
         }
         return converted(
@@ -204,8 +147,9 @@ class Model:
                 "lexicon": self.lexicon.to_dict(),
                 "centre": self.centre,
                 "words": self.words,
-                "fingerprints": np.array(sorted(self.fingerprints), np.int64),
-                "simulated": self.simulated,
+                "fingerprints": np.array(sorted(self.record.fingerprints), np.int64),
+                "simulated": self.record.simulated,
+                "splits_by_time": self.record.splits_by_time,
                 "inherited": sorted(self.inherited),
                 "generators": self.generators and dict(self.generators.state_dict()),
                 **{name: list(values.items()) for name, values in by_key.items()},
@@ -217,9 +161,8 @@ class Model:
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         """Build the model that ``checkpoint`` holds."""
-        weights, generators = checkpoint["state_dict"], None
-        network = Benji(**checkpoint["network"]).eval()
-        network.load_state_dict({name: weights[f"network.{name}"] for name in network.state_dict()})
+        network, generators = Benji(**checkpoint["network"]).eval(), None
+        network.load_state_dict(network_weights(checkpoint))
         if state := checkpoint["model"]["generators"]:
             generators = Generators(network.settings).eval()
             generators.load_state_dict(state)
@@ -229,33 +172,19 @@ class Model:
             Preprocessing(**saved["preprocessing"]),
             Lexicon.from_dict(saved["lexicon"]),
             saved["centre"],
-            {Key(*key): View.from_dict(view) for key, view in saved["views"]},
+            {Key(*key): SubjectTransform.from_dict(own) for key, own in saved["views"]},
             saved["words"],
-            {*saved["fingerprints"].tolist()},
-            saved["simulated"],
+            TrainingRecord(
+                {*saved["fingerprints"].tolist()}, saved["simulated"], saved["splits_by_time"]
+            ),
             generators,
             {
                 Key(*key): LinearPath(**path | {"profile": Profile(*path["profile"])})
                 for key, path in saved["paths"]
             },
             {Key(*key) for key in saved["inherited"]},
-            fusion={Key(*key): own for key, own in saved["fusion"]},
-            blend={Key(*key): own for key, own in saved["blend"]},
-            plausibility={Key(*k): Plausibility(**v) for k, v in saved.get("plausibility", ())},
+            decoding_weights={Key(*key): own for key, own in saved["fusion"]},
+            generation_weights={Key(*key): own for key, own in saved["blend"]},
+            plausibility={Key(*k): Plausibility(**v) for k, v in saved["plausibility"]},
             earlier=Earlier.read(checkpoint, cls.from_checkpoint),
         )
-
-
-def joined(embedded: Mapping[str, Floats], weights: Mapping[str, float]) -> Floats:
-    """Join the experts' vectors, of trials or of words, so that their products are logits."""
-    return np.hstack([weight**0.5 * embedded[name] for name, weight in weights.items()])
-
-
-@torch.inference_mode()
-def _apply(
-    network: nn.Module, function: Callable[..., Tensor], arrays: Sequence[np.ndarray]
-) -> Floats:
-    """Call ``function`` where ``network`` is, in float32 whatever the training's precision."""
-    device = next(network.parameters()).device
-    with torch.autocast(device.type, enabled=False):
-        return function(*(torch.from_numpy(array).to(device) for array in arrays)).cpu().numpy()

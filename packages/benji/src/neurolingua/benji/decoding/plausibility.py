@@ -1,24 +1,27 @@
-"""Telling real trials from noise, mixed-up channels and a wrong clock.
+"""Telling real trials from noise, mixed-up channels and a wrong sampling rate.
 
 Probabilities among words assume that a trial is a response to one of them. So a few features of
-validation trials are compared with those of spoilt copies, and a new trial is implausible if it
+validation trials are compared with those of corrupted copies, and a new trial is implausible if it
 lies far toward some kind of copy, by more than chance explains.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.benji.data.subject_transform import View
+from neurolingua.benji.data.trials import Trial, transformed
+from neurolingua.benji.decoding.experts import OWN, POOLED, Ensemble, LinearExpert
 from neurolingua.benji.decoding.ranking import unit
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 MIN_TRIALS, MAX_TRIALS = 6, 128  # of validation
 
-_OWN_LEEWAY, _GENERIC_LEEWAY = 0.5, 0.75  # of the way to spoilt trials; new people differ more
+_OWN_LEEWAY, _GENERIC_LEEWAY = 0.5, 0.75  # of the way to corrupted trials; new people differ more
 _STANDARD_ERRORS = 3.0
 _MIN_SPREAD = 0.05  # of any feature
 _SESSION_SPREAD = 0.4  # in standard deviations of trials; no number of trials averages it out
@@ -26,7 +29,7 @@ _SESSION_SPREAD = 0.4  # in standard deviations of trials; no number of trials a
 
 @dataclass(frozen=True)
 class Plausibility:
-    """What one view's real trials look like, and how spoilt ones differ.
+    """What one subject's real trials look like, and how corrupted ones differ.
 
     Attributes
     ----------
@@ -34,7 +37,7 @@ class Plausibility:
         The leading principal axes of the channels.
     mean : array, shape (n_features,)
     directions : array, shape (n_features, n_kinds)
-        Toward each kind of spoilt trial, in standard deviations of real ones.
+        Toward each kind of corrupted trial, in standard deviations of real ones.
     limits : array, shape (n_kinds,)
         How far along them a real trial may lie.
     n_trials : int
@@ -48,31 +51,37 @@ class Plausibility:
     n_trials: int
 
     @classmethod
-    def fit(cls, view: View, windows: Floats, response: Callable[[Floats], Floats]) -> Self:
-        """Measure validation ``windows``; ``response`` gives features of their decoding."""
-        scaled = view.deviations(windows) + view.mean
-        axes = view.axes
+    def fit(cls, ensemble: Ensemble, windows: Floats, known: Floats) -> Self:
+        """Measure validation ``windows``; ``known`` are the vectors of the training words."""
+        transform, words = ensemble.transform, ensemble.embed_words(known)
+        scaled = transform.deviations(windows) + transform.mean
+        axes = transform.axes
         if axes is None:
             axes = np.linalg.eigh((scaled @ scaled.mT).sum(axis=0))[1][:, ::-1]
-        axes = axes[:, : 1 + view.layout.n_chans // 4].copy()
-        real, *spoilt = (
-            np.c_[_describe(view, own, axes), response(own)]
-            for own in (view.restore(copy - view.mean) for copy in _with_spoilt(scaled))
+        axes = axes[:, : 1 + transform.layout.n_chans // 4].copy()
+        real, *corrupted = (
+            _features(ensemble, axes, known, words, transform.restore(copy - transform.mean))
+            for copy in _with_corrupted(scaled)
         )
         spread = np.hypot(real.std(axis=0, ddof=1), _MIN_SPREAD)[:, None]
-        shifts = np.transpose([own.mean(axis=0) - real.mean(axis=0) for own in spoilt])
+        shifts = np.transpose([own.mean(axis=0) - real.mean(axis=0) for own in corrupted])
         directions = unit((shifts / spread).T).T / spread
         directions /= (real @ directions).std(axis=0, ddof=1).clip(1)  # features are correlated
-        limits = (_OWN_LEEWAY if view.index else _GENERIC_LEEWAY) * (shifts * directions).sum(0)
+        limits = (_OWN_LEEWAY if transform.index else _GENERIC_LEEWAY) * (shifts * directions).sum(
+            0
+        )
         return cls(axes, real.mean(axis=0), directions, limits, len(real))
 
-    def measure(self, view: View, windows: Floats, response: Floats) -> Floats:
-        """Return how far trials lie toward each kind, ``(n_trials, n_kinds)``."""
-        features = np.c_[_describe(view, windows, self.axes), response]
-        return (features - self.mean) @ self.directions
+    def judge(
+        self, ensemble: Ensemble, trials: Sequence[Trial], known: Floats, guesses: Floats
+    ) -> NDArray[np.bool_]:
+        """Return which of a recording's trials are plausible. None is, if their median is not.
 
-    def judge(self, measured: Floats) -> NDArray[np.bool_]:
-        """Return which trials are plausible. None is, if together they are not."""
+        ``known`` and ``guesses`` are the vectors of the training words and the trials' best words.
+        """
+        words = ensemble.embed_words(np.vstack([known, guesses]))
+        features = partial(_features, ensemble, self.axes, known, words)
+        measured = transformed(lambda x: (features(x) - self.mean) @ self.directions, trials)
 
         def is_near(values: Floats, n_trials: int) -> NDArray[np.bool_]:
             chance = (1 / n_trials + 1 / self.n_trials + _SESSION_SPREAD**2) ** 0.5
@@ -82,16 +91,32 @@ class Plausibility:
         return is_near(measured, 1) & is_near(np.median(measured, axis=0), len(measured))
 
 
-def _describe(view: View, windows: Floats, axes: Floats) -> Floats:
-    """Return the share of power along ``axes``, the roughness, and the likeness to the mean."""
-    rows = unit(view.normalised(windows).reshape(len(windows), -1))
+def _features(
+    ensemble: Ensemble, axes: Floats, known: Floats, words: Floats, windows: Floats
+) -> Floats:
+    """Return ``(n_trials, 5)``.
+
+    The columns are the share of power along ``axes``, the roughness, the cosine with the mean
+    response, the best cosine with any of the embedded ``words``, and the size of the linear code
+    relative to those of the ``known`` words.
+    """
+    transform, experts = ensemble.transform, ensemble.experts
+    rows = unit(transform.normalised(windows).reshape(len(windows), -1))
     trials = rows.reshape(windows.shape)
     share, change = (np.square(x).sum(axis=(1, 2)) for x in (axes.T @ trials, np.diff(trials)))
-    return np.c_[share, np.log(change + 1e-3) / 4, rows @ unit(view.mean.reshape(1, -1)).T]
+    likeness = rows @ unit(transform.mean.reshape(1, -1)).T
+    best = (ensemble.embed_trials(windows) @ words.T).max(axis=1)
+    best /= sum(ensemble.decoding_weights.values())
+    size = np.zeros(len(windows))
+    if isinstance(linear := experts.get(OWN, experts.get(POOLED)), LinearExpert):
+        some = known[evenly_spaced(range(len(known)), 256, endpoint=True)]
+        usual = np.linalg.norm(some @ linear.path.coding, axis=1).mean() or 1
+        size = np.log(np.linalg.norm(linear.codes(windows), axis=1) / usual + 1e-9) / 2
+    return np.c_[share, np.log(change + 1e-3) / 4, likeness, best, size]
 
 
-def _with_spoilt(trials: Floats) -> Iterator[Floats]:
-    """Yield ``(n_trials, n_chans, n_times)`` as they are, and then spoilt in each way."""
+def _with_corrupted(trials: Floats) -> Iterator[Floats]:
+    """Yield ``(n_trials, n_chans, n_times)`` as they are, and then corrupted in each way."""
     rng, times = np.random.default_rng(0), np.arange(trials.shape[2])
     yield trials
     yield rng.standard_normal(trials.shape, np.float32)

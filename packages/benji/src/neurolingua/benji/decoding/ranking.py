@@ -4,11 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from neurolingua.benji.data.trials import Indices
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, Floats
-
-Indices = NDArray[np.int64]
 
 _CACHED_SCORES = 2**19
 
@@ -25,7 +23,7 @@ def product(left: Floats, right: Floats) -> Floats:
         return (torch.from_numpy(left).float() @ torch.from_numpy(right).float()).numpy()
 
 
-def shapes(rows: Floats) -> Floats:
+def standardised(rows: Floats) -> Floats:
     """Centre and scale each row, so that products of rows are Pearson correlations."""
     return unit(rows - rows.mean(axis=1, keepdims=True))
 
@@ -83,13 +81,3 @@ def ranks_of(trials: Floats, words: Floats, asked: Indices) -> Indices:
             order = np.argsort(-scores, axis=1, kind="stable")
             ranks.append(1 + np.take_along_axis(order.argsort(axis=1), columns, 1))
     return np.vstack(ranks)
-
-
-def rank_accuracy(ranks: NDArray[np.generic], n_candidates: NDArray[np.generic] | int) -> Floats:
-    """Return the share of the other candidates that rank below the right one."""
-    return 1 - np.subtract(ranks, 1) / np.subtract(n_candidates, 1)
-
-
-def accuracy_among(trials: Floats, words: Floats, right: Indices) -> Floats:
-    """Return each trial's rank accuracy; ``right`` holds its word's row."""
-    return rank_accuracy(ranks_of(trials, words, right[:, None])[:, 0], len(words))

@@ -8,30 +8,34 @@ import numpy as np
 
 from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.subject_transform import MAX_TRIALS, with_generic
-from neurolingua.benji.data.trials import Key, Trial, by_key, thin, transformed
+from neurolingua.benji.data.trials import Key, Trial, by_key, transformed
 from neurolingua.benji.decoding.linear import RANK
 from neurolingua.benji.decoding.model import Model
-from neurolingua.benji.decoding.ranking import accuracy_among, shapes, unit
+from neurolingua.benji.decoding.ranking import ranks_of, standardised, unit
 from neurolingua.common.linear.pca import combine, decompose
+from neurolingua.common.metrics import rank_accuracy
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.io.files import atomic
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # in units of a trial's, or a vector's, power
 
 _MAX_VALIDATION_TRIALS = 500  # per subject
 
 
-class Ridge(NamedTuple):
-    """One view's weights, both ``(n_features, n_dims)``."""
+class RidgeWeights(NamedTuple):
+    """One subject's weights, both ``(n_features, n_dims)``."""
 
     decoding: Floats
     encoding: Floats
 
 
-def fit_ridges(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dict[Key, Ridge]:
-    """Fit a ridge per view to both parts, with the penalties that validate best in its modality.
+def fit_ridges(
+    model: Model, train: Sequence[Trial], val: Sequence[Trial]
+) -> dict[Key, RidgeWeights]:
+    """Fit a ridge per subject to both parts, with the penalties that validate best in its modality.
 
     EEG and MEG subjects get the ridge pooled over subjects if that validates better.
     """
@@ -41,22 +45,25 @@ def fit_ridges(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> di
         scores = _validate(model, own_train, own_val)
         only_pooled = max(scores, key=lambda pooled: scores[pooled][:, 0].max())
         for key, own in with_generic(own_train + own_val).items():
-            if key in model.views and ((is_pooled := key == key.generic) or not only_pooled):
+            if key in model.transforms and ((is_pooled := key == key.generic) or not only_pooled):
                 first, second = ([PENALTIES[best]] for best in scores[is_pooled].argmax(axis=0))
                 (ridges[key],) = _solve(model, key, own, first, second)
     return ridges
 
 
-def save_ridges(path: Path, ridges: Mapping[Key, Ridge]) -> None:
+def save_ridges(path: Path, ridges: Mapping[Key, RidgeWeights]) -> None:
     """Write a ``.npz`` file."""
     with atomic(path) as scratch:
         np.savez(scratch, *map(np.array, ridges.values()), keys=np.array(list(ridges)))
 
 
-def load_ridges(path: Path) -> dict[Key, Ridge]:
+def load_ridges(path: Path) -> dict[Key, RidgeWeights]:
     """Read what `save_ridges` wrote."""
     with reading(path, "ridge weights"), np.load(path) as file:
-        return {Key(*key): Ridge(*file[f"arr_{n}"]) for n, key in enumerate(file["keys"].tolist())}
+        return {
+            Key(*key): RidgeWeights(*file[f"arr_{n}"])
+            for n, key in enumerate(file["keys"].tolist())
+        }
 
 
 def _solve(
@@ -65,9 +72,9 @@ def _solve(
     trials: Sequence[Trial],
     decoding_penalties: Sequence[float],
     encoding_penalties: Sequence[float],
-) -> list[Ridge]:
-    trials = thin(trials, MAX_TRIALS)
-    matrix = TrialMatrix.of(model.views[key].plain_features, trials)
+) -> list[RidgeWeights]:
+    trials = evenly_spaced(trials, MAX_TRIALS, endpoint=True)
+    matrix = TrialMatrix.of(model.transforms[key].plain_features, trials)
     vectors = model.vectors([trial.word for trial in trials])
     vectors -= vectors.mean(axis=0)
     features, targets = matrix.features, matrix.pool(vectors)
@@ -75,7 +82,7 @@ def _solve(
     powers, axes = np.linalg.eigh(vectors.T @ vectors)
     products = combine(features, targets @ axes)
     encodings = [products / (powers + penalty) @ axes.T for penalty in encoding_penalties]
-    return list(map(Ridge, decodings, encodings))
+    return list(map(RidgeWeights, decodings, encodings))
 
 
 def _validate(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dict[bool, Doubles]:
@@ -86,7 +93,12 @@ def _validate(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dic
         ridges, is_pooled = _solve(model, key, own, PENALTIES, PENALTIES), key == key.generic
         totals.setdefault(is_pooled, 0 * totals[False])
         for who in [who for who in judged if key in (who, who.generic)]:
-            scores = _accuracies(model, key, ridges, thin(judged[who], _MAX_VALIDATION_TRIALS))
+            scores = _accuracies(
+                model,
+                key,
+                ridges,
+                evenly_spaced(judged[who], _MAX_VALIDATION_TRIALS, endpoint=True),
+            )
             totals[is_pooled] += scores
             if who not in groups:  # a subject without a ridge takes the pooled one either way
                 totals[False] += scores
@@ -94,19 +106,25 @@ def _validate(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dic
 
 
 def _accuracies(
-    model: Model, key: Key, ridges: Sequence[Ridge], trials: Sequence[Trial]
+    model: Model, key: Key, ridges: Sequence[RidgeWeights], trials: Sequence[Trial]
 ) -> Doubles:
     """Return the rank accuracies in both directions, ``(n_ridges, 2)``."""
     words, right = np.unique([trial.word for trial in trials], return_inverse=True)
     if len(words) < 2:
         return np.zeros((len(ridges), 2))
-    features = transformed(model.views[key].plain_features, trials)
-    vectors, measured = model.vectors(words.tolist()), shapes(features)
+    features = transformed(model.transforms[key].plain_features, trials)
+    vectors, measured = model.vectors(words.tolist()), standardised(features)
+
+    def accuracy(queries: Floats, candidates: Floats) -> float:
+        return float(
+            rank_accuracy(ranks_of(queries, candidates, right[:, None]), len(words)).mean()
+        )
+
     return np.array(
         [
             (
-                accuracy_among(unit(features @ decoding), vectors, right).mean(),
-                accuracy_among(measured, shapes(vectors @ encoding.T), right).mean(),
+                accuracy(unit(features @ decoding), vectors),
+                accuracy(measured, standardised(vectors @ encoding.T)),
             )
             for decoding, encoding in ridges
         ]

@@ -14,8 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from neurolingua.benji.data.trials import Trial, word_events
-from neurolingua.benji.decoding.ranking import Indices
+from neurolingua.benji.data.trials import Indices, Trial, word_events
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 

@@ -62,7 +62,7 @@ class Evoked(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictions:
-    """What one model did with its test trials.
+    """One model's predictions for its test trials.
 
     Attributes
     ----------

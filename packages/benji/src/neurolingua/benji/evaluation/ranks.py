@@ -11,18 +11,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from neurolingua.benji.data.subject_transform import View
-from neurolingua.benji.data.trials import ANYONE, Key, Trial, by_key, thin, transformed
+from neurolingua.benji.data.subject_transform import SubjectTransform
+from neurolingua.benji.data.trials import ANYONE, Indices, Key, Trial, by_key, transformed
 from neurolingua.benji.decoding.decoder import Decoder, default_threshold
-from neurolingua.benji.decoding.model import NETWORK, ByExpert, Model, joined
-from neurolingua.benji.decoding.ranking import Indices, best_words, ranks_of, shapes, unit
-from neurolingua.benji.evaluation.baseline import Ridge
+from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble
+from neurolingua.benji.decoding.model import Model
+from neurolingua.benji.decoding.ranking import best_words, ranks_of, standardised, unit
+from neurolingua.benji.evaluation.baseline import RidgeWeights
 from neurolingua.benji.evaluation.nuisances import identify
 from neurolingua.benji.evaluation.nulls import MAX_SLOTS, Strata
 from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 Ranks = tuple[pd.DataFrame, Indices]  # the table and the rivals of a `Ranked`
 
@@ -31,7 +33,7 @@ MAX_GENERATED = 500  # trials of a subject against which generated responses are
 
 def evaluate(
     model: Model,
-    ridges: Mapping[Key, Ridge],
+    ridges: Mapping[Key, RidgeWeights],
     embedded: Mapping[Trial, ByExpert],
     data: BenjiDataModule,
 ) -> Predictions:
@@ -39,7 +41,7 @@ def evaluate(
     groups = list(_groups(model, ridges, data.trials["test"], data.split.holds_out_subjects))
     if not any(group.is_headline for group in groups):
         raise InputError("The test data has too few words to rank. Hold out more.")
-    generating = [g.thinned() for g in groups if model.blend[g.key]]
+    generating = [g.thinned() for g in groups if model.generation_weights[g.key]]
     generating = [group for group in generating if len({t.word for t in group.trials}) > 1]
     known = {(name, word) for name, words in model.words.items() for word in words}
 
@@ -57,8 +59,8 @@ def evaluate(
         rank(generating, _Group.generated) if generating else None,
         pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
         _weights(model),
-        _evoked([g for g in generating if g.is_headline and not g.view.layout.is_fmri]),
-        data.input_spec.simulated,
+        _evoked([g for g in generating if g.is_headline and not g.transform.layout.is_fmri]),
+        data.simulated,
     )
 
 
@@ -67,11 +69,11 @@ class _Group:
     """One subject's test trials in one modality, whose words are all new or all known.
 
     They are ranked among ``candidates``, and once more among ``all_words``, new and known.
-    ``ridge`` is their baseline, with the view that it was fitted through.
+    ``ridge`` is their baseline, with the transform that it was fitted through.
     """
 
     model: Model
-    ridge: tuple[View, Ridge]
+    ridge: tuple[SubjectTransform, RidgeWeights]
     trials: list[Trial]
     candidates: list[str]
     all_words: list[str]
@@ -82,13 +84,17 @@ class _Group:
     def key(self) -> Key:
         return self.model.known(self.trials[0].key)
 
+    @cached_property
+    def ensemble(self) -> Ensemble:
+        return self.model.ensemble(self.key)
+
     @property
-    def view(self) -> View:
-        return self.model.views[self.key]
+    def transform(self) -> SubjectTransform:
+        return self.model.transforms[self.key]
 
     def thinned(self) -> "_Group":
         """Keep few enough trials, and only their words, to generate all at once."""
-        trials = thin(self.trials, MAX_GENERATED)
+        trials = evenly_spaced(self.trials, MAX_GENERATED, endpoint=True)
         words = sorted({trial.word for trial in trials})
         return replace(self, trials=trials, candidates=words)
 
@@ -108,22 +114,24 @@ class _Group:
         return np.where(asked < 0, self.right[:, None], asked)
 
     def decoded(self, strata: Strata, embedded: Mapping[Trial, ByExpert]) -> Ranks:
-        model, key, weights = self.model, self.key, self.model.fusion[self.key]
-        experts, right, asked = model.experts(key), self.right[:, None], self.asked(strata)
-        trials = {
-            name: np.stack([embedded[trial][name] for trial in self.trials]) for name in experts
-        }
-        vectors = model.vectors(self.candidates)
-        words = model.embed_words(key, vectors, experts)
-        fused = joined(trials, weights)
-        ranks = ranks_of(fused, joined(words, weights), asked)
-        best, probability = best_words(fused, [joined(words, weights)], 1)
-        confidence = probability[:, 0] * self.are_plausible(best[:, 0])
-        view, ridge = self.ridge
-        by_ridge = transformed(
-            lambda windows: unit(view.plain_features(windows) @ ridge.decoding), self.trials
+        model, ensemble, right, asked = (
+            self.model,
+            self.ensemble,
+            self.right[:, None],
+            self.asked(strata),
         )
-        everything = joined(model.embed_words(key, model.vectors(self.all_words), weights), weights)
+        trials = {n: np.stack([embedded[t][n] for t in self.trials]) for n in ensemble.experts}
+        vectors = model.vectors(self.candidates)
+        words = {name: expert.embed_words(vectors) for name, expert in ensemble.experts.items()}
+        fused = ensemble.join(trials)
+        ranks = ranks_of(fused, ensemble.join(words), asked)
+        best, probability = best_words(fused, [ensemble.join(words)], 1)
+        confidence = probability[:, 0] * self.are_plausible(best[:, 0])
+        transform, ridge = self.ridge
+        by_ridge = transformed(
+            lambda windows: unit(transform.plain_features(windows) @ ridge.decoding), self.trials
+        )
+        everything = ensemble.embed_words(model.vectors(self.all_words))
         among_all = np.searchsorted(self.all_words, [[trial.word] for trial in self.trials])
         rivals = np.stack([ranks, ranks_of(by_ridge, vectors, asked)])
         table = self._table(rivals, strata).assign(
@@ -146,21 +154,19 @@ class _Group:
 
     def generated(self, strata: Strata) -> Ranks:
         vectors, right, asked = self.model.vectors(self.candidates), self.right, self.asked(strata)
-        deviations, (view, ridge) = self.deviations(), self.ridge
-        measured = transformed(self.view.plain_features, self.trials)
-        expected = self.view.binned(deviations)
-        ranks = ranks_of(shapes(measured), shapes(expected), asked)
+        deviations, (transform, ridge) = self.deviations(), self.ridge
+        measured = transformed(self.transform.plain_features, self.trials)
+        expected = self.transform.binned(deviations)
+        ranks = ranks_of(standardised(measured), standardised(expected), asked)
         by_ridge = ranks_of(
-            shapes(transformed(view.plain_features, self.trials)),
-            shapes(vectors @ ridge.encoding.T),
+            standardised(transformed(transform.plain_features, self.trials)),
+            standardised(vectors @ ridge.encoding.T),
             asked,
         )
         rivals = np.stack([ranks, by_ridge])
         # A round trip decodes each word's generated response, among the same words.
-        decoder, raw = Decoder(self.model), self.model.lexicon.vectors.lookup(self.candidates)
-        returned, _ = decoder.rank(
-            self.key, decoder.embed(self.key, self.view.restore(deviations)), raw, 1
-        )
+        again = self.ensemble.embed_trials(self.transform.restore(deviations))
+        returned, _ = best_words(again, [self.ensemble.embed_words(vectors)], 1)
         table = self._table(rivals, strata).assign(
             power=np.square(measured).mean(axis=1),
             error=np.square(measured - expected[right]).mean(axis=1),
@@ -173,30 +179,32 @@ class _Group:
 
     def deviations(self) -> Floats:
         """Return the candidates' generated departures from the mean response."""
-        return self.model.blended(self.key, self.model.vectors(self.candidates))
+        return self.ensemble.deviations(self.model.vectors(self.candidates))
 
     def mean_responses(self) -> Floats:
         """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
         known, right = self.model.vectors(self.model.words[self.key.layout]), self.right
         along = self.model.vectors(self.candidates) @ np.linalg.eigh(known.T @ known)[1][:, -1]
         is_high = (along.argsort().argsort() >= len(along) // 2)[right]
-        both = np.stack([transformed(self.view.deviations, self.trials), self.deviations()[right]])
+        both = np.stack(
+            [transformed(self.transform.deviations, self.trials), self.deviations()[right]]
+        )
         contrast = both[:, is_high].mean(axis=1) - both[:, ~is_high].mean(axis=1)
-        return np.stack([self.view.mean + both.mean(axis=1), contrast])
+        return np.stack([self.transform.mean + both.mean(axis=1), contrast])
 
     def regions(self) -> Iterator[dict[str, object]]:
         """Yield the spatial correlation of generated with measured fMRI, region by region."""
-        if (grid := self.view.layout.grid) is None:
+        if (grid := self.transform.layout.grid) is None:
             return
-        measured = transformed(self.view.plain_features, self.trials)
+        measured = transformed(self.transform.plain_features, self.trials)
         expected = self.deviations()[..., 0]
-        is_live = self.view.gain[:, 0] > 0
+        is_live = self.transform.gain[:, 0] > 0
         regions = {"whole mask": is_live}
         for label in np.unique(grid.labels) if grid.labels is not None else ():
             regions[f"label {label}"] = is_live & (grid.labels == label)
         for name, voxels in regions.items():
             if voxels.sum() > 2:
-                r = shapes(measured[:, voxels]) @ shapes(expected[:, voxels]).T
+                r = standardised(measured[:, voxels]) @ standardised(expected[:, voxels]).T
                 yield {
                     "subject": self.key.subject,
                     "region": name,
@@ -231,14 +239,16 @@ class _Group:
 
 
 def _groups(
-    model: Model, ridges: Mapping[Key, Ridge], trials: Sequence[Trial], holds_out_subjects: bool
+    model: Model,
+    ridges: Mapping[Key, RidgeWeights],
+    trials: Sequence[Trial],
+    holds_out_subjects: bool,
 ) -> Iterator[_Group]:
-    """New words compete with each other, and known words with each other.
+    """Group each subject's trials into those of new words and those of known words.
 
-    A subject's commoner kind of word is their headline. Where subjects are held out, only
-    they have one.
+    The larger group counts toward the headline. If subjects are held out, only theirs do.
     """
-    only_new = holds_out_subjects and any(trial.key not in model.views for trial in trials)
+    only_new = holds_out_subjects and any(trial.key not in model.transforms for trial in trials)
     tested = defaultdict(set)
     for trial in trials:
         tested[trial.layout.name].add(trial.word)
@@ -251,12 +261,12 @@ def _groups(
         for place, is_new in enumerate(kind for kind, _ in kinds if len(candidates[kind]) > 1):
             yield _Group(
                 model,
-                (model.views[baseline], ridges[baseline]),
+                (model.transforms[baseline], ridges[baseline]),
                 [trial for trial in own if (trial.word not in known) == is_new],
                 candidates[is_new],
                 all_words,
                 is_new,
-                place == 0 and (key not in model.views or not only_new),
+                place == 0 and (key not in model.transforms or not only_new),
             )
 
 
@@ -264,7 +274,10 @@ def _weights(model: Model) -> pd.DataFrame:
     """List the experts' weights, averaged over the known subjects of each layout."""
     rows = [
         (stage, key.layout, "anyone" if key.subject == ANYONE else "known", expert, weight)
-        for stage, fitted in (("decoding", model.fusion), ("generation", model.blend))
+        for stage, fitted in (
+            ("decoding", model.decoding_weights),
+            ("generation", model.generation_weights),
+        )
         for key, weights in fitted.items()
         for expert, weight in weights.items()
     ]
@@ -279,7 +292,7 @@ def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:
     responses, layouts = defaultdict(list), {}
     for group in groups:
         responses[group.key.layout].append(group.mean_responses())
-        layouts[group.key.layout] = group.view.layout
+        layouts[group.key.layout] = group.transform.layout
     return {
         name: Evoked(
             np.mean(responses[name], axis=0, dtype=np.float32),

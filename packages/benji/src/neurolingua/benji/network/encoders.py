@@ -26,9 +26,9 @@ class Shape(TypedDict):
 
 
 class SubjectLinear(nn.Module):
-    """A linear map over channels that all share, plus each subject's own change to it.
+    """A linear map over channels that all subjects share, plus each one's own correction.
 
-    Subject 0 is anyone. The changes start at zero, so that a new subject starts as anyone.
+    Subject 0 is the generic one, and has none. Corrections start at zero.
     """
 
     def __init__(self, n_in: int, n_out: int, n_subjects: int) -> None:
@@ -148,6 +148,14 @@ class Benji(nn.Module):
     dropout : float
     subject_layers : bool
         Whether each subject has an input layer of their own.
+
+    Examples
+    --------
+    >>> shape = {"n_chans": 8, "n_times": 64, "sfreq": 64.0, "n_subjects": 2}
+    >>> network = Benji({"eeg": shape}, n_dims=50)
+    >>> trials = network("eeg", torch.randn(4, 8, 64), subjects=torch.tensor([0, 1, 2, 2]))
+    >>> (trials @ network.project(torch.randn(10, 50)).T).shape  # cosines with 10 words
+    torch.Size([4, 10])
     """
 
     def __init__(

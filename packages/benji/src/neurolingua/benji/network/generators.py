@@ -21,7 +21,7 @@ _STRIDES = (4, 2)
 
 
 class FilmMlp(nn.Module):
-    """An MLP whose every layer a subject's vector scales and shifts, at first not at all."""
+    """An MLP with FiLM: a subject's embedding scales and shifts each layer's output."""
 
     def __init__(self, sizes: Sequence[int], n_subjects: int) -> None:
         super().__init__()

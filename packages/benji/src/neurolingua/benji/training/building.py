@@ -1,13 +1,14 @@
-"""Building an untrained model for some data, from nothing or from a trained one."""
+"""Building an untrained model for some data, from scratch or from a pretrained one."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from neurolingua.benji.data.layouts import FMRI
-from neurolingua.benji.data.subject_transform import View, with_generic
+from neurolingua.benji.data.subject_transform import SubjectTransform, with_generic
 from neurolingua.benji.data.trials import ANYONE, Key, by_key
-from neurolingua.benji.decoding.model import NETWORK, Model
+from neurolingua.benji.decoding.experts import NETWORK
+from neurolingua.benji.decoding.model import Model, TrainingRecord
 from neurolingua.benji.decoding.ranking import unit
 from neurolingua.benji.network.encoders import Benji, Shape, take_weights
 from neurolingua.benji.network.generators import Generators
@@ -20,30 +21,35 @@ _SIZES = ("width", "hidden", "subject_layers")
 
 
 def new_model(
-    data: BenjiDataModule, settings: Mapping[str, Any], start: Checkpoint | None
+    data: BenjiDataModule, settings: Mapping[str, Any], checkpoint: Checkpoint | None
 ) -> Model:
-    """Return a model for ``data``, with the subjects, words and weights of any ``start``.
+    """Return a model for ``data``, with the subjects, words and weights of any pretrained one.
 
     ``settings`` are the hyperparameters of a `BenjiModule`.
     """
-    origin, words = Model.from_checkpoint(start) if start else None, defaultdict(set)
+    pretrained, words = Model.from_checkpoint(checkpoint) if checkpoint else None, defaultdict(set)
     for trial in data.trials["train"] + data.trials["val"]:
         words[trial.layout.name].add(trial.word)
-    views = dict(origin.views) if origin else {}
-    for name, known in origin.words.items() if origin else ():
+    transforms = dict(pretrained.transforms) if pretrained else {}
+    for name, known in pretrained.words.items() if pretrained else ():
         words[name].update(known)
     # Earlier subjects keep their rows in the subject layers, and their axes the size.
-    n_components = next((v.images.shape[1] for k, v in views.items() if k.layout == FMRI), None)
+    n_components = next(
+        (v.images.shape[1] for k, v in transforms.items() if k.layout == FMRI), None
+    )
     if n_components not in (None, settings["n_components"]):
         raise InputError("Fine-tuning keeps the run's n_components. Leave it out.")
     for key, trials in with_generic(data.trials["train"]).items():
-        if key not in views:
-            index = 0 if key.subject == ANYONE else 1 + _n_subjects(views, key.layout)
-            views[key] = View.fit(trials, index, data.preprocessing, settings["n_components"])
+        if key not in transforms:
+            index = 0 if key.subject == ANYONE else 1 + _n_subjects(transforms, key.layout)
+            transforms[key] = SubjectTransform.fit(
+                trials, index, data.preprocessing, settings["n_components"]
+            )
 
     vectors = data.lexicon.vectors.lookup(sorted({trial.word for trial in data.trials["train"]}))
     shapes = {
-        key.layout: _shape(view, _n_subjects(views, key.layout)) for key, view in views.items()
+        key.layout: _shape(transform, _n_subjects(transforms, key.layout))
+        for key, transform in transforms.items()
     }
     sizes = {name: settings[name] for name in (*_SIZES, "dropout")}
     model = Model(
@@ -51,54 +57,63 @@ def new_model(
         data.preprocessing,
         data.lexicon.excerpt(data.words.union(*words.values())),
         unit(vectors).mean(axis=0),
-        views,
+        transforms,
         {name: tuple(sorted(own)) for name, own in words.items()},
-        data.fingerprints,
-        data.input_spec.simulated,
+        TrainingRecord({*data.fingerprints}, data.simulated),
     )
-    if start and origin:
+    if checkpoint and pretrained:
         present = {*by_key(data.trials["train"])}
-        _inherit(model, origin, settings["linear_path"], present)
-        absent = {key for key in origin.fusion.keys() - present if key.subject != ANYONE}
-        # The generic view stays as it is too, unless the split is meant to score it.
-        scored = {key.generic for key in present if data.split.holds_out_subjects}
-        absent |= {key.generic for key in absent} & origin.fusion.keys() - scored
-        model.earlier = Earlier.keep(start, sorted(map(tuple, absent)), Model.from_checkpoint)
-        for key in absent:
-            model.fusion[key], model.blend[key] = origin.fusion[key], origin.blend[key]
+        _inherit(model, pretrained, settings["linear_path"], present)
+        absent = _absent(pretrained, present, data.split.holds_out_subjects)
+        model.earlier = Earlier.keep(checkpoint, sorted(map(tuple, absent)), Model.from_checkpoint)
+        model.decoding_weights |= {key: pretrained.decoding_weights[key] for key in absent}
+        model.generation_weights |= {key: pretrained.generation_weights[key] for key in absent}
         model.inherited |= absent
     return model
 
 
-def _n_subjects(views: Mapping[Key, View], name: str) -> int:
-    return sum(key.layout == name and key.subject != ANYONE for key in views)
+def _n_subjects(transforms: Mapping[Key, SubjectTransform], name: str) -> int:
+    return sum(key.layout == name and key.subject != ANYONE for key in transforms)
 
 
-def _shape(view: View, n_subjects: int) -> Shape:
-    layout = view.layout
-    n_chans = layout.n_chans if view.axes is None else view.axes.shape[1]
+def _shape(transform: SubjectTransform, n_subjects: int) -> Shape:
+    layout = transform.layout
+    n_chans = layout.n_chans if transform.axes is None else transform.axes.shape[1]
     return Shape(n_chans=n_chans, n_times=layout.n_times, sfreq=layout.sfreq, n_subjects=n_subjects)
 
 
-def _inherit(model: Model, origin: Model, with_paths: bool, present: set[Key]) -> None:
+def _absent(pretrained: Model, present: set[Key], holds_out_subjects: bool) -> set[Key]:
+    """Return the subjects whom the new data lacks, with their encoders' generic subjects.
+
+    A generic subject is tuned after all if the split is meant to score it.
+    """
+    fitted = pretrained.decoding_weights.keys()
+    absent = {key for key in fitted - present if key.subject != ANYONE}
+    scored = {key.generic for key in present if holds_out_subjects}
+    return absent | {key.generic for key in absent} & fitted - scored
+
+
+def _inherit(model: Model, pretrained: Model, with_paths: bool, present: set[Key]) -> None:
+    """Copy the weights of the networks and, ``with_paths``, the linear paths."""
     for name in _SIZES:
-        if model.network.settings[name] != origin.network.settings[name]:
+        if model.network.settings[name] != pretrained.network.settings[name]:
             raise InputError(f"Fine-tuning keeps the run's {name}. Leave it out.")
-    if with_paths and not origin.paths:
+    if with_paths and not pretrained.paths:
         raise InputError("The run has no linear paths to add to. Leave linear_path out.")
-    take_weights(model.network, origin.network)
-    if origin.generators:
+    take_weights(model.network, pretrained.network)
+    if pretrained.generators:
         model.generators = Generators(model.network.settings).eval()
-        take_weights(model.generators, origin.generators)
-    model.centre, model.fingerprints = origin.centre, model.fingerprints | origin.fingerprints
+        take_weights(model.generators, pretrained.generators)
+    model.centre = pretrained.centre
+    model.record.fingerprints.update(pretrained.record.fingerprints)
     if with_paths:
-        model.paths = dict(origin.paths)
+        model.paths = dict(pretrained.paths)
         model.inherited = model.paths.keys() - present
         # New subjects' trials say nothing of how far to trust the pooled path.
         for key in model.inherited:
-            fusion, blend = (
+            decoding, generation = (
                 {name: weight for name, weight in weights[key].items() if name != NETWORK}
-                for weights in (origin.fusion, origin.blend)
+                for weights in (pretrained.decoding_weights, pretrained.generation_weights)
             )
-            if fusion and blend:
-                model.fusion[key], model.blend[key] = fusion, blend
+            if decoding and generation:
+                model.decoding_weights[key], model.generation_weights[key] = decoding, generation

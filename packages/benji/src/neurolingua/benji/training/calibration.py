@@ -1,22 +1,23 @@
-"""Completing a model: its linear paths, and the weights that make its logits probabilities.
+"""Calibration: fitting the linear paths, and the weights that turn cosines into probabilities.
 
 Every choice is made on validation trials, and departs from the simpler option only for a clear
 gain. The linear paths are then fitted once more, to the validation trials as well.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 
 import numpy as np
 from scipy import optimize, special
 
 from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.subject_transform import MAX_TRIALS, with_generic
-from neurolingua.benji.data.trials import ANYONE, Key, Trial, in_blocks, read_windows, thin
+from neurolingua.benji.data.trials import Key, Trial, Trials, in_blocks, read_windows
 from neurolingua.benji.decoding import plausibility
+from neurolingua.benji.decoding.experts import NETWORK, OWN, POOLED, Weights, path_name
 from neurolingua.benji.decoding.linear import SETTINGS, LinearPath, Sample, Setting, fit_paths
-from neurolingua.benji.decoding.model import NETWORK, OWN, POOLED, Model, Weights
+from neurolingua.benji.decoding.model import Model
 from neurolingua.common.statistics import Doubles
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 Groups = dict[Key, list[Trial]]
 Losses = Callable[[Doubles], Doubles]  # from the experts' weights to a loss per trial
@@ -25,16 +26,19 @@ _MAX_VALIDATION_TRIALS = 2000
 _WEIGHT_RANGE = 1e-3, 1e3  # never 0, so that there is a best guess
 
 
-def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear: bool) -> None:
-    """Fit the closed-form parts of ``model``; with ``linear``, its linear paths among them."""
+def calibrate(model: Model, trials: Trials, linear: bool) -> None:
+    """Give ``model`` its experts' weights, plausibility checks and, if ``linear``, linear paths."""
+    train, val = trials["train"], trials["val"]
     for name in dict.fromkeys(trial.layout.name for trial in train):
         own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
-        judged = _as_judged(model, thin(own_val, _MAX_VALIDATION_TRIALS))
+        judged = _by_path(model, evenly_spaced(own_val, _MAX_VALIDATION_TRIALS, endpoint=True))
         chosen = _choose_settings(model, own_train, judged) if linear else {}
         fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
-        for key in [key for key in model.views if key.layout == name]:
-            if not (key in model.inherited and key in model.fusion):
-                model.fusion[key], model.blend[key] = fitted.get(_kind(key)) or fitted[POOLED]
+        for key in [key for key in model.transforms if key.layout == name]:
+            if not (key in model.inherited and key in model.decoding_weights):
+                model.decoding_weights[key], model.generation_weights[key] = (
+                    fitted.get(path_name(key)) or fitted[POOLED]
+                )
         _fit_plausibility(model, own_val)  # while the linear paths have not met these trials
         if linear:
             paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
@@ -45,29 +49,24 @@ def complete(model: Model, train: Sequence[Trial], val: Sequence[Trial], linear:
 
 def _fit_plausibility(model: Model, val: Sequence[Trial]) -> None:
     for key, own in with_generic(val).items():
-        if key in model.views and len(own) >= plausibility.MIN_TRIALS:
-            words = model.joined_words(key, model.vectors(model.words[key.layout]))
-            windows = read_windows(thin(own, plausibility.MAX_TRIALS))
-            response = partial(model.response, key, words=words)
+        if key in model.transforms and len(own) >= plausibility.MIN_TRIALS:
+            known = model.vectors(model.words[key.layout])
+            windows = read_windows(evenly_spaced(own, plausibility.MAX_TRIALS, endpoint=True))
             model.plausibility[key] = plausibility.Plausibility.fit(
-                model.views[key], windows, response
+                model.ensemble(key), windows, known
             )
 
 
 def _install(model: Model, paths: dict[Key, LinearPath], kind: str) -> None:
-    model.paths |= {key: path for key, path in paths.items() if _kind(key) == kind}
+    model.paths |= {key: path for key, path in paths.items() if path_name(key) == kind}
 
 
-def _kind(key: Key) -> str:
-    return POOLED if key.subject == ANYONE else OWN
-
-
-def _as_judged(model: Model, trials: Sequence[Trial]) -> dict[str, Groups]:
-    """Group trials as those of known subjects, and as anyone's."""
+def _by_path(model: Model, trials: Sequence[Trial]) -> dict[str, Groups]:
+    """Group trials by the path that they validate: each subject's own, and the pooled one."""
     judged: dict[str, Groups] = {}
     for key, own in with_generic(trials).items():
-        if key in model.views:
-            judged.setdefault(_kind(key), {})[key] = own
+        if key in model.transforms:
+            judged.setdefault(path_name(key), {})[key] = own
     return judged
 
 
@@ -76,10 +75,16 @@ def _fit_paths(
 ) -> dict[Setting, dict[Key, LinearPath]]:
     words = sorted({trial.word for trial in trials})
     vectors = dict(zip(words, model.vectors(words), strict=True))
-    fitted = model.views.keys() - model.inherited
-    groups = {k: thin(own, MAX_TRIALS) for k, own in with_generic(trials).items() if k in fitted}
+    fitted = model.transforms.keys() - model.inherited
+    groups = {
+        k: evenly_spaced(own, MAX_TRIALS, endpoint=True)
+        for k, own in with_generic(trials).items()
+        if k in fitted
+    }
     samples = {
-        key: Sample(TrialMatrix.of(model.views[key].features, own), [t.word for t in own], vectors)
+        key: Sample(
+            TrialMatrix.of(model.transforms[key].features, own), [t.word for t in own], vectors
+        )
         for key, own in groups.items()
     }
     name = trials[0].layout.name
@@ -110,19 +115,19 @@ def _cosines(model: Model, groups: Groups, names: Sequence[str]) -> tuple[Double
     words, right = np.unique([t.word for own in groups.values() for t in own], return_inverse=True)
     vectors, cosines = model.vectors(words.tolist()), []
     for key, own in groups.items():
-        candidates = model.embed_words(key, vectors, names)
-        for block in in_blocks(own):
-            embedded = model.embed_trials(key, read_windows(block), names)
-            cosines.append(np.dstack([embedded[name] @ candidates[name].T for name in names]))
+        experts = model.ensemble(key).experts
+        pairs = [(experts[name], experts[name].embed_words(vectors).T) for name in names]
+        for windows in map(read_windows, in_blocks(own)):
+            cosines.append(np.dstack([e.embed_trials(windows) @ embedded for e, embedded in pairs]))
     return np.vstack(cosines, dtype=float), right
 
 
 def _weigh_experts(model: Model, groups: Groups) -> tuple[Weights, Weights]:
     """Return the weights for decoding, and those for generation."""
-    names = list(model.experts(key := next(iter(groups))))
-    fusion = _fit_weights(names, _cross_entropy(*_cosines(model, groups, names)))
-    names = [name for name in names if name != NETWORK or model.for_view(key).generators]
-    return fusion, _fit_weights(names, _squared_error(model, groups, names)) if names else {}
+    names = list(model.ensemble(key := next(iter(groups))).experts)
+    decoding = _fit_weights(names, _cross_entropy(*_cosines(model, groups, names)))
+    names = [name for name in names if name != NETWORK or model.for_subject(key).generators]
+    return decoding, _fit_weights(names, _squared_error(model, groups, names)) if names else {}
 
 
 def _cross_entropy(cosines: Doubles, right: np.ndarray) -> Losses:
@@ -135,11 +140,11 @@ def _cross_entropy(cosines: Doubles, right: np.ndarray) -> Losses:
 def _squared_error(model: Model, groups: Groups, names: Sequence[str]) -> Losses:
     products = []
     for key, own in groups.items():
+        ensemble = model.ensemble(key)
         for block in in_blocks(own):
-            expected = model.deviations(key, model.vectors([trial.word for trial in block]), names)
-            series = np.stack(
-                [model.views[key].deviations(read_windows(block)), *expected.values()], 1
-            )
+            vectors = model.vectors([trial.word for trial in block])
+            expected = [ensemble.experts[name].deviations(vectors) for name in names]
+            series = np.stack([ensemble.transform.deviations(read_windows(block)), *expected], 1)
             flat = series.reshape(len(block), 1 + len(names), -1)
             products.append(flat @ flat.mT / flat.shape[2])
     gram = np.vstack(products, dtype=float)
@@ -147,7 +152,10 @@ def _squared_error(model: Model, groups: Groups, names: Sequence[str]) -> Losses
 
 
 def _fit_weights(names: Sequence[str], losses: Losses) -> Weights:
-    """Minimise the mean loss. The network, which validation has flattered, must clearly help."""
+    """Minimise the mean loss.
+
+    The network's epoch was chosen on the same trials, so it gets a weight only for a clear gain.
+    """
 
     def fit(used: Sequence[str]) -> Doubles:
         bounds = [_WEIGHT_RANGE if name in used else (0, 0) for name in names]

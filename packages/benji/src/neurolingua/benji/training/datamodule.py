@@ -1,15 +1,11 @@
 """BENJI's DataModule: a window of EEG, MEG or fMRI for each word, with the words' vectors."""
 
-import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
-from torch.utils.data import DataLoader
 
 from neurolingua.benji.data.batches import OrderedTrials, RandomTrials
 from neurolingua.benji.data.checks import (
@@ -21,15 +17,16 @@ from neurolingua.benji.data.checks import (
 from neurolingua.benji.data.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
 from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.benji.data.overlap import without_overlapping_epochs
+from neurolingua.benji.data.preparation import cut_all, with_known_voxels, with_vectors, with_words
 from neurolingua.benji.data.splits import TrialSplitter, trials_in, whole_recordings
-from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, cut_trials, word_events
+from neurolingua.benji.data.trials import Trial, Trials, by_key, word_events
 from neurolingua.benji.decoding.model import Model
-from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule, by_name
+from neurolingua.common.training.seeding import run_seed
 from neurolingua.common.training.subsets import Subset
-from neurolingua.neurodata.errors import InputError, check_choice, name_some
+from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recordings.listing import Listing
@@ -39,7 +36,6 @@ from neurolingua.neurodata.sources import find_recordings, select_subjects, simu
 from neurolingua.neurodata.splitting.leaks import check_no_copied_signal
 from neurolingua.neurodata.splitting.splits import Split, Splitter
 from neurolingua.neurodata.splitting.stimuli import are_known
-from neurolingua.neurodata.splitting.text_fingerprints import with_passages
 from neurolingua.neurodata.vectors import GLOVE_NAMES, read_vectors
 
 HoldOut = Literal["auto", "word", "stimulus", "span", "subject", "both"]
@@ -81,8 +77,16 @@ class BenjiDataModule(RecordingDataModule):
         How signals are prepared.
     simulation : Words
         The readers that the reader "simulated" generates.
+
+    Examples
+    --------
+    >>> from neurolingua.benji import BenjiDataModule
+    >>> data = BenjiDataModule("manifest.csv", vectors="glove.6B.50d", unseen_words=0.2)
+    >>> data.setup()  # doctest: +SKIP
+    >>> data.trials["test"][0].word  # doctest: +SKIP
     """
 
+    simulated = False
     simulation: Words
     lexicon: Lexicon
     words: set[str]
@@ -149,16 +153,16 @@ class BenjiDataModule(RecordingDataModule):
         self._set_up_training(None)
 
     def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
-        """Set up all parts, with the vectors of a trained model and such layouts as it has."""
+        """Set up all parts, reusing a trained model's vectors and layouts."""
         model = Model.from_checkpoint(checkpoint)
         if self.preprocessing != model.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
         self._set_up_training(model)
-        check_subjects_continue(self.trials["train"], model.views, model.fingerprints)
+        check_subjects_continue(self.trials["train"], model.transforms, model.record.fingerprints)
         self._check_test_is_new(model, known)
 
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
-        """Set up a test part alone: as in training if the model met this data, else all new."""
+        """Set up a test part alone. Data that the model was trained on is split as it was."""
         model = Model.from_checkpoint(checkpoint)
         trials = self._cut(model)
         for trial in trials:
@@ -166,14 +170,14 @@ class BenjiDataModule(RecordingDataModule):
                 raise InputError(
                     f"The model has no encoder for the channels of {trial.recording.name}."
                 )
-        if is_own_data or any(trial.fingerprint() in model.fingerprints for trial in trials):
-            self._divide(trials, by_time=checkpoint["format"] >= 3)
+        if is_own_data or any(trial.fingerprint() in model.record.fingerprints for trial in trials):
+            self._divide(trials, by_time=model.record.splits_by_time)
             self.split, test = replace(self.split, train=[], val=[]), self.trials["test"]
         else:
             self.split, self.learnt = self._new_recordings(trials, known), []
             test = trials_in(self.split.test, trials)
-        self.trials = {"train": [], "val": [], "test": test}
-        self._leave_out_unknown_voxels({*model.views})
+        parts: Trials = {"train": [], "val": [], "test": test}
+        self.trials = with_known_voxels(parts, model.transforms, self.split.holds_out_subjects)
         if len({trial.word for trial in self.trials["test"]}) < 2:
             raise InputError(
                 f"{self.source} has no words to test in rows marked as test, nor in stimuli "
@@ -181,29 +185,15 @@ class BenjiDataModule(RecordingDataModule):
             )
         self._check_test_is_new(model, known)
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
-        batches = RandomTrials(self.trials["train"], self.batch_size, seed)
-        return self.loader(batches, batches.n_batches)
-
-    def val_dataloader(self) -> DataLoader[Any]:
-        return self._in_order("val")
-
-    def test_dataloader(self) -> DataLoader[Any]:
-        return self._in_order("test")
-
-    def predict_dataloader(self) -> DataLoader[Any]:
-        return self._in_order("test")
-
-    def _in_order(self, part: Part) -> DataLoader[Any]:
-        batches = OrderedTrials(self.trials[part], self.batch_size)
-        return self.loader(batches, batches.n_batches)
+    def batches(self, part: Part) -> OrderedTrials:
+        if part == "train":
+            return RandomTrials(self.trials[part], self.batch_size, run_seed())
+        return OrderedTrials(self.trials[part], self.batch_size)
 
     def _set_up_training(self, model: Model | None) -> None:
         self._divide(self._cut(model))
-        self._leave_out_unknown_voxels(
-            {*by_key(self.trials["train"]), *(model.views if model else ())}
-        )
+        known = {*by_key(self.trials["train"]), *(model.transforms if model else ())}
+        self.trials = with_known_voxels(self.trials, known, self.split.holds_out_subjects)
         check_sizes(self.trials, self.split.held_out)
         check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
@@ -213,30 +203,16 @@ class BenjiDataModule(RecordingDataModule):
         check_no_copies(self.trials["test"], self.fingerprints)
 
     def _cut(self, model: Model | None) -> list[Trial]:
-        """Return all trials of words that have a vector, and settle the input and the lexicon."""
+        """Return all trials of words that have a vector, and read the lexicon."""
         loaded = self._load()
-        recordings = [with_passages(r) for r in by_name(loaded) if len(word_events(r))]
-        if wordless := name_some([r.name for r in loaded if word_events(r).empty], limit=3):
-            if not recordings:
-                raise InputError(f"No words are given for {wordless}. Name its events.")
-            lost = share(len(loaded) - len(recordings), len(loaded), "recordings")
-            leave_out(f"{lost} have no words: {wordless}.")
-        layouts = self._layouts(recordings, model)
-        trials = [t for r in recordings for t in cut_trials(layouts[r].arrange(r), layouts[r])]
-        n_words = sum(len(word_events(recording)) for recording in recordings)
-        if 2 * len(trials) < n_words:
-            raise InputError(
-                f"Only {len(trials)} of {n_words} words have a whole window of good signal. "
-                "Check their onsets, and --data.tmin, --data.tmax or --data.fmri_window."
-            )
-        if n_lost := n_words - len(trials):
-            leave_out(f"{share(n_lost, n_words, 'words')} have no whole window of good signal.")
-        subjects = tuple(sorted({recording.subject for recording in recordings}))
-        simulated = any(r.simulated for r in recordings) or bool(model and model.simulated)
-        # The input_spec has no channels, since each layout has its own.
-        self.input_spec = InputSpec(self.preprocessing, 0, None, subjects, simulated)
+        recordings = with_words(by_name(loaded))
+        trials = cut_all(recordings, self._layouts(recordings, model))
+        self.simulated = any(r.simulated for r in recordings) or bool(
+            model and model.record.simulated
+        )
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
-        trials = self._with_vectors(trials)
+        trials = with_vectors(trials, self.lexicon)
+        self.words = {trial.word for trial in trials}
         place = {(r.subject, r.name): index for index, r in enumerate(loaded)}
         self.design = sorted(trials, key=lambda trial: place[trial.subject, trial.recording.name])
         return trials
@@ -273,21 +249,6 @@ class BenjiDataModule(RecordingDataModule):
         is_read = is_read or bool(is_needed and file in GLOVE_NAMES)
         return model.lexicon.covering(texts, file if is_read else None, self.cache)
 
-    def _with_vectors(self, trials: Sequence[Trial]) -> list[Trial]:
-        counts = Counter(trial.word for trial in trials)
-        spelt = {text: self.lexicon.spell(text) for text in counts}
-        kept = [replace(t, word=word) for t in trials if (word := spelt[t.word]) is not None]
-        if missing := [repr(text) for text, _ in counts.most_common() if spelt[text] is None]:
-            lost = share(len(trials) - len(kept), len(trials), "trials")
-            if 2 * len(kept) < len(trials):
-                raise InputError(
-                    f"The words of {lost} have no vector: {name_some(missing)}.\n"
-                    "Name vectors that have them with --data.vectors, or correct the events."
-                )
-            leave_out(f"{lost} have no word vector: {name_some(missing, 12)}.")
-        self.words = {trial.word for trial in kept}
-        return kept
-
     def _divide(self, trials: Sequence[Trial], by_time: bool = True) -> None:
         rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)
         vectors = self.lexicon.vectors.lookup if by_time else None
@@ -303,7 +264,7 @@ class BenjiDataModule(RecordingDataModule):
             leave_out(f"{share(n_lost, len(trials), 'trials')} adjoin held-out ones{others}.")
 
     def _new_recordings(self, trials: Sequence[Trial], known: KnownStimuli) -> Split:
-        """Test what is marked as test or, without marks, what the model has not met."""
+        """Test the recordings marked as test or, without marks, those with new stimuli."""
         wholes = whole_recordings(trials)
         if any(whole.recording.split for whole in wholes):
             test = [whole for whole in wholes if whole.recording.split == "test"]
@@ -316,30 +277,11 @@ class BenjiDataModule(RecordingDataModule):
             leave_out(f"{share(n_lost, len(wholes), 'recordings')} are not held out of the run.")
         return Split([], [], test, f"{len(test)} of {len(wholes)} recordings")
 
-    def _leave_out_unknown_voxels(self, known: set[Key]) -> None:
-        """Leave out the fMRI of subjects who are not in training: voxels do not correspond."""
-        for part in ("val", "test"):
-            trials = self.trials[part]
-            kept = [trial for trial in trials if trial.key in known or not trial.layout.is_fmri]
-            if who := name_some(sorted({trial.subject for trial in {*trials} - {*kept}})):
-                cause = (
-                    f"Voxels do not correspond between people, and training has no fMRI of {who}"
-                )
-                if not kept or (
-                    self.split.holds_out_subjects and {k.layout for k in known} == {FMRI}
-                ):
-                    raise InputError(
-                        f"{cause}.\nTrain on all, or add a subject with fit --from RUN."
-                    )
-                lost = share(len(trials) - len(kept), len(trials), f"{part} trials")
-                leave_out(f"{lost} are fMRI of {who}, whose voxels are not in training.")
-            self.trials[part] = kept
-
     def _check_test_is_new(self, model: Model, known: KnownStimuli) -> None:
         self.trials["test"] = self._unmet(self.trials["test"], known)
         if len({trial.word for trial in self.trials["test"]}) < 2:
             raise InputError(f"{self.source} has under two words whose signal is new to the run.")
-        check_no_copies(self.trials["test"], model.fingerprints)
+        check_no_copies(self.trials["test"], model.record.fingerprints)
         shared = self.splitter.check_stimuli({"training": known.segments, "test": self.split.test})
         self.split = replace(self.split, shared_stimulus=self.split.shared_stimulus or shared)
 

@@ -1,7 +1,6 @@
 """BENJI's LightningModule for stage 1."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,23 +8,27 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.benji.data.batches import Batch
-from neurolingua.benji.data.subject_transform import View
-from neurolingua.benji.data.trials import Key
-from neurolingua.benji.decoding.model import NETWORK, ByExpert, Model, joined
-from neurolingua.benji.decoding.ranking import rank_accuracy, ranks_of
+from neurolingua.benji.data.subject_transform import SubjectTransform
+from neurolingua.benji.data.trials import Key, by_key
+from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble
+from neurolingua.benji.decoding.model import Model
+from neurolingua.benji.decoding.ranking import ranks_of
 from neurolingua.benji.network.encoders import Benji
 from neurolingua.benji.network.loss import BandLoss, adversarial, supervised_contrastive
+from neurolingua.benji.training.base import TrialModule
 from neurolingua.benji.training.building import new_model
+from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.benji.training.reconstruction import ReconstructionModule
-from neurolingua.benji.training.stage import Stage
 from neurolingua.common.decoding.input_spec import is_same_preprocessing
+from neurolingua.common.metrics import rank_accuracy
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.training.hardware import gathered
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recordings.recording import Part
+from neurolingua.neurodata.recordings.signals import Floats
 
 
-class BenjiModule(Stage):
+class BenjiModule(TrialModule):
     """Trains the encoders and the projector on a `BenjiDataModule`, which sets their shapes.
 
     Parameters
@@ -64,6 +67,13 @@ class BenjiModule(Stage):
         Compare the bands by the power of the error, or by their own power.
     smoothness_weight : float
         Weight of the loss on differences between neighbouring voxels.
+
+    Examples
+    --------
+    >>> from lightning import Trainer
+    >>> from neurolingua.benji import BenjiDataModule, BenjiModule
+    >>> module, data = BenjiModule(width=32), BenjiDataModule("manifest.csv")
+    >>> Trainer(max_epochs=8).fit(module, data)  # doctest: +SKIP
     """
 
     learner: Benji
@@ -100,16 +110,16 @@ class BenjiModule(Stage):
         for name, value in self.hparams.items():
             if ("weight" in name or "epochs" in name) and not value >= 0:
                 raise InputError(f"{name} must not be negative, got {value}.")
-        self._embedded: dict[int, ByExpert] = {}
+        self._embedded: dict[int, Floats] = {}  # by the trial's position in its part
 
-    def setup(self, stage: str) -> None:
-        data = self.data
-        if not hasattr(self, "model"):
-            self.model = new_model(data, self.hparams, self.pretrained)
-            self.adopt(self.model.network)
+    def create(self, data: BenjiDataModule) -> None:
+        self.model = new_model(data, self.hparams, self.pretrained)
+        self.adopt(self.model.network)
+
+    def check_data(self, data: BenjiDataModule) -> None:
         layouts = {trial.key: trial.layout for trials in data.trials.values() for trial in trials}
-        views = {key: self.model.views.get(self.model.known(key)) for key in layouts}
-        is_alike = all(view and view.layout.equals(layouts[key]) for key, view in views.items())
+        fitted = {key: self.model.transforms.get(self.model.known(key)) for key in layouts}
+        is_alike = all(own and own.layout.equals(layouts[key]) for key, own in fitted.items())
         if not (is_alike and is_same_preprocessing(self.model.preprocessing, data.preprocessing)):
             raise InputError(
                 "The data differs from the model's in its preprocessing or channels. To apply a "
@@ -117,7 +127,7 @@ class BenjiModule(Stage):
             )
 
     def reconstruction(self) -> ReconstructionModule:
-        """Return the module that trains stage 2, and adds it to this module's model."""
+        """Return the module that trains stage 2 of this module's model."""
         return ReconstructionModule(self.model, dict(self.hparams))
 
     def describe(self) -> Checkpoint:
@@ -126,54 +136,52 @@ class BenjiModule(Stage):
     def rebuild(self, checkpoint: Checkpoint) -> None:
         self.adopt(Benji(**checkpoint["network"]))
 
-    def export(self) -> Checkpoint:
-        return super().export() | self._learned()
-
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint |= self._learned()
-
-    def _learned(self) -> Checkpoint:
+    def learned(self) -> Checkpoint:
         earlier = self.model.earlier
         return {"model": self.model.to_dict(), "earlier": earlier and earlier.to_dict()}
 
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.model = Model.from_checkpoint(checkpoint)
-        self.model.network = self.network
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.model = replace(Model.from_checkpoint(checkpoint), network=self.network)
 
     def forward(self, name: str, inputs: Tensor, subjects: Tensor) -> Tensor:
-        """Return unit vectors for what `View.inputs` made of trials of the layout ``name``."""
+        """Return unit vectors for `SubjectTransform.inputs` of the encoder ``name``."""
         return self.network(name, inputs, subjects)
 
     def training_step(self, batch: Batch) -> Tensor:
         learner, settings = self.learner, self.hparams
         strength = min(1, max(0, self._warmed(self.global_step) - 1))
-        embedded, words, modalities, hiding = [], [], [], []
-        for name, share in self.by_layout(batch, View.inputs).items():
-            embedded.append(learner(name, share.signals, share.masked_subjects()))
-            words += share.words
-            modalities += [share.layout.modality] * len(share.words)
-            adversary, classes = learner.adversaries[name], share.subjects - 1
-            hiding.append(adversarial(adversary, embedded[-1], classes, strength))
+        embedded, words, modalities, subject_losses = [], [], [], []
+        for name, own in self.by_encoder(batch, SubjectTransform.inputs).items():
+            embedded.append(learner(name, own.signals, own.masked_subjects()))
+            words += own.words
+            modalities += [own.layout.modality] * len(own.words)
+            adversary, classes = learner.adversaries[name], own.subjects - 1
+            subject_losses.append(adversarial(adversary, embedded[-1], classes, strength))
         trials, temperature = torch.cat(embedded), learner.temperature
         is_match, is_alike = self._pairs(words), self._pairs(modalities)
         logits = trials @ learner.project(self.tensor(self.model.vectors(words))).T / temperature
         loss = torch.stack([supervised_contrastive(x, is_match) for x in (logits, logits.T)]).mean()
         across = supervised_contrastive(trials @ trials.T / temperature, is_match, ~is_alike)
         loss += settings["cross_modal_weight"] * across
-        loss += settings["adversarial_weight"] * torch.stack(hiding).mean()
+        loss += settings["adversarial_weight"] * torch.stack(subject_losses).mean()
         return self.finish_step(loss)
 
     def validation_step(self, batch: Batch) -> None:
-        self._embedded |= self._embed(batch, lambda key: [NETWORK])
+        for own in batch:
+            vectors = self._ensemble(own.key).embed_trials(own.windows)
+            self._embedded.update(zip(own.positions, vectors, strict=True))
 
     def test_step(self, batch: Batch) -> None:
-        self._embedded |= self.predict_step(batch)
+        self.validation_step(batch)
 
     def predict_step(self, batch: Batch) -> dict[int, ByExpert]:
-        """Return each expert's vector by each test trial's position."""
-        return self._embed(batch, lambda key: list(self.model.experts(key)))
+        """Return each expert's vector, by the test trial's position."""
+        embedded: dict[int, ByExpert] = {at: {} for own in batch for at in own.positions}
+        for own in batch:
+            for name, expert in self.model.ensemble(own.key).experts.items():
+                for at, vector in zip(own.positions, expert.embed_trials(own.windows), strict=True):
+                    embedded[at][name] = vector
+        return embedded
 
     def on_validation_epoch_end(self) -> None:
         self.log("val/score", self._log_scores("val"))
@@ -191,34 +199,28 @@ class BenjiModule(Stage):
         return self.tensor(np.array(labels)[:, None] == np.array(labels))
 
     def _warmed(self, step: int) -> float:
-        """Return how many times over the warm-up has passed."""
+        """Return ``step`` in units of the warm-up's length."""
         return float((1 + step) / max(1, self.hparams["warmup_epochs"] * self._epoch_steps))
 
-    def _embed(self, batch: Batch, experts: Callable[[Key], list[str]]) -> dict[int, ByExpert]:
-        embedded = {}
-        for group in batch:
-            key = self.model.known(group.key)
-            vectors = self.model.embed_trials(key, group.windows, experts(key))
-            for row, position in enumerate(group.positions):
-                embedded[position] = {name: rows[row] for name, rows in vectors.items()}
-        return embedded
+    def _ensemble(self, key: Key) -> Ensemble:
+        """Return the calibrated experts in a test and, in validation, the network alone."""
+        ensemble = self.model.ensemble(key)
+        return (
+            ensemble if self.trainer.testing else replace(ensemble, decoding_weights={NETWORK: 1.0})
+        )
 
     def _log_scores(self, part: Part) -> float:
         """Rank the part's words of each modality, and return the mean rank accuracy of subjects."""
-        embedded = {at: own for share in gathered(self._embedded) for at, own in share.items()}
-        self._embedded, trials, model = {}, self.data.trials[part], self.model
-        positions, scores = defaultdict(list), []
-        for position in sorted(embedded):
-            positions[trials[position].key].append(position)
-        for key, own in positions.items():
-            seen_as = model.known(key)
-            weights = (part == "test" and model.fusion.get(seen_as)) or {NETWORK: 1.0}
+        trials, scores = self.data.trials[part], []
+        embedded = {trials[at]: x for own in gathered(self._embedded) for at, x in own.items()}
+        self._embedded = {}
+        for key, own in by_key(filter(embedded.__contains__, trials)).items():
             words = sorted({trial.word for trial in trials if trial.layout.name == key.layout})
-            vectors = model.centred(self.data.lexicon.vectors.lookup(words))
+            vectors = self.model.centred(self.data.lexicon.vectors.lookup(words))
             ranks = ranks_of(
-                np.stack([joined(embedded[at], weights) for at in own]),
-                joined(model.embed_words(seen_as, vectors, weights), weights),
-                np.searchsorted(words, [[trials[at].word] for at in own]),
+                np.stack([embedded[trial] for trial in own]),
+                self._ensemble(key).embed_words(vectors),
+                np.searchsorted(words, [[trial.word] for trial in own]),
             )
             scores.append([np.mean(ranks == 1), rank_accuracy(ranks, len(words)).mean()])
         top1, accuracy = np.mean(scores, axis=0).tolist()

@@ -1,0 +1,61 @@
+"""The base of both stages' LightningModules."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurolingua.benji.data.batches import Batch, EncoderBatch
+from neurolingua.benji.data.subject_transform import SubjectTransform
+from neurolingua.benji.decoding.model import Model
+from neurolingua.benji.training.calibration import calibrate
+from neurolingua.benji.training.datamodule import BenjiDataModule
+from neurolingua.common.training.callbacks import RunKeeper
+from neurolingua.common.training.module import AveragingModule
+from neurolingua.neurodata.recordings.signals import Floats
+
+
+class TrialModule(AveragingModule[BenjiDataModule]):
+    """Trains one of the two networks of ``model`` on batches of trials."""
+
+    package = "benji"
+    data_class = BenjiDataModule
+    model: Model
+
+    def on_fit_end(self) -> None:
+        # A RunKeeper keeps the best epoch, not this last one, and the command calibrates that.
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        if not any(isinstance(callback, RunKeeper) for callback in callbacks):
+            calibrate(self.model, self.data.trials, self.hparams["linear_path"])
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Return ``array`` on the module's device."""
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def by_encoder(
+        self, batch: Batch, prepare: Callable[[SubjectTransform, Floats], Floats]
+    ) -> dict[str, EncoderBatch]:
+        """``prepare`` each subject's windows with their transform, and join them by encoder."""
+        groups = defaultdict(list)
+        for own in batch:
+            groups[own.key.layout].append((self.model.transforms[self.model.known(own.key)], own))
+        return {
+            name: EncoderBatch(
+                pairs[0][0].layout,
+                self.tensor(np.vstack([prepare(how, own.windows) for how, own in pairs])),
+                self.tensor(np.array([how.index for how, own in pairs for _ in own.words])),
+                [word for _, own in pairs for word in own.words],
+                [(how.index, len(own.words)) for how, own in pairs],
+            )
+            for name, pairs in groups.items()
+        }
+
+    def finish_step(self, loss: Tensor) -> Tensor:
+        """Log ``loss``, and return it. Under DDP it is made to depend on every weight."""
+        self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
+        if self.trainer.world_size == 1:
+            return loss
+        # A batch may lack a modality, and DDP would wait for that encoder.
+        return loss + 0 * sum(weights.sum() for weights in self.learner.parameters())

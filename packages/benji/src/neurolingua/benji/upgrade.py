@@ -1,0 +1,16 @@
+"""Bringing what earlier releases of BENJI stored up to today's format, in place."""
+
+from typing import Any
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Fill in the entries that format 3 added, so that the model behaves as it did."""
+    if model := checkpoint.get("model"):  # the checkpoints of stage 2 have none
+        model.setdefault("plausibility", [])
+        model["lexicon"].setdefault("layer", None)  # text encoders were read at their last layer
+        # Related words were dealt out in turn, and a test must repeat the split of training.
+        model.setdefault("splits_by_time", checkpoint["format"] >= 3)
+
+
+def upgrade_settings(settings: dict[str, Any]) -> None:
+    """Do nothing: every option of BENJI's own has existed since format 1."""
