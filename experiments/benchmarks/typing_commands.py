@@ -14,7 +14,8 @@ from neurolingua.brain2text import Brain2TextDataModule, load
 from neurolingua.brain2text.decoding.arpa import write_arpa
 from neurolingua.brain2text.decoding.decoder import load_ngram
 from neurolingua.brain2text.system import SYSTEM
-from neurolingua.common.cli.options import Options
+from neurolingua.common.cli.options import parse
+from neurolingua.common.cli.verbs import demo
 from neurolingua.neurodata.simulators.language import sentences
 
 ORDER = 6  # the most that flashlight-text reads
@@ -77,9 +78,9 @@ def run() -> None:
         out = Path(name, "run")
         options = [f"--out={out}", f"--data.cache={name}/cache", f"--model.search.order={ORDER}"]
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-            SYSTEM.demo(options)
+            demo("brain2text", options)
         arguments = [f"--config={out}/config.yaml", "--out=unused"]
-        data = Options(SYSTEM, "fit", arguments).build(None)[1]
+        data = parse(SYSTEM, "fit", arguments).build(None)[1]
         data.setup()
         imports, work = Command("python", "-c", "import lightning"), "`brain2text test`, the demo"
         race(work, "Only importing Lightning", imports, Command("brain2text", "test", out), 0)

@@ -20,7 +20,7 @@ from neurolingua.benji.cli import main as benji
 from neurolingua.benji.data.trials import by_key, read_windows
 from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.system import BenjiSystem
-from neurolingua.common.cli.options import Options
+from neurolingua.common.cli.options import parse
 
 SEEDS = range(3)
 NETWORKS = "--model.linear_path=false"
@@ -85,7 +85,7 @@ def main(folder: Path) -> None:
             if not (run / "metrics.json").exists() and benji(["demo", "--resume", *arguments]):
                 sys.exit(1)
             scores = json.loads((run / "metrics.json").read_text())
-            data = Options(BenjiSystem(), "demo", arguments).build(None)[1]
+            data = parse(BenjiSystem(), "demo", arguments).build(None)[1]
             data.setup()
             rows.append(
                 {"variant": name, **{k: scores[f"test/{k}"] for k in KEYS}, **probe(run, data)}

@@ -14,10 +14,9 @@ from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import Reader
 from neurolingua.brain2text.system import Brain2TextSystem
 from neurolingua.brain2text.training.llm.stages import train_reader, with_soup
-from neurolingua.common.cli.options import Options
+from neurolingua.common.cli.options import parse
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
-from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -26,7 +25,7 @@ parser.add_argument("out", type=Path, help="where the variants train; it can be 
 parser.add_argument("--sentences", type=int, help="compare on this many, evenly spaced")
 args = parser.parse_args()
 
-options = Options(Brain2TextSystem(), "fit", [f"--config={args.run}/config.yaml", "--out=unused"])
+options = parse(Brain2TextSystem(), "fit", [f"--config={args.run}/config.yaml", "--out=unused"])
 module, data = options.build(None)
 data.setup()
 checkpoint = read_checkpoint(args.run, "brain2text")
@@ -40,7 +39,7 @@ def train(name: str, **changes: object) -> Checkpoint:
     settings = replace(module.llm, align_epochs=0, align_from=0, **changes)
     reader = Reader(settings, decoder.encoder.width, decoder.alphabet)
     reader.words.load_state_dict(checkpoint["reader"]["words"])
-    return train_reader(reader, decoder, data, Stages(options, RunFolder(args.out / name)))
+    return train_reader(reader, decoder, data, options.stages(RunFolder(args.out / name)))
 
 
 def generate(saved: Checkpoint) -> list[str]:

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from neurolingua.benji import BenjiModule, load
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.benji.training.reconstruction import ReconstructionModule
-from neurolingua.common.cli.options import Options
+from neurolingua.common.cli.options import parse
 from neurolingua.neurodata.io.tables import unquote
 from neurolingua.neurodata.recordings.recording import PARTS
 from tests.benji import people
@@ -170,7 +170,7 @@ def test_spawned_workers_give_the_same_batches(vectors):
 
 @pytest.mark.parametrize("name", ["demo", "n400", "libribrain", "huth", "all", "pereira", "haxby"])
 def test_a_data_sets_config_goes_with_the_papers(name):
-    options = Options(BenjiSystem(), "fit", ["--config", "paper", "--config", name, "--out", "x"])
+    options = parse(BenjiSystem(), "fit", ["--config", "paper", "--config", name, "--out", "x"])
     module, data = options.build(0 if options.config.data.folds else None)
     assert not module.hparams["linear_path"]
     assert data.reader in (name, "simulated") or data.datasets

@@ -22,7 +22,7 @@ from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
 from neurolingua.brain2text.decoding.decoder import load_ngram
 from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.system import Brain2TextSystem
-from neurolingua.common.cli.options import Options
+from neurolingua.common.cli.options import parse
 from neurolingua.common.storage.checkpoints import read_checkpoint
 from neurolingua.neurodata.preprocessing import Preprocessing
 from tests.brain2text.conftest import BRIEF, SUBJECTS, TEXTS
@@ -169,9 +169,7 @@ def test_mistakes_in_fitting(brain2text, small_source, tmp_path, options, messag
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_packaged_configs_build(config):
-    module, _ = Options(Brain2TextSystem(), "fit", ["--out=x", f"--config={config.stem}"]).build(
-        None
-    )
+    module, _ = parse(Brain2TextSystem(), "fit", ["--out=x", f"--config={config.stem}"]).build(None)
     assert bool(module.llm.name) == (config.stem in ("llm", "paper", "end-to-end"))
 
 

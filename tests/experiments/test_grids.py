@@ -7,7 +7,7 @@ from experiments import cloud, jobs
 from experiments.tables import Grid
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.brain2text.system import Brain2TextSystem
-from neurolingua.common.cli.options import Options
+from neurolingua.common.cli.options import parse
 from neurolingua.shine.system import ShineSystem
 from tests.experiments.conftest import GRIDS, SEARCHES, main_of, write_grid
 from tests.experiments.test_scale import assert_same_weights, mishap
@@ -29,7 +29,7 @@ def test_fit_accepts_the_rows_of_every_grid(path, monkeypatch):
     for row in {
         str([*own, own.get("config")]): row for row, (_, own, _) in grid.rows.items()
     }.values():
-        Options(SYSTEMS[grid.package], "fit", [*grid.options(row, []), "--out=unused"]).build(None)
+        parse(SYSTEMS[grid.package], "fit", [*grid.options(row, []), "--out=unused"]).build(None)
 
 
 @pytest.mark.slow

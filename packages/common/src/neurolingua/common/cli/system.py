@@ -1,10 +1,10 @@
 """What a model package gives the shared commands."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from neurolingua.common.cli import workflow
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
@@ -47,17 +47,10 @@ class System(ABC, Generic[Data, Predictions]):
     rare_options: ClassVar[tuple[str, ...]] = ()
     earlier_settings: ClassVar[Mapping[str, Any]] = {}
 
-    def demo(self, arguments: Sequence[str]) -> None:
-        """Run the command ``demo``."""
-        workflow.fit(self, arguments, "demo")
-
-    def fit(self, arguments: Sequence[str]) -> None:
-        """Run the command ``fit``."""
-        workflow.fit(self, arguments)
-
-    def test(self, arguments: Sequence[str]) -> None:
-        """Run the command ``test``."""
-        workflow.test(self, arguments)
+    @staticmethod
+    def of(package: str) -> "AnySystem":
+        """Return the system of a model package."""
+        return pkgutil.resolve_name(f"neurolingua.{package}.system:SYSTEM")
 
     def name_model(self, settings: Mapping[str, Any]) -> str:
         """Return what a report calls the model that has these ``--model`` settings."""
@@ -92,3 +85,6 @@ class System(ABC, Generic[Data, Predictions]):
     @abstractmethod
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
         """Draw the predictions for the report."""
+
+
+AnySystem = System[Any, Any]

@@ -17,7 +17,8 @@ from neurolingua.neurodata.errors import InputError
 
 Value = TypeVar("Value")
 
-_TIMEOUT = timedelta(hours=24)  # the other processes wait while the first writes a fold's report
+_TIMEOUT = timedelta(hours=24)  # the other processes wait while the first evaluates a fold
+_DDP = ("ddp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
 
 
 def default_precision(accelerator: str) -> str:
@@ -79,8 +80,9 @@ def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:
     elif SLURMEnvironment.detect():  # Lightning would wait for tasks that nothing has started
         settings["plugins"] = asked.get("plugins") or [LightningEnvironment()]
     is_single = n_nodes == 1 and (len(devices) if isinstance(devices, list) else devices) == 1
-    if asked["strategy"] == "ddp" or (asked["strategy"] == "auto" and not is_single):
-        settings["strategy"] = DDPStrategy(timeout=_TIMEOUT)
+    if (name := asked["strategy"]) in _DDP or (name == "auto" and not is_single):
+        finds_unused = name == "ddp_find_unused_parameters_true"
+        settings["strategy"] = DDPStrategy(timeout=_TIMEOUT, find_unused_parameters=finds_unused)
     return settings | {"devices": devices, "num_nodes": n_nodes}
 
 

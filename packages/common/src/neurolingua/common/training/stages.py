@@ -13,13 +13,13 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.utils.data import DataLoader
 
-from neurolingua.common.cli.options import Options
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.hardware import gathered
 from neurolingua.common.training.seeding import SeedEachEpoch
 from neurolingua.common.training.tracking import for_stage
+from neurolingua.common.training.trainers import Trainers
 from neurolingua.neurodata.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -29,16 +29,29 @@ _EVERY_EPOCH = {"max_steps": -1, "check_val_every_n_epoch": 1, "val_check_interv
 
 @dataclass(frozen=True)
 class Stages:
-    """Trains and applies the modules of one run."""
+    """Trains and applies the modules of one run.
 
-    options: Options
+    Attributes
+    ----------
+    package : str
+        The model package that the run belongs to.
+    run : RunFolder
+    trainers : Trainers
+    patience : int or None
+        Each stage stops after this many validations without a better score.
+    loggers : sequence of WandbLogger
+    """
+
+    package: str
     run: RunFolder
+    trainers: Trainers
+    patience: int | None = None
     loggers: Sequence[WandbLogger] = ()
 
     @property
     def device(self) -> torch.device:
         """Where this process computes."""
-        return self.options.build_tester().strategy.root_device
+        return self.trainers.for_prediction().strategy.root_device
 
     def fit(
         self,
@@ -61,10 +74,10 @@ class Stages:
         """
         run = self.run if name is None else self.run.stage(name)
         run.path.mkdir(parents=True, exist_ok=True)
-        keeper = RunKeeper(run, self.options.config.patience)
+        keeper = RunKeeper(run, self.patience)
         own = {} if max_epochs is None else {"max_epochs": max_epochs, **_EVERY_EPOCH}
         loggers = self.loggers if name is None else for_stage(self.loggers, name)
-        trainer = self.options.build_trainer([SeedEachEpoch(), keeper], loggers, run.path, **own)
+        trainer = self.trainers.for_training(run.path, [SeedEachEpoch(), keeper], loggers, **own)
         self._train(trainer, module, data, run)
         trainer.strategy.barrier()  # the stage's files are written
         assert keeper.best is not None
@@ -74,7 +87,7 @@ class Stages:
         self, module: LightningModule, data: LightningDataModule | DataLoader[Any]
     ) -> list[Any]:
         """Return the outputs of ``predict_step`` from all processes, in no set order."""
-        outputs = self.options.build_tester().predict(module, data, return_predictions=True)
+        outputs = self.trainers.for_prediction().predict(module, data, return_predictions=True)
         return [output for of_one_process in gathered(outputs or []) for output in of_one_process]
 
     def _train(
@@ -82,7 +95,7 @@ class Stages:
     ) -> None:
         last = run.last if run.last.exists() else None
         if last:
-            read_checkpoint(last, self.options.package)  # for its clear errors
+            read_checkpoint(last, self.package)  # for its clear errors
         try:
             trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
         except MisconfigurationException as error:
