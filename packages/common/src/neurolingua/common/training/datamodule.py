@@ -1,16 +1,13 @@
-"""The base DataModule: from a source to a checked split, and from batches to loaders."""
+"""The base DataModule: from a source to a checked split, for a fit, fine-tuning or a test."""
 
 import hashlib
-import itertools
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-import numpy as np
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
@@ -18,14 +15,21 @@ from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.loaders import numbered_loader
+from neurolingua.common.training.marked_folds import hold_out_fold, marked_folds
+from neurolingua.common.training.new_data import (
+    new_stimuli,
+    without_known_jingles,
+    without_known_signal,
+)
+from neurolingua.common.training.omissions import note_bad_spans, note_reading_losses
 from neurolingua.common.training.subsets import Subset
 from neurolingua.neurodata.cache import Cache
-from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.io.omissions import collect_omissions, leave_out, share
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.omissions import collect_omissions
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recordings.channels import common_channels, match_channels
 from neurolingua.neurodata.recordings.listing import Listing
-from neurolingua.neurodata.recordings.recording import Part, Recording, Segment, good_pieces
+from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.simulators import Listening, Typing, Words
 from neurolingua.neurodata.sources import (
     find_recordings,
@@ -36,15 +40,11 @@ from neurolingua.neurodata.sources import (
 )
 from neurolingua.neurodata.splitting.leaks import check_no_copied_signal, check_no_stimulus_channel
 from neurolingua.neurodata.splitting.signal_fingerprints import Fingerprints
-from neurolingua.neurodata.splitting.splits import HoldOut, Split, Splitter, seconds
-from neurolingua.neurodata.splitting.stimuli import are_known, without_jingles
+from neurolingua.neurodata.splitting.splits import HoldOut, Split, Splitter
+from neurolingua.neurodata.splitting.stimuli import are_known
 
 logger = logging.getLogger(__name__)
 
-Piece = TypeVar("Piece", bound=Segment)
-
-_LOSS = re.compile(r"\b(dropped|left out|is cut)\b", re.IGNORECASE)  # in a recording's notes
-_STRAY = re.compile(r"Dropped (\d+) of \d+ events outside")
 _SPLIT_SETTINGS = {
     *("source", "reader", "subjects", "datasets", "vectors", "split", "val_fraction"),
     *("test_fraction", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
@@ -128,7 +128,7 @@ class RecordingDataModule(LightningDataModule):
         )
         self.splitter.check_fold(fold)
         self._given: list[Listing] = []
-        self._is_other_data = False
+        self._is_own_data, self._is_set_up = True, False
 
     @classmethod
     def from_recordings(cls, recordings: Iterable[Recording], **options: Any) -> Self:
@@ -161,9 +161,10 @@ class RecordingDataModule(LightningDataModule):
 
     def setup(self, stage: str = "fit") -> None:
         """Load and split the recordings, once. Any number of processes may do so together."""
-        if not hasattr(self, "split"):
+        if not self._is_set_up:
             with self.recording_omissions():
                 self._set_up()
+            self._is_set_up = True
 
     @contextmanager
     def recording_omissions(self) -> Iterator[None]:
@@ -175,7 +176,7 @@ class RecordingDataModule(LightningDataModule):
     def count_marked_folds(self) -> int | None:
         """Return the number of folds in the data's own ``fold`` column, if that is to be used."""
         loaded = [r for one in self.listings() for r in self.cache.load(one, self.preprocessing)]
-        return len(self._marked_folds(loaded)) or None
+        return len(marked_folds(loaded, self.splitter, self._is_own_data)) or None
 
     def _set_up(self) -> None:
         recordings = self._load()
@@ -199,6 +200,7 @@ class RecordingDataModule(LightningDataModule):
             self._set_up_tuning(checkpoint, replace(known, signal=met))
         assert self.split.fingerprints
         self.split = replace(self.split, fingerprints=met + self.split.fingerprints)
+        self._is_set_up = True
 
     def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         earlier = InputSpec.from_dict(checkpoint["schema"])
@@ -211,7 +213,7 @@ class RecordingDataModule(LightningDataModule):
         shared = self.splitter.check_stimuli(
             {"earlier training": known.segments, "test": split.test}
         )
-        split = replace(split, test=self._unmet(split.test, known))
+        split = replace(split, test=without_known_signal(split.test, known))
         new = sorted({segment.subject for segment in split.train} - {*earlier.subjects})
         simulated = earlier.simulated or any(recording.simulated for recording in recordings)
         self.input_spec = replace(earlier, subjects=(*earlier.subjects, *new), simulated=simulated)
@@ -236,8 +238,9 @@ class RecordingDataModule(LightningDataModule):
         with self.recording_omissions():
             if not (known.signal or is_own_data):
                 known = replace(known, signal=self._read_signal_again(checkpoint, known))
-            self._is_other_data = not is_own_data
+            self._is_own_data = is_own_data
             self._set_up_test(checkpoint, known, is_own_data)
+        self._is_set_up = True
 
     def _read_signal_again(self, checkpoint: Checkpoint, known: KnownStimuli) -> Fingerprints:
         """Fingerprint the own data of a run that is too old to have done so."""
@@ -255,32 +258,6 @@ class RecordingDataModule(LightningDataModule):
         )
         return Fingerprints.of([])
 
-    def _unmet(self, test: Sequence[Piece], known: KnownStimuli) -> list[Piece]:
-        """Leave out the signal that the model has met, and any trial or sentence that has some."""
-        copies = dict(known.signal.find(test)) if known.signal else {}
-        kept = []
-        for s in test:
-            if s not in copies:
-                kept.append(s)
-            elif type(s) is Segment:
-                edges = s.start + np.flatnonzero(np.diff(np.r_[False, copies[s] < 0, False]))
-                blur = s.recording.blur * s.recording.sfreq  # filters mix a shorter gap's sides
-                kept += [
-                    replace(s, start=a, stop=b)
-                    for a, b in edges.reshape(-1, 2).tolist()
-                    if b - a > blur or a == s.start or b == s.stop
-                ]
-        if copies:
-            names = name_some([*dict.fromkeys(s.recording.name for s in copies)], limit=3)
-            if not kept:
-                raise InputError(
-                    f"The run was trained or validated on the very samples of {names}, so "
-                    "nothing is left to score.\nTest on other recordings."
-                )
-            lost = share(seconds(test) - seconds(kept), seconds(test), "s of test data")
-            leave_out(f"{lost} are signal that the run has met before: {names}.")
-        return kept
-
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         self.input_spec = InputSpec.from_dict(checkpoint["schema"])
         segments = self._checked_segments([self.input_spec.arrange(r) for r in self._load()])
@@ -293,38 +270,18 @@ class RecordingDataModule(LightningDataModule):
                 is_own_data = not any(are_known(known.segments, split.test))
         if not is_own_data:
             holds_out_subjects = bool(rule.test_subjects) or rule.by in ("subject", "both")
-            split = Split([], [], *self._other_test_data(segments, known), holds_out_subjects)
+            split = Split(
+                [], [], *new_stimuli(segments, known, rule, self.fold), holds_out_subjects
+            )
         if not split.test:
             raise InputError(
                 f"{self.source} has no rows marked as test, nor stimuli new to the model."
             )
-        test = self._without_jingles(split.test, known.segments)
+        test = without_known_jingles(split.test, known.segments, rule)
         shared = rule.check_stimuli({"training": known.segments, "test": test})
-        test = self._unmet(test, known)
+        test = without_known_signal(test, known)
         self.split = replace(split, train=[], val=[], test=test, shared_stimulus=shared)
         self.check_split()
-
-    def _other_test_data(
-        self, segments: list[Segment], known: KnownStimuli
-    ) -> tuple[list[Segment], str]:
-        rule = self.splitter
-        if any(segment.recording.split for segment in segments):
-            marked = [segment for segment in segments if segment.recording.split == "test"]
-            return good_pieces(marked), rule.marked_as
-        if rule.allow_shared_stimuli:  # then content cannot tell what was held out
-            split = rule.assign(segments, self.fold)
-            return split.test, split.held_out
-        is_known = are_known(known.segments, segments)
-        test = good_pieces(s for s, met in zip(segments, is_known, strict=True) if not met)
-        if known.are_spans and (familiar := list(itertools.compress(segments, is_known))):
-            spans = replace(rule, by="span", test_subjects=()).assign(familiar, self.fold).test
-            test += [
-                s for s, met in zip(spans, are_known(known.segments, spans), strict=True) if not met
-            ]
-        n_tested, n_all = (len({s.recording for s in part}) for part in (test, segments))
-        if test and (lost := seconds(good_pieces(segments)) - seconds(test)) > 0.05:
-            leave_out(f"{share(lost, seconds(segments), 's')} have stimuli that the run has met.")
-        return test, f"the stimuli new to the model, in {n_tested} of {n_all} recordings"
 
     def batches(self, part: Part) -> Any:
         """Return a Dataset of ``part`` with ``n_batches``, indexed by ``[epoch, number]``.
@@ -366,59 +323,22 @@ class RecordingDataModule(LightningDataModule):
 
     def _load(self) -> list[Recording]:
         recordings = load_listings(self.listings(), self.preprocessing, self.cache)
-        losses = [(r.name, note) for r in recordings for note in r.notes if _LOSS.search(note)]
-        strays = [int(found[1]) for _, note in losses if (found := _STRAY.match(note))]
-        if n_stray := sum(strays):
-            n_events = n_stray + sum(len(recording.events) for recording in recordings)
-            leave_out(f"{share(n_stray, n_events, 'events')} lie outside their recording.")
-        if others := [f"{name}: {note}" for name, note in losses if not _STRAY.match(note)]:
-            more = f" neurodata inspect lists {len(others) - 1} more such losses."
-            leave_out(others[0] + more * (len(others) > 1))
-        return self._follow_folds(recordings)
-
-    def _marked_folds(self, recordings: Sequence[Recording]) -> list[str]:
-        """Return the data's own folds, in order; none if another rule takes precedence."""
-        is_marked = not self.splitter.folds and any(r.split for r in recordings)
-        names = sorted({r.fold for r in recordings}, key=lambda name: (len(name), name))
-        is_foreign = self._is_other_data and self.splitter.folds != len(names)
-        if is_marked or is_foreign or self.splitter.by not in ("auto", "both"):
-            return []
-        if len(names) > 1 and (bare := [r.name for r in recordings if not r.fold]):
-            raise InputError(f"No fold is given for {name_some(bare)}. Mark all or none.")
-        return names if len(names) > 1 else []
-
-    def _follow_folds(self, recordings: list[Recording]) -> list[Recording]:
-        """Mark one of the data's own folds as the test part: ``fold``, or else the last."""
-        if not (names := self._marked_folds(recordings)):
-            return recordings
-        if self.splitter.folds not in (None, len(names)):
-            raise InputError(
-                f"folds is {self.splitter.folds}, but the data's fold column has {len(names)}: "
-                f"{name_some(names)}. Make them agree, or pass --data.split stimulus."
-            )
-        tested = names[-1 if self.fold is None else self.fold]
-        marked_as = f"the recordings of fold {tested}"
-        self.splitter, self.fold = replace(self.splitter, folds=None, marked_as=marked_as), None
-        return [replace(r, split="test" if r.fold == tested else "train") for r in recordings]
+        note_reading_losses(recordings)
+        if names := marked_folds(recordings, self.splitter, self._is_own_data):
+            tested, self.fold = names[-1 if self.fold is None else self.fold], None
+            recordings, self.splitter = hold_out_fold(recordings, self.splitter, tested)
+        return recordings
 
     def _split(self, recordings: Sequence[Recording], known: Sequence[Segment] = ()) -> Split:
         split = self.splitter.split(self._checked_segments(recordings), self.fold)
-        split = replace(self.subset.of_split(split), test=self._without_jingles(split.test, known))
+        split = self.subset.of_split(split)
+        split = replace(split, test=without_known_jingles(split.test, known, self.splitter))
         self.learnt = split.train + split.val
         return replace(split, fingerprints=check_no_copied_signal(**split.parts))
-
-    def _without_jingles(self, test: list[Segment], known: Sequence[Segment]) -> list[Segment]:
-        if not known or self.splitter.allow_shared_stimuli:
-            return test
-        kept = without_jingles(test, known)
-        if lost := seconds(test) - seconds(kept):
-            leave_out(f"{share(lost, seconds(test), 's of test data')} are a jingle of training.")
-        return kept
 
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         self.design = segments = self.segments(recordings)
         for segment in segments:
             check_no_stimulus_channel(segment)
-        if (bad := seconds(segments) - seconds(good_pieces(segments))) > 0.05:
-            leave_out(f"{share(bad, seconds(segments), 's')} are marked bad.")
+        note_bad_spans(segments)
         return segments
