@@ -24,6 +24,7 @@ from neurolingua.benji.decoding.model import Model
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule, by_name
+from neurolingua.common.training.new_data import without_known_signal
 from neurolingua.common.training.seeding import run_seed
 from neurolingua.common.training.subsets import Subset
 from neurolingua.neurodata.errors import InputError, check_choice
@@ -278,7 +279,7 @@ class BenjiDataModule(RecordingDataModule):
         return Split([], [], test, f"{len(test)} of {len(wholes)} recordings")
 
     def _check_test_is_new(self, model: Model, known: KnownStimuli) -> None:
-        self.trials["test"] = self._unmet(self.trials["test"], known)
+        self.trials["test"] = without_known_signal(self.trials["test"], known)
         if len({trial.word for trial in self.trials["test"]}) < 2:
             raise InputError(f"{self.source} has under two words whose signal is new to the run.")
         check_no_copies(self.trials["test"], model.record.fingerprints)

@@ -168,7 +168,6 @@ class _Options(LightningCLI):
         """Read a config. A run's own, if an earlier release wrote it, keeps its meaning."""
         settings = read_config(path)
         if path.read_bytes().startswith(HEADER.encode()) and "model" in settings:
-            settings["model"] = {**self.system.earlier_settings, **settings["model"]}
             upgrade_settings(settings, self.package)
         return settings
 

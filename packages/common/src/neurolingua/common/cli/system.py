@@ -34,8 +34,6 @@ class System(ABC, Generic[Data, Predictions]):
         Its own options that may name a file or folder, which is stored as an absolute path.
     hidden_options, rare_options : tuple of str
         Options, or groups such as ``model.llm``, that ``--help`` leaves out or lists last.
-    earlier_settings : dict
-        How the model worked before it had these options, for stored runs that lack them.
     """
 
     title: ClassVar[str]
@@ -45,7 +43,6 @@ class System(ABC, Generic[Data, Predictions]):
     path_options: ClassVar[tuple[str, ...]] = ()
     hidden_options: ClassVar[tuple[str, ...]] = ()
     rare_options: ClassVar[tuple[str, ...]] = ()
-    earlier_settings: ClassVar[Mapping[str, Any]] = {}
 
     @staticmethod
     def of(package: str) -> "AnySystem":
