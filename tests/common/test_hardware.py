@@ -1,7 +1,9 @@
 import os
+from datetime import timedelta
+from pathlib import Path
+from unittest import mock
 
 import pytest
-import torch
 from lightning import Trainer
 
 from neurolingua.common.training.hardware import is_first_process, trainer_settings
@@ -15,14 +17,23 @@ OPEN = {
     "devices": "auto",
     "num_nodes": 1,
 }
+CPU_INFO = Path("/proc/cpuinfo")
 JOB = {"JOB_ID": 123, "JOB_NAME": "job.sh"}
 
 
-@pytest.mark.parametrize(("has_bf16", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
-def test_bf16_is_the_default_only_where_the_cpu_has_it(monkeypatch, has_bf16, precision):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
-    assert trainer_settings(OPEN)["precision"] == precision
+@pytest.mark.skipif(not CPU_INFO.exists(), reason="only Linux lists the CPU's instructions")
+def test_bf16_is_the_default_only_where_the_cpu_has_it():
+    has_bf16 = "avx512_bf16" in CPU_INFO.read_text().split()
+    assert trainer_settings(OPEN)["precision"] == ("bf16-mixed" if has_bf16 else "32-true")
     assert trainer_settings(OPEN | {"precision": "64-true"})["precision"] == "64-true"
+
+
+@pytest.mark.parametrize("strategy", ["auto", "ddp", "ddp_find_unused_parameters_true"])
+def test_processes_wait_for_hours_while_the_first_evaluates(monkeypatch, strategy):
+    trainer = build(monkeypatch, {}, devices=2, strategy=strategy)
+    with mock.patch("torch.distributed.init_process_group") as join, mock.patch("atexit.register"):
+        trainer.strategy.setup_distributed()
+    assert join.call_args.kwargs["timeout"] >= timedelta(hours=12)
 
 
 def build(monkeypatch, slurm, **asked):

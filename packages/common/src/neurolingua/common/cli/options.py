@@ -10,7 +10,7 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from neurolingua.common.cli.help import Formatter, arrange, is_among
-from neurolingua.common.cli.settings import Settings
+from neurolingua.common.cli.settings import RunSettings
 from neurolingua.common.cli.system import AnySystem
 from neurolingua.common.storage.configs import find_config, flatten, read_config
 from neurolingua.common.storage.run_folder import HEADER, RunFolder
@@ -40,19 +40,19 @@ _TRAINER_DEFAULTS = {"logger": False, "enable_model_summary": False, "num_sanity
 _RARE = ("skip_test", "data.allow_shared_stimuli", "data.cache", "data.subset", "model.compile")
 
 
-def parse(system: AnySystem, verb: str, arguments: Sequence[str]) -> Settings:
+def parse(system: AnySystem, verb: str, arguments: Sequence[str]) -> RunSettings:
     """Return the settings that the arguments of ``demo``, ``fit`` or ``test`` ask for."""
     return _Options(system, verb, arguments).settings
 
 
-class _Parser(BriefErrors, LightningArgumentParser):
+class _OptionParser(BriefErrors, LightningArgumentParser):
     pass
 
 
 class _Options(LightningCLI):
     """A LightningCLI that only parses."""
 
-    settings: Settings
+    settings: RunSettings
 
     def __init__(self, system: AnySystem, verb: str, arguments: Sequence[str]) -> None:
         self.verb, self.package = verb, system.module_class.package
@@ -62,7 +62,7 @@ class _Options(LightningCLI):
             system.module_class.data_class,
             args=list(arguments),
             run=False,
-            parser_class=_Parser,
+            parser_class=_OptionParser,
             parser_kwargs={
                 "prog": f"{self.package} {verb}",
                 "usage": "%(prog)s " + ("RUN" if verb == "test" else "--out RUN") + " [options]",
@@ -125,7 +125,7 @@ class _Options(LightningCLI):
             as_stored = parser.parse_object(deepcopy(stored), self.config.clone())  # alters lists
         if (base := stored or self._inherited_config()) or silent != arguments:
             self.config = parser.parse_args([_as_option(base), *arguments])
-        self.settings = Settings(self.package, self.config, as_stored, parser)
+        self.settings = RunSettings(self.package, self.config, as_stored, parser)
         self._make_paths_absolute()
         if not 0 <= (seed := self.config.seed_everything) < 2**32:
             parser.error(f"--seed_everything must be from 0 to 2**32 - 1, got {seed}.")
@@ -137,7 +137,7 @@ class _Options(LightningCLI):
             self._refuse_changes(_FREE_ON_RESUME, "Resume it as it was, or choose another --out.")
 
     def instantiate_classes(self) -> None:
-        """Leave that to `Settings`, which does so for each fold."""
+        """Leave that to `RunSettings`, which does so for each fold."""
 
     def _applies(self, option: str) -> bool:
         """Return whether ``--help`` shows ``option`` for this package and verb."""

@@ -14,7 +14,7 @@ from neurolingua.common.training.trainers import Trainers
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
     """Every option's value. Each method makes new objects, so folds share no state.
 
     Attributes

@@ -17,7 +17,7 @@ Predictions = TypeVar("Predictions")
 
 
 class System(ABC, Generic[Data, Predictions]):
-    """One decoding system, as ``demo``, ``fit`` and ``test`` see it.
+    """The steps of a fit that differ between model packages; `workflow` calls them in order.
 
     Attributes
     ----------

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch.distributed
 import yaml
 
-from neurolingua.common.cli.settings import Settings
+from neurolingua.common.cli.settings import RunSettings
 from neurolingua.common.cli.system import AnySystem
 from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
@@ -58,7 +58,7 @@ class Result(NamedTuple):
     findings: Findings
 
 
-def fit(system: AnySystem, settings: Settings) -> Result | None:
+def fit(system: AnySystem, settings: RunSettings) -> Result | None:
     """Prepare the data of every fold, fit each of them, and score them together."""
     config, run = settings.config, RunFolder(settings.config.out)
     if is_first_process():
@@ -85,7 +85,7 @@ def fit(system: AnySystem, settings: Settings) -> Result | None:
 
 
 def _fit_fold(
-    system: AnySystem, settings: Settings, fold: Fold, pretrained: Pretrained | None
+    system: AnySystem, settings: RunSettings, fold: Fold, pretrained: Pretrained | None
 ) -> Result | None:
     """Build, train, calibrate, evaluate and write one model."""
     config, run, data = settings.config, fold.run, fold.data
@@ -128,7 +128,7 @@ def _fit_fold(
     return result
 
 
-def test(system: AnySystem, settings: Settings) -> Result | None:
+def test(system: AnySystem, settings: RunSettings) -> Result | None:
     """Score a finished run, writing nothing."""
     run, stored, asked = RunFolder(settings.config.run), settings.stored.data, settings.config.data
     folders = _fold_folders(run, stored.folds, stored.fold)
@@ -148,14 +148,14 @@ def test(system: AnySystem, settings: Settings) -> Result | None:
     return _judge(system, run, tested) if tested else None
 
 
-def _read_pretrained(settings: Settings) -> Pretrained | None:
+def _read_pretrained(settings: RunSettings) -> Pretrained | None:
     if (path := settings.config["from"]) is None:
         return None
     checkpoint = read_checkpoint(path, settings.package)
     return Pretrained(checkpoint, KnownStimuli.load(RunFolder(path).stimuli))
 
 
-def _prepare(settings: Settings, run: RunFolder, pretrained: Pretrained | None) -> list[Fold]:
+def _prepare(settings: RunSettings, run: RunFolder, pretrained: Pretrained | None) -> list[Fold]:
     """Load, split and check the data of each fold."""
     asked, folds = settings.config.data, []
     _, data = settings.build(0 if asked.folds else None)

@@ -56,7 +56,7 @@ class RidgeBaseline:
         (fallback,), pooled_r = _choose([pooled], list(pooled_scores.values()))
         decoders = {"pooled": [fallback] * (1 + len(subjects))}
         val_r = {"pooled": pooled_r}
-        # Subjects' own decoders need company to differ, and their own validation data.
+        # Decoders per subject need several subjects, each with validation data.
         if len(subjects) > 1 and (validated := [s for s in subjects if s in val]):
             for kind, share in (("subject", 1.0), ("blended", 0.5)):
                 paths = [

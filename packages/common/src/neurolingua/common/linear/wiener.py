@@ -137,7 +137,7 @@ class Wiener:
     @classmethod
     def estimate(cls, own: Statistics, everyone: Statistics, settings: Settings) -> "Wiener":
         """Regularise a listener's statistics."""
-        # A covariance is better known than a cross-correlation, and needs less of others'.
+        # A covariance is estimated better than a cross-correlation, so it is pooled less.
         covariance = _lerp(everyone.covariance, own.covariance, min(1, settings.own_share / 0.7))
         plain, compressed = _lerp(everyone.cross, own.cross, settings.own_share)
         cross_taper, filter_taper = (

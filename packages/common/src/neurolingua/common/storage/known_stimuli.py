@@ -19,7 +19,7 @@ from neurolingua.neurodata.splitting.stimuli import labels, read_envelope
 
 @dataclass(frozen=True)
 class KnownStimuli:
-    """What a model has met.
+    """The stimuli and the signal of a model's training and validation data.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""What a fit does around each epoch: select, stop, record, and save for resuming."""
+"""The callback that keeps the best model, stops early, and saves the state for resuming."""
 
 import logging
 import math

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
@@ -45,6 +45,8 @@ from neurolingua.neurodata.splitting.stimuli import are_known
 
 logger = logging.getLogger(__name__)
 
+Piece = TypeVar("Piece", bound=Segment)
+
 _SPLIT_SETTINGS = {
     *("source", "reader", "subjects", "datasets", "vectors", "split", "val_fraction"),
     *("test_fraction", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
@@ -54,6 +56,19 @@ _SPLIT_SETTINGS = {
 def by_name(recordings: Iterable[Recording]) -> list[Recording]:
     """Sort recordings, so that nothing learnt depends on the order of the source."""
     return sorted(recordings, key=lambda recording: (recording.subject, recording.name))
+
+
+def in_order_of_time(segments: Sequence[Piece]) -> list[Piece]:
+    """Sort by session, file and time in that file. Sessions and files keep the order given."""
+    first: dict[tuple[str, str, str], int] = {}
+
+    def place(segment: Segment) -> tuple[int, int, float, int]:
+        r = segment.recording
+        session = first.setdefault(("session", r.subject, r.session), len(first))
+        file = first.setdefault(("file", r.subject, r.origin or r.name), len(first))
+        return session, file, r.offset, segment.start
+
+    return sorted(segments, key=place)
 
 
 class RecordingDataModule(LightningDataModule):
@@ -95,7 +110,7 @@ class RecordingDataModule(LightningDataModule):
 
     input_spec: InputSpec
     split: Split
-    design: Sequence[Segment]  # all segments, before splitting, in the source's order
+    design: Sequence[Segment]  # all segments, before splitting, in order of time
     learnt: Sequence[Segment] = ()  # the training and validation data, where the source has them
     simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
 
@@ -153,7 +168,7 @@ class RecordingDataModule(LightningDataModule):
         return find_recordings(simulated_root(self.simulation, self.cache), "bids", self.subjects)
 
     def segments(self, recordings: Sequence[Recording]) -> list[Segment]:
-        """Cut ``recordings`` into the pieces that a split deals out; by default, not at all."""
+        """Cut ``recordings`` into the pieces that a split assigns; by default, not at all."""
         return [recording.whole() for recording in recordings]
 
     def check_split(self) -> None:
@@ -337,7 +352,8 @@ class RecordingDataModule(LightningDataModule):
         return replace(split, fingerprints=check_no_copied_signal(**split.parts))
 
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
-        self.design = segments = self.segments(recordings)
+        segments = self.segments(recordings)
+        self.design = in_order_of_time(segments)
         for segment in segments:
             check_no_stimulus_channel(segment)
         note_bad_spans(segments)

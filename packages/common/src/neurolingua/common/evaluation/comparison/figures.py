@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from neurolingua.common.evaluation.comparison.rows import Row
+from neurolingua.common.evaluation.comparison.rows import ComparisonRow
 from neurolingua.common.evaluation.comparison.scores import Curve, control
 from neurolingua.common.evaluation.comparison.summary import Comparison
 from neurolingua.common.evaluation.report.figures import INK, MODEL, NEW, NULL, RIDGE, WIDTH
@@ -36,7 +36,7 @@ def draw(comparison: Comparison) -> dict[str, tuple[str, Figure]]:
     return drawn
 
 
-def _panels(rows: Sequence[Row], n_panels: int) -> tuple[Figure, list[Axes]]:
+def _panels(rows: Sequence[ComparisonRow], n_panels: int) -> tuple[Figure, list[Axes]]:
     """Return panels side by side, with the rows' names down the left."""
     figure = Figure(figsize=(WIDTH, 1.2 + 0.28 * len(rows)))
     panels = list(figure.subplots(1, n_panels, sharey=True, squeeze=False)[0])
@@ -48,7 +48,7 @@ def _panels(rows: Sequence[Row], n_panels: int) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _plot_scores(rows: Sequence[Row], keys: Sequence[str]) -> Figure:
+def _plot_scores(rows: Sequence[ComparisonRow], keys: Sequence[str]) -> Figure:
     figure, panels = _panels(rows, len(keys))
     y = range(len(rows))
     for axes, key in zip(panels, keys, strict=True):
@@ -64,7 +64,9 @@ def _plot_scores(rows: Sequence[Row], keys: Sequence[str]) -> Figure:
     return figure
 
 
-def _plot_subjects(rows: Sequence[Row], reference: Row, keys: Sequence[str]) -> Figure:
+def _plot_subjects(
+    rows: Sequence[ComparisonRow], reference: ComparisonRow, keys: Sequence[str]
+) -> Figure:
     figure, panels = _panels(rows, len(keys))
     for axes, key in zip(panels, keys, strict=True):
         axes.axvline(0, color=NULL, linewidth=1)
@@ -102,7 +104,7 @@ def _plot_curves(curves: Sequence[Curve], keys: Sequence[str]) -> Figure:
     return figure
 
 
-def _plot_training(rows: Sequence[Row]) -> Figure:
+def _plot_training(rows: Sequence[ComparisonRow]) -> Figure:
     figure = Figure(figsize=(WIDTH, max(3.2, 0.22 * len(rows))))
     axes = figure.subplots()
     for number, row in enumerate(rows):

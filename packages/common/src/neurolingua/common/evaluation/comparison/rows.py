@@ -29,7 +29,7 @@ _OF_ONE_RUN = ("from", "data.subjects", "data.test_subjects")  # may differ with
 
 @dataclass(frozen=True)
 class Run:
-    """What a finished run says of itself.
+    """The settings and scores that a finished run has stored.
 
     Attributes
     ----------
@@ -85,7 +85,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Row:
+class ComparisonRow:
     """The runs of one line of a table: a run per seed or, if it has parts, per seed and part."""
 
     name: str
@@ -128,7 +128,7 @@ class Row:
 
 
 def differing(all_settings: Iterable[Settings]) -> list[str]:
-    """Return the keys with several values. A run from before a setting existed is not asked."""
+    """Return the keys with several values. A run that lacks a key does not count."""
     values = defaultdict(set)
     for settings in all_settings:
         for key, value in settings.items():
@@ -136,7 +136,7 @@ def differing(all_settings: Iterable[Settings]) -> list[str]:
     return [key for key, distinct in values.items() if len(distinct) > 1]
 
 
-def find_rows(paths: Sequence[Path], package: str) -> tuple[list[Row], list[Path]]:
+def find_rows(paths: Sequence[Path], package: str) -> tuple[list[ComparisonRow], list[Path]]:
     """Return the rows of the runs in or below ``paths``, and the runs that are unfinished.
 
     In a grid's layout, ``ROW/seed-N`` or ``ROW@PART/seed-N``, the folders say which runs belong
@@ -161,7 +161,7 @@ def find_rows(paths: Sequence[Path], package: str) -> tuple[list[Row], list[Path
     top = Path(os.path.commonpath([place.parent for place in places]))
     names = [place.relative_to(top).as_posix() for place in places]
     unfinished = [folder.path for folder in folders.values() if not folder.is_finished]
-    return list(map(Row, names, groups.values())), unfinished
+    return list(map(ComparisonRow, names, groups.values())), unfinished
 
 
 def _read_items(folder: RunFolder) -> Items:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from neurolingua.common.evaluation.comparison.rows import Row, differing
+from neurolingua.common.evaluation.comparison.rows import ComparisonRow, differing
 from neurolingua.common.statistics import Doubles
 
 RIDGE = "(ridge)"  # the name of the row that scores the reference's baseline
@@ -34,7 +34,7 @@ def control(key: str, name: str) -> str:
     return f"{part}/{score}_{name}{slash}{finer}"
 
 
-def tabulate(rows: Sequence[Row], reference: Row, key: str) -> pd.DataFrame:
+def tabulate(rows: Sequence[ComparisonRow], reference: ComparisonRow, key: str) -> pd.DataFrame:
     """Return a line per row, and one for ridge, with its paired test against ``reference``."""
     wanted, lines = reference.by_subject(key), []
     sources = [(row.name, row, key) for row in rows]
@@ -56,10 +56,12 @@ def tabulate(rows: Sequence[Row], reference: Row, key: str) -> pd.DataFrame:
     return table.assign(p_holm=holm(table["p"]))
 
 
-def is_alike(row: Row, other: Row, subject: str) -> bool:
+def is_alike(row: ComparisonRow, other: ComparisonRow, subject: str) -> bool:
     """Return whether two rows tested ``subject`` on the same items, so that they can be paired."""
     changed = differing([row.settings, other.settings])
-    if any(key.startswith(_OF_THE_SOURCE) for key in changed):  # a namesake is another person
+    if any(
+        key.startswith(_OF_THE_SOURCE) for key in changed
+    ):  # in other data, the same name is another person
         return False
     if row.items(subject) and other.items(subject):
         return row.items(subject) == other.items(subject)
@@ -91,12 +93,12 @@ class Curve:
     setting : str
     label : str
         What sets it apart from the other curves over ``setting``, if there are any.
-    rows : list of Row
+    rows : list of ComparisonRow
     """
 
     setting: str
     label: str
-    rows: list[Row]
+    rows: list[ComparisonRow]
 
     @property
     def x(self) -> Doubles:
@@ -115,7 +117,7 @@ class Curve:
         return {"slope": line.slope, "se": line.stderr, "r": line.rvalue, "at": line.intercept}
 
 
-def find_curves(rows: Sequence[Row]) -> Iterator[Curve]:
+def find_curves(rows: Sequence[ComparisonRow]) -> Iterator[Curve]:
     """Yield the curves of three points or more, over any setting."""
     varied = differing(row.settings for row in rows)
     for setting in varied:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from neurolingua.common.evaluation.comparison.rows import Row, differing
+from neurolingua.common.evaluation.comparison.rows import ComparisonRow, differing
 from neurolingua.common.evaluation.comparison.scores import (
     RIDGE,
     VERDICTS,
@@ -31,8 +31,8 @@ _MIN_SUBJECTS = 6  # with fewer, Wilcoxon's two-sided p is above 0.05 whatever t
 class Comparison:
     """The ``rows``, by the scores ``keys``, each against ``reference``."""
 
-    rows: Sequence[Row]
-    reference: Row
+    rows: Sequence[ComparisonRow]
+    reference: ComparisonRow
     keys: Sequence[str]
     unfinished: Sequence[Path]
 
@@ -101,7 +101,7 @@ class Comparison:
             names = [f"{path.parent.name}/{path.name}" for path in self.unfinished]
             yield f"Unfinished, and left out: {name_some(names)}."
 
-    def _can_pair(self, row: Row) -> bool:
+    def _can_pair(self, row: ComparisonRow) -> bool:
         subjects = row.by_subject(self.keys[0]).index.intersection(
             self.reference.by_subject(self.keys[0]).index
         )
@@ -140,7 +140,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     has_one_ridge = table["ridge"][is_model].round(3).nunique() == 1 and not is_model.all()
     return pd.DataFrame(
         {
-            "Row": table["row"],
+            "ComparisonRow": table["row"],
             "Seeds": table["seeds"].map(str),
             "Score": list(map(_spread, table["mean"], table["sd"])),
             "Ridge": "" if has_one_ridge else table["ridge"].map(_number),
