@@ -10,8 +10,8 @@ import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.tables import Row, check_columns, read_table
-from neurolingua.neurodata.io.textgrid import read_intervals
 from neurolingua.neurodata.recordings.events import KINDS, make_events
+from neurolingua.neurodata.textgrid import read_textgrid
 
 # Labels that mark a stretch to leave out. "BADGE" is a word; for "bad", see `are_bad_marks`.
 BAD_MARK = re.compile(r"BAD[^A-Z]*[a-z\d].*|(?i:bad([_ ]|seg).*)")
@@ -30,7 +30,7 @@ def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.
     """
     source = path if isinstance(path, pd.DataFrame) else Path(path)
     if isinstance(source, Path) and source.suffix.lower() == ".textgrid":
-        return make_events(read_intervals(source, tier))
+        return read_textgrid(source, tier)
     table = read_table(source, required=("onset", "duration"))
     path, columns = table[0].path, max((row.cells for row in table), key=len)
     if (text := next((name for name in _TEXT_COLUMNS if name in columns), None)) is None:
