@@ -77,6 +77,12 @@ class PearsonR(_GroupedSums):
     average : {"pooled", "recording", "subject"}
         Correlate all samples at once; or each recording, and average over recordings; or
         each recording, and average within each subject and then over subjects.
+
+    Examples
+    --------
+    >>> target = torch.tensor([[[1.0, 2.0, 4.0]]])
+    >>> round(PearsonR()(1 - target, target).item(), 3)
+    -1.0
     """
 
     higher_is_better = True
@@ -145,6 +151,12 @@ class TopK(_MeanRatio):
     """The share of trials whose right candidate is among the ``k`` best.
 
     Ties earn their expected share, so equal scores give chance.
+
+    Examples
+    --------
+    >>> scores = torch.tensor([[0.9, 0.1], [0.8, 0.2]])
+    >>> TopK(k=1)(scores, torch.tensor([0, 1])).item()
+    0.5
     """
 
     higher_is_better = True
@@ -205,11 +217,22 @@ class CharErrorRate(_ErrorRate):
         A length of 0 is taken as 1.
     n_groups : int
         Number of groups, such as subjects, whose rates are averaged.
+
+    Examples
+    --------
+    >>> CharErrorRate()("wort", "word").item()
+    0.25
     """
 
 
 class WordErrorRate(_ErrorRate):
-    """As `CharErrorRate`, over words between white space."""
+    """As `CharErrorRate`, over words between white space.
+
+    Examples
+    --------
+    >>> WordErrorRate()("hello wort", "hello word").item()
+    0.5
+    """
 
     @staticmethod
     def tokenize(text: str) -> Sequence[str]:

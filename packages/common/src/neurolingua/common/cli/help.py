@@ -5,10 +5,18 @@ from collections.abc import Callable, Iterable
 
 from jsonargparse import DefaultHelpFormatter
 
-_USUAL_TRAINER = (
-    *("accelerator", "devices", "num_nodes", "precision"),
-    *("max_epochs", "max_steps", "max_time", "accumulate_grad_batches"),
-)
+_TITLES = {"data": "The data", "model": "The model", "trainer": "The Trainer"}
+# Lightning's own words for these describe its defaults, which are not ours.
+_USUAL_TRAINER = {
+    "trainer.accelerator": "cpu or cuda; auto takes a GPU if there is one.",
+    "trainer.devices": "Processes per node, or a list of GPUs; auto is one, or a launcher's.",
+    "trainer.num_nodes": "Machines that take part.",
+    "trainer.precision": "By default bf16-mixed where the hardware has it, and else 32-true.",
+    "trainer.max_epochs": "Stop training after this many epochs.",
+    "trainer.max_steps": "Stop training after this many steps; -1 sets no limit.",
+    "trainer.max_time": "Stop training after DD:HH:MM:SS.",
+    "trainer.accumulate_grad_batches": "Batches per step of the optimiser.",
+}
 
 
 class Formatter(DefaultHelpFormatter):
@@ -34,12 +42,14 @@ def arrange(
         actions, group._group_actions = group._group_actions, []
         for action in actions:
             name = action.dest
+            if name in _TITLES:
+                group.title = _TITLES[name]
+            # jsonargparse gives each group an option for a file, and each class one for its help.
             if action.metavar == "CONFIG" or name.endswith(".help") or not applies(name):
-                continue  # jsonargparse gives each group a config option, and each class a help
-            if name.startswith("trainer."):
-                group.title = "Lightning's Trainer"
-                if name.removeprefix("trainer.") not in _USUAL_TRAINER:
-                    of_trainer.append(f"--{name}")
-                    continue
+                continue
+            if name.startswith("trainer.") and name not in _USUAL_TRAINER:
+                of_trainer.append(f"--{name}")
+                continue
+            action.help = _USUAL_TRAINER.get(name, action.help)
             (last if is_among(name, rare) else group)._group_actions.append(action)
     parser.epilog = f"Lightning documents the Trainer's other options: {', '.join(of_trainer)}."

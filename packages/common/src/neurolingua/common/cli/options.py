@@ -24,7 +24,7 @@ Config = dict[str, Any]
 _DESCRIPTIONS = {
     "demo": "Train on simulated data, test the best checkpoint and write a report.",
     "fit": "Train, test the best checkpoint and write a report.",
-    "test": "Score a run again, on its own data or on --data.source. The run is not changed.",
+    "test": "Score a run on its own data or on --data.source. --data options default to the run's.",
 }
 _FREE_ON_RESUME = ("data.source", "data.cache", "data.num_workers", "model.compile")
 _FREE_IN_TEST = (
