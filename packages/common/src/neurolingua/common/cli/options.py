@@ -127,6 +127,7 @@ class _Options(LightningCLI):
             self.config = parser.parse_args([_as_option(base), *arguments])
         self.settings = RunSettings(self.package, self.config, as_stored, parser)
         self._make_paths_absolute()
+        self.system.link_options(self.config)
         if not 0 <= (seed := self.config.seed_everything) < 2**32:
             parser.error(f"--seed_everything must be from 0 to 2**32 - 1, got {seed}.")
         if self.verb == "test":

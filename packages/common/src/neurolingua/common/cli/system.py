@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
+from jsonargparse import Namespace
+
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
@@ -48,6 +50,9 @@ class System(ABC, Generic[Data, Predictions]):
     def of(package: str) -> "AnySystem":
         """Return the system of a model package."""
         return pkgutil.resolve_name(f"neurolingua.{package}.system:SYSTEM")
+
+    def link_options(self, config: Namespace) -> None:
+        """Set the parsed options that follow from others; by default, none."""
 
     def name_model(self, settings: Mapping[str, Any]) -> str:
         """Return what a report calls the model that has these ``--model`` settings."""
