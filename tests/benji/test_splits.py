@@ -250,3 +250,21 @@ def test_a_span_that_holds_out_a_single_new_word_is_refused(vectors):
     sorted_words = np.repeat(WORDS[:8], 20).tolist()
     with pytest.raises(InputError, match="sorted by word"):
         set_up([run("a", 0, sorted_words)], vectors)
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+def test_fmri_words_that_would_all_adjoin_are_held_out_by_time(folds):
+    rng = np.random.default_rng(0)
+    vectors = {f"w{n}": rng.normal(size=6) for n in range(180)}
+    events = make_events((10.0 * n, 0.3, word, "word") for n, word in enumerate(vectors))
+    scan = open_recording(
+        rng.normal(size=(8, 910)), 0.5, events=events, modality="fmri", subject="a"
+    )
+    tested = []
+    for fold in range(folds) if folds else [None]:
+        data = set_up([scan], vectors, folds=folds, fold=fold)
+        numbers = sorted(of(data, "test", lambda trial: trial.number))
+        assert numbers == list(range(numbers[0], numbers[-1] + 1))
+        assert len(data.trials["train"]) > 100
+        tested += numbers
+    assert not folds or tested == list(range(180))

@@ -8,7 +8,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     if model := checkpoint.get("model"):  # the checkpoints of stage 2 have none
         model.setdefault("plausibility", [])
         model["lexicon"].setdefault("layer", None)  # text encoders were read at their last layer
-        # Related words were dealt out in turn, and a test must repeat the split of training.
+        # Words were always dealt out in turn, and a test must repeat the split of training.
         model.setdefault("splits_by_time", checkpoint["format"] >= 3)
 
 

@@ -46,7 +46,7 @@ def check_subjects_continue(
 
 
 def check_channels(trials: Sequence[Trial]) -> None:
-    """Refuse a subject's data if it is flat, or if a channel spells out the word, as a trigger."""
+    """Refuse a subject's data if it is flat, or if a channel is a trigger that codes the word."""
     for own in by_key(trials).values():
         layout, name = own[0].layout, own[0].recording.name
         n_read = 4 * BLOCK_VALUES // (layout.n_chans * layout.n_times)

@@ -12,7 +12,7 @@ HAEMODYNAMIC_SPAN = 16.0  # s over which fMRI volumes are not independent
 
 
 def kept_apart(parts: Trials) -> Trials:
-    """Leave out the trials that share signal with a later part's, or in fMRI nearly do."""
+    """Leave out the trials that overlap a later part's or, in fMRI, lie near a test trial."""
     val = _clear_of(parts["val"], parts["test"], HAEMODYNAMIC_SPAN)
     train = _clear_of(_clear_of(parts["train"], val, 0), parts["test"], HAEMODYNAMIC_SPAN)
     return {"train": train, "val": val, "test": parts["test"]}

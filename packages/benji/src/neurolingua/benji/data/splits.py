@@ -5,6 +5,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.splitting.splits import Split, Splitter
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 
+Families = list[tuple[str, ...]]  # groups of words that must stay in one part
+
 _CLEARLY = 4  # standard errors by which neighbours must be more alike than any two words
 
 
 @dataclass(frozen=True)
 class TrialSplitter:
-    """A rule for splitting trials, which treats each subject's data as its design requires.
+    """Splits trials by marks, words, runs or time, chosen for each subject and modality.
 
     Attributes
     ----------
@@ -35,8 +38,8 @@ class TrialSplitter:
     unseen_words, max_words
         As in `BenjiDataModule`.
     vectors : callable or None
-        Gives words' vectors. If related words were presented together, and ``by_word`` is off,
-        the words of a contiguous stretch of time are then held out.
+        Gives words' vectors. With it, and ``by_word`` off, the words of one stretch of time are
+        held out if related words were presented together, or scattered ones cost too many trials.
     """
 
     splitter: Splitter
@@ -110,30 +113,46 @@ class TrialSplitter:
                 f"The data has {len(families)} words or groups of words that share no sentence "
                 "or story: too few to hold out. Use --data.split auto, with --data.unseen_words."
             )
-        by_time = (
-            not self.by_word and self.vectors and _neighbours_are_related(trials, self.vectors)
-        )
-        if by_time:
-            in_order = _in_order_of_time(families, trials)
-            _, val, test = rule.divide(in_order, "words", self.fold, at_least=2)
-        else:
-            test = (
-                families[self.fold :: rule.folds]
-                if rule.folds
-                else _spread(families, rule.test_fraction)
-            )
-            rest = [family for family in families if family not in test]
-            val = _spread(rest, rule.val_fraction * len(families) / len(rest))
-        part_of = {word: "val" for family in val for word in family}
-        part_of |= {word: "test" for family in test for word in family}
-        parts: list[list[Segment]] = [
-            [trial for trial in trials if part_of.get(trial.word, "train") == part]
-            for part in PARTS
-        ]
+        deal, cause = partial(self._in_turn, families), ""
+        if self.vectors and not self.by_word:
+            by_time = partial(self._by_time, _in_order_of_time(families, trials))
+            if _neighbours_are_related(trials, self.vectors):
+                deal, cause = by_time, "related words were presented together"
+            elif (loss := self._loss(deal, trials)) > 0.5 and self._loss(by_time, trials) < loss:
+                deal, cause = by_time, "scattered words would share signal with too many others"
+        val, test = deal(self.fold)
         held_out = f"{sum(map(len, test))} of {sum(map(len, families))} words"
-        if by_time:
-            held_out += ", all from one stretch of time, as related words were presented together"
-        return Split(parts[0], parts[1], parts[2], held_out)
+        if cause:
+            held_out += f", all from one stretch of time, as {cause}"
+        parts = _by_family(trials, val, test)
+        return Split([*parts["train"]], [*parts["val"]], [*parts["test"]], held_out)
+
+    def _in_turn(self, families: Families, fold: int | None) -> tuple[Families, Families]:
+        """Return evenly spaced families for validation and for testing."""
+        rule = self.splitter
+        test = families[fold :: rule.folds] if rule.folds else _spread(families, rule.test_fraction)
+        tested = {*test}
+        rest = [family for family in families if family not in tested]
+        return _spread(rest, rule.val_fraction * len(families) / len(rest)), test
+
+    def _by_time(self, families: Families, fold: int | None) -> tuple[Families, Families]:
+        """Return consecutive families for validation and for testing."""
+        return self.splitter.divide(families, "words", fold, at_least=2)[1:]
+
+    def _loss(
+        self, deal: Callable[[int | None], tuple[Families, Families]], trials: Sequence[Trial]
+    ) -> float:
+        """Return the share of training that adjoins held-out trials; 1 if validation is unusable.
+
+        It is that of the worst fold, so that all folds choose the same rule.
+        """
+        losses, names = [], {trial.layout.name for trial in trials}
+        for fold in range(self.splitter.folds or 1):
+            kept = kept_apart(parts := _by_family(trials, *deal(fold)))
+            if any(len({t.word for t in kept["val"] if t.layout.name == n}) < 2 for n in names):
+                return 1.0
+            losses.append(1 - len(kept["train"]) / max(1, len(parts["train"])))
+        return max(losses)
 
     def _hold_out_recordings(self, trials: Sequence[Trial]) -> list[Split]:
         """Deal out shared stimuli to all subjects alike, and each subject's own runs apart."""
@@ -160,6 +179,12 @@ class TrialSplitter:
         return splits
 
 
+def _by_family(trials: Sequence[Trial], val: Families, test: Families) -> Trials:
+    part_of = {word: "val" for family in val for word in family}
+    part_of |= {word: "test" for family in test for word in family}
+    return {part: [t for t in trials if part_of.get(t.word, "train") == part] for part in PARTS}
+
+
 def _spread(items: Sequence[Item], share: float) -> list[Item]:
     """Return a share of ``items``, at least two, evenly spaced."""
     n_chosen = min(len(items), max(2, round(share * len(items))))
@@ -178,9 +203,7 @@ def _neighbours_are_related(
     return bool(cosines.sum() > _CLEARLY * np.sqrt(np.square(cosines).sum()))
 
 
-def _in_order_of_time(
-    families: Sequence[tuple[str, ...]], trials: Sequence[Trial]
-) -> list[tuple[str, ...]]:
+def _in_order_of_time(families: Families, trials: Sequence[Trial]) -> Families:
     """Sort groups of words by how far into a subject's trials they come, on average."""
     places = defaultdict(list)
     for own in by_key(trials).values():
@@ -227,7 +250,7 @@ def _joined(splits: Sequence[Split]) -> Split:
     return Split(train, val, test, held_out, holds_out_span=any(s.holds_out_span for s in splits))
 
 
-def _word_families(trials: Sequence[Trial], rows: Mapping[str, int]) -> list[tuple[str, ...]]:
+def _word_families(trials: Sequence[Trial], rows: Mapping[str, int]) -> Families:
     """Group the words that sentences or event groups link, in the order of their vectors."""
     from scipy.cluster.hierarchy import DisjointSet
 

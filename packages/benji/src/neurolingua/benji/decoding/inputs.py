@@ -38,7 +38,7 @@ def open_with_words(
 ) -> Recording:
     """Open ``source`` with ``events``, or else with those that it has, or that lie beside it.
 
-    The events get two more columns, by which the user knows them: ``row`` and ``given_onset``.
+    The events get two more columns, ``row`` and ``given_onset``, as in the user's own table.
     """
     path = Path(source).expanduser() if isinstance(source, str | Path) else None
     is_array = isinstance(source, np.ndarray) or str(source).endswith(".npy")
@@ -94,7 +94,7 @@ def _with_all_epochs(recording: Recording, source: Source) -> Recording:
 
 
 def with_own_windows(recording: Recording, layout: Layout, tmin: float | None) -> Recording:
-    """Take each epoch of a bare array, or an array about one window long, for a trial."""
+    """Where no word is given, make a trial of each epoch, or of an array of about one window."""
     if len(word_events(recording)):
         return recording
     length = recording.epoch_length or recording.signal.n_times

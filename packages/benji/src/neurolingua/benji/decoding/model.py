@@ -38,7 +38,7 @@ class TrainingRecord(NamedTuple):
 
     fingerprints: set[int]  # of the training and validation trials
     simulated: bool
-    splits_by_time: bool = True  # whether related words could be held out by a stretch of time
+    splits_by_time: bool = True  # whether words could be held out by a stretch of time
 
 
 @dataclass

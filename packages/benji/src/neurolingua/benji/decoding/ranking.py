@@ -18,7 +18,7 @@ def unit(rows: Floats) -> Floats:
 
 
 def product(left: Floats, right: Floats) -> Floats:
-    """Multiply in torch. Between its products, NumPy's threads would compete for the cores."""
+    """Multiply in torch, since NumPy's threads would compete with torch's for the cores."""
     with torch.autocast("cpu", enabled=False):
         return (torch.from_numpy(left).float() @ torch.from_numpy(right).float()).numpy()
 

@@ -1,4 +1,4 @@
-"""Generated responses as the objects and files that the field's tools read."""
+"""Generated responses as MNE, NIfTI or pandas objects, and as their files."""
 
 import gzip
 from collections.abc import Sequence

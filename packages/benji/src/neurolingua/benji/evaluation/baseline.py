@@ -86,7 +86,7 @@ def _solve(
 
 
 def _validate(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dict[bool, Doubles]:
-    """Sum the subjects' `_accuracies` with their own ridges and, if there is one, the pooled."""
+    """Sum the subjects' `_accuracies`: under False by their own ridges, under True the pooled."""
     totals = {False: np.zeros((len(PENALTIES), 2))}
     groups, judged = with_generic(train), by_key(val)
     for key, own in groups.items():  # one at a time, as a subject's ridges can take a gigabyte

@@ -1,4 +1,4 @@
-"""From a model and its test trials to predictions, beside the baselines and the null."""
+"""Ranking words and generated responses for the test trials, by the model and by ridge."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -93,7 +93,7 @@ class _Group:
         return self.model.transforms[self.key]
 
     def thinned(self) -> "_Group":
-        """Keep few enough trials, and only their words, to generate all at once."""
+        """Keep at most `MAX_GENERATED` trials, with only their words as candidates."""
         trials = evenly_spaced(self.trials, MAX_GENERATED, endpoint=True)
         words = sorted({trial.word for trial in trials})
         return replace(self, trials=trials, candidates=words)

@@ -23,7 +23,7 @@ from neurolingua.benji.data.trials import Trial, Trials, by_key, word_events
 from neurolingua.benji.decoding.model import Model
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
-from neurolingua.common.training.datamodule import RecordingDataModule, by_name
+from neurolingua.common.training.datamodule import RecordingDataModule, by_name, in_order_of_time
 from neurolingua.common.training.new_data import without_known_signal
 from neurolingua.common.training.seeding import run_seed
 from neurolingua.common.training.subsets import Subset
@@ -215,7 +215,9 @@ class BenjiDataModule(RecordingDataModule):
         trials = with_vectors(trials, self.lexicon)
         self.words = {trial.word for trial in trials}
         place = {(r.subject, r.name): index for index, r in enumerate(loaded)}
-        self.design = sorted(trials, key=lambda trial: place[trial.subject, trial.recording.name])
+        self.design = in_order_of_time(
+            sorted(trials, key=lambda t: place[t.subject, t.recording.name])
+        )
         return trials
 
     def _layouts(
