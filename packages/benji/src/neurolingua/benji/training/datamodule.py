@@ -208,16 +208,14 @@ class BenjiDataModule(RecordingDataModule):
         loaded = self._load()
         recordings = with_words(by_name(loaded))
         trials = cut_all(recordings, self._layouts(recordings, model))
-        self.simulated = any(r.simulated for r in recordings) or bool(
-            model and model.record.simulated
-        )
+        was_simulated = model is not None and model.record.simulated
+        self.simulated = was_simulated or any(recording.simulated for recording in recordings)
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
         trials = with_vectors(trials, self.lexicon)
         self.words = {trial.word for trial in trials}
         place = {(r.subject, r.name): index for index, r in enumerate(loaded)}
-        self.design = in_order_of_time(
-            sorted(trials, key=lambda t: place[t.subject, t.recording.name])
-        )
+        as_listed = sorted(trials, key=lambda trial: place[trial.subject, trial.recording.name])
+        self.design = in_order_of_time(as_listed)
         return trials
 
     def _layouts(
