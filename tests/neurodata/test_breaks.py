@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.signal import detrend
 
-from neurolingua.neurodata import PRESETS, open_recording
+from neurolingua.neurodata import PRESETS, InputError, open_recording
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal
@@ -66,3 +66,31 @@ def test_auxiliary_channels_can_be_the_reference(causal):
     expected = raw.set_eeg_reference(["EXG1", "EXG2"], verbose="error").get_data("Cz")
     assert prepared.channels == ("Cz",)
     np.testing.assert_allclose(prepared.signal.read()[:, 1:], expected[:, 1:], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["shine", "benji", "causal brain2qwerty"])
+@pytest.mark.parametrize("seconds", [0.02, 3])
+def test_a_step_across_a_bad_span_does_not_ring(name, seconds):
+    signal = noise(4, 7500) + 200 * (np.arange(7500) > 2502)
+    recording = Recording("paused", ArraySignal(signal), 250, bad_spans=((10, 10 + seconds),))
+    pieces = SETTINGS[name].prepare_signal(recording).whole().without_bad_spans()
+    assert max(np.abs(piece.signal.read()).max() for piece in pieces) < 5
+
+
+def test_an_auxiliary_reference_can_be_marked_bad():
+    recording = open_recording(as_raw(noise(3, 500), ["Cz", "EXG1", "EXG2"]), bads="exg1")
+    with pytest.raises(InputError, match="marked bad"):
+        Preprocessing(reference="EXG1,EXG2").prepare_signal(recording)
+
+
+def test_the_padding_of_epochs_is_marked_bad():
+    def prepare(epochs):
+        return Preprocessing(sfreq=50).prepare_signal(open_recording(epochs, 100))
+
+    epochs = 20 + noise(3, 4, 100)
+    epochs[0, :, 40:] = epochs[2, :, 80:] = 0
+    prepared = prepare(epochs)
+    np.testing.assert_allclose(prepared.bad_spans, [(0.4, 1), (2.8, 3)], atol=1e-5)
+    assert "padding" in prepared.notes[-1]
+    assert np.abs(prepared.signal.read() - 20).max() < 4
+    assert not prepare(np.random.default_rng(0).poisson(0.1, (9, 4, 100))).bad_spans

@@ -106,7 +106,7 @@ def test_blinks_a_jolt_and_hum_are_suppressed_in_any_unit(kind):
         bare(np.zeros((32, 2000))),
         bare((eeg(20) + blinks(20))[:4]),
         bare((eeg(20) + blinks(20))[:, 200:400]),
-        bare(eeg(20) + blinks(20), epoch_length=SFREQ),
+        bare(eeg(20) + blinks(20), epoch_length=SFREQ // 2),
         bare(eeg(20) + blinks(20), modality="emg"),
         bare(eeg(20) + blinks(20), modality="ieeg"),
         bare(eeg(20) + blinks(20), modality="fmri"),
@@ -172,3 +172,85 @@ def test_inspect_lists_triggers_suspect_channels_ignored_columns_and_cleaning(tm
     text = capsys.readouterr().out
     for part in "11 (7x), 200 (3x)", "F3 (noisy)", "columns age", "interpolated: F3, PO4, FC2.":
         assert part in text
+
+
+def with_noisy_channels(signal, size=4e-4):
+    signal = signal.copy()
+    signal[[2, 9, 20]] += size * noise(3, signal.shape[1])
+    return signal
+
+
+@pytest.mark.parametrize("bads", [(), [NAMES[row] for row in (2, 9, 20)]])
+@pytest.mark.parametrize("channels", [None, "eeg"])
+def test_a_projector_does_not_spread_bad_channels(bads, channels):
+    truth, good = eeg(20), np.setdiff1d(range(32), [2, 9, 20])
+    raw = as_raw(with_noisy_channels(truth)).set_eeg_reference(projection=True, verbose="error")
+    settings = Preprocessing(channels, clean=not bads)
+    prepared = settings.prepare_signal(open_recording(raw, bads=bads, onset=1))
+    expected = (truth[good] - truth[good].mean(axis=0))[:, SFREQ:]
+    np.testing.assert_allclose(prepared.signal.read()[good], expected, atol=1e-8)
+
+
+def test_projectors_are_applied_with_or_without_cleaning_unless_turned_off():
+    raw = as_raw(signal := eeg(10)).set_eeg_reference(projection=True, verbose="error")
+    recording, projected = open_recording(raw), signal - signal.mean(axis=0)
+    for settings in CLEAN, Preprocessing():
+        assert error(settings.prepare_signal(recording), projected) < 1e-5
+        assert error(replace(settings, project=False).prepare_signal(recording), signal) < 1e-5
+        assert (
+            error(replace(settings, channels="Cz").prepare_signal(recording), projected[31]) < 1e-5
+        )
+
+
+def test_real_magnetometers_survive_a_noisy_and_a_flat_one(real_data):
+    raw = mne.io.read_raw(real_data / "formats/fif/141027_cropped_90Hz_raw.fif", verbose="error")
+    raw = raw.load_data().pick("mag")
+    expected, signal = raw.copy().apply_proj().get_data(), raw.get_data()
+    signal[0] += 30 * signal[0].std() * noise(raw.n_times)
+    signal[1] = 0
+    cleaned = CLEAN.prepare_signal(open_recording(mne.io.RawArray(signal, raw.info)))
+    pairs = zip(cleaned.signal.read(), expected, strict=True)
+    assert np.median([np.corrcoef(*pair)[0, 1] for pair in pairs]) > 0.99
+
+
+@pytest.mark.parametrize(("size", "n_sentences"), [(0, 0), (4e-4, 1)])
+def test_a_named_reference_is_never_interpolated(size, n_sentences):
+    signal = eeg(20)
+    signal[31] = size * noise(signal.shape[1])
+    cleaned = replace(CLEAN, reference="cz").prepare_signal(open_recording(as_raw(signal)))
+    assert error(cleaned, signal - signal[31]) < 1e-5
+    assert ["reference" in text and "Cz" in text for text in cleaned.cleaning] == [1] * n_sentences
+
+
+def test_noisy_channels_and_blinks_are_found_beneath_a_common_mode():
+    truth, common = eeg(30), 30 * eeg(30, seed=1)[0]
+    recording = open_recording(as_raw(with_noisy_channels(truth + blinks(30), 1e-4) + common))
+    cleaned = replace(CLEAN, reference="average").prepare_signal(recording)
+    assert cleaned.cleaning[0] == "Noisy, and interpolated: F7, CP5, CP6."
+    assert error(cleaned, truth - truth.mean(axis=0)) < 0.6
+
+
+def test_a_jolt_in_a_short_epoch_is_suppressed_and_no_other_epoch_changes():
+    signal = (truth := eeg(6)).copy()
+    signal[:, 300:312] += 1e-3 * noise(32, 1)
+    cleaned = CLEAN.prepare_signal(bare(signal, epoch_length=SFREQ)).signal.read()
+    assert np.abs(cleaned).max() < 2e-4
+    np.testing.assert_allclose(np.delete(cleaned - truth, np.s_[256:384], axis=1), 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5])
+def test_filtered_counts_are_not_cleaned(rate):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.uniform(0, rate, (32, 1)), (32, 3000))
+    assert not PRESETS["brain2qwerty"].prepare_signal(bare(counts)).cleaning
+
+
+@pytest.mark.parametrize(("n_chans", "kind"), [(4, "eeg"), (16, "seeg")])
+def test_inspect_names_noisy_channels_that_cleaning_leaves(tmp_path, capsys, n_chans, kind):
+    signal = 1e-5 * noise(n_chans, 1000)
+    signal[2] *= 30
+    raw = mne.io.RawArray(signal, mne.create_info(NAMES[:n_chans], SFREQ, kind))
+    raw.save(tmp_path / "a_raw.fif")
+    capsys.readouterr()
+    main(["inspect", str(tmp_path / "a_raw.fif"), "--json"])
+    assert json.loads(capsys.readouterr().out)[0]["suspect_channels"] == {"F7": "noisy"}

@@ -10,6 +10,7 @@ from pathlib import Path
 import mne
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import savemat
 
@@ -326,3 +327,49 @@ def test_nwb_with_time_stamps_trials_and_binned_counts(tmp_path):
     assert [trial.offset for trial in load_recordings(write_manifest(tmp_path, rows))] == [1, 7]
     with pytest.raises(InputError, match=r"named spikes.*#acquisition/counts"):
         meeg.read_file(path, part="spikes")
+
+
+@pytest.mark.parametrize("route", ["annotations", "trial_type", "text", "file"])
+def test_words_bad_spans_and_breaks_are_told_apart_alike_on_every_route(tmp_path, route):
+    words = [(1 + at / 2, 0.3, w) for at, w in enumerate(["the", "edge", "boundary", "impedance"])]
+    marks = [(4, 0, "boundary"), (5, 0, "EDGE boundary"), (6, 0, "New Segment/"), (7, 1, "BAD_eye")]
+    events = pd.DataFrame(words + marks, columns=["onset", "duration", "trial_type"])
+    if route == "text":
+        events["text"] = [word for *_, word in words] + ["n/a"] * len(marks)
+    elif route == "file":
+        events.to_csv(events := tmp_path / "events.csv", index=False)
+    if route == "annotations":
+        recording = open_recording(make_raw(words + marks))
+    else:
+        recording = open_recording(make_raw(), events=events)
+    assert recording.events["text"].tolist() == [word for *_, word in words]
+    assert recording.bad_spans == ((4, 4), (5, 5), (6, 6), (7, 8))
+
+
+@pytest.mark.parametrize("name", ["Trig", "MARKER"])
+@pytest.mark.parametrize("rate", [100, 400])
+def test_a_channel_that_is_named_like_triggers_gives_them(tmp_path, name, rate):
+    codes = np.zeros((4, rate))
+    codes[2, rate // 2 :][:8] = 16
+    path = write_edf(tmp_path / "a.edf", {"Cz": np.ones((4, 100)), name: codes})
+    assert read_triggers(path) == [(2.5, "16")]
+
+
+def test_depth_contacts_are_not_taken_for_a_headsets_channels():
+    names = ["GYR1", "Gyrus1", "PM_a1", "GYROX", "PM.Focus", "MOT.Q0"]
+    assert open_recording(np.ones((6, 99)), 10, names).channels == ("GYR1", "Gyrus1", "PM_a1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.cnt", b"0" * 3000),
+        ("a.gdf", b"GDF 1.25".ljust(252) + (10**6).to_bytes(4, "little")),
+        ("a.vhdr", b"[Common Infos]\nNumberOfChannels=1000000"),
+    ],
+    ids=["cnt", "gdf", "vhdr"],
+)
+def test_a_damaged_header_is_refused_in_a_line(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        open_recording(tmp_path / name)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from neurolingua.neurodata.diagnostics.inspection import inspect
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing import PRESETS
 from neurolingua.neurodata.readers.bids import find, open_with_sidecars
@@ -255,6 +256,13 @@ def test_bad_rows_and_joins_are_no_words(root):
     assert recording.bad_spans == ((2, 5), (7, 7))
 
 
+def test_inspect_lists_the_codes_and_unread_columns_of_events(root):
+    read(root, "onset|duration|trial_type|value|hand", "1|0.3|cat|7|l", "2|0.3|boundary|7|r")
+    (found,) = inspect(find(root))
+    assert (found.triggers["7"], found.ignored_columns) == (2, ("hand",))
+    assert list(found.recording.events["text"]) == ["cat", "boundary"]
+
+
 def test_a_sound_is_found_whatever_its_case(root):
     (root / "stimuli/a.wav").rename(root / "stimuli/the_black_willow_0.wav")
     recording = read(root, "onset|duration|sound", "2|0|stimuli/The_Black_Willow_0.0.wav")
@@ -277,10 +285,10 @@ def test_all_runs_are_listed_with_no_other_runs_sidecars(tmp_path):
     ]
     events = "sub-1/eeg/sub-1_task-a_run-2_events.tsv"
     touch(tmp_path, *runs, events, "sub-2/eeg/sub-2_task-go-left_eeg.edf")
-    *listings, misnamed = find(tmp_path)
+    *listings, hyphenated = find(tmp_path)
     assert [listing.name for listing in listings] == [run.split("/")[2] for run in runs]
     assert [tmp_path / events in listing.files for listing in listings] == [0, 1, 0, 0, 0]
-    assert "hyphen" in misnamed.reason
+    assert (hyphenated.name, hyphenated.subject) == ("sub-2_task-go-left_eeg.edf", "2")
 
 
 @pytest.mark.parametrize(

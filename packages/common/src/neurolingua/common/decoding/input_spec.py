@@ -108,10 +108,13 @@ class InputSpec:
 
 
 def is_same_preprocessing(model: Preprocessing, data: Preprocessing) -> bool:
-    """Compare settings. Cleaning keeps a signal's meaning, so to differ in it is only warned of."""
-    if model.clean != data.clean:
-        logger.warning("Only one of the model and the data has preprocessing.clean. Match them.")
-    return model == replace(data, clean=model.clean)
+    """Compare settings. Steps that only remove artefacts may differ, with a warning."""
+    for name in "clean", "project":
+        if getattr(model, name) != getattr(data, name):
+            logger.warning(
+                "Only one of the model and the data has preprocessing.%s. Match them.", name
+            )
+    return model == replace(data, clean=model.clean, project=model.project)
 
 
 def _warn_of_gaps(recording: Recording) -> None:

@@ -13,7 +13,8 @@ def upgrade_checkpoint(checkpoint: dict[str, Any], package: str) -> None:
     if earlier := checkpoint.setdefault("earlier", None):
         upgrade_checkpoint(earlier["checkpoint"], package)
     if spec := checkpoint.get("schema"):
-        spec["preprocessing"] = {"causal": False, "clean": False} | spec["preprocessing"]
+        off = dict.fromkeys(("causal", "clean", "project"), False)
+        spec["preprocessing"] = off | spec["preprocessing"]
     if find_spec(f"neurolingua.{package}.upgrade"):
         import_module(f"neurolingua.{package}.upgrade").upgrade_checkpoint(checkpoint)
 
@@ -22,5 +23,6 @@ def upgrade_settings(settings: dict[str, Any], package: str) -> None:
     """Give the options that a run's ``config.yaml`` lacks the values that it was trained with."""
     if isinstance(preprocessing := settings.get("data", {}).get("preprocessing"), dict):
         preprocessing.setdefault("clean", False)
+        preprocessing.setdefault("project", False)
     if find_spec(f"neurolingua.{package}.upgrade"):
         import_module(f"neurolingua.{package}.upgrade").upgrade_settings(settings)

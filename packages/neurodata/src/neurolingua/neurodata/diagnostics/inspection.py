@@ -2,9 +2,10 @@
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.triggers import count_triggers
 from neurolingua.neurodata.io.console import name_duration
 from neurolingua.neurodata.io.files import digest_file
+from neurolingua.neurodata.preprocessing.artefacts import centre_and_spread
 from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
-from neurolingua.neurodata.preprocessing.cleaning import Cleaner, channel_names, sensor_groups
+from neurolingua.neurodata.preprocessing.cleaning import Cleaner, can_clean, channel_names
 from neurolingua.neurodata.preprocessing.settings import PRESETS, Preprocessing, drop_stray_events
 from neurolingua.neurodata.preprocessing.trials import compute_features, cut_trials
 from neurolingua.neurodata.preprocessing.trigger_lines import check_no_trigger_line
+from neurolingua.neurodata.readers.bids import count_codes
 from neurolingua.neurodata.recordings.channels import pair_channels
+from neurolingua.neurodata.recordings.corrected import Corrected, as_stored, before_projection
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal, Finite
@@ -28,6 +32,7 @@ _SPEECH = Preprocessing(sfreq=64, speech=True)
 _FILTERS = replace(PRESETS["shine"], clean=False)  # what cleaning is tried after
 _MIN_SFREQ = 16.0  # Hz; a slower signal is no EEG
 _features = lru_cache(maxsize=256)(compute_features)
+_LOUD = 5.0  # times the changes of the typical channel, where cleaning cannot judge
 _SHOWN = 20  # lines of each kind; the JSON has all
 
 
@@ -71,15 +76,11 @@ class Inspection:
 
 def inspect(listings: Iterable[Listing], scan: bool = True) -> list[Inspection]:
     """Open each recording and, if ``scan``, read all of its samples."""
-    inspections = [_inspect(listing, scan) for listing in listings]
     count = cache(count_triggers)  # trials share a file
-    for item in inspections:
-        if scan and item.recording:
-            item.triggers = count(item.recording.origin)
-    return inspections
+    return [_inspect(listing, scan, count) for listing in listings]
 
 
-def _inspect(listing: Listing, scan: bool) -> Inspection:
+def _inspect(listing: Listing, scan: bool, count: Callable[[str], dict[str, int]]) -> Inspection:
     result = Inspection(listing.name, listing.subject)
     result.ignored_columns = listing.details.get("ignored_columns", ())
     try:
@@ -96,11 +97,14 @@ def _inspect(listing: Listing, scan: bool) -> Inspection:
         if breaks := [f"{start:.5g} s" for start, stop in recording.bad_spans if start == stop]:
             result.notes.append(f"The recording has breaks, at {name_some(breaks)}.")
         if scan:
+            result.triggers = count(recording.origin)
+            if tables := listing.details.get("events"):
+                result.triggers = result.triggers | count_codes(Path(tables[-1]))
             recording = _in_memory(recording)
             _scan(recording, result)
             check_no_trigger_line(recording, recording)
-            if sensor_groups(recording) and recording.sfreq >= _MIN_SFREQ:
-                _try_cleaning(recording, result)
+            if recording.modality not in ("fmri", "emg") and recording.sfreq >= _MIN_SFREQ:
+                _find_suspects(recording, result)
             if recording.modality != "fmri" and (recording.sounds or recording.stimulus):
                 for trial in _SPEECH.prepare(recording, _features):
                     check_no_stimulus_channel(trial.whole())
@@ -111,13 +115,13 @@ def _inspect(listing: Listing, scan: bool) -> Inspection:
 
 def _in_memory(recording: Recording) -> Recording:
     """Read or compute a short signal once for all checks. Of a long one, they repeat little."""
-    if recording.signal.n_times > recording.signal.block_length:
+    if isinstance(signal := recording.signal, Corrected) or signal.n_times > signal.block_length:
         return recording
     return replace(recording, signal=ArraySignal(recording.signal.read()))
 
 
 def _scan(recording: Recording, result: Inspection) -> None:
-    signal, is_fmri = bridge_bad_spans(recording).signal, recording.modality == "fmri"
+    signal, is_fmri = bridge_bad_spans(as_stored(recording)).signal, recording.modality == "fmri"
     if recording.stimulus is not None:
         Finite(recording.stimulus, f"The stimulus of {recording.name}", recording.sfreq).read()
     low, high = np.full((2, signal.n_chans), [[np.inf], [-np.inf]])
@@ -135,11 +139,25 @@ def _scan(recording: Recording, result: Inspection) -> None:
         result.notes.append(f"Flat: {name_some(names)}.")
 
 
-def _try_cleaning(recording: Recording, result: Inspection) -> None:
-    cleaner = Cleaner(_FILTERS.prepare_signal(recording), recording.sfreq)
-    deque(cleaner.blocks(), maxlen=0)
-    result.cleaning = cleaner.describe()
-    result.suspect_channels |= {n: kind for kind in ("flat", "noisy") for n in cleaner.found(kind)}
+def _find_suspects(recording: Recording, result: Inspection) -> None:
+    """Try cleaning; of the channels that it does not cover, name those that change most."""
+    cleaned: list[list[int]] = []
+    if can_clean(recording):
+        unprojected, projectors = before_projection(recording)
+        cleaner = Cleaner(_FILTERS.prepare_signal(unprojected), recording.sfreq, projectors)
+        deque(cleaner.blocks(), maxlen=0)
+        result.cleaning, cleaned = cleaner.describe(), cleaner.groups
+        result.suspect_channels |= {n: k for k in ("flat", "noisy") for n in cleaner.found(k)}
+    types = np.array(recording.channel_types or ("eeg",) * recording.signal.n_chans)
+    if not (others := {*types} - {types[rows[0]] for rows in cleaned}):
+        return
+    blocks = bridge_bad_spans(as_stored(recording)).signal.blocks()
+    sizes = np.median([centre_and_spread(np.diff(b, prepend=b[:, :1]).T)[1] for _, b in blocks], 0)
+    for kind in others:
+        typical = np.quantile(sizes[types == kind], 0.5, method="lower")
+        is_noisy = (types == kind) & (sizes > _LOUD * typical) & (typical > 0)
+        names = itertools.compress(channel_names(recording), is_noisy)
+        result.suspect_channels |= dict.fromkeys(names, "noisy")
 
 
 def summarise(inspections: Sequence[Inspection], skipped: Sequence[Skipped]) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.raws import BREAK, SignalRaw, clocked_raw
-from neurolingua.neurodata.recordings.channels import is_auxiliary
+from neurolingua.neurodata.recordings.channels import is_auxiliary, is_trigger
 from neurolingua.neurodata.recordings.signals import Floats, RawSignal, Signal
 
 _ANNOTATION = re.compile(r"([+-][\d.]+)(?:\x15([\d.]*))?\x14([^\x00]*)")
@@ -21,6 +21,12 @@ _SLOWEST_EEG = 32  # Hz; slower channels beside EEG hold pulse, posture and the 
 
 def read_edf(path: Path, modality: str | None = None) -> mne.io.BaseRaw:
     """Open a file at the rate of its brain channels, and in real time if it has pauses."""
+    with path.open("rb") as file:
+        header = file.read(256)
+    # MNE would exhaust memory on a wrong count. Each channel takes 256 bytes of the header.
+    n_chans = int.from_bytes(header[252 : 254 if header[:5] == b"GDF 2" else 256], "little")
+    if path.suffix.lower() == ".gdf" and 256 * n_chans > path.stat().st_size:
+        raise InputError(f"{path} is damaged: it is too short for its header. Export it again.")
     try:
         raw = stored = mne.io.read_raw(path)
     except Exception as error:  # MNE raises a bare one
@@ -43,8 +49,7 @@ def read_edf(path: Path, modality: str | None = None) -> mne.io.BaseRaw:
             high = _records(path, layout, layout["sel"][row])[:, [2, -1]] & 1
             joins = np.flatnonzero(high[1:, 0] > high[:-1, 1]) + 1
             raw.annotations.append(joins * n_stored / raw.info["sfreq"], 0, BREAK)
-    with path.open("rb") as file:
-        is_paused = file.read(197)[193:] == b"DF+D" and len(layout["tal_idx"])
+    is_paused = header[193:197] == b"DF+D" and len(layout["tal_idx"])
     return _in_real_time(path, raw, layout, n_stored) if is_paused else raw
 
 
@@ -91,7 +96,8 @@ def _at_one_rate(
     for row, count in enumerate(counts):
         if types[row] != "stim" and count < min(main, _SLOWEST_EEG * main / sfreq):
             types[row] = "misc"
-    signal = _Mixed(groups, [*zip(counts, names, types, strict=True)], main)
+    kinds = ["stim" if is_trigger(n) else kind for n, kind in zip(names, types, strict=True)]
+    signal = _Mixed(groups, [*zip(counts, names, kinds, strict=True)], main)
     info = mne.create_info(names, sfreq, types).set_meas_date(raw.info["meas_date"])
     return SignalRaw(signal, info, path).set_annotations(raw.annotations)
 

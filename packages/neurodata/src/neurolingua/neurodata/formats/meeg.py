@@ -13,16 +13,17 @@ import pandas as pd
 from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.formats.events import are_bad_marks
 from neurolingua.neurodata.formats.raws import BREAK, PAUSE
-from neurolingua.neurodata.formats.vendors import JOIN, find_joins, read_any
+from neurolingua.neurodata.formats.vendors import are_joins, find_joins, read_any
 from neurolingua.neurodata.recordings.channels import (
     MODALITIES,
     choose_channels,
     drop_auxiliary,
     pick_channels,
 )
+from neurolingua.neurodata.recordings.corrected import Corrected, Regressed, project
 from neurolingua.neurodata.recordings.events import KINDS, make_events
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Floats, RawSignal, Signal
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, RawSignal, Signal
 
 ACQUISITION_MARKS = (BREAK, PAUSE)  # how `load` marks joins and pauses, in any format
 _WORD_COLUMNS = ("word", "text")
@@ -30,7 +31,7 @@ _WORD_COLUMNS = ("word", "text")
 _NOT_A_WORD = re.compile(
     r"\W*|-?[\d.]+|([srt]|din?)\s*\d+|edge[_ ].*|key(pad|board) response \d+|(\{|<\?xml)(?s:.*)"
     r"|(stimulus|response|syncstatus|optic|event|time 0|scanner|toggle|interval)/.*"
-    r"|impedance|amplifier (dis|re)connected|.*(acticap|controlbox|buffer overflow).*",
+    r"|amplifier (dis|re)connected|.*(acticap|controlbox|buffer overflow).*",
     re.IGNORECASE,
 )
 _MAXSHIELD = (
@@ -123,33 +124,32 @@ def from_mne(
 def _corrected(signal: Signal, info: mne.Info) -> tuple[Signal, tuple[str, ...]]:
     """Apply the stored projectors and CTF's third-order compensation; say what is left to do."""
     notes = [_MAXSHIELD] if info.get("maxshield") else []
-    is_uncompensated = info["comps"] and info.compensation_grade not in (None, 3)
-    if not is_uncompensated and all(projector["active"] for projector in info["projs"]):
-        return signal, tuple(notes)
-    probe = mne.io.RawArray(np.eye(signal.n_chans), info.copy(), verbose="error")
-    if is_uncompensated:
+    compensated = signal
+    if info["comps"] and info.compensation_grade not in (None, 3):
+        identity = np.eye(signal.n_chans, dtype=np.float32)
+        probe = mne.io.RawArray(identity, info.copy(), verbose="error")
         try:
-            probe.apply_gradient_compensation(3, verbose="error")
+            change = identity - probe.apply_gradient_compensation(3, verbose="error").get_data()
+            inputs = change.any(axis=0)
+            compensated = Regressed(signal, change[:, inputs], identity[:, inputs])
         except (RuntimeError, ValueError) as error:
             notes.append(f"Its compensation stays at grade {info.compensation_grade}: {error}")
-    return _Corrected(signal, probe.apply_proj(verbose="error").get_data()), tuple(notes)
+    if (projectors := _projectors(info)).any() or compensated is not signal:
+        signal = Corrected(project(compensated, projectors), signal, compensated, projectors)
+    return signal, tuple(notes)
 
 
-class _Corrected(Derived):
-    """``matrix @ source``, computed as the change of low rank that the matrix makes."""
-
-    def __init__(self, source: Signal, matrix: np.ndarray) -> None:
-        super().__init__(source)
-        change = matrix - np.eye(len(matrix))
-        self.rows, self.columns = change.any(axis=1), change.any(axis=0)
-        left, sizes, right = np.linalg.svd(change[self.rows][:, self.columns], full_matrices=False)
-        self.left = (left * sizes)[:, sizes > 1e-9].astype(np.float32)
-        self.right = right[sizes > 1e-9].astype(np.float32)
-
-    def _read(self, start: int, stop: int) -> Floats:
-        block = self.source.read(start, stop)
-        block[self.rows] += self.left @ (self.right @ block[self.columns])
-        return block
+def _projectors(info: mne.Info) -> Floats:
+    """Return ``(n_chans, n_projectors)``, 0 on bad channels; none if all have been applied."""
+    is_pending = not all(projector["active"] for projector in info["projs"])
+    columns = [
+        [weights.get(name, 0) * (name not in info["bads"]) for name in info.ch_names]
+        for projector in info["projs"] * is_pending
+        for vector in projector["data"]["data"]
+        if (weights := dict(zip(projector["data"]["col_names"], vector, strict=True)))
+    ]
+    vectors = np.array(columns, np.float32).reshape(-1, info["nchan"]).T
+    return vectors / np.linalg.norm(vectors, axis=0).clip(1e-30)
 
 
 def annotation_onsets(raw: mne.io.BaseRaw) -> np.ndarray:
@@ -161,15 +161,16 @@ def _annotations(raw: mne.io.BaseRaw) -> dict[str, Any]:
     # An export to BrainVision makes each annotation a comment.
     texts = [text.removeprefix("Comment/") for text in raw.annotations.description]
     durations = raw.annotations.duration.tolist()
-    marks = zip(annotation_onsets(raw).tolist(), durations, texts, strict=True)
+    is_bad, is_join = are_bad_marks(texts, durations), are_joins(raw)
     words, bad_spans = [], [(join, join) for join in (find_joins(raw) / raw.info["sfreq"]).tolist()]
-    for (onset, duration, text), is_bad in zip(marks, are_bad_marks(texts, durations), strict=True):
+    for row, onset in enumerate(annotation_onsets(raw).tolist()):
+        duration, text = durations[row], texts[row]
         kind, _, rest = text.partition("/")
-        if re.fullmatch(JOIN, text, re.IGNORECASE):
+        if is_join[row]:
             continue  # the duration of EEGLAB's boundary is that of what was cut out
         if kind in KINDS and rest:
             words.append((onset, duration, rest, kind))
-        elif is_bad:
+        elif is_bad[row]:
             bad_spans.append((onset, onset + duration))
         elif not _NOT_A_WORD.fullmatch(text):
             words.append((onset, duration, text, "word"))

@@ -23,9 +23,11 @@ from neurolingua.neurodata.recordings.channels import (
     channel_key,
     drop_auxiliary,
     find_channels,
+    pair_channels,
     read_channel_names,
     with_montage,
 )
+from neurolingua.neurodata.recordings.corrected import Corrected, project
 from neurolingua.neurodata.recordings.recording import Part, Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
@@ -88,6 +90,14 @@ def open_recording(
     **options
         ``modality``, ``montage``, ``mask``, ``tr`` and ``word_column``; and attributes of the
         `Recording`, such as ``subject``, ``split`` or ``sounds``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neurolingua.neurodata import open_recording
+    >>> recording = open_recording(np.ones((2, 1000)), 100, ["Fz", "Cz"], bads="Cz", onset=4)
+    >>> recording.duration, recording.bad_channels
+    (6.0, ('Cz',))
     """
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
     presented = Presentation(stimulus, stimulus_sfreq, audio_channel, events, tier)
@@ -187,10 +197,24 @@ def with_bads(recording: Recording, bads: Sequence[str] | str | None) -> Recordi
         known = {*map(channel_key, (*names, *recording.dropped_channels))}
         parts = re.split("[,;|]", bads)
         bads = [name for p in parts for name in ([p] if channel_key(p) in known else p.split())]
-    dropped = {"", *map(channel_key, recording.dropped_channels)}
-    rows = find_channels(recording, [name for name in bads if channel_key(name) not in dropped])
-    marked = dict.fromkeys([*recording.bad_channels, *(names[row] for row in rows)])
-    return replace(recording, signal=_Zeroed(recording.signal, rows), bad_channels=tuple(marked))
+    bads = [name for name in bads if channel_key(name)]
+    # An auxiliary channel may yet serve as the reference.
+    auxiliary = pair_channels(bads, (*names, *recording.dropped_channels))
+    auxiliary = {bad: name for bad, name in auxiliary.items() if name not in names}
+    rows = find_channels(recording, [name for name in bads if name not in auxiliary])
+    marked = dict.fromkeys(
+        [*recording.bad_channels, *(names[r] for r in rows), *auxiliary.values()]
+    )
+    return replace(recording, signal=_zeroed(recording.signal, rows), bad_channels=tuple(marked))
+
+
+def _zeroed(signal: Signal, rows: list[int]) -> Signal:
+    if not isinstance(signal, Corrected):
+        return _Zeroed(signal, rows)
+    unprojected, projectors = _Zeroed(signal.unprojected, rows), signal.projectors.copy()
+    projectors[rows] = 0
+    stored = _Zeroed(signal.stored, rows)
+    return Corrected(project(unprojected, projectors), stored, unprojected, projectors)
 
 
 class _Zeroed(Derived):

@@ -15,11 +15,10 @@ from neurolingua.neurodata.audio import AudioChannel, audio_duration, holds_audi
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.formats import columns
 from neurolingua.neurodata.formats.containers import split_member
-from neurolingua.neurodata.formats.events import read_events, split_bad_spans
+from neurolingua.neurodata.formats.events import events_from_frame, read_events, split_bad_spans
 from neurolingua.neurodata.formats.features import check_coverage, read_features
 from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
 from neurolingua.neurodata.preprocessing.filtering import resample
-from neurolingua.neurodata.recordings.events import COLUMNS
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 from neurolingua.neurodata.recordings.signals import Finite, Signal
 
@@ -67,11 +66,9 @@ class Presentation:
         if isinstance(events, str | Path):
             events = read_events(Path(events).expanduser(), tier)
         elif events is not None:
-            events = events if isinstance(events, pd.DataFrame) else pd.DataFrame(events)
-            events = events if "text" in events else events.rename(columns={"word": "text"})
-            events = events if "kind" in events else events.assign(kind="word")
-            if missing := [name for name in COLUMNS if name not in events]:
-                raise InputError(f"events has no column '{missing[0]}'. Add it.")
+            events = events_from_frame(
+                events if isinstance(events, pd.DataFrame) else pd.DataFrame(events)
+            )
         self.events: pd.DataFrame | None = events
 
     def duration(self, sfreq: float) -> float | None:

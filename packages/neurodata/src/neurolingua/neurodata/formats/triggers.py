@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.recordings.channels import channel_key
+from neurolingua.neurodata.recordings.channels import channel_key, is_trigger
 
 if TYPE_CHECKING:
     import mne
@@ -55,14 +55,14 @@ def _labels(source: "Path | mne.io.BaseRaw", part: str) -> dict[tuple[float, str
 
 def read_pulses(raw: "mne.io.BaseRaw") -> np.ndarray:
     """Return ``(n_pulses, 2)`` rows of (stored sample, code), from the trigger channels."""
-    stim = [
-        name
-        for name, kind in zip(raw.ch_names, raw.get_channel_types(), strict=True)
-        if kind == "stim"
-    ]
+    stim = [raw.ch_names[row] for row in np.flatnonzero(np.equal(raw.get_channel_types(), "stim"))]
+    named = [name for name in raw.ch_names if is_trigger(name) and name not in stim]
     pulses = [np.empty((0, 2), dtype=int)]
-    for name in [name for name in _COMBINED_CHANNELS if name in stim][:1] or stim:
-        codes = np.rint(raw.get_data(name)[0]).astype(int) & 0xFFFF  # BioSemi's status lies above
+    for name in ([name for name in _COMBINED_CHANNELS if name in stim][:1] or stim) + named:
+        values = np.nan_to_num(raw.get_data([name])[0])
+        if name in named and np.abs(values).max() < 0.5:  # MNE took the codes for a voltage
+            values *= 1e3 if raw._orig_units.get(name) == "mV" else 1e6
+        codes = np.rint(values).astype(int) & 0xFFFF  # BioSemi's status lies above
         for longest in 1, _TRANSITION * raw.info["sfreq"]:  # a pulse may itself be brief
             codes = _without_transitions(codes, longest)
         (changes,) = np.nonzero(np.diff(codes, prepend=0))

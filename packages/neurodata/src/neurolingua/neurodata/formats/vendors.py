@@ -12,10 +12,15 @@ import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.edf import read_edf
+from neurolingua.neurodata.formats.events import are_breaks
 
-# What MNE, EEGLAB, ERPLAB and BrainVision call a join, also after an export.
-JOIN = r"(comment/)?((bad|edge)[ _]boundary|boundary|edge|-99(\.0)?|(new segment|dc correction)/.*)"
-_OWN_JOINS = {"RawANT": "|impedance|amplifier .*", "RawCNT": "|0", "RawGDF": "|32766"}
+# Labels that mean a break in one format only.
+_OWN_JOINS = {
+    "RawANT": "impedance|amplifier .*",
+    "RawCNT": "0",
+    "RawEEGLAB": "boundary",
+    "RawGDF": "32766",
+}
 
 
 def read_any(path: Path, part: str, modality: str | None) -> mne.io.BaseRaw | mne.BaseEpochs:
@@ -49,7 +54,7 @@ def read_any(path: Path, part: str, modality: str | None) -> mne.io.BaseRaw | mn
         # Where two formats share a suffix, read_raw would hide why neither opened.
         case ".cnt":
             is_ant = np.fromfile(path, "S4", 1)[0] in (b"RIFF", b"RF64")
-            return mne.io.read_raw_ant(path) if is_ant else mne.io.read_raw_cnt(path)
+            return mne.io.read_raw_ant(path) if is_ant else _read_neuroscan(path)
         case ".dat" if path.with_suffix(".dap").exists():
             return mne.io.read_raw_curry(path)
         case ".mff":
@@ -66,9 +71,21 @@ def read_any(path: Path, part: str, modality: str | None) -> mne.io.BaseRaw | mn
     return mne.io.read_raw_neuralynx(path) if any(path.glob("*.ncs")) else mne.io.read_raw(path)
 
 
+def _read_neuroscan(path: Path) -> mne.io.BaseRaw:
+    try:
+        return mne.io.read_raw_cnt(path)
+    except RuntimeError as error:  # MNE's message holds a traceback
+        raise InputError(
+            f"{path} is damaged, or is not Neuroscan's or ANT's CNT. Export it again."
+        ) from error
+
+
 def _read_brainvision(path: Path) -> mne.io.BaseRaw:
     """Prefer the header's namesakes: renaming the files leaves the old names inside it."""
-    named = re.findall(rb"^(Data|Marker)File=.*(\.\w+)\s*$", path.read_bytes(), re.MULTILINE)
+    header = path.read_bytes()
+    if any(int(n) > len(header) for n in re.findall(rb"(?i)NumberOfChannels\s*=\s*(\d+)", header)):
+        raise InputError(f"{path} is damaged: it counts more channels than it names.")
+    named = re.findall(rb"^(Data|Marker)File=.*(\.\w+)\s*$", header, re.MULTILINE)
     files = {f"{key.decode().lower()}_fname": path.with_suffix(os.fsdecode(s)) for key, s in named}
     overrides = {key: file.name for key, file in files.items() if file.exists()}
     return mne.io.read_raw_brainvision(path, overrides=overrides)
@@ -109,10 +126,17 @@ def _read_fieldtrip(path: Path, name: str) -> mne.io.BaseRaw | mne.BaseEpochs:
     return mne.read_epochs_fieldtrip(path, info, name)
 
 
+def are_joins(raw: mne.io.BaseRaw) -> np.ndarray:
+    """Tell which annotations mark a break."""
+    labels = [label.removeprefix("Comment/") for label in raw.annotations.description]
+    own = _OWN_JOINS.get(type(raw).__name__)
+    is_own = np.array([own and re.fullmatch(own, label, re.IGNORECASE) for label in labels], bool)
+    return is_own | np.array(are_breaks(labels, raw.annotations.duration.tolist()), bool)
+
+
 def find_joins(raw: mne.io.BaseRaw) -> np.ndarray:
     """Return each stored sample that was not recorded straight after the one before it."""
-    pattern = re.compile(JOIN + _OWN_JOINS.get(kind := type(raw).__name__, ""), re.IGNORECASE)
-    is_join = [bool(pattern.fullmatch(text)) for text in raw.annotations.description]
+    is_join, kind = are_joins(raw), type(raw).__name__
     # EEGLAB puts a boundary halfway between two samples.
     joins = np.floor((raw.annotations.onset[is_join] - raw.first_time) * raw.info["sfreq"] + 0.51)
     if kind == "RawCTF":

@@ -15,6 +15,7 @@ _N_SORTED = 256  # samples, about, from which medians are taken
 _DEAD, _LOUD, _EXTREME = 0.04, 2.5, 10.0  # times the typical channel's size
 _CORRELATION, _N_PARTNERS = 0.4, 3  # a sound channel follows so many others so closely
 _N_PROBES = 8
+_COMMON = 2.0  # times the size of what is left of a channel without it
 _HUM = 5.0  # times the power at the frequencies beside it
 _BURST = 4.0  # times the median power over all channels
 _QUIET = 0.6  # share of the context that is taken to be free of transients
@@ -31,15 +32,41 @@ def centre_and_spread(context: Floats) -> tuple[Floats, Floats]:
     return centre, (high - low) / 1.349
 
 
-def find_bad_channels(context: Floats, spread: Floats) -> tuple[Mask, Mask]:
-    """Return which channels are flat, and which are noisy.
+def find_common_mode(context: Floats, centre: Floats, spread: Floats) -> Floats | None:
+    """Return what all channels share, ``(n_times, 1)``, if it dwarfs the rest of them."""
+    sample = context[:: max(1, len(context) // _N_SORTED) * 4 | 1] - centre
+    rest = centre_and_spread(sample - np.median(sample, axis=1, keepdims=True))[1]
+    if np.median(spread) <= _COMMON * np.median(rest):
+        return None
+    return np.median(context - centre, axis=1, keepdims=True)
 
-    As in PREP, a bad channel is of an unusual size and correlates with no others. Both must
-    hold, so that channels near the eyes, or in another unit, are kept.
+
+def find_loud_channels(context: Floats) -> Mask:
+    """Return which channels are much larger than the typical one, or change much faster."""
+    sizes = [centre_and_spread(samples)[1] for samples in (context, np.diff(context, axis=0))]
+    return _relative(np.array(sizes)) > _LOUD
+
+
+def _relative(sizes: Floats) -> Floats:
+    return (sizes / np.median(sizes, axis=1, keepdims=True).clip(1e-30)).max(axis=0)
+
+
+def find_bad_channels(context: Floats, spread: Floats, common: Floats | None) -> tuple[Mask, Mask]:
+    """Return which channels are flat, and which are noisy, also beneath a ``common`` mode."""
+    is_flat, is_noisy = _find_outliers(context, spread)
+    if common is not None:
+        is_outlier = _find_outliers(own := context - common, centre_and_spread(own)[1])[1]
+        is_noisy |= is_outlier & (spread > 0.9 * np.median(spread))  # noise adds to the common mode
+    return is_flat, is_noisy
+
+
+def _find_outliers(context: Floats, spread: Floats) -> tuple[Mask, Mask]:
+    """As in PREP, a bad channel is of an unusual size and correlates with no others.
+
+    Both must hold, so that channels near the eyes, or in another unit, are kept.
     """
     steps = np.diff(context, axis=0)
-    sizes = np.array([spread, centre_and_spread(steps)[1]])
-    size = (sizes / np.median(sizes, axis=1, keepdims=True).clip(1e-30)).max(axis=0)
+    size = _relative(sizes := np.array([spread, centre_and_spread(steps)[1]]))
     is_constant = size == 0
     is_constant[is_constant] = ~steps[:, is_constant].any(axis=0)  # sparse counts do change
     is_bad = (size > _LOUD) | (size < _DEAD) & (size > 0)

@@ -2,12 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, pairwise
 
 import numpy as np
 
 from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, split_read
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
+
+_STEP = 5.0  # deviations of the second on either side
+
+
+def break_at_steps(recording: Recording) -> Recording:
+    """Add a break within each bad span, such as a pause, across which a channel's level changes."""
+    read, n, breaks = recording.signal.read, int(recording.sfreq) + 1, []
+    runs = find_runs(recording)
+    for (first, start), (stop, last) in pairwise(_good_runs(recording)):
+        if any(start <= at <= stop for at, _ in runs):
+            continue
+        before, after = read(max(first, start - n), start), read(stop, min(last, stop + n))
+        deviation = np.maximum(before.std(axis=1), after.std(axis=1))
+        if (np.abs(after.mean(axis=1) - before.mean(axis=1)) > _STEP * deviation).any():
+            breaks.append((start + stop) // 2 / recording.sfreq)
+    return replace(recording, bad_spans=(*recording.bad_spans, *((at, at) for at in breaks)))
 
 
 def bridge_bad_spans(recording: Recording) -> Recording:
@@ -23,11 +40,14 @@ def blank_bad_spans(recording: Recording) -> Recording:
 def _fill(recording: Recording, kind: type["_Filled"]) -> Recording:
     if not recording.bad_spans:
         return recording
-    marked = replace(recording, bad_spans=tuple((a, b) for a, b in recording.bad_spans if a < b))
-    good = [(piece.start, piece.stop) for piece in marked.whole().without_bad_spans()]
-    edges = [0, *(edge for piece in good for edge in piece), recording.signal.n_times]
+    edges = [0, *chain(*_good_runs(recording)), recording.signal.n_times]
     gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
     return replace(recording, signal=kind(recording.signal, gaps, find_runs(recording)))
+
+
+def _good_runs(recording: Recording) -> list[Run]:
+    marked = replace(recording, bad_spans=tuple((a, b) for a, b in recording.bad_spans if a < b))
+    return [(piece.start, piece.stop) for piece in marked.whole().without_bad_spans()]
 
 
 class _Filled(Derived):

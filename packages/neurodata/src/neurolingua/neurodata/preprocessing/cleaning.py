@@ -16,13 +16,15 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from neurolingua.neurodata.preprocessing import artefacts
+from neurolingua.neurodata.recordings.channels import pair_channels
 from neurolingua.neurodata.recordings.cleaned import Cleaned
+from neurolingua.neurodata.recordings.corrected import RANK_TOLERANCE, orthonormal, project
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 from neurolingua.neurodata.recordings.storage import write_signal
 
 _MIN_CHANNELS, _MIN_SAMPLES = 8, 64  # fewer cannot say what is usual
-_MIN_SECONDS = 2.0  # of context; in less, a response to a word would look like a transient
+_MIN_SECONDS, _MIN_EPOCH = 2.0, 0.75  # of context; in less, a response looks like a transient
 _REACH_SHARE, _REACH_LIMITS = 0.12, (2.0, 8.0)  # of the recording's length; s
 _MARGIN = 3  # frames of context on each side of a window, which is two frames long
 _MAINS = 50.0, 60.0  # Hz
@@ -30,15 +32,22 @@ _N_NEIGHBOURS = 4
 _NOTABLE = 0.1  # share of the time for which a channel must be bad to be named
 
 
-def clean(recording: Recording, stored_sfreq: float) -> Recording:
-    """Clean a filtered recording, whose file has the rate ``stored_sfreq``, and say what was done.
-
-    A signal that cannot be cleaned is returned as it is.
-    """
+def can_clean(recording: Recording) -> bool:
+    """Tell whether an unfiltered recording is EEG or MEG with enough channels, and not counts."""
     if not sensor_groups(recording):
-        return recording
-    original = _OnDisk(recording.signal)
-    cleaner = Cleaner(replace(recording, signal=original), stored_sfreq)
+        return False
+    middle = recording.signal.n_times // 2
+    probe = recording.signal.read(max(0, middle - 500), min(middle + 500, 2 * middle))
+    return bool(probe.min() < 0 or not probe.any() or (probe.min(axis=1) == 0).mean() < 0.5)
+
+
+def clean(
+    recording: Recording, stored_sfreq: float, projectors: Floats, reference: str | None
+) -> Recording:
+    """Clean and project a filtered recording, and say what was done. See `Cleaner`."""
+    filtered = _OnDisk(recording.signal)
+    cleaner = Cleaner(replace(recording, signal=filtered), stored_sfreq, projectors, reference)
+    original = project(filtered, projectors)
     cleaned = _OnDisk(cleaner)
     return replace(
         recording,
@@ -69,11 +78,34 @@ class Cleaner(Derived):
     """A recording's signal, cleaned as it is read. After one pass it can `describe` what it did.
 
     No window crosses a break, a bad span or the edge of an epoch.
+
+    Parameters
+    ----------
+    recording : Recording
+        Filtered, but not projected.
+    stored_sfreq : float
+        The rate of its file, in Hz, which decides where hum lies.
+    projectors : array, shape (n_chans, n_projectors), or None
+        These are applied without the channels that are bad in each window.
+    reference : str or None
+        As in `Preprocessing`. Channels that it names are never interpolated.
     """
 
-    def __init__(self, recording: Recording, stored_sfreq: float) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        stored_sfreq: float,
+        projectors: Floats | None = None,
+        reference: str | None = None,
+    ) -> None:
         super().__init__(recording.signal)
         self.recording, self.groups, sfreq = recording, sensor_groups(recording), recording.sfreq
+        self.basis = (
+            orthonormal(projectors) if projectors is not None and projectors.any() else None
+        )
+        names = channel_names(recording)
+        references = pair_channels((reference or "").split(","), names).values()
+        self.is_reference = np.isin(names, [*references])
         seconds = np.clip(_REACH_SHARE * recording.duration, *_REACH_LIMITS)
         self.frame = max(1, int(seconds * sfreq / (_MARGIN + 2)))
         self.pieces = [(s.start, s.stop) for s in recording.whole().without_bad_spans()]
@@ -86,7 +118,8 @@ class Cleaner(Derived):
         # Hum that was sampled too slowly lies at an alias.
         lines = {abs(line - stored_sfreq * round(line / stored_sfreq)) for line in _MAINS}
         self.lines = sorted(line for line in lines if 2 < line < sfreq / 2 - 2)
-        self.shares = {kind: np.zeros(self.n_chans) for kind in ("flat", "noisy", "hum", "burst")}
+        kinds = "flat", "noisy", "reference", "hum", "burst"
+        self.shares = {kind: np.zeros(self.n_chans) for kind in kinds}
 
     @property
     def has_changed(self) -> bool:
@@ -101,10 +134,15 @@ class Cleaner(Derived):
     def describe(self) -> tuple[str, ...]:
         """Say what was found and done."""
         sentences = []
-        for kind in "noisy", "flat":
+        labels = {
+            "noisy": "Noisy, and interpolated",
+            "flat": "Flat, and interpolated",
+            "reference": "Noisy, but kept as the reference; consider another",
+        }
+        for kind, label in labels.items():
             names = [n + f" ({s:.0%} of the time)" * (s < 0.9) for n, s in self.found(kind).items()]
             if names:
-                sentences.append(f"{kind.title()}, and interpolated: {', '.join(names)}.")
+                sentences.append(f"{label}: {', '.join(names)}.")
         if self.found("hum"):
             sentences.append("Mains hum is removed.")
         if share := self.shares["burst"].max():
@@ -119,7 +157,9 @@ class Cleaner(Derived):
 
     def _clean(self, start: int, stop: int) -> Floats:
         offset, frame, margin = max(0, start - self.reach), self.frame, _MARGIN * self.frame
-        samples = self.source.read(offset, min(self.n_times, stop + self.reach)).T
+        stored = samples = self.source.read(offset, min(self.n_times, stop + self.reach)).T
+        if self.basis is not None:
+            samples = stored - stored @ self.basis @ self.basis.T
         output = samples[start - offset : stop - offset].copy()
         for first, last in self.pieces:
             begin, end = max(first, start), min(last, stop)
@@ -131,12 +171,40 @@ class Cleaner(Derived):
                 context, taper = samples[low - offset : high - offset], self.taper[a - at : b - at]
                 # Only the whole window decides, so reading in other pieces changes nothing.
                 window = slice(max(first, at) - low, min(last, at + 2 * frame) - low)
+                kept = slice(a - low - window.start, b - low - window.start)
+                if (
+                    better := self._reproject(stored[low - offset : high - offset], context)
+                ) is not None:
+                    output[a - start : b - start] += taper * (better - context)[window][kept]
+                    context = better
                 for rows in self.groups:
                     change = self._repair(context, rows, window, taper.sum() / self.n_times)
                     if change is not None:
-                        kept = change[a - low - window.start : b - low - window.start]
-                        output[a - start : b - start, rows] += taper * kept
+                        output[a - start : b - start, rows] += taper * change[kept]
         return output.T
+
+    def _reproject(self, stored: Floats, projected: Floats) -> Floats | None:
+        """Project ``stored`` without its bad channels, if it has any, which would spread."""
+        if (basis := self.basis) is None:
+            return None
+        is_flat = (np.ptp(stored, axis=0) == 0) & basis.any(axis=1) & ~self.is_reference
+
+        def without(is_bad: artefacts.Mask) -> Floats:
+            good = basis * ~(is_flat | is_bad & ~self.is_reference)[:, None]
+            fitted = stored @ np.linalg.pinv(good.T, RANK_TOLERANCE) @ basis.T
+            return stored - fitted * ~is_flat
+
+        # What a noisy channel has spread correlates with it, so at first only its size can tell.
+        is_bad = np.zeros_like(is_flat)
+        for rows in self.groups:
+            is_bad[rows] = artefacts.find_loud_channels(projected[:, rows])
+        if not (is_bad | is_flat).any():
+            return None
+        trial = without(is_bad)
+        for rows in self.groups:
+            spread = artefacts.centre_and_spread(group := trial[:, rows])[1]
+            is_bad[rows] = artefacts.find_bad_channels(group, spread, None)[1]
+        return without(is_bad) if (is_bad | is_flat).any() else None
 
     def _repair(
         self, samples: Floats, rows: list[int], window: slice, share: float
@@ -152,20 +220,34 @@ class Cleaner(Derived):
         centre, spread = artefacts.centre_and_spread(context)
         if not np.median(spread):  # no signal, or counts that are mostly 0
             return None
-        is_flat, is_noisy = artefacts.find_bad_channels(context, spread)
-        self.shares["flat"][rows] += share * is_flat
-        self.shares["noisy"][rows] += share * is_noisy
-        is_bad, repaired = is_flat | is_noisy, context[window].copy()
-        gain = np.divide(1, spread, out=np.zeros_like(spread), where=~is_bad & (spread > 0))
-        if is_long:
-            excess = artefacts.find_transients((context - centre) * gain, window, sfreq)
-            if excess is not None:
-                repaired -= excess * spread
-                self.shares["burst"][rows] += share * excess.any(axis=1).mean()
-        for bad in np.flatnonzero(is_bad).tolist():
+        common = artefacts.find_common_mode(context, centre, spread)
+        is_flat, is_noisy = artefacts.find_bad_channels(context, spread, common)
+        is_bad, is_reference = is_flat | is_noisy, self.is_reference[rows]
+        self.shares["flat"][rows] += share * (is_flat & ~is_reference)
+        self.shares["noisy"][rows] += share * (is_noisy & ~is_reference)
+        self.shares["reference"][rows] += share * (is_noisy & is_reference)
+        repaired = context[window].copy()
+        # Neighbouring epochs would give more context, but may be in another part of a split.
+        if is_long or (self.recording.epoch_length or 0) >= _MIN_EPOCH * sfreq:
+            parts = [(context, centre, spread, is_bad)]
+            if common is not None:
+                parts = [
+                    (part, *artefacts.centre_and_spread(part), mask)
+                    for part, mask in ((context - common, is_bad), (common, np.zeros(1, bool)))
+                ]
+            for part, middle, size, is_left_out in parts:
+                gain = np.divide(1, size, out=np.zeros_like(size), where=~is_left_out & (size > 0))
+                excess = artefacts.find_transients((part - middle) * gain, window, sfreq)
+                if excess is not None:
+                    repaired -= excess * size * ~is_flat
+                    self.shares["burst"][rows] += share * excess.any(axis=1).mean()
+        for bad in np.flatnonzero(is_bad & ~is_reference).tolist():
             nearest, weights = self._neighbours(rows, bad, is_bad)
             repaired[:, bad] = (repaired[:, nearest] - centre[nearest]) @ weights
-            repaired[:, bad] += centre[bad] * (abs(centre[bad]) > spread[bad])  # an offset stays
+            if abs(centre[bad]) > spread[bad]:  # an offset stays
+                repaired[:, bad] += centre[bad]
+            elif common is not None:  # its slow part is in the neighbours' centres
+                repaired[:, bad] += centre[nearest] @ weights
         repaired -= original[window]
         return repaired if repaired.any() else None
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
+from neurolingua.neurodata.preprocessing.bridging import break_at_steps, bridge_bad_spans
 from neurolingua.neurodata.preprocessing.causal import filter_causally
-from neurolingua.neurodata.preprocessing.cleaning import clean
+from neurolingua.neurodata.preprocessing.cleaning import can_clean, clean
 from neurolingua.neurodata.preprocessing.emg import emg_features
 from neurolingua.neurodata.preprocessing.filtering import filter_recording
+from neurolingua.neurodata.preprocessing.padding import fill_padding, mark_padding
 from neurolingua.neurodata.preprocessing.reference import rereference
 from neurolingua.neurodata.preprocessing.running import RunningScale
 from neurolingua.neurodata.preprocessing.scaling import Scaled
@@ -22,6 +23,7 @@ from neurolingua.neurodata.preprocessing.trials import (
 from neurolingua.neurodata.preprocessing.trigger_lines import check_no_trigger_line
 from neurolingua.neurodata.preprocessing.voxels import clean_voxels
 from neurolingua.neurodata.recordings.channels import choose_channels, pick_channels, with_auxiliary
+from neurolingua.neurodata.recordings.corrected import as_stored, before_projection
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Signal
 
@@ -62,6 +64,17 @@ class Preprocessing:
     clean : bool
         For EEG and MEG, unless causal: interpolate noisy and flat channels, and suppress hum,
         blinks and other large transients.
+    project : bool
+        Apply the SSP projectors and the CTF compensation that a file stores.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neurolingua.neurodata import Preprocessing, open_recording
+    >>> recording = open_recording(np.random.default_rng(0).normal(size=(4, 2560)), 256)
+    >>> (prepared,) = Preprocessing(sfreq=64).prepare(recording)
+    >>> prepared.signal.read().shape
+    (4, 640)
     """
 
     channels: str | None = None
@@ -77,7 +90,8 @@ class Preprocessing:
     scaling: Literal["standard", "robust"] = "standard"
     clip: float | None = None
     causal: bool = False
-    clean: bool = False  # the presets turn it on; settings that were stored without it mean off
+    clean: bool = False  # the presets turn it on
+    project: bool = True
 
     def __post_init__(self) -> None:
         for name in ("notch", "highpass", "lowpass", "sfreq", "clip"):
@@ -119,7 +133,10 @@ class Preprocessing:
             recording = choose_channels(recording, self.channels)
         n_chans, recording = recording.signal.n_chans, self.with_reference(recording)
         n_added, recording = recording.signal.n_chans - n_chans, replace(recording, auxiliary=None)
+        recording = recording if self.project else as_stored(recording)
+        recording, unpadded = fill_padding(recording)
         recording = filter_causally(recording, self) if self.causal else self._filter(recording)
+        recording = mark_padding(recording, unpadded)
         return pick_channels(recording, range(n_chans)) if n_added else recording
 
     def with_reference(self, recording: Recording) -> Recording:
@@ -129,10 +146,12 @@ class Preprocessing:
 
     def _filter(self, recording: Recording) -> Recording:
         stored_sfreq, sfreq = recording.sfreq, None if self.emg_features else self.sfreq
-        recording = bridge_bad_spans(recording)
+        if is_cleaned := self.clean and not self.emg_features and can_clean(recording):
+            recording, projectors = before_projection(recording)
+        recording = bridge_bad_spans(break_at_steps(recording))
         recording = filter_recording(recording, self.notch, self.highpass, self.lowpass, sfreq)
-        if self.clean and not self.emg_features:
-            recording = clean(recording, stored_sfreq)
+        if is_cleaned:
+            recording = clean(recording, stored_sfreq, projectors, self.reference)
         if self.reference:  # after cleaning, or it would spread a noisy channel
             recording = rereference(recording, self.reference)
         if self.emg_features and self.sfreq:

@@ -9,16 +9,17 @@ from pathlib import Path
 
 from neurolingua.neurodata.audio import AudioChannel, audio_duration, is_audio
 from neurolingua.neurodata.errors import check_choice, name_some
-from neurolingua.neurodata.formats.events import find_bad_rows, read_duration
+from neurolingua.neurodata.formats.events import find_marks, read_duration
 from neurolingua.neurodata.io.tables import Row
 from neurolingua.neurodata.readers._presence import in_any_case
-from neurolingua.neurodata.recordings.events import KINDS, make_events
+from neurolingua.neurodata.recordings.events import COLUMNS, KINDS, make_events
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 
 _LONGEST_SPOKEN_WORD = 5.0  # s
 SLACK = 0.5  # s by which a stated time may be off before it means something
 _BESIDE = re.compile(r"(response|button|keypress|fixation|cue|question|feedback)([\W_\d].*)?", re.I)
-_CODE = re.compile(r"\W*|.*[\d_/].*|(EDGE )?boundary")
+_READ = {*COLUMNS, *KINDS, "trial_type", "value", "stim_file", "sound", "audio_channel"}
+_CODE = re.compile(r"\W*|.*[\d_/].*")
 
 
 def unpack(row: Row) -> Row:
@@ -59,13 +60,10 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
     notes = [] if rows else [f"{table.name} has no rows."]
     if n_dropped := len(rows) - len(timed):
         notes.append(f"{table.name}: dropped {n_dropped} of {len(rows)} rows without onset.")
-    bad_lines = find_bad_rows(timed)
-    bad = [_span(row) for row in timed if row.line in bad_lines]
-    timed = [row for row in timed if row.line not in bad_lines]
+    marks = find_marks(timed)
+    bad = {(at := _span(row)[0], at + marks[row.line]) for row in timed if row.line in marks}
+    timed = [row for row in timed if row.line not in marks]
     texts = _read_texts(timed, notes)
-    # A join's duration is that of what was cut out.
-    joins = [row for row in timed if row.line not in texts and _is_join(row)]
-    bad += [(onset, 0.0) for onset, _ in map(_span, joins) if onset > 0]
     sounds = [
         sound
         for path, its_rows in group_by_sound(timed, root).items()
@@ -74,16 +72,11 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
     return replace(
         recording,
         events=make_events((*_span(row), *texts[row.line]) for row in timed if row.line in texts),
-        bad_spans=tuple(sorted({*recording.bad_spans, *((at, at + length) for at, length in bad)})),
+        bad_spans=tuple(sorted({*recording.bad_spans, *bad} - {(0, 0)})),
+        ignored_columns=tuple(c for c in (rows[0].cells if rows else ()) if c and c not in _READ),
         sounds=tuple(sorted(sounds, key=lambda sound: sound.onset)),
         notes=(*recording.notes, *dict.fromkeys(notes)),
     )
-
-
-def _is_join(row: Row) -> bool:
-    from neurolingua.neurodata.formats.vendors import JOIN  # it imports MNE
-
-    return any(re.fullmatch(JOIN, cell, re.I) for cell in (_label(row), _text(row, "value")))
 
 
 def _read_texts(rows: list[Row], notes: list[str]) -> dict[int, tuple[str, str]]:

@@ -1,12 +1,12 @@
 """BIDS roots: runs of EEG, MEG, iEEG, EMG and fMRI, with the sidecars that they inherit.
 
-mne-bids parses the names and knows the formats. Its searches are not used: they miss 4D/BTi runs
-and fMRI runs with a ``dir`` or ``echo``, give a run without events those of another, and take
-quadratic time.
+mne-bids knows the formats. Its parser and searches are not used: they cut a label at a hyphen, miss
+4D/BTi runs and fMRI runs with a ``dir`` or ``echo``, give a run without events those of another,
+and take quadratic time.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -60,6 +60,17 @@ def open_with_sidecars(
     return open_recording(source, sfreq, channels, modality=modality)
 
 
+def count_codes(table: Path) -> dict[str, int]:
+    """Count the codes in the column ``value`` of an ``events.tsv``."""
+    return dict(Counter(filter(None, (row.optional("value") for row in _read_rows(table)))))
+
+
+def _read_rows(table: Path) -> list[Row]:
+    if "\n" not in read_text(table).strip():  # as runs of rest often have
+        return []
+    return [unpack(row) for row in read_table(table, required=("onset",))]
+
+
 def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
     generators = _read_json(root / "dataset_description.json").get("GeneratedBy") or ()
     is_simulated = any(isinstance(g, dict) and g.get("Name") == SIMULATOR for g in generators)
@@ -73,7 +84,8 @@ def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
             if reason := run.obstacle():
                 yield Skipped(file.path.name, reason)
             else:
-                yield Listing(file.path.name, file.entities["subject"], run.read, run.files())
+                details = {"events": [*map(str, run.sidecars("events", "tsv"))]}
+                yield Listing(file.path.name, file.entities["sub"], run.read, run.files(), details)
 
 
 @dataclass(frozen=True)
@@ -87,11 +99,8 @@ class _File:
 
     @classmethod
     def parse(cls, path: Path) -> "_File":
-        from mne_bids import get_entities_from_fname  # slow to import
-
         stem, _, extension = path.name.partition(".")
-        found = get_entities_from_fname(stem, on_error="ignore")  # which keeps those of fMRI
-        entities = {key: value for key, value in found.items() if value}
+        entities = dict(part.split("-", 1) for part in stem.split("_") if "-" in part)
         return cls(path, entities, stem.rpartition("_")[2], extension.lower())
 
     @property
@@ -100,19 +109,14 @@ class _File:
         return tuple(sorted(e for e in self.entities.items() if e[0] not in ("split", "space")))
 
     @property
-    def is_misnamed(self) -> bool:
-        """Whether a label has a hyphen, so that only its start was parsed."""
-        return self.path.name.count("-") > len(self.entities)
-
-    @property
     def is_recording(self) -> bool:
         """Whether this is the file by which a subject's recording is opened."""
         return (
             self.suffix == _SUFFIXES[self.path.parent.name]
             and self.extension not in _COMPANIONS
-            and self.entities.get("subject", "emptyroom") != "emptyroom"
+            and self.entities.get("sub", "emptyroom") != "emptyroom"
             and (self.suffix, self.entities.get("task")) != ("meg", "noise")
-            and self.entities.get("acquisition") != "crosstalk"
+            and self.entities.get("acq") != "crosstalk"
             and self.entities.get("split", "1").lstrip("0") == "1"
         )
 
@@ -139,7 +143,6 @@ def _related(
         for scope in scopes
         for other in sorted(files.get(scope, ()), key=lambda other: len(other.entities))
         if other.suffix in (file.suffix, *_SIDECARS)
-        and not other.is_misnamed
         # A file with fewer entities that is no sidecar belongs to another recording.
         and (other.extension in ("json", "tsv") or other.entities.keys() == file.entities.keys())
     ]
@@ -161,8 +164,6 @@ class _Run:
         formats = chain(*ALLOWED_DATATYPE_EXTENSIONS.values(), (".nii", ".nii.gz"))
         if f".{extension or 'pdf'}" not in formats:
             return "its format cannot be read"
-        if self.file.is_misnamed:
-            return "a label in its name has a hyphen, which BIDS forbids; rename it"
         if entities.get("part", "mag") != "mag" or entities.get("echo", "1").lstrip("0") != "1":
             return "of an fMRI run, only the magnitude of the first echo is read"
         path = self.file.path
@@ -185,28 +186,27 @@ class _Run:
         """Open the recording."""
         path, entities = self.file.path, self.file.entities
         about: dict[str, Any] = {}
-        for sidecar in self._sidecars(self.file.suffix, "json"):
+        for sidecar in self.sidecars(self.file.suffix, "json"):
             about |= _read_json(sidecar)
         recording = self._read_bold(about) if self.file.suffix == "bold" else self._read_raw(about)
-        if tables := self._sidecars("events", "tsv"):
+        if tables := self.sidecars("events", "tsv"):
             recording = with_events(recording, tables[-1], self._rows(), self.root)
         return replace(
             recording,
             name=path.name,
-            subject=entities["subject"],
-            session=entities.get("session", ""),
+            subject=entities["sub"],
+            session=entities.get("ses", ""),
             origin=str(path.resolve()),
             simulated=self.is_simulated,
         )
 
-    def _sidecars(self, suffix: str, extension: str) -> list[Path]:
+    def sidecars(self, suffix: str, extension: str) -> list[Path]:
+        """Return the sidecars of one kind, the most specific last."""
         return [f.path for f in self.related if (f.suffix, f.extension) == (suffix, extension)]
 
     def _rows(self) -> list[Row]:
-        tables = self._sidecars("events", "tsv")
-        if not tables or "\n" not in read_text(tables[-1]).strip():  # as runs of rest often have
-            return []
-        return [unpack(row) for row in read_table(tables[-1], required=("onset",))]
+        tables = self.sidecars("events", "tsv")
+        return _read_rows(tables[-1]) if tables else []
 
     def _read_bold(self, about: dict[str, Any]) -> Recording:
         tr = about.get("RepetitionTime")
@@ -229,10 +229,10 @@ class _Run:
         is_joined = about.get("RecordingType") == "epoched" and self.file.suffix != "meg"
         if is_joined or not isinstance(raw, mne.io.BaseRaw):
             raise InputError(f"{path} holds epochs. Save them with MNE, and use a manifest.")
-        if self._sidecars("events", "tsv"):  # it replaces the file's marks, but for its breaks
+        if self.sidecars("events", "tsv"):  # it replaces the file's marks, but for its breaks
             labels = raw.annotations.description
             raw.annotations.delete(~np.isin(labels, meeg.ACQUISITION_MARKS))
-        tables = self._sidecars("channels", "tsv")
+        tables = self.sidecars("channels", "tsv")
         notes = mark_channels(raw, tables[-1]) if tables else []
         recording = open_recording(raw, modality=modality, name=path.name)
         recording = replace(recording, notes=(*recording.notes, *notes))
@@ -241,7 +241,7 @@ class _Run:
             isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK
         ):
             recording = meeg.note_truncation(recording)
-        for table in self._sidecars("electrodes", "tsv")[::-1]:  # there may be several systems
+        for table in self.sidecars("electrodes", "tsv")[::-1]:  # there may be several systems
             system = table.with_name(table.name.replace("electrodes.tsv", "coordsystem.json"))
             placed = with_electrodes(
                 recording, table, _read_json(system) if system.exists() else {}

@@ -12,6 +12,7 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.io.tables import read_text
+from neurolingua.neurodata.recordings.corrected import Corrected
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats, Signal
 
@@ -27,10 +28,11 @@ _AUXILIARY = re.compile(
     r"|(mic|microphone|temp|temperature|eda|ppg|spo2)\d*"
     # What headsets store beside the signal: clocks, motion, signal quality and derived values.
     r"|(packet|sample)?(counter|index)|time(s|ms)?|(or|original)?timestamp.*|sync|interpolated"
-    r"|(gyr|accel|battery|imped|fwbuffer|fwclock|highbit|saturation|validation).*|(acc|mag)[xyz]"
+    r"|(gyro|accel|battery|imped|fwbuffer|fwclock|highbit|saturation|validation).*|(acc|gyr|mag)[xyz]"
     r"|[xyz]dir|(raw)?cq|(left|right)aux)"
 )
-_HEADSET_GROUP = re.compile(r"(cq|eq|hsi|pow|mot|pm)[._ ]\D", re.IGNORECASE)  # as in CQ_AF3
+# As in CQ_AF3, MOT.Q0 and PM.Focus, but not the depth electrode's contact PM_a1.
+_HEADSET_GROUP = re.compile(r"(?i)(cq|eq|hsi|pow)[._ ]\D|mot[._ ]q\d|(mot|pm)[._ ]\D+$")
 _MUSCLE = re.compile("emg|exg|aux|misc")  # inputs to which EMG electrodes may be wired
 # What exporters write around a site: "EEG Fp1-REF", and CTF's serial number in "MLC11-606".
 _AROUND_SITE = re.compile(r"^(eeg|pol)[\W_]+|[\W_](ref|le|avg)$|(?<=\d)-\d{3,4}$", re.IGNORECASE)
@@ -71,6 +73,11 @@ def is_auxiliary(name: str) -> bool:
     return bool(_AUXILIARY.fullmatch(_site(name)) or _HEADSET_GROUP.match(name))
 
 
+def is_trigger(name: str) -> bool:
+    """Tell whether a channel's name says that it holds trigger codes."""
+    return bool(re.fullmatch(r"(trig|marker|event|status).*", _site(name)))
+
+
 def read_channel_names(path: Path) -> tuple[str, ...]:
     """Read channel names, one per line or all on one line between commas or tabs."""
     lines = [line for line in read_text(path).splitlines() if line.strip()]
@@ -100,7 +107,7 @@ def drop_auxiliary(recording: Recording) -> Recording:
     dropped = (*recording.dropped_channels, *(names[row] for row in rows))
     auxiliary = recording.signal.pick(rows)
     if recording.auxiliary:
-        auxiliary = _Stacked(recording.auxiliary, auxiliary)
+        auxiliary = _stack(recording.auxiliary, auxiliary)
     return replace(kept, dropped_channels=dropped, auxiliary=auxiliary)
 
 
@@ -115,10 +122,21 @@ def with_auxiliary(recording: Recording, names: Sequence[str]) -> Recording:
     types, positions = recording.channel_types, recording.positions
     return replace(
         recording,
-        signal=_Stacked(recording.signal, auxiliary.pick(rows)),
+        signal=_stack(recording.signal, auxiliary.pick(rows)),
         channels=(*own, *(dropped[row] for row in rows)),
         channel_types=types and types + ("eeg",) * len(rows),
         positions=None if positions is None else np.vstack([positions, [[np.nan] * 3] * len(rows)]),
+    )
+
+
+def _stack(upper: Signal, lower: Signal) -> Signal:
+    if not (isinstance(upper, Corrected) and isinstance(lower, Corrected)):
+        return _Stacked(upper, lower)
+    return Corrected(
+        _Stacked(upper.source, lower.source),
+        _Stacked(upper.stored, lower.stored),
+        _Stacked(upper.unprojected, lower.unprojected),
+        np.vstack([upper.projectors, lower.projectors]),
     )
 
 
