@@ -42,13 +42,8 @@ class CacheError(InputError):
     """The cache cannot be written, whichever recording is asked for."""
 
 
-def cache_root() -> Path:
-    """Return ``$NEUROLINGUA_CACHE``, or else the platform's cache folder for neurolingua."""
-    return Path(os.environ.get("NEUROLINGUA_CACHE") or user_cache_path("neurolingua"))
-
-
 class Cache:
-    """Computed data on disk, under ``root`` (by default, `cache_root`).
+    """Computed data under ``root``: by default ``$NEUROLINGUA_CACHE``, or else the user's cache.
 
     Examples
     --------
@@ -58,7 +53,8 @@ class Cache:
     """
 
     def __init__(self, root: str | Path | None = None) -> None:
-        self.root = Path(root or cache_root()).expanduser()
+        root = root or os.environ.get("NEUROLINGUA_CACHE") or user_cache_path("neurolingua")
+        self.root = Path(root).expanduser()
 
     def load(self, listing: Listing, preprocessing: Preprocessing) -> list[Recording]:
         """Return the preprocessed recording or its trials, computing them first if need be."""
