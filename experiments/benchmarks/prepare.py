@@ -24,14 +24,14 @@ with mne.use_log_level("error"):
 numpy.save({out!r}, raw.get_data().astype("float32"))
 """
 
-# pyprep comes after resampling, where it is quickest, and without its slow RANSAC.
+# pyprep comes after resampling, where it is quickest. By default it runs RANSAC, its slowest test.
 PYPREP_STEPS = """
 import mne, numpy, pyprep
 with mne.use_log_level("error"):
     raw = mne.io.read_raw_fif({file!r}, preload=True).set_montage("biosemi128")
     raw.notch_filter(numpy.arange(50, 251, 50)).filter(0.5, 45).resample(100, npad=1000)
     noisy = pyprep.NoisyChannels(raw, do_detrend=False, random_state=0)
-    noisy.find_all_bads(ransac=False)
+    noisy.find_all_bads(ransac={ransac})
     raw.info["bads"] = noisy.get_bads()
     raw.interpolate_bads()
 numpy.save({out!r}, raw.get_data().astype("float32"))
@@ -93,10 +93,10 @@ def run(long: bool = False) -> None:
         r = lowest_r(np.load(next(cache.rglob("signal-0.npy"))), np.load(theirs))
         print_row(f"Lowest r of a channel with MNE's: {r:.5f}")
         simulate_eeg(10).save(file, overwrite=True, verbose="error")
-        steps, size = PYPREP_STEPS.format(file=str(file), out=str(theirs)), "10 min x 128 of EEG"
-        peer = Command("python", "-c", steps)
-        race(f"`neurodata prepare`, {size}", "MNE, pyprep", peer, command, 0)
-        race(f"Preprocessing, {size}", "MNE, pyprep", partial(exec, steps, {}), in_python, 0)
+        for label, ransac in ("MNE and pyprep", True), ("The same, without RANSAC", False):
+            steps = PYPREP_STEPS.format(file=str(file), out=str(theirs), ransac=ransac)
+            peer = Command("python", "-c", steps)
+            race("`neurodata prepare`, 10 min x 128 EEG channels", label, peer, command, 0)
         if long:
             Noise(200).save(file, overwrite=True, verbose="error")
             race(f"`neurodata prepare`, 200 min x {N_CHANS} channels", "", None, command, 0)
