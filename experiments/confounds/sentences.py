@@ -39,7 +39,7 @@ def type_out(
 
 
 def _responses(rng: np.random.Generator, response: float) -> np.ndarray:
-    return 1.5 * response * rng.standard_normal((len(KEYS), N_CHANS))
+    return 2.5 * response * rng.standard_normal((len(KEYS), N_CHANS))
 
 
 def length(rng: np.random.Generator, response: float) -> Iterator[Row]:
@@ -54,8 +54,8 @@ def length(rng: np.random.Generator, response: float) -> Iterator[Row]:
 
 def key_response(rng: np.random.Generator, response: float) -> Iterator[Row]:
     """Every key evokes the same response, and a pause comes before each space."""
-    texts = [*itertools.islice(sentences(rng), 200)]
-    patterns = _responses(rng, response) + 2 * rng.standard_normal(N_CHANS)
+    texts = [*itertools.islice(sentences(rng), 160)]
+    patterns = _responses(rng, response) + 1.5 * rng.standard_normal(N_CHANS)
     yield type_out(rng, texts, patterns, "01", 0.15)
 
 
@@ -77,6 +77,7 @@ def key_codes(rng: np.random.Generator, response: float) -> Iterator[Row]:
 
 
 DESIGNS = [
-    *(Design("brain2text", rows, _OPTIONS) for rows in (length, key_response, topics)),
+    Design("brain2text", length, (*_OPTIONS, "--trainer.max_epochs=1")),
+    *(Design("brain2text", rows, _OPTIONS) for rows in (key_response, topics)),
     Design("brain2text", key_codes, _OPTIONS, is_decidable=False),
 ]

@@ -20,8 +20,8 @@ _SHORT = {
     "benji": "--model.width=8 --model.hidden=[16] --model.n_components=8 "
     "--model.generator_epochs=0 --trainer.max_epochs=1 --trainer.limit_train_batches=8",
     "brain2text": "--model.encoder.conv_width=24 --model.encoder.width=24 "
-    "--model.encoder.n_layers=1 --model.lr=0.02 --model.search.width=4 "
-    "--data.batch_size=3 --data.splicing=0 --trainer.max_epochs=2",
+    "--model.encoder.n_layers=1 --model.encoder.dropout=0 --model.lr=0.012 --model.warmup=10 "
+    "--model.search.width=4 --data.batch_size=4 --data.splicing=0 --trainer.max_epochs=4",
 }
 
 
@@ -34,11 +34,9 @@ def judge(design: Design, seed: int, response: float = 0, short: bool = True) ->
             f"--data.source={design.write(folder, seed, response)}",
             *[f"--data.vectors={folder / 'vectors.txt'}"] * (design.package == "benji"),
             *(f"--data.cache={folder / 'cache'}", f"--out={folder / 'run'}"),
-            *(
-                f"--seed_everything={seed}",
-                *design.options,
-                *_SHORT[design.package].split() * short,
-            ),
+            f"--seed_everything={seed}",
+            *_SHORT[design.package].split() * short,
+            *design.options,
         ]
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
             status = main(["fit", *options])

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from lightning.fabric.utilities.seed import reset_seed
 
-from neurolingua.benji.data.trials import by_key, read_windows
+from neurolingua.benji.data.trials import Trial, by_key, read_windows
 from neurolingua.benji.decoding.experts import ByExpert
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.evaluation import scoring
 from neurolingua.benji.evaluation.baseline import fit_ridges, load_ridges, save_ridges
+from neurolingua.benji.evaluation.nuisances import load_learnt, save_learnt
 from neurolingua.benji.evaluation.predictions import Predictions
 from neurolingua.benji.evaluation.ranks import evaluate
 from neurolingua.benji.training.calibration import calibrate
@@ -27,7 +29,7 @@ from neurolingua.neurodata.io.tables import write_table
 
 logger = logging.getLogger(__name__)
 
-_RIDGE, _SAMPLE = "ridge.npz", "sample.npy"
+_RIDGE, _LEARNT, _SAMPLE = "ridge.npz", "trials.npz", "sample.npy"
 _PREDICTIONS, _TABLE = "predictions.npz", "predictions.csv"
 
 
@@ -81,10 +83,12 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         model, trials = _read_model(run), data.trials["test"]
         model.lexicon = data.lexicon
         embedded = {trials[position]: own for batch in outputs for position, own in batch.items()}
-        return evaluate(model, load_ridges(run.path / _RIDGE), embedded, data)
+        earlier = None if data.learnt else load_learnt(run.path / _LEARNT)
+        return evaluate(model, load_ridges(run.path / _RIDGE), embedded, data, earlier)
 
     def save(self, predictions: Predictions, data: BenjiDataModule, run: RunFolder) -> None:
         predictions.save(run.path / _PREDICTIONS)
+        save_learnt(run.path / _LEARNT, cast(list[Trial], data.design), data.learnt)
         write_table(run.path / _TABLE, predictions.decoded.table)
         sensors = [own for own in by_key(data.trials["test"]).values() if not own[0].layout.is_fmri]
         if data.reader == "simulated" and sensors:  # something to try decode on

@@ -7,6 +7,7 @@ words that were presented under like circumstances, or words near their mean vec
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from neurolingua.benji.data.trials import Indices, Trial, word_events
+from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 
@@ -42,6 +44,12 @@ TIMING = Nuisance(
     "tells them apart. Make the timing independent of the word.",
 )
 
+CONDITION = Nuisance(
+    "the condition",
+    "Each word has a condition of its own, so anything that differs between conditions tells the "
+    "word. If the conditions only name the words, remove that column.",
+)
+
 _WIDTHS = (1, 4, 16)  # blocks over which a neighbour's weight falls to 1 / e
 _FINE, _N_COARSE = 0.02, 6  # s within which timings are alike; and wider classes of them
 
@@ -66,31 +74,53 @@ def identify(trial: Trial) -> TrialId:
 def tabulate_trials(
     design: Sequence[Trial], learnt: Collection[TrialId], tested: Collection[TrialId]
 ) -> pd.DataFrame:
-    """Return a row for each trial, in each subject's order of time, with its ``block``.
+    """Return a row for each trial of ``design``, with its word and its circumstances."""
+    timings = {r: _timings(r) for r in dict.fromkeys(trial.recording for trial in design)}
+    table = pd.DataFrame(
+        [timings[trial.recording][trial.number] for trial in design],
+        columns=["duration", "before", "after", "second_after", "place", "progress", "in_sentence"],
+    )
+    files = pd.Series([trial.recording.origin or trial.recording for trial in design])
+    return table.assign(
+        subject=[trial.subject for trial in design],
+        layout=[trial.layout.name for trial in design],
+        session=[trial.recording.session for trial in design],
+        condition=[trial.recording.condition for trial in design],
+        recording=pd.factorize(files)[0],
+        word=[trial.word for trial in design],
+        is_learnt=[identify(trial) in learnt for trial in design],
+        is_tested=[identify(trial) in tested for trial in design],
+    )
+
+
+def save_learnt(path: Path, design: Sequence[Trial], learnt: Sequence[Trial]) -> None:
+    """Store the training trials' circumstances, which the null of a test on other data needs."""
+    table = tabulate_trials(design, {*map(identify, learnt)}, ()).query("is_learnt")
+    columns = {str(name): np.array(column.tolist()) for name, column in table.items()}
+    np.savez_compressed(path, allow_pickle=False, **columns)
+
+
+def load_learnt(path: Path) -> pd.DataFrame | None:
+    """Read what `save_learnt` wrote, if it did, with recordings that are not any new data's."""
+    if not path.exists():
+        return None
+    with reading(path, "a run's trials"), np.load(path) as file:
+        return pd.DataFrame(dict(file)).assign(recording=-1 - file["recording"])
+
+
+def with_blocks(trials: pd.DataFrame) -> pd.DataFrame:
+    """Sort ``trials`` by subject, keeping their order of time, and number their blocks.
 
     A block is a row of trials of one word. They share their drift, so they are one piece of
     evidence.
     """
-    trials = sorted(design, key=lambda trial: trial.key)
-    timings = {r: _timings(r) for r in dict.fromkeys(trial.recording for trial in trials)}
-    places = {recording: at for at, recording in enumerate(timings)}
-    table = pd.DataFrame(
-        [timings[trial.recording][trial.number] for trial in trials],
-        columns=["duration", "before", "after", "second_after", "progress", "in_sentence"],
-    ).assign(
-        id=pd.Series([identify(trial) for trial in trials]),
-        key=pd.factorize(pd.Series([trial.key for trial in trials]))[0],
-        layout=[trial.layout.name for trial in trials],
-        session=[trial.recording.session for trial in trials],
-        recording=[places[trial.recording] for trial in trials],
-        number=[trial.number for trial in trials],
-        word=[trial.word for trial in trials],
-        is_learnt=[identify(trial) in learnt for trial in trials],
-        is_tested=[identify(trial) in tested for trial in trials],
+    trials = trials.assign(key=trials.groupby(["layout", "subject"]).ngroup())
+    trials = trials.sort_values("key", kind="stable")
+    kinds = trials[["key", "word", "is_learnt", "is_tested"]]
+    return trials.assign(
+        block=(kinds != kinds.shift()).any(axis=1).cumsum() - 1,
+        turn=trials.groupby("key").cumcount().where(trials["place"] >= 0, 0),
     )
-    kinds = table[["key", "word", "is_learnt", "is_tested"]]
-    is_first = (kinds != kinds.shift()).any(axis=1)
-    return table.assign(block=is_first.cumsum() - 1, turn=table.groupby("key").cumcount())
 
 
 def guess_words(blocks: pd.DataFrame, words: Indices, vectors: Floats) -> Iterator[Guess]:
@@ -157,12 +187,13 @@ def _classes(
     """Yield each nuisance with the columns in which two blocks must agree to be alike in it."""
     yield TIME, ["recording"]
     yield TIME, ["key", "session"]
+    yield CONDITION, [shared, "condition"]
     for scope in (blocks["key"], shared):
-        yield POSITION, [scope, "number"]
+        yield POSITION, [scope, "place"]
         yield POSITION, [scope, (blocks["progress"] * _N_COARSE).astype(int)]
     # Runs that are joined in one file, or cut into a file per trial, show only as a cycle.
     cycles = blocks.groupby(["key", "word"])["turn"].diff().groupby(blocks["key"])
-    yield POSITION, ["key", blocks["turn"] % cycles.transform("median").fillna(1).round()]
+    yield POSITION, ["key", blocks["turn"] % cycles.transform("median").fillna(1).clip(1).round()]
     yield POSITION, [shared, "in_sentence"]
     for name in ("duration", "before", "after", "second_after"):
         yield TIMING, [shared, (blocks[name] / _FINE).round()]
@@ -173,11 +204,16 @@ def _timings(recording: Recording) -> NDArray[np.float64]:
     """Return a row for each word: its length, gaps, and places in the run and in its sentence."""
     words, events = word_events(recording), recording.events
     onsets = words["onset"].to_numpy()
-    padded = np.r_[np.nan, onsets, np.nan, np.nan]
-    gaps = np.nan_to_num([onsets - padded[:-3], padded[2:-1] - onsets, padded[3:] - onsets], nan=-1)
+    padded = np.r_[0, onsets, recording.duration, recording.duration]
+    gaps = np.array([onsets - padded[:-3], padded[2:-1] - onsets, padded[3:] - onsets])
     sentences = np.searchsorted(events["onset"][events["kind"] == "sentence"], onsets, "right")
     in_sentence = (np.arange(len(onsets)) - np.searchsorted(sentences, sentences)) * (sentences > 0)
-    return np.column_stack([words["duration"], *gaps, onsets / recording.duration, in_sentence])
+    places = np.array([np.arange(len(onsets)), onsets / recording.duration])
+    if recording.epoch_length:  # the gaps between epochs are not in the file
+        gaps[:] = 0
+    if recording.epoch_length == 1 and words["text"].str.casefold().is_monotonic_increasing:
+        places[:] = -1  # a table in alphabetical order says nothing of time
+    return np.column_stack([words["duration"], *gaps, *places, in_sentence])
 
 
 def _neighbours(keys: Indices, tested: Indices, width: int) -> Any:

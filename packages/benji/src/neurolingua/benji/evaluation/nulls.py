@@ -23,6 +23,7 @@ from neurolingua.benji.evaluation.nuisances import (
     guess_words,
     identify,
     tabulate_trials,
+    with_blocks,
 )
 from neurolingua.common.statistics import N_DRAWS, Doubles
 from neurolingua.neurodata.recordings.signals import Floats
@@ -68,9 +69,14 @@ class Strata:
         learnt: Sequence[Trial],
         known: Collection[tuple[str, str]],
         look_up: Callable[[list[str]], Floats],
+        earlier: pd.DataFrame | None = None,
     ) -> Self:
-        """Arrange ``tested``. ``known`` has the layout and the word of all that the model knows."""
+        """Arrange ``tested``. ``known`` has the layout and the word of all that the model knows.
+
+        ``earlier`` describes the training trials, if ``design`` does not have them.
+        """
         trials = tabulate_trials(design, {*map(identify, learnt)}, {*map(identify, tested)})
+        trials = with_blocks(pd.concat([earlier, trials]))
         blocks = trials.drop_duplicates("block").reset_index(drop=True)
         words, names = pd.factorize(blocks["word"])
         vectors = (vectors := look_up(names.tolist())) - vectors[words].mean(axis=0)
@@ -85,8 +91,8 @@ class Strata:
             fits = np.stack([guess.fits(first) for guess in guesses], dtype=np.float32)
             nuisances = [guess.nuisance for guess in guesses]
             strata.append(Stratum(blocks["word"][first].tolist(), fits, nuisances))
-        trials = trials[trials["is_tested"]]
-        return cls(strata, dict(zip(trials["id"], trials["block"].map(places), strict=True)))
+        rows = trials["block"][trials["is_tested"]].to_dict().items()
+        return cls(strata, {identify(design[at]): places[block] for at, block in rows})
 
 
 class Exchanges(NamedTuple):
@@ -130,13 +136,16 @@ def _find_slots(blocks: pd.DataFrame) -> Iterator[list[list[int]]]:
     Runs with the same order of words share their slots. A nuisance that suits that order by
     chance does so in all of them, so they are not independent evidence.
     """
-    for _, alike in blocks.groupby(["layout", "is_known"]):
+    for (_, is_known), alike in blocks.groupby(["layout", "is_known"]):
         is_long = alike.groupby("recording")["word"].transform("size") >= _MIN_BLOCKS
         orders: list[dict[Any, list[int]]] = []
         holders: dict[Any, set[int]] = defaultdict(set)  # of each pair of successive words
         for _, run in alike.groupby(["key", alike["recording"].where(is_long, -1)]):
             names = list(zip(run["word"], run.groupby("word").cumcount(), strict=True))
-            pairs = list(itertools.pairwise(names))
+            # Two or three words often come in the same order by chance. If they are known
+            # words, the training trials show whether they always do.
+            is_distinctive = not is_known or run["word"].nunique() >= _MIN_BLOCKS
+            pairs = list(itertools.pairwise(names)) * is_distinctive
             votes = Counter(order for pair in pairs for order in holders[pair])
             order = next((at for at, n in votes.most_common(1) if 2 * n > len(pairs)), len(orders))
             if order == len(orders):

@@ -36,6 +36,7 @@ def evaluate(
     ridges: Mapping[Key, RidgeWeights],
     embedded: Mapping[Trial, ByExpert],
     data: BenjiDataModule,
+    earlier: pd.DataFrame | None = None,
 ) -> Predictions:
     """Rank the candidates of every test trial, and compare it with generated responses."""
     groups = list(_groups(model, ridges, data.trials["test"], data.split.holds_out_subjects))
@@ -47,7 +48,8 @@ def evaluate(
 
     @cache
     def arrange(trials: tuple[Trial, ...]) -> Strata:
-        return Strata.of(trials, cast(list[Trial], data.design), data.learnt, known, model.vectors)
+        design = cast(list[Trial], data.design)
+        return Strata.of(trials, design, data.learnt, known, model.vectors, earlier)
 
     def rank(groups: list[_Group], method: Callable[[_Group, Strata], Ranks]) -> Ranked:
         strata = arrange(tuple(trial for group in groups for trial in group.trials))
@@ -214,20 +216,21 @@ class _Group:
                 }
 
     def _table(self, rivals: Indices, strata: Strata) -> pd.DataFrame:
-        first = self.trials[0]
+        first, recordings = self.trials[0], [trial.recording for trial in self.trials]
         stratum, slot = np.array([strata.places[identify(trial)] for trial in self.trials]).T
         ranks, by_ridge = rivals[:, np.arange(len(slot)), slot]
         return pd.DataFrame(
             {
                 "subject": first.subject,
                 "modality": first.layout.name,
-                "recording": [trial.recording.name for trial in self.trials],
-                "condition": [trial.recording.condition for trial in self.trials],
+                "recording": [recording.name for recording in recordings],
+                "condition": [recording.condition for recording in recordings],
                 "trial": [trial.number for trial in self.trials],
                 "seconds": first.duration,
                 "word": [trial.word for trial in self.trials],
                 "is_new_word": self.is_new_word,
                 "is_new_subject": self.key.subject == ANYONE,
+                "is_undated": [bool(r.epoch_length and r.split) for r in recordings],
                 "is_headline": self.is_headline,
                 "n_candidates": len(self.candidates),
                 "rank": ranks,

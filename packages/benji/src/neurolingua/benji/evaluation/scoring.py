@@ -47,7 +47,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     decoded = Ranked.join({at: fold.decoded for at, fold in folds.items()})
     exchanges = exchange(decoded.strata)
     evidence = [_weigh(f"test/{name}", *s, decoded, exchanges) for name, s in SCORES.items()]
-    confound = _confound(exchanges, evidence[0])
+    confound = _confound(exchanges, evidence[0], decoded.table)
     extras = {
         f"test/{name}{suffix}": value
         for suffix, table in slices(decoded.table).items()
@@ -175,14 +175,21 @@ def _weigh(key: str, label: str, score: Score, ranked: Ranked, exchanges: Exchan
     return weigh(Scores(key, label, each[0][own], each[1][own], [null]), items, units)
 
 
-def _confound(exchanges: Exchanges, headline: Evidence) -> str | None:
+def _confound(exchanges: Exchanges, headline: Evidence, table: pd.DataFrame) -> str | None:
     """Say why the design cannot show decoding, if the null can hardly move a word."""
-    limit = _MIN_FREEDOM[headline.is_significant]
-    if exchanges.nuisance and exchanges.freedom < limit:
-        return exchanges.nuisance.design
-    if exchanges.unchanged >= SIGNIFICANCE:
+    if exchanges.nuisance and exchanges.freedom < _MIN_FREEDOM[headline.is_significant]:
+        return f"{exchanges.nuisance.design} (Rows and epochs are taken to be in order of time.)"
+    if exchanges.nuisance == TIME and (table["is_undated"] & table["is_new_word"]).all():
         return (
-            "The test data has too few separate presentations: even a perfect decoder could not "
-            "beat the null. Present each word in several blocks, or hold out more."
+            "Related words were presented together, and the files do not say which training "
+            "trials lay beside each test trial. Give all trials in one file, without a split."
         )
-    return None
+    if exchanges.unchanged < SIGNIFICANCE:
+        return None
+    of_words = table.groupby(["subject", "modality", "word"])
+    if (of_words["slot"].nunique() == 1).all() and (of_words.size() > 1).all():
+        return TIME.design
+    return (
+        "The test data has too few separate presentations: even a perfect decoder could not "
+        "beat the null. Present each word several times, or hold out more."
+    )

@@ -26,6 +26,7 @@ _N_DECOYS = 32  # for each sentence
 _MIN_CHOICES = 5  # for each word
 # The mean of so few is itself uncertain, and they spread less than all words would.
 _SPREAD = ((_MIN_CHOICES + 1) / (_MIN_CHOICES - 1)) ** 0.5
+_MIN_CHANGE = 0.05  # CER of the decoys
 _MAX_COMPARED = 4000  # words of one length
 _REACH = 4  # words to either side
 _RHYTHM_WEIGHTS = np.array([2, 2, 1, 1, 1, 2, 0, 2, 1, 1, 1])  # of the columns of `_rhythms`
@@ -49,6 +50,20 @@ class Decoys:
                 self._compose(_alike_in_time(design))
             ),
         }
+
+    @property
+    def confound(self) -> str | None:
+        """Why the design cannot show decoding, if the decoys are nearly the real sentences."""
+        references = self.tested["reference"].repeat(_N_DECOYS)
+        if (
+            min(error_rates(texts, references, str).mean() for texts in self._texts.values())
+            > _MIN_CHANGE
+        ):
+            return None
+        return (
+            "Nearly every word has a length of its own, so its timing alone tells the word. "
+            "Use several words of each length."
+        )
 
     def nulls(self, tokenize: Callable[[str], Sequence[str]]) -> list[Null]:
         """Return the nulls of the error rate over the tokens that ``tokenize`` gives."""

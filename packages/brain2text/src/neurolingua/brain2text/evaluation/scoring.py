@@ -56,6 +56,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
         null_method="The same predictions, scored against decoy sentences in which each word is "
         "replaced by one of the same length, from a like context or from nearby in time.",
         simulated=bool(table["simulated"].any()),
+        confound=decoys.confound,
         not_ruled_out=[
             "movements of the hands, face or eyes",
             "the rhythm of typing within a word",

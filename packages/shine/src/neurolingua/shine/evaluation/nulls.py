@@ -29,6 +29,8 @@ _N_DECOYS = 8
 # With few test stimuli, each is cut into blocks that take their decoys independently.
 _N_BLOCKS, _MIN_BLOCK = 24, 1.0  # in all; s
 _TAILS = (0.5, 1.0, 3.0)  # s at the end of a trial that may be timed from that end
+_SETTING = ("subject", "session", "condition")  # decoys share these, as far as any do
+_AUDIBLE = 0.05  # of an envelope's range
 
 POSITION = "the position in a trial, and any response that is the same in every trial"
 RHYTHM = "a regular rhythm in the stimulus"
@@ -119,9 +121,11 @@ class Nulls:
         return Null(nuisance, draws, *means.T) if is_tested else None
 
     def _others(self, trial: PredictedTrial, distances: Doubles) -> list[Recording]:
-        """Return a recording of each of the nearest other stimuli, the listener's own first."""
+        """Return recordings of the nearest other stimuli, those of a like setting first."""
         own = self.design[trial.place]
-        is_foreign = [(r.subject != own.subject, r.condition != own.condition) for r in self.design]
+        is_foreign = [
+            [getattr(r, name) != getattr(own, name) for name in _SETTING] for r in self.design
+        ]
         order = np.lexsort((distances, np.sum(is_foreign, axis=1)))
         order = order[self._stimuli[order] != self._stimuli[trial.place]]
         firsts = np.sort(np.unique(self._stimuli[order], return_index=True)[1])
@@ -147,10 +151,8 @@ class Nulls:
 
     def _aligned(self, trial: PredictedTrial, others: Sequence[Recording]) -> list[Decoy]:
         """Fit other stimuli to the trial's length, in the way that makes them most alike."""
-        n_times = self.design[trial.place].signal.n_times
-        ways = zip(
-            *(_alignments(n_times, r.signal.n_times, self.sfreq) for r in others), strict=True
-        )
+        own = self._edges(self.design[trial.place])
+        ways = zip(*(_alignments(own, self._edges(r), self.sfreq) for r in others), strict=True)
         choices = (list(map(Decoy, others, samples)) for samples in ways)
         return max(choices, key=lambda decoys: self._mean_of(decoys).var().round(9), default=[])
 
@@ -166,15 +168,29 @@ class Nulls:
         fits = (lags >= -trial.start) & (lags <= n_times - trial.stop)
         lags = lags[fits & (np.abs(lags) >= _MIN_BLOCK * self.sfreq)]
         best = lags[np.argsort(-likeness[lags + n_times - 1].round(6), kind="stable")[:_N_DECOYS]]
-        return [Decoy(recording, (np.arange(n_times) + lag) % n_times) for lag in best]
+        # The silence before and after the sound stays in place, as its triggers do.
+        samples, (first, last) = np.arange(n_times), self._edges(recording)[1:3]
+        is_moved = (samples >= first) & (samples <= last)
+        return [Decoy(recording, (samples + lag * is_moved) % n_times) for lag in best]
+
+    def _edges(self, recording: Recording) -> tuple[int, int, int, int]:
+        """Return four samples: the first, the first and the last of its sound, and the end."""
+        envelope = self._target(recording)[0]
+        (loud,) = np.nonzero(envelope >= envelope.min() + _AUDIBLE * np.ptp(envelope))
+        return 0, int(loud[0]), int(loud[-1]), len(envelope)
 
 
-def _alignments(n_times: int, n_other: int, sfreq: float) -> Iterator[Indices]:
-    """Yield ways to read ``n_times`` samples of ``n_other``: from both ends, or stretched."""
-    samples = np.arange(n_times)
+def _alignments(own: Sequence[int], other: Sequence[int], sfreq: float) -> Iterator[Indices]:
+    """Yield ways to read one stimulus in place of another, given the edges of both.
+
+    It is timed from its start, with some of its end timed from that end; or stretched as a whole;
+    or stretched so that its sound starts and stops when the other's does.
+    """
+    samples, n_times, n_other = np.arange(own[-1]), own[-1], other[-1]
     for tail in (*np.multiply(_TAILS, sfreq), 0, n_times / 2, n_times):
         yield np.where(samples < n_times - tail, samples, samples + n_other - n_times) % n_other
     yield samples * n_other // n_times
+    yield np.interp(samples, own, other).astype(int) % n_other
 
 
 def _score_blocks(
