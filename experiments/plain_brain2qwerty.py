@@ -16,7 +16,7 @@ from neurolingua.brain2text.network.encoder import AsynchronousEncoder
 from neurolingua.brain2text.network.sensors import MergingLayer, SubjectLayer
 
 if TYPE_CHECKING:
-    from neurolingua.brain2text.network.llm.decoder import Reader
+    from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 
 
 def encode(net: AsynchronousEncoder, signal: Tensor, subjects: Tensor) -> tuple[Tensor, ...]:
@@ -99,7 +99,7 @@ def first_matches(vectors: Tensor, targets: Tensor) -> list[int]:
 
 
 def language_losses(
-    reader: "Reader", logits: Tensor, frames: Tensor, texts: list[str]
+    reader: "LlmDecoder", logits: Tensor, frames: Tensor, texts: list[str]
 ) -> tuple[Tensor, Tensor]:
     """Return the contrastive loss and the LLM's, without modality dropout."""
     llm, words, alphabet = reader.llm, reader.words, reader.alphabet

@@ -1,7 +1,7 @@
 """Decoding a stream of 306 channels at 1 kHz on one core, in chunks of 200 ms.
 
 The encoders have random weights, which cost as much as trained ones. Their output is replaced
-with simulated frames of sentences and rest, so that the search and the writer have real work.
+with simulated frames of sentences and rest, so that the search and the ranking have real work.
 """
 
 import itertools
@@ -16,9 +16,8 @@ import torch
 
 from experiments.benchmarks.timing import duration, print_row
 from neurolingua.brain2text import Alphabet, Architecture, CausalEncoder, Decoder, NGram, Search
-from neurolingua.brain2text.data.batches import Example
-from neurolingua.brain2text.training.tuning import tune_writer
-from neurolingua.brain2text.training.validation import Validation
+from neurolingua.brain2text.data.examples import Example
+from neurolingua.brain2text.training.tuning import tune
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.configs import find_config, read_config
 from neurolingua.neurodata import PRESETS, ArraySignal
@@ -60,8 +59,8 @@ def make_decoder(shape: Architecture) -> Decoder:
     val = [Example(ArraySignal(rng.standard_normal((N_CHANS, 50))), 0, text) for text in texts[:8]]
     tiny, ngram = untuned(Architecture("causal", 8, 8, 1)), NGram.train(texts, ALPHABET, 8)
     search = Search(weight=0.6, bonus=1.5)
-    writer = tune_writer(tiny, Validation.encode(tiny, val), ngram, search, None)
-    decoder, frames = replace(untuned(shape), writer=writer), typed_frames(rng)
+    sentence_decoder = tune(tiny, val, ngram, search, None)
+    decoder, frames = replace(untuned(shape), sentence_decoder=sentence_decoder), typed_frames(rng)
 
     def overwrite(_head: object, _input: object, logits: torch.Tensor) -> torch.Tensor | None:
         if next(is_final):  # the head guesses before the Conformer too
@@ -69,7 +68,7 @@ def make_decoder(shape: Architecture) -> Decoder:
         return None
 
     is_final = itertools.cycle([False, True])
-    decoder.encoder.head.register_forward_hook(overwrite)
+    decoder.network.head.register_forward_hook(overwrite)
     return decoder
 
 

@@ -15,8 +15,9 @@ import transformers
 from experiments import plain_brain2qwerty as plain
 from experiments.benchmarks.timing import race
 from neurolingua.brain2text import Alphabet, Architecture, AsynchronousEncoder, Brain2TextModule
-from neurolingua.brain2text.data.batches import Batch, Example, collate, shuffled_buckets
-from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.data.batches import Batch, collate, shuffled_buckets
+from neurolingua.brain2text.data.examples import Example
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.network.llm.neuro_tokens import find_words, pair_words
 from neurolingua.brain2text.settings import Language
 from neurolingua.brain2text.training.module import LOSS_WEIGHTS
@@ -75,8 +76,8 @@ def make_batch(texts: Sequence[str], rng: np.random.Generator) -> Batch:
     shapes = [(306, MARGINS + SAMPLES_PER_KEY * len(text)) for text in texts]
     signals = [ArraySignal(rng.standard_normal(shape, np.float32)) for shape in shapes]
     examples = [Example(s, rng.integers(9), t, t) for s, t in zip(signals, texts, strict=True)]
-    batch = collate(examples, [], ALPHABET, False)
-    inputs = batch.inputs._make(t if t is None else t.to(DEVICE) for t in batch.inputs)
+    batch = collate(examples, [], ALPHABET)
+    inputs = batch.inputs._make(t.to(DEVICE) for t in batch.inputs)
     return batch._replace(inputs=inputs, targets=batch.targets.to(DEVICE))
 
 
@@ -108,7 +109,7 @@ def race_steps(texts: Sequence[str], n_batches: int, llm: str | None = None) -> 
     settings = Language(llm, 2, "q_proj,k_proj,v_proj,o_proj", align_from=0, read_from=0)
     module = Brain2TextModule(llm=settings, early_weight=0.7)
     if llm:
-        module.reader = Reader(settings, encoder.width, ALPHABET).place(torch.device(DEVICE))
+        module.reader = LlmDecoder(settings, encoder.width, ALPHABET).place(torch.device(DEVICE))
     parameters = [*encoder.parameters(), *module.parameters()]
 
     def steps(groups: Sequence[Sequence[int]], tuned: bool, bf16: bool) -> Callable[[], None]:

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from neurolingua.brain2text.data.batches import spread_out
 from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.evaluation.scoring import sentence_scores
 from neurolingua.brain2text.network.encoder import Encoded
-from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.system import Brain2TextSystem
-from neurolingua.brain2text.training.llm.stages import train_reader, with_soup
+from neurolingua.brain2text.training.llm.stages import train_llm_stages, with_soup
 from neurolingua.common.cli.options import parse
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.neurodata.io.tables import write_table
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path, help="a finished run with one joint adapter")
@@ -30,24 +30,24 @@ module, data = options.build(None)
 data.setup()
 checkpoint = read_checkpoint(args.run, "brain2text")
 decoder = Decoder.from_checkpoint(checkpoint)
-rows = spread_out(range(len(data.split.test)), args.sentences)
+rows = evenly_spaced(range(len(data.split.test)), args.sentences)
 table = read_predictions(args.run / "predictions.csv").iloc[rows]
 
 
 def train(name: str, **changes: object) -> Checkpoint:
-    """Train a reader that differs from the run's by ``changes``, with the run's word vectors."""
+    """Train an LLM that differs from the run's by ``changes``, with the run's word vectors."""
     settings = replace(module.llm, align_epochs=0, align_from=0, **changes)
-    reader = Reader(settings, decoder.encoder.width, decoder.alphabet)
+    reader = LlmDecoder(settings, decoder.network.width, decoder.alphabet)
     reader.words.load_state_dict(checkpoint["reader"]["words"])
-    return train_reader(reader, decoder, data, options.stages(RunFolder(args.out / name)))
+    return train_llm_stages(reader, decoder, data, options.stages(RunFolder(args.out / name)))
 
 
 def generate(saved: Checkpoint) -> list[str]:
     """Return the LLM's first choice for each compared sentence."""
-    reader = Reader.from_checkpoint(saved, decoder.alphabet)
+    reader = LlmDecoder.from_checkpoint(saved, decoder.alphabet)
 
     def first_beams(encoded: Encoded) -> list[str]:
-        context = reader.llm.read(reader.prompts(reader.clues(encoded)))
+        context = reader.attend(encoded)
         beams = reader.llm.propose(context, reader.settings.beams)
         return [decoder.alphabet.normalise(texts[0]) for texts in beams]
 

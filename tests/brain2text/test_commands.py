@@ -238,7 +238,7 @@ def test_fine_tuning_adds_a_subject_and_keeps_the_test_sentences_unseen(brain2te
     assert after["test/cer"] < 0.2 < before["test/cer"]
     old, new = load(run), load(out)
     assert new.input_spec.subjects == (*old.input_spec.subjects, "03")
-    torch.testing.assert_close(new.encoder.context.state_dict(), old.encoder.context.state_dict())
+    torch.testing.assert_close(new.network.context.state_dict(), old.network.context.state_dict())
     signal = typing(NEW[:2])[0]
     for subject in ("01", None):
         assert new(signal, SFREQ, subject=subject) == old(signal, SFREQ, subject=subject)
@@ -257,7 +257,7 @@ def test_fine_tuning_only_the_new_layer_leaves_the_others_as_they_were(brain2tex
         "--model.shared_rate=0",
     )
     brain2text("fit", "--from", run, "--data.source", source, "--out", tmp_path / "run", *options)
-    old, new = (load(folder).encoder.state_dict() for folder in (run, tmp_path / "run"))
+    old, new = (load(folder).network.state_dict() for folder in (run, tmp_path / "run"))
     assert not torch.allclose(new["sensors.own_weight"][2], old["sensors.own_weight"].mean(0))
     kept = {name: tensor[:2] if ".own_" in name else tensor for name, tensor in new.items()}
     torch.testing.assert_close(kept, old)

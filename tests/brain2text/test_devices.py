@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from neurolingua.brain2text import Architecture, AsynchronousEncoder
+from neurolingua.brain2text.data.batches import Inputs
 from neurolingua.brain2text.network.causal import CausalEncoder
-from neurolingua.brain2text.network.encoder import Inputs
 from neurolingua.brain2text.network.layers import MaskedBatchNorm, length_mask
 from tests.helpers import ROOT, run_process
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from experiments import plain_brain2qwerty as plain
 from neurolingua.brain2text import Alphabet, Language
-from neurolingua.brain2text.evaluation.semantics import Meanings
+from neurolingua.brain2text.evaluation.semantics import SentenceEmbedder
 from neurolingua.brain2text.network.encoder import Encoded
-from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.network.llm.model import LLM, average_factors, average_products
 from neurolingua.brain2text.network.llm.neuro_tokens import find_words, pair_words
 from neurolingua.brain2text.training.llm.stages import with_soup
@@ -20,7 +20,7 @@ TEXTS = ["ant bat ant", "ten bee tea nab tab"]
 
 def trained(qwen, seed=0):
     torch.manual_seed(seed)
-    reader = Reader(Language(qwen, rank=2), 8, ALPHABET).eval()
+    reader = LlmDecoder(Language(qwen, rank=2), 8, ALPHABET).eval()
     with torch.no_grad():
         for tensor in reader.adapter:
             tensor.normal_(0, 0.1)
@@ -34,7 +34,7 @@ def encoded(lengths=(24, 24)):
 
 
 def prompts(reader, lengths=(24, 9)):
-    return reader.prompts(reader.clues(encoded(lengths)))
+    return reader.embed_prompts(reader.prompts(encoded(lengths)))
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=9), min_size=1, max_size=4))
@@ -66,8 +66,8 @@ def test_dtw_pairs_as_the_plain_one_does_also_in_ties(sizes, seed):
 def test_both_losses_equal_the_plain_ones_and_reach_the_encoder(qwen):
     reader, batch = trained(qwen), encoded()
     batch.frames.requires_grad_()
-    clues = reader.clues(batch)
-    ours = reader.alignment_loss(clues, TEXTS), reader.reading_loss(clues, TEXTS)
+    read = reader.prompts(batch)
+    ours = reader.alignment_loss(read, TEXTS), reader.reading_loss(read, TEXTS)
     torch.testing.assert_close(
         ours, plain.language_losses(reader, batch.logits, batch.frames, TEXTS)
     )
@@ -108,16 +108,16 @@ def test_a_candidates_score_is_its_teacher_forced_likelihood(qwen):
 def test_adapters_come_back_whole_or_not_at_all(qwen):
     reader = trained(qwen)
     saved, expected = reader.export(), reader.llm.loss(prompts(reader), TEXTS, 0)
-    loaded = Reader.from_checkpoint(saved, ALPHABET)
+    loaded = LlmDecoder.from_checkpoint(saved, ALPHABET)
     torch.testing.assert_close(loaded.llm.loss(prompts(loaded), TEXTS, 0), expected)
     assert abs(LLM(qwen).loss(prompts(reader), TEXTS, 0) - expected) > 0.01
 
     with pytest.raises(InputError, match="not the model that the adapter was trained on"):
-        Reader.from_checkpoint(saved | {"embedding_norm": 9.0}, ALPHABET)
+        LlmDecoder.from_checkpoint(saved | {"embedding_norm": 9.0}, ALPHABET)
     key, tensor = saved["adapter"].popitem()
     saved["adapter"][key.replace("lora_B", "lora_C")] = tensor
     with pytest.raises(InputError, match="does not fit"):
-        Reader.from_checkpoint(saved, ALPHABET)
+        LlmDecoder.from_checkpoint(saved, ALPHABET)
 
 
 @torch.no_grad()
@@ -126,7 +126,7 @@ def test_a_soup_of_products_is_the_mean_of_the_adapted_models(qwen):
     adapters = [each["adapter"] for each in saved]
 
     def weights(checkpoint):
-        model = Reader.from_checkpoint(checkpoint, ALPHABET).llm.model
+        model = LlmDecoder.from_checkpoint(checkpoint, ALPHABET).llm.model
         return torch.nn.utils.parameters_to_vector(model.parameters())
 
     mean = torch.stack(list(map(weights, saved))).mean(0)
@@ -152,7 +152,7 @@ def test_semantic_distance_is_that_of_each_sentences_mean_state_alone(bert):
         states = meanings.model(torch.tensor([meanings.tokenizer.encode(text)])).last_hidden_state
         return states[0].mean(0) / states[0].mean(0).norm()
 
-    meanings = Meanings(bert)
+    meanings = SentenceEmbedder(bert)
     expected = [0, float(alone(TEXTS[1]).dist(alone(TEXTS[0])))]
     assert meanings.distances(TEXTS, TEXTS[:1] * 2) == pytest.approx(expected, abs=1e-5)
     assert expected[1] > 0.01

@@ -13,11 +13,11 @@ from neurolingua.brain2text import (
     Augmentation,
     SynchronousEncoder,
 )
-from neurolingua.brain2text.data.batches import Batch
+from neurolingua.brain2text.data.batches import Batch, Inputs
+from neurolingua.brain2text.data.examples import GENERIC
 from neurolingua.brain2text.network.augmentation import augment
-from neurolingua.brain2text.network.encoder import Inputs
 from neurolingua.brain2text.network.loss import UNKNOWN, ctc_loss, frames_needed, label_frames
-from neurolingua.brain2text.network.sensors import GENERIC, flatten_positions
+from neurolingua.brain2text.network.sensors import flatten_positions
 from neurolingua.brain2text.training.finetuning import with_more_subjects
 from neurolingua.brain2text.training.optimizer import Muon
 from neurolingua.common.storage.configs import find_config, read_config
@@ -142,13 +142,15 @@ def test_frames_take_the_nearest_character_within_reach():
 def test_augmentation_moves_the_times_with_the_signal_and_keeps_padding_silent():
     signals = [torch.zeros(200, 4), torch.zeros(400, 4)]
     signals[0][149:152] = 50
-    batch = Batch(inputs(signals, [0, 1]), None, torch.tensor([[150.0], [0]]), [], [])
+    batch = Batch(
+        inputs(signals, [0, 1])._replace(times=torch.tensor([[150.0], [0]])), None, [], []
+    )
     lengths = set()
     for seed in range(8):
         torch.manual_seed(seed)
         varied = augment(batch, Augmentation(stretch=0.2, time_mask=0), 100)
         signal, length = varied.inputs.signal[0], int(varied.inputs.lengths[0])
-        assert signal[round(float(varied.times[0, 0]))].min() > 45
+        assert signal[round(float(varied.inputs.times[0, 0]))].min() > 45
         assert not signal[length:].any()
         lengths.add(length)
     assert 160 <= min(lengths) < 200 < max(lengths) <= 240

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from neurolingua.brain2text import Alphabet
 from neurolingua.brain2text.decoding.confidence import Logistic
-from neurolingua.brain2text.decoding.ranking import Pool, ctc_scores, fit_weights
+from neurolingua.brain2text.decoding.ranking import Candidates, ctc_scores, fit_weights
 from neurolingua.brain2text.evaluation.predictions import Predictions, read_predictions
 from neurolingua.brain2text.evaluation.report import illustrate, mark_edits
 from neurolingua.brain2text.evaluation.scoring import assess, sentence_scores
@@ -93,14 +93,16 @@ def test_the_signal_vetoes_a_fluent_sentence_but_language_settles_a_doubt():
         probs[[0, 1], [1, 2]] = sureness
         texts = ["ab", "ac", "abcabc"]
         ctc = ctc_scores(np.log(probs), texts, alphabet)
-        return Pool(probs, texts, np.c_[ctc, np.zeros((3, 3)), [-5, -2, 0]], {}).choose(weights)
+        return Candidates(probs, texts, np.c_[ctc, np.zeros((3, 3)), [-5, -2, 0]], {}).choose(
+            weights
+        )
 
     assert (choose(0.99), choose(0.3)) == ("ab", "ac")
 
 
 def test_weights_go_to_the_score_that_knows_the_answer():
     rng = np.random.default_rng(0)
-    pools = [Pool(None, ["a", "b", "c"], rng.normal(size=(3, 5)), {}) for _ in range(200)]
+    pools = [Candidates(None, ["a", "b", "c"], rng.normal(size=(3, 5)), {}) for _ in range(200)]
     references = [pool.texts[pool.features[:, 4].argmax()] for pool in pools]
     weights = fit_weights(pools, references, np.array([1.0, 1, 0, 0, 0]))
     assert weights[4] > 4 * np.abs(weights[:4]).max()

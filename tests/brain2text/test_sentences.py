@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neurolingua.brain2text import Alphabet, Brain2TextDataModule
-from neurolingua.brain2text.data.batches import Example, shuffled_buckets
+from neurolingua.brain2text.data.batches import shuffled_buckets
 from neurolingua.brain2text.data.corpus import read_corpus, without
+from neurolingua.brain2text.data.examples import Example, splice
 from neurolingua.brain2text.data.sentences import cut_sentences, draw_for
-from neurolingua.brain2text.data.training_batches import splice
 from neurolingua.brain2text.decoding.segments import read_segments, split_at_pauses
 from neurolingua.neurodata import ArraySignal, Recording
 from neurolingua.neurodata.errors import InputError

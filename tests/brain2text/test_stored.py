@@ -20,4 +20,4 @@ def test_a_stored_checkpoint_decodes_as_it_did(name, monkeypatch):
     for key, value in asdict(result).items():
         is_text = key in ("text", "alternatives")
         assert value == (expected[key] if is_text else pytest.approx(expected[key], abs=0.01))
-    assert Brain2TextModule.load_from_checkpoint("model.ckpt").decoder.writer
+    assert Brain2TextModule.load_from_checkpoint("model.ckpt").decoder.sentence_decoder

@@ -20,11 +20,11 @@ from scipy.signal import resample_poly
 
 from neurolingua.brain2text import Architecture, AsynchronousEncoder, CausalEncoder, load
 from neurolingua.brain2text.cli import main
+from neurolingua.brain2text.data.batches import Inputs
 from neurolingua.brain2text.data.scaling import scale_recording
 from neurolingua.brain2text.decoding.stream import live
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
 from neurolingua.brain2text.evaluation.predictions import read_predictions
-from neurolingua.brain2text.network.encoder import Inputs
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import read_checkpoint, write_checkpoint
 from neurolingua.neurodata import PRESETS, InputError, open_recording

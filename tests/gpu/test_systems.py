@@ -107,4 +107,4 @@ def test_tuning_after_a_plain_trainer_finds_the_llm_beside_its_adapter(llm, tmp_
     module = brain2text.Brain2TextModule(llm=Language(llm, align_from=0, read_from=0))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     Trainer(accelerator="cuda", devices=1, max_epochs=1, **quiet).fit(module, data)
-    assert module.tune(data).writer.proposer.reader
+    assert module.tune(data).sentence_decoder.finder.llm_decoder

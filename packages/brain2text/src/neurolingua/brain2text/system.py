@@ -1,12 +1,12 @@
 """Brain2Qwerty, as the shared commands see it."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from jsonargparse import Namespace
 
 from neurolingua.brain2text.data.corpus import fingerprints
 from neurolingua.brain2text.decoding.decoder import Decoder
@@ -14,13 +14,14 @@ from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.evaluation import scoring
 from neurolingua.brain2text.evaluation.baseline import fit_ridge, ridge_texts
 from neurolingua.brain2text.evaluation.predictions import Predictions, tabulate
-from neurolingua.brain2text.evaluation.semantics import load_meanings
-from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.evaluation.semantics import load_embedder
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
+from neurolingua.brain2text.settings import Language
+from neurolingua.brain2text.training.building import new_llm_decoder
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
-from neurolingua.brain2text.training.llm.stages import train_reader
+from neurolingua.brain2text.training.llm.stages import train_llm_stages
 from neurolingua.brain2text.training.module import Brain2TextModule
-from neurolingua.brain2text.training.tuning import train_ngram, tune_writer
-from neurolingua.brain2text.training.validation import Validation
+from neurolingua.brain2text.training.tuning import train_ngram, tune
 from neurolingua.common.cli.system import System
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.linear.baseline import RidgeBaseline
@@ -29,8 +30,6 @@ from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
 from neurolingua.neurodata.simulators import Typing
-
-logger = logging.getLogger(__name__)
 
 _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.csv", "sample.npy"
 _STREAM, _N_STREAMED = "sample_raw.fif", 5
@@ -44,32 +43,54 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     has_neural_delay = False  # the brain and the muscles lead a key press
     free_in_test = ("data.semantic_model",)
     path_options = ("data.lm_text", "data.semantic_model", "model.search.arpa", "model.llm.name")
+    hidden_options = tuple(
+        f"data.preprocessing.{name}" for name in ("speech", "detrend", "lag", "causal")
+    )
+    rare_options = (
+        *("data.splicing", "data.rest", "model.augmentation", "model.optimizer", "model.warmup"),
+        *("model.early_weight", "model.timing_weight", "model.teacher_weight"),
+        *("model.average_decay", "model.search.max_labels", "model.search.bonus"),
+        *(f"model.encoder.{name}" for name in ("virtual_channels", "projection")),
+        *(f"model.encoder.{name}_dropout" for name in ("attention", "conv", "input")),
+        *(f"model.llm.{key}" for key in vars(Language()) if key not in ("name", "epochs", "rank")),
+    )
+
+    def link_options(self, config: Namespace) -> None:
+        config.data.preprocessing.causal |= config.model.encoder.kind == "causal"
 
     def train(
         self, module: Brain2TextModule, data: Brain2TextDataModule, stages: Stages
     ) -> Checkpoint:
-        """Train the encoder, then any LLM behind it, then tune the decoding."""
+        """Train the encoder, and then any LLM behind it."""
         # Whatever may be missing or malformed is read before the hours of training.
         if data.semantic_model:
-            load_meanings(data.semantic_model)
-        module.build(data)
-        ngram = train_ngram(data, module.search, module.sentences)
-        reader = module.reader or (module.new_reader() if module.llm.name else None)
+            load_embedder(data.semantic_model)
+        train_ngram(data, module.search, module.sentences)
+        if not module.llm.name:
+            return stages.fit(module, data)
+        llm = module.reader or new_llm_decoder(module.llm, module.decoder, module.pretrained)
 
         checkpoint = stages.fit(module, data)
+        module.reader = None  # tuning loads the LLM again, and two copies may not fit
+        if checkpoint["reader"]:
+            llm.load(checkpoint["reader"])
         decoder = Decoder.from_checkpoint(checkpoint).to(stages.device)
-        val = Validation.encode(decoder, data.examples("val"))
-        if reader:
-            if checkpoint["reader"]:
-                reader.load(checkpoint["reader"])
-            saved = train_reader(reader, decoder, data, stages, val)
-            reader = module.reader = None  # a second copy of the LLM may not fit
-            reader = Reader.from_checkpoint(saved, data.alphabet).place(stages.device)
-            checkpoint = checkpoint | {"reader": saved}
-        logger.info("Tuning the decoder on validation data.")
-        writer = tune_writer(decoder, val, ngram, module.search, reader)
+        return checkpoint | {"reader": train_llm_stages(llm, decoder, data, stages)}
+
+    def calibrate(
+        self,
+        checkpoint: Checkpoint,
+        module: Brain2TextModule,
+        data: Brain2TextDataModule,
+        stages: Stages,
+    ) -> Checkpoint:
+        """Tune the search, the ranking and the confidence for the best encoder."""
+        decoder, saved = Decoder.from_checkpoint(checkpoint).to(stages.device), checkpoint["reader"]
+        llm = saved and LlmDecoder.from_checkpoint(saved, data.alphabet).place(decoder.device)
+        ngram = train_ngram(data, module.search, module.sentences)
+        tuned = tune(decoder, data.examples("val"), ngram, module.search, llm)
         corpus = torch.tensor(fingerprints(data.corpus), dtype=torch.int64)
-        return checkpoint | {"writer": writer.to_checkpoint(), "corpus": corpus}
+        return checkpoint | {"writer": tuned.to_checkpoint(), "corpus": corpus}
 
     def fit_baseline(self, data: Brain2TextDataModule, run: RunFolder) -> None:
         decoder = Decoder.from_checkpoint(read_checkpoint(run.path, "brain2text"))
@@ -93,9 +114,7 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
-        from neurolingua.brain2text.evaluation.report import (
-            illustrate,  # matplotlib is slow to import
-        )
+        from neurolingua.brain2text.evaluation.report import illustrate  # slow: matplotlib
 
         return illustrate(pd.concat([fold.table for fold in folds], ignore_index=True))
 

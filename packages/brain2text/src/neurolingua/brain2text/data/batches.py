@@ -1,20 +1,20 @@
 """Padded batches of sentences of similar length."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from neurolingua.brain2text.data.alphabet import Alphabet
-from neurolingua.brain2text.network.encoder import Inputs
-from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.brain2text.data.examples import Example, can_be_spliced, splice
+from neurolingua.neurodata.recordings.signals import ArraySignal
 
 Item = TypeVar("Item")
 
@@ -22,59 +22,44 @@ _JITTER = 0.05  # of the lengths that sentences are sorted by, so that batch-mat
 _SAMPLES_PER_PASS = 2**14
 
 
-@dataclass(frozen=True)
-class Example:
-    """A scaled signal with its subject's index; see `Sentence` for its text."""
-
-    signal: Signal
-    subject: int
-    text: str = ""
-    typed: str = ""
-    times: NDArray[np.float64] | None = None
-    lead: int = 0  # samples before the sentence begins
-    rest: tuple[Signal, Signal] | None = None  # before the signal, and after it
-
-
-class Batch(NamedTuple):
-    """Inputs, and what training may know besides.
+class Inputs(NamedTuple):
+    """The encoder's input for a batch.
 
     Attributes
     ----------
-    inputs : Inputs
-    targets, times : Tensor, shape (batch, n_characters)
-        Labels, blank past the last; and the sample of each, NaN where unknown.
-    texts : list of str
-    positions : list of int
-        Where the sentences stand in their part of the data.
+    signal : Tensor, shape (batch, n_times, n_chans)
+        Zero past each length.
+    lengths, subjects : Tensor, shape (batch,)
+        Samples of each sentence, and the index of its subject.
+    times : Tensor, shape (batch, n_characters)
+        The sample of each character, NaN where unknown. Only the synchronous encoder reads them.
     """
 
+    signal: Tensor
+    lengths: Tensor
+    subjects: Tensor
+    times: Tensor = torch.empty(0)
+
+
+class Batch(NamedTuple):
+    """The encoder's input with its targets."""
+
     inputs: Inputs
-    targets: Tensor
-    times: Tensor
+    targets: Tensor  # (batch, n_characters) labels, blank past the last
     texts: list[str]
-    positions: list[int]
+    positions: list[int]  # of the sentences in their part of the data
 
 
-def pad_inputs(examples: Sequence[Example], with_presses: bool) -> Inputs:
+def pad_inputs(examples: Sequence[Example]) -> Inputs:
     """Read and stack the signals."""
     signals = [torch.from_numpy(example.signal.read()).T for example in examples]
+    times = [np.full(len(e.typed), np.nan) if e.times is None else e.times for e in examples]
     return Inputs(
         pad_sequence(signals, batch_first=True),
         torch.tensor([len(signal) for signal in signals]),
         torch.tensor([example.subject for example in examples]),
-        _pad_times(examples) if with_presses else None,
+        pad_sequence([torch.tensor(t, dtype=torch.float32) for t in times], True, torch.nan),
     )
-
-
-def _pad_times(examples: Sequence[Example]) -> Tensor:
-    times = [np.full(len(e.typed), np.nan) if e.times is None else e.times for e in examples]
-    return pad_sequence([torch.tensor(t, dtype=torch.float32) for t in times], True, torch.nan)
-
-
-def spread_out(items: Sequence[Item], limit: int | None) -> list[Item]:
-    """Return at most ``limit`` of ``items``, evenly spaced."""
-    n = min(len(items), limit or len(items))
-    return [items[at * len(items) // n] for at in range(n)]
 
 
 def group_by_length(examples: Sequence[Example]) -> list[list[int]]:
@@ -108,30 +93,66 @@ def shuffled_buckets(lengths: tuple[int, ...], size: int, seed: tuple[int, ...])
     return [buckets[index].tolist() for index in rng.permutation(len(buckets))]
 
 
-def collate(
-    examples: Sequence[Example], positions: list[int], alphabet: Alphabet, with_presses: bool
-) -> Batch:
+def collate(examples: Sequence[Example], positions: list[int], alphabet: Alphabet) -> Batch:
     """Make a batch of the ``examples`` that stand at ``positions``."""
-    targets = [torch.from_numpy(alphabet.encode(example.typed)) for example in examples]
-    return Batch(
-        pad_inputs(examples, with_presses),
-        pad_sequence(targets, batch_first=True),
-        _pad_times(examples),
-        [example.text for example in examples],
-        positions,
-    )
+    targets = pad_sequence([torch.from_numpy(alphabet.encode(e.typed)) for e in examples], True)
+    return Batch(pad_inputs(examples), targets, [example.text for example in examples], positions)
 
 
 class EvaluationBatches(Dataset[Batch | None]):
     """Every sentence once. Numbers past the last batch give None."""
 
-    def __init__(self, examples: Sequence[Example], alphabet: Alphabet, with_presses: bool) -> None:
-        self.examples, self.alphabet, self.with_presses = examples, alphabet, with_presses
-        self.groups = group_by_length(examples)
+    def __init__(self, examples: Sequence[Example], alphabet: Alphabet) -> None:
+        self.examples, self.alphabet, self.groups = examples, alphabet, group_by_length(examples)
         self.n_batches = len(self.groups)
 
     def __getitem__(self, key: tuple[int, int]) -> Batch | None:
         if (number := key[1]) >= self.n_batches:
             return None
-        examples = [self.examples[at] for at in self.groups[number]]
-        return collate(examples, self.groups[number], self.alphabet, self.with_presses)
+        positions = self.groups[number]
+        return collate([self.examples[at] for at in positions], positions, self.alphabet)
+
+
+@dataclass
+class TrainingBatches(Dataset[Batch]):
+    """Shuffled and varied batches, which depend on the seed, epoch and number alone.
+
+    A share ``rest`` of the batches include the rest around their sentences, and the others lose
+    a random part of their lead. A share ``splicing`` of the timed sentences go through `splice`.
+    """
+
+    examples: Sequence[Example]
+    alphabet: Alphabet
+    batch_size: int
+    seed: int
+    rest: float
+    splicing: float
+
+    def __post_init__(self) -> None:
+        self.lengths = tuple(example.signal.n_times for example in self.examples)
+        self.n_batches = -(-len(self.examples) // self.batch_size)
+        self.donors: dict[int, list[Example]] = defaultdict(list)
+        for example in filter(can_be_spliced, self.examples):
+            self.donors[example.subject].append(example)
+
+    def __getitem__(self, key: tuple[int, int]) -> Batch:
+        epoch, number = key
+        buckets = shuffled_buckets(self.lengths, self.batch_size, (self.seed, epoch))
+        positions = buckets[number % self.n_batches]
+        rng = np.random.default_rng([self.seed, epoch, number + 1])
+        with_rest = rng.random() < self.rest
+        varied = [self._vary(self.examples[at], with_rest, rng) for at in positions]
+        return collate(varied, positions, self.alphabet)
+
+    def _vary(self, example: Example, with_rest: bool, rng: np.random.Generator) -> Example:
+        if can_be_spliced(example) and rng.random() < self.splicing:
+            example = splice(example, self.donors[example.subject], rng)
+        signal, times = example.signal, example.times
+        if with_rest and example.rest:
+            before, after = example.rest
+            start = -before.n_times
+            signal = ArraySignal(np.concatenate([s.read().T for s in (before, signal, after)]).T)
+        else:
+            start = min(int(rng.integers(example.lead + 1)), signal.n_times - 1)
+            signal = signal.crop(start, signal.n_times)
+        return replace(example, signal=signal, times=None if times is None else times - start)

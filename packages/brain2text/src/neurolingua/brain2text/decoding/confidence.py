@@ -11,7 +11,7 @@ from scipy import special
 
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.decoding.ngram import NGram
-from neurolingua.brain2text.decoding.ranking import Pool, ctc_scores
+from neurolingua.brain2text.decoding.ranking import Candidates, ctc_scores
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import Floats
 
@@ -51,7 +51,7 @@ class Logistic:
 
 
 @dataclass(frozen=True)
-class Signs:
+class ConfidenceFeatures:
     """What is known of a decoded text without its reference.
 
     Attributes
@@ -67,17 +67,19 @@ class Signs:
     words: Doubles
 
     @classmethod
-    def measure(cls, pool: Pool, text: str, weights: Doubles, ngram: NGram) -> Self:
+    def measure(cls, candidates: Candidates, text: str, weights: Doubles, ngram: NGram) -> Self:
         """Compare ``text`` with the greedy path and with the other candidates."""
-        alphabet, posterior = ngram.alphabet, pool.posterior(weights)
-        greedy, peaks = _greedy_peaks(pool.log_probs, alphabet)
+        alphabet, posterior = ngram.alphabet, candidates.posterior(weights)
+        greedy, peaks = _greedy_peaks(candidates.log_probs, alphabet)
         support = np.zeros(len(text))
         for block in Levenshtein.opcodes(text, greedy).as_matching_blocks():
             support[block.a : block.a + block.size] = peaks[block.b : block.b + block.size]
         words, n = text.split(), len(text) + 1
-        agreement = posterior @ np.array([matched_words(text, other) for other in pool.texts])
-        ctc, language = pool.features[pool.texts.index(text), :2]
-        veto = (ctc_scores(pool.log_probs, [pool.proposals["greedy"]], alphabet)[0] - ctc) / n
+        agreement = posterior @ np.array([matched_words(text, other) for other in candidates.texts])
+        ctc, language = candidates.features[candidates.texts.index(text), :2]
+        veto = (
+            ctc_scores(candidates.log_probs, [candidates.proposals["greedy"]], alphabet)[0] - ctc
+        ) / n
         sentence = np.array([support.sum() / n, min(veto, 3), language / n, max(ctc / n, -5)])
 
         lengths = np.array(list(map(len, words)), int)
@@ -86,10 +88,10 @@ class Signs:
         own = [[span.mean() for span in spans], [span.min() for span in spans], agreement]
         own += [np.log(lengths), ngram.score(words) / (lengths + 1)]
         of_words = np.c_[np.transpose(own), np.tile(sentence, (len(words), 1))]
-        return cls(signal_signs(pool.log_probs, ngram), sentence, of_words)
+        return cls(signal_features(candidates.log_probs, ngram), sentence, of_words)
 
 
-def signal_signs(log_probs: Floats, ngram: NGram) -> Doubles:
+def signal_features(log_probs: Floats, ngram: NGram) -> Doubles:
     """Describe how sure the encoder is, how much it writes, and how like language that is."""
     greedy, peaks = _greedy_peaks(log_probs, ngram.alphabet)
     probs, n = np.exp(log_probs), len(greedy) + 1
@@ -127,7 +129,7 @@ class Confidence:
     Attributes
     ----------
     signal, sentence, words : Logistic
-        The models of the three parts of `Signs`.
+        The models of the three parts of `ConfidenceFeatures`.
     threshold : float
         A sentence's confidence below which the decoder abstains.
     """
@@ -140,30 +142,32 @@ class Confidence:
     @classmethod
     def fit(
         cls,
-        signs: Sequence[Signs],
+        features: Sequence[ConfidenceFeatures],
         texts: Sequence[str],
         references: Sequence[str],
         of_noise: Sequence[Doubles],
     ) -> Self:
-        """Calibrate on decoded validation sentences, and on the `signal_signs` of noise."""
-        is_real = np.arange(len(signs) + len(of_noise)) < len(signs)
-        counts = np.where(is_real, 1, _NOISE_ODDS * len(signs) / len(of_noise))
-        signal = Logistic.fit([*(s.signal for s in signs), *of_noise], is_real, counts, 0.05)
+        """Calibrate on decoded validation sentences, and on the `signal_features` of noise."""
+        is_real = np.arange(len(features) + len(of_noise)) < len(features)
+        counts = np.where(is_real, 1, _NOISE_ODDS * len(features) / len(of_noise))
+        signal = Logistic.fit([*(s.signal for s in features), *of_noise], is_real, counts, 0.05)
         # A sentence is worth several trials, since its characters are many.
         right = list(map(accuracy, texts, references))
-        sentence = Logistic.fit([s.sentence for s in signs], right, 10.0)
-        rows = np.concatenate([s.words for s in signs])
+        sentence = Logistic.fit([s.sentence for s in features], right, 10.0)
+        rows = np.concatenate([s.words for s in features])
         words = Logistic(np.r_[-10.0, np.zeros(rows.shape[1])])  # if no word was decoded
         if len(rows):
             words = Logistic.fit(rows, np.concatenate(list(map(matched_words, texts, references))))
-        scores = [cls(signal, sentence, words, 0)(s)[0] for s in signs]
+        scores = [cls(signal, sentence, words, 0)(s)[0] for s in features]
         threshold = np.clip(np.quantile(scores, 1 - _COVERAGE), *_THRESHOLD_LIMITS)
         return cls(signal, sentence, words, float(threshold))
 
-    def __call__(self, signs: Signs) -> tuple[float, Doubles]:
+    def __call__(self, features: ConfidenceFeatures) -> tuple[float, Doubles]:
         """Return the confidence of a sentence, 0 if it is empty, and of each of its words."""
-        is_real = float(self.signal(signs.signal)) * bool(len(signs.words))
-        return is_real * float(self.sentence(signs.sentence)), is_real * self.words(signs.words)
+        is_real = float(self.signal(features.signal)) * bool(len(features.words))
+        return is_real * float(self.sentence(features.sentence)), is_real * self.words(
+            features.words
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""

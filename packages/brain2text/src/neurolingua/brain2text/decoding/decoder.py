@@ -1,6 +1,5 @@
 """Decoding with a trained model. This needs torch but not Lightning, so it starts quickly."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,43 +11,41 @@ import torch
 from numpy.typing import ArrayLike
 
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
-from neurolingua.brain2text.data.batches import Example, map_groups, pad_inputs
+from neurolingua.brain2text.data.batches import Inputs, map_groups, pad_inputs
+from neurolingua.brain2text.data.examples import GENERIC, Example
 from neurolingua.brain2text.data.scaling import scale_recording
-from neurolingua.brain2text.data.sentences import with_margins
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.segments import (
     PAUSE,
     check_pause,
     check_segments,
+    cut_examples,
     read_segments,
     split_at_pauses,
 )
 from neurolingua.brain2text.decoding.sentence_decoder import (
     Decoded,
-    Writer,
+    SentenceDecoder,
     restore_ngram,
-    unpad_log_probs,
 )
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
-from neurolingua.brain2text.decoding.stream.stream import BLOCK, Stream, chunks
+from neurolingua.brain2text.decoding.stream.stream import Stream
 from neurolingua.brain2text.network.causal import CausalEncoder
-from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded, Encoder, Inputs
-from neurolingua.brain2text.network.sensors import GENERIC
+from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded, Encoder
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.network.synchronous import SynchronousEncoder
 from neurolingua.brain2text.settings import Architecture
-from neurolingua.common.decoding.decoder import check_device, check_subject
+from neurolingua.common.decoding.decoder import BaseDecoder
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.statistics import Doubles
-from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
+from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import ArraySignal, Signal
+from neurolingua.neurodata.recordings.signals import ArraySignal, check_not_flat
 from neurolingua.neurodata.recordings.windows import covering_windows
-
-logger = logging.getLogger(__name__)
 
 Output = TypeVar("Output")
 
@@ -68,53 +65,37 @@ class Transcript(list[Decoded]):
 
 
 @dataclass(frozen=True)
-class Decoder:
-    """Decodes sentences from a recording.
+class Decoder(BaseDecoder[Encoder]):
+    """Decodes the sentences of a recording. `load` returns one.
 
     Attributes
     ----------
-    encoder : Encoder
-        The trained network. ``decoder.to("cuda")`` moves it, and any LLM, to a GPU.
-    input_spec : InputSpec
-        The preprocessing, channels and subjects that it was trained with.
     alphabet : Alphabet
     longest : float
         Seconds of the longest training sentence.
-    writer : Writer or None
+    sentence_decoder : SentenceDecoder or None
         The n-gram, the LLM and the confidence, once they are tuned.
-    earlier : Earlier or None
-        After fine-tuning, the decoder of the subjects who were absent from it.
+
+    Examples
+    --------
+    >>> from neurolingua.brain2text import load
+    >>> print(load("runs/demo")("runs/demo/sample.npy", sfreq=50))  # doctest: +SKIP
     """
 
-    encoder: Encoder
-    input_spec: InputSpec
     alphabet: Alphabet
     longest: float
-    writer: Writer | None = None
-    earlier: "Earlier[Decoder] | None" = None
+    sentence_decoder: SentenceDecoder | None = None
 
     @property
     def needs_presses(self) -> bool:
         """Whether this is the synchronous model, which must be told when keys were pressed."""
-        return isinstance(self.encoder, SynchronousEncoder)
-
-    @property
-    def is_causal(self) -> bool:
-        """Whether this model can decode a stream."""
-        return isinstance(self.encoder, CausalEncoder)
+        return isinstance(self.network, SynchronousEncoder)
 
     def to(self, device: str | torch.device) -> Self:
-        """Move the networks to ``device``."""
-        self.encoder.to(device := check_device(device))
-        if self.writer and (reader := self.writer.proposer.reader):
-            reader.place(device)
-        return self
-
-    def for_subject(self, subject: str | None) -> "Decoder":
-        """Return this decoder or, for a subject whom fine-tuning left alone, the earlier one."""
-        check_subject(subject, self.input_spec.subjects)
-        if self.earlier and subject in self.earlier.subjects:
-            return self.earlier.model.to(self.encoder.device).for_subject(subject)
+        """Move the encoder and any LLM to ``device``."""
+        super().to(device)
+        if self.sentence_decoder and (llm_decoder := self.sentence_decoder.finder.llm_decoder):
+            llm_decoder.place(self.device)
         return self
 
     def __call__(
@@ -148,33 +129,28 @@ class Decoder:
         pause : float
             Seconds without a character that end a sentence, if there are no segments.
         """
-        if (decoder := self.for_subject(subject)) is not self:
-            return decoder(source, sfreq, channels, subject, segments, presses, pause)
-        writer, index = self._tuned_writer(), self._index(subject)
         check_pause(pause)
         if isinstance(segments, str | Path):
             segments, presses = read_segments(Path(segments).expanduser(), self.alphabet)
-        raw = self.open(source, sfreq, channels)
-        if self.is_causal and segments is None and not raw.epoch_length:
-            stream = self.stream_like(raw, subject, pause)
-            found = [result for c in chunks(raw, BLOCK) for result in stream.push(c).sentences]
-            return Transcript(found + stream.finish().sentences)
+        decoder, raw = self.for_subject(subject), self.open(source, sfreq, channels)
+        if isinstance(self.network, CausalEncoder) and segments is None and not raw.epoch_length:
+            return Transcript(self.stream_like(raw, subject, pause).replay(raw))
+
         with self.input_spec.opened(raw) as recording:
             signal = scale_recording(recording, self.input_spec.preprocessing)
-            if not signal.gain.any():
-                raise InputError(f"{recording.name} is flat on every channel.")
+            check_not_flat(recording.name, [signal.gain])
+            whole = Example(signal, self._index(subject))
             if segments is None:
-                spans = self._find_sentences(recording, signal, index, pause)
+                spans = decoder._find_sentences(recording, whole, pause)
             else:
                 spans = check_segments(segments, recording)
-            order = spans[:, 0].argsort(kind="stable")
-            bounds = with_margins(recording, *spans[order].T)[order.argsort()]
-            examples = [Example(signal.crop(*bound), index) for bound in bounds.tolist()]
-            if self.needs_presses:
-                examples = _with_presses(examples, bounds, np.multiply(presses, recording.sfreq))
-            results = zip(self.apply(examples, writer), spans.tolist(), strict=True)
+            examples = cut_examples(
+                recording, whole, spans, presses if self.needs_presses else None
+            )
+            results = decoder.apply(examples, decoder.tuned)
         return Transcript(
-            replace(r, onset=onset, duration=length) for r, (onset, length) in results
+            replace(result, onset=onset, duration=duration)
+            for result, (onset, duration) in zip(results, spans.tolist(), strict=True)
         )
 
     def stream(
@@ -186,21 +162,11 @@ class Decoder:
     ) -> Stream:
         """Start to decode a signal as it arrives. The model must be causal.
 
-        Parameters
-        ----------
-        sfreq : float
-            Samples per second of the chunks.
-        channels : sequence of str or None
-            Names of the chunks' rows. Without them they must be in the training order.
-        subject : str or None
-            Who is recorded, if they were in training. Without it, the generic layer is used.
-        pause : float
-            Seconds without a character that end a sentence.
+        The arguments are as for calling the decoder, with the chunks in place of the array.
         """
         names = None if channels is None else tuple(channels)
-        signal = ArraySignal(
-            np.zeros((self.input_spec.sensors[1] if names is None else len(names), 1))
-        )
+        n_chans = self.input_spec.sensors[1] if names is None else len(names)
+        signal = ArraySignal(np.zeros((n_chans, 1)))
         layout = Recording("The stream", signal, sfreq, modality=self._modality, channels=names)
         return self.stream_like(layout, subject, pause)
 
@@ -211,13 +177,13 @@ class Decoder:
         self.check_causal()
         check_pause(pause)
         decoder = self.for_subject(subject)
-        encoder = cast(CausalEncoder, decoder.encoder)
+        encoder = cast(CausalEncoder, decoder.network)
         frames = FrameStream(encoder, self.input_spec, layout, self._index(subject))
-        return Stream(layout, frames, decoder._tuned_writer(), pause)
+        return Stream(layout, frames, decoder.tuned, pause)
 
     def check_causal(self) -> None:
         """Refuse a model that cannot decode a stream."""
-        if not self.is_causal:
+        if not isinstance(self.network, CausalEncoder):
             raise InputError(
                 "This run is not causal: it reads whole sentences, so it cannot stream. "
                 "Use decode, or train with --config causal."
@@ -233,122 +199,89 @@ class Decoder:
     def _modality(self) -> str:
         return "emg" if self.input_spec.preprocessing.emg_features else ""
 
-    def _tuned_writer(self) -> Writer:
-        if self.writer is None:
+    @property
+    def tuned(self) -> SentenceDecoder:
+        """The `sentence_decoder`, which must exist."""
+        if self.sentence_decoder is None:
             raise InputError("This decoder is not tuned yet. Call the module's tune(data) first.")
-        return self.writer
+        return self.sentence_decoder
 
     def apply(
         self, examples: Sequence[Example], function: Callable[[Encoded], Sequence[Output]]
     ) -> list[Output]:
         """Encode ``examples`` in batches, and return what ``function`` makes of each, in order."""
-
-        def run(positions: list[int]) -> Sequence[Output]:
-            inputs = pad_inputs([examples[at] for at in positions], self.needs_presses)
-            return self.run(inputs, function)
-
-        return map_groups(examples, run)
+        return map_groups(
+            examples, lambda group: self.run(pad_inputs([examples[at] for at in group]), function)
+        )
 
     @torch.no_grad()
     def run(self, inputs: Inputs, function: Callable[[Encoded], Output]) -> Output:
         """Apply ``function`` to one encoded batch, in full precision whatever training uses."""
-        device = self.encoder.device
-        with torch.autocast(device.type, enabled=False):
-            moved = (tensor if tensor is None else tensor.to(device) for tensor in inputs)
-            return function(self.encoder(Inputs._make(moved)))
+        with torch.autocast(self.device.type, enabled=False):
+            return function(self.network(Inputs._make(x.to(self.device) for x in inputs)))
 
-    def write(self, inputs: Inputs) -> list[Decoded]:
+    def decode_batch(self, inputs: Inputs) -> list[Decoded]:
         """Decode a batch of any subjects, each with the decoder that `for_subject` gives."""
         names = [[*self.input_spec.subjects, None][index] for index in inputs.subjects.tolist()]
         decoders = list(map(self.for_subject, names))
         decoded: dict[int, Decoded] = {}
         for decoder in {id(decoder): decoder for decoder in decoders}.values():
             rows = [row for row, own in enumerate(decoders) if own is decoder]
-            share = Inputs._make(tensor if tensor is None else tensor[rows] for tensor in inputs)
-            decoded.update(zip(rows, decoder.run(share, decoder._tuned_writer()), strict=True))
+            share = Inputs._make(tensor[rows] for tensor in inputs)
+            decoded.update(zip(rows, decoder.run(share, decoder.tuned), strict=True))
         return [decoded[row] for row in range(len(names))]
 
     def guess(self, encoded: Encoded) -> list[str]:
         """Return the greedy texts of a batch."""
-        return [self.alphabet.collapse(rows.argmax(axis=1)) for rows in unpad_log_probs(encoded)]
+        return [self.alphabet.collapse(rows.argmax(axis=1)) for rows in encoded.log_probs()]
 
     def _index(self, subject: str | None) -> int:
         return GENERIC if subject is None else self.input_spec.subjects.index(subject)
 
-    def _find_sentences(
-        self, recording: Recording, signal: Signal, subject: int, pause: float
-    ) -> Doubles:
+    def _find_sentences(self, recording: Recording, whole: Example, pause: float) -> Doubles:
         """Return ``(n, 2)`` onsets and durations, for a recording that came without them."""
-        sfreq, longest = recording.sfreq, _LEEWAY * self.longest
+        signal, sfreq, longest = whole.signal, recording.sfreq, _LEEWAY * self.longest
         if (length := recording.epoch_length or signal.n_times) <= longest * sfreq:
             return np.array([(at, length) for at in range(0, signal.n_times, length)]) / sfreq
         if self.needs_presses:
             raise InputError("The synchronous model needs the sentences' times. Give segments.")
-        encoder, window = cast(AsynchronousEncoder, self.encoder), round(self.longest * sfreq)
+        encoder, window = cast(AsynchronousEncoder, self.network), round(self.longest * sfreq)
         starts = covering_windows(signal.n_times, window, max(1, window // 2))
-        examples = [Example(signal.crop(at, at + window), subject) for at in starts]
-        # Each window answers for the time that lies nearer to its middle than to another's.
+        examples = [Example(signal.crop(at, at + window), whole.subject) for at in starts]
+        # Each window gives the frames that lie nearer to its middle than to another's.
         borders = np.r_[0, (starts[:-1] + starts[1:] + window) / 2, signal.n_times]
         times = []
-        for at, rows in enumerate(self.apply(examples, unpad_log_probs)):
+        for at, rows in enumerate(self.apply(examples, Encoded.log_probs)):
             samples = starts[at] + encoder.frame_centres(len(rows)).cpu().numpy().astype(float)
             is_own = (samples >= borders[at]) & (samples < borders[at + 1])
             times.append(samples[is_own & (rows.argmax(axis=1) != BLANK)] / sfreq)
         return np.reshape(split_at_pauses(np.concatenate(times), self.longest, pause), (-1, 2))
 
     def describe(self) -> Checkpoint:
-        """Return the plain values from which `from_checkpoint` builds such an encoder."""
-        return {
-            "schema": self.input_spec.to_dict(),
-            "decoder": {
-                "encoder": self.encoder.settings,
-                "alphabet": self.alphabet.letters,
-                "longest": self.longest,
-            },
-        }
+        encoder, alphabet = self.network.settings, self.alphabet.letters
+        own = {"encoder": encoder, "alphabet": alphabet, "longest": self.longest}
+        return super().describe() | {"decoder": own}
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
-        """Build the encoder that ``checkpoint`` holds; see `with_writer` for the rest."""
-        saved, weights = checkpoint["decoder"], checkpoint["state_dict"]
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
+        """Rebuild the encoder alone, without loading any LLM. `tuned_decoder` adds the rest."""
+        saved, input_spec = checkpoint["decoder"], InputSpec.from_dict(checkpoint["schema"])
         shape = Architecture(**saved["encoder"]["shape"])
         encoder = ENCODERS[shape.kind](**saved["encoder"] | {"shape": shape}).eval()
-        encoder.load_state_dict(
-            {k.removeprefix("network."): v for k, v in weights.items() if k.startswith("network.")}
-        )
-        input_spec = InputSpec.from_dict(checkpoint["schema"])
-        earlier = Earlier.read(checkpoint, tuned_decoder)
-        return cls(
-            encoder, input_spec, Alphabet(saved["alphabet"]), saved["longest"], None, earlier
-        )
-
-    def with_writer(self, checkpoint: Checkpoint, llm: str | None = None) -> Self:
-        """Add the writer that ``checkpoint`` holds, with its LLM if it has one."""
-        reader = None
-        if checkpoint.get("reader"):
-            from neurolingua.brain2text.network.llm.decoder import (
-                Reader,  # only an LLM needs all it imports
-            )
-
-            reader = Reader.from_checkpoint(checkpoint["reader"], self.alphabet, llm)
-        writer = Writer.from_checkpoint(checkpoint["writer"], self.alphabet, reader)
-        earlier = Earlier.read(checkpoint, partial(tuned_decoder, llm=llm))
-        return replace(self, writer=writer, earlier=earlier)
+        encoder.load_state_dict(network_weights(checkpoint))
+        alphabet, earlier = Alphabet(saved["alphabet"]), Earlier.read(checkpoint, tuned_decoder)
+        return Decoder(encoder, input_spec, alphabet, saved["longest"], earlier=earlier)
 
 
 def tuned_decoder(checkpoint: Checkpoint, llm: str | None = None) -> Decoder:
-    """Build the decoder that ``checkpoint`` holds, with its writer."""
-    return Decoder.from_checkpoint(checkpoint).with_writer(checkpoint, llm)
-
-
-def _with_presses(examples: list[Example], bounds: np.ndarray, presses: Doubles) -> list[Example]:
-    inside = [np.sort(presses[(presses >= a) & (presses < b)]) - a for a, b in bounds]
-    if not all(map(len, inside)):
-        raise InputError(
-            "The synchronous model needs the key presses of every sentence. "
-            "Give a table of segments with rows whose kind is key."
-        )
-    return [replace(example, times=times) for example, times in zip(examples, inside, strict=True)]
+    """Rebuild the whole decoder, with its base LLM from ``llm`` if that has moved."""
+    decoder, saved = Decoder.from_checkpoint(checkpoint), checkpoint["reader"]
+    llm_decoder = saved and LlmDecoder.from_checkpoint(saved, decoder.alphabet, llm)
+    sentence_decoder = SentenceDecoder.from_checkpoint(
+        checkpoint["writer"], decoder.alphabet, llm_decoder
+    )
+    earlier = Earlier.read(checkpoint, partial(tuned_decoder, llm=llm))
+    return replace(decoder, sentence_decoder=sentence_decoder, earlier=earlier)
 
 
 def load(run: str | Path, llm: str | None = None, device: str | torch.device = "cpu") -> Decoder:
@@ -367,6 +300,6 @@ def load_ngram(run: str | Path) -> NGram:
 
 def _read_tuned(run: str | Path) -> Checkpoint:
     checkpoint = read_checkpoint(run, "brain2text")
-    if "writer" not in checkpoint:
+    if not checkpoint["writer"]:
         raise InputError(f"{run} has no tuned decoder yet. Continue it with fit --resume.")
     return checkpoint

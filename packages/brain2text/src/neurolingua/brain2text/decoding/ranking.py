@@ -21,7 +21,7 @@ _PRIOR = 4.0  # how firmly the weights stay at the beam search's own
 
 
 @dataclass(frozen=True)
-class Pool:
+class Candidates:
     """The candidates for one sentence.
 
     Attributes
@@ -47,10 +47,10 @@ class Pool:
 
     def choose(self, weights: Doubles) -> str:
         """Return the candidate with the fewest errors to expect."""
-        return self.texts[(error_rates(self.texts, self.texts) @ self.posterior(weights)).argmin()]
+        return self.texts[(error_matrix(self.texts, self.texts) @ self.posterior(weights)).argmin()]
 
 
-def error_rates(guesses: Sequence[str], references: Sequence[str]) -> Doubles:
+def error_matrix(guesses: Sequence[str], references: Sequence[str]) -> Doubles:
     """Return the sum of CER and WER, ``(n_guesses, n_references)``."""
     words = [text.split() for text in guesses], [text.split() for text in references]
     return sum(  # type: ignore[return-value]
@@ -69,22 +69,22 @@ def ctc_scores(log_probs: Floats, texts: Sequence[str], alphabet: Alphabet) -> D
     return torch.where(frames_needed(targets) <= lengths, -costs, _IMPOSSIBLE).double().numpy()
 
 
-def fit_weights(pools: Sequence[Pool], references: Sequence[str], start: Doubles) -> Doubles:
-    """Find the weights under which each pool's least wrong candidates are most probable."""
+def fit_weights(found: Sequence[Candidates], references: Sequence[str], start: Doubles) -> Doubles:
+    """Find the weights under which each candidates's least wrong candidates are most probable."""
     from scipy import optimize
 
     wanted = []
-    for pool, reference in zip(pools, references, strict=True):
-        errors = error_rates(pool.texts, [reference])[:, 0]
-        is_best = (errors == errors.min()) & (pool.features[:, 0] > _IMPOSSIBLE)
+    for candidates, reference in zip(found, references, strict=True):
+        errors = error_matrix(candidates.texts, [reference])[:, 0]
+        is_best = (errors == errors.min()) & (candidates.features[:, 0] > _IMPOSSIBLE)
         wanted.append(is_best / max(1, is_best.sum()))
 
     def cost(weights: Doubles) -> tuple[float, Doubles]:
         total, gradient = _PRIOR * np.square(weights - start).sum(), 2 * _PRIOR * (weights - start)
-        for pool, shares in zip(pools, wanted, strict=True):
-            log_posterior = special.log_softmax(pool.features @ weights)
+        for candidates, shares in zip(found, wanted, strict=True):
+            log_posterior = special.log_softmax(candidates.features @ weights)
             total -= shares @ log_posterior
-            gradient += (shares.sum() * np.exp(log_posterior) - shares) @ pool.features
+            gradient += (shares.sum() * np.exp(log_posterior) - shares) @ candidates.features
         return total, gradient
 
     # The signal always counts, and no language score counts against a sentence.

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from neurolingua.brain2text.data.alphabet import Alphabet
-from neurolingua.brain2text.data.sentences import AFTER, MAX_SECONDS
+from neurolingua.brain2text.data.examples import Example
+from neurolingua.brain2text.data.sentences import AFTER, MAX_SECONDS, with_margins
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.io.tables import read_table
@@ -57,6 +58,25 @@ def check_segments(segments: ArrayLike, recording: Recording) -> Doubles:
         if not 0 < duration <= MAX_SECONDS:
             raise InputError(f"A segment must last up to {MAX_SECONDS:g} s, got {duration:g} s.")
     return spans
+
+
+def cut_examples(
+    recording: Recording, whole: Example, spans: Doubles, presses: ArrayLike | None
+) -> list[Example]:
+    """Cut out ``(n, 2)`` spans with the margins of training, each with its ``presses``, if any."""
+    order = spans[:, 0].argsort(kind="stable")
+    examples = []
+    for start, stop in with_margins(recording, *spans[order].T)[order.argsort()].tolist():
+        times = None
+        if presses is not None:
+            samples = np.sort(presses, axis=None) * recording.sfreq
+            if not len(times := samples[(samples >= start) & (samples < stop)] - start):
+                raise InputError(
+                    "The synchronous model needs the key presses of every sentence. "
+                    "Give a table of segments with rows whose kind is key."
+                )
+        examples.append(Example(whole.signal.crop(start, stop), whole.subject, times=times))
+    return examples
 
 
 def check_pause(pause: float) -> None:

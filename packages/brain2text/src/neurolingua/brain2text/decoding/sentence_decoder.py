@@ -1,27 +1,25 @@
-"""From the encoder's output to sentences: propose, rank, and say how sure that is."""
+"""From the encoder's output to sentences: find candidates, rank them, add a confidence."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import torch
 
 from neurolingua.brain2text.data.alphabet import Alphabet
-from neurolingua.brain2text.decoding.confidence import Confidence, Signs
+from neurolingua.brain2text.decoding.confidence import Confidence, ConfidenceFeatures
 from neurolingua.brain2text.decoding.ngram import NGram
-from neurolingua.brain2text.decoding.ranking import FEATURES, Pool, ctc_scores
+from neurolingua.brain2text.decoding.ranking import FEATURES, Candidates, ctc_scores
 from neurolingua.brain2text.decoding.search import BeamSearch
 from neurolingua.brain2text.network.encoder import Encoded
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.settings import Search
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.recordings.signals import Floats
-
-if TYPE_CHECKING:
-    from neurolingua.brain2text.network.llm.decoder import Reader
 
 _N_BEST, _N_BEST_FOR_LLM = 32, 8  # the n-gram's candidates; an LLM's scores are costly
 
@@ -64,31 +62,17 @@ class Decoded:
         )
 
 
-def unpad_log_probs(encoded: Encoded) -> list[Floats]:
-    """Return each sentence's ``(n_frames, n_classes)``."""
-    log_probs = encoded.logits.float().log_softmax(dim=-1).cpu().numpy()
-    return [rows[:n] for rows, n in zip(log_probs, encoded.lengths.tolist(), strict=True)]
-
-
 @dataclass(frozen=True)
-class Proposer:
-    """Pools the candidates of the n-gram's search and of the LLM, and scores each by both.
-
-    Attributes
-    ----------
-    ngram : NGram
-    settings : Search
-        With its weight filled in.
-    reader : Reader or None
-    """
+class CandidateSearch:
+    """Collects the candidate texts of the n-gram's beam search and of any LLM, and scores them."""
 
     ngram: NGram
-    settings: Search
-    reader: "Reader | None" = None
+    settings: Search  # with its weight filled in
+    llm_decoder: LlmDecoder | None = None
 
     @property
     def search(self) -> BeamSearch:
-        """What finds the n-gram's best texts for one sentence."""
+        """The beam search for one sentence."""
         s = self.settings
         assert s.weight is not None
         return BeamSearch(self.ngram, s.weight, s.bonus, s.width, s.max_labels)
@@ -98,26 +82,28 @@ class Proposer:
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             return list(threads.map(partial(self.search, n_best=n_best), log_probs))
 
-    def __call__(self, encoded: Encoded) -> list[Pool]:
-        """Return a pool for each sentence of a batch."""
-        alphabet, log_probs = self.ngram.alphabet, unpad_log_probs(encoded)
-        texts = self.search_all(log_probs, _N_BEST_FOR_LLM if self.reader else _N_BEST)
+    def __call__(self, encoded: Encoded) -> list[Candidates]:
+        """Return the candidates for each sentence of a batch."""
+        alphabet, log_probs = self.ngram.alphabet, encoded.log_probs()
+        texts = self.search_all(log_probs, _N_BEST_FOR_LLM if self.llm_decoder else _N_BEST)
         proposals = [
             {"greedy": alphabet.collapse(rows.argmax(axis=1)), "ngram": best[0]}
             for rows, best in zip(log_probs, texts, strict=True)
         ]
-        llm_scores = [np.zeros(len(candidates)) for candidates in texts]
-        if reader := self.reader:
-            context = reader.llm.read(reader.prompts(reader.clues(encoded)))
-            for at, beams in enumerate(reader.llm.propose(context, reader.settings.beams)):
+        llm_scores = [np.zeros(len(own)) for own in texts]
+        if llm_decoder := self.llm_decoder:
+            context = llm_decoder.attend(encoded)
+            for at, beams in enumerate(
+                llm_decoder.llm.propose(context, llm_decoder.settings.beams)
+            ):
                 proposals[at]["llm"] = alphabet.normalise(beams[0])
                 texts[at] = list(dict.fromkeys([*texts[at], *map(alphabet.normalise, beams)]))
-            llm_scores = [scores.cpu().numpy() for scores in reader.llm.score(context, texts)]
-        return list(map(self._pool, log_probs, texts, llm_scores, proposals))
+            llm_scores = [scores.cpu().numpy() for scores in llm_decoder.llm.score(context, texts)]
+        return list(map(self._score, log_probs, texts, llm_scores, proposals))
 
-    def _pool(
+    def _score(
         self, log_probs: Floats, texts: list[str], llm_scores: Doubles, proposals: dict[str, str]
-    ) -> Pool:
+    ) -> Candidates:
         columns = {
             "ctc": ctc_scores(log_probs, texts, self.ngram.alphabet),
             "ngram": self.ngram.score(texts),
@@ -125,55 +111,53 @@ class Proposer:
             "words": [len(text.split()) for text in texts],
             "llm": llm_scores,
         }
-        return Pool(log_probs, texts, np.array([columns[name] for name in FEATURES]).T, proposals)
+        return Candidates(
+            log_probs, texts, np.array([columns[name] for name in FEATURES]).T, proposals
+        )
 
 
 @dataclass(frozen=True)
-class Writer:
-    """The default decoder.
+class SentenceDecoder:
+    """Turns the encoder's output into sentences: the best candidate, with its confidence."""
 
-    Attributes
-    ----------
-    proposer : Proposer
-    weights : array
-        Of the candidates' features.
-    confidence : Confidence
-    """
-
-    proposer: Proposer
-    weights: Doubles
+    finder: CandidateSearch
+    weights: Doubles  # of the candidates' features
     confidence: Confidence
 
     def __call__(self, encoded: Encoded) -> list[Decoded]:
         """Decode each sentence of a batch."""
-        return [self._judge(pool) for pool in self.proposer(encoded)]
+        return [self._choose(candidates) for candidates in self.finder(encoded)]
 
-    def _judge(self, pool: Pool) -> Decoded:
-        text = pool.choose(self.weights)
-        sure, words = self.confidence(Signs.measure(pool, text, self.weights, self.proposer.ngram))
+    def _choose(self, candidates: Candidates) -> Decoded:
+        text = candidates.choose(self.weights)
+        sure, words = self.confidence(
+            ConfidenceFeatures.measure(candidates, text, self.weights, self.finder.ngram)
+        )
         abstained = not sure >= self.confidence.threshold
-        return Decoded(text, sure, abstained, tuple(words.tolist()), pool.proposals)
+        return Decoded(text, sure, abstained, tuple(words.tolist()), candidates.proposals)
 
     def to_checkpoint(self) -> Checkpoint:
-        """Return tensors and plain values. The reader's are stored beside them."""
-        arrays = self.proposer.ngram.to_arrays()
+        """Return tensors and plain values. Those of the LLM are stored beside them."""
+        arrays = self.finder.ngram.to_arrays()
         return {
             "ngram": {name: torch.from_numpy(array) for name, array in arrays.items()},
-            "search": asdict(self.proposer.settings),
+            "search": asdict(self.finder.settings),
             "weights": dict(zip(FEATURES, self.weights.tolist(), strict=True)),
             "confidence": self.confidence.to_dict(),
         }
 
     @classmethod
     def from_checkpoint(
-        cls, saved: Checkpoint, alphabet: Alphabet, reader: "Reader | None"
+        cls, saved: Checkpoint, alphabet: Alphabet, llm_decoder: LlmDecoder | None
     ) -> Self:
         """Undo `to_checkpoint`."""
-        proposer = Proposer(restore_ngram(saved, alphabet), Search(**saved["search"]), reader)
+        finder = CandidateSearch(
+            restore_ngram(saved, alphabet), Search(**saved["search"]), llm_decoder
+        )
         weights = np.array([saved["weights"][name] for name in FEATURES])
-        return cls(proposer, weights, Confidence.from_dict(saved["confidence"]))
+        return cls(finder, weights, Confidence.from_dict(saved["confidence"]))
 
 
 def restore_ngram(saved: Checkpoint, alphabet: Alphabet) -> NGram:
-    """Return the n-gram of a stored writer."""
+    """Return the n-gram of a stored `SentenceDecoder`."""
     return NGram.from_arrays({name: t.numpy() for name, t in saved["ngram"].items()}, alphabet)

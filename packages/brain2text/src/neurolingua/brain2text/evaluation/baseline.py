@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from rapidfuzz.distance import Levenshtein
 
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
-from neurolingua.brain2text.data.batches import Example, spread_out
+from neurolingua.brain2text.data.examples import Example
 from neurolingua.brain2text.decoding.decoder import Decoder
-from neurolingua.brain2text.decoding.sentence_decoder import unpad_log_probs
-from neurolingua.brain2text.network.encoder import frame_stride
+from neurolingua.brain2text.network.encoder import Encoded, frame_stride
 from neurolingua.brain2text.network.loss import ctc_costs, label_frames
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.common.linear.baseline import MAX_LAG, Pairs, RidgeBaseline
+from neurolingua.common.metrics import error_rates
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 MAX_SENTENCES = {"train": 300, "val": 20}  # per subject; ridge gains little from more
 _BLANK_BIASES = np.linspace(-1, 0, 21)
@@ -36,10 +36,8 @@ def fit_ridge(data: Brain2TextDataModule, decoder: Decoder) -> RidgeBaseline:
     scored = [(_scores(baseline, e, s, data.sfreq), e.text) for s in val for e in val[s]]
 
     def error(bias: float) -> float:
-        return sum(
-            Levenshtein.distance(_spell(scores, data.alphabet, bias), text) / len(text)
-            for scores, text in scored
-        )
+        guesses = [_spell(scores, data.alphabet, bias) for scores, _ in scored]
+        return float(sum(error_rates(guesses, [text for _, text in scored], str)))
 
     shift = min(_BLANK_BIASES, key=error) * (np.arange(data.alphabet.n_classes) == BLANK)
     shifted = [replace(r, bias=r.bias + shift) for r in baseline.decoders[baseline.best]]
@@ -58,7 +56,7 @@ def _by_subject(data: Brain2TextDataModule, part: Part) -> dict[str, list[Exampl
     found = defaultdict(list)
     for sentence, example in zip(data.sentences(part), data.examples(part), strict=True):
         found[sentence.subject].append(example)
-    return {subject: spread_out(own, MAX_SENTENCES[part]) for subject, own in found.items()}
+    return {subject: evenly_spaced(own, MAX_SENTENCES[part]) for subject, own in found.items()}
 
 
 def _frames(example: Example, sfreq: float) -> ArraySignal:
@@ -73,7 +71,7 @@ def _frames(example: Example, sfreq: float) -> ArraySignal:
 def _pairs(examples: Sequence[Example], decoder: Decoder, sfreq: float) -> Pairs:
     """Label frames by the characters' times or, without them, by the network's alignment."""
     untimed = [example for example in examples if example.times is None]
-    log_probs = iter(decoder.apply(untimed, unpad_log_probs))
+    log_probs = iter(decoder.apply(untimed, Encoded.log_probs))
     pairs, stride = [], frame_stride(sfreq)
     for example in examples:
         frames = _frames(example, sfreq)

@@ -15,10 +15,10 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from neurolingua.brain2text.data.batches import spread_out
 from neurolingua.common.evaluation.evidence import Null
 from neurolingua.common.metrics import error_rates
 from neurolingua.common.statistics import N_DRAWS
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 Choices = list[Sequence[str]]  # for each word of a sentence, those that may stand in its place
 
@@ -100,7 +100,7 @@ def _alike_in_rhythm(design: pd.DataFrame) -> Callable[[str, str], Choices]:
         for word, rhythm in zip(text.split(), _rhythms(text), strict=True):
             found[len(word)].append((text, word, rhythm))
     columns = {
-        length: [*map(np.array, zip(*spread_out(rows, _MAX_COMPARED), strict=True))]
+        length: [*map(np.array, zip(*evenly_spaced(rows, _MAX_COMPARED), strict=True))]
         for length, rows in found.items()
     }
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from neurolingua.brain2text.data.sentences import Sentence
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded
-from neurolingua.brain2text.evaluation.semantics import load_meanings
+from neurolingua.brain2text.evaluation.semantics import load_embedder
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.common.evaluation.evidence import in_headline
 from neurolingua.common.storage.run_folder import read_csv
@@ -53,9 +53,9 @@ def tabulate(
     table["is_headline"] = in_headline(table["is_new"].tolist(), data.split.holds_out_subjects)
     table["simulated"] = data.input_spec.simulated or any(s.recording.simulated for s in sentences)
     if data.semantic_model:
-        meanings = load_meanings(data.semantic_model)
+        embedder = load_embedder(data.semantic_model)
         for name in decoders_in(table):
-            table[f"semer_{name}"] = meanings.distances([*table[name]], [*table["reference"]])
+            table[f"semer_{name}"] = embedder.distances([*table[name]], [*table["reference"]])
     design = [(s.subject, s.text) for s in cast(Sequence[Sentence], data.design)]
     return Predictions(table, pd.DataFrame(design, columns=["subject", "text"]))
 

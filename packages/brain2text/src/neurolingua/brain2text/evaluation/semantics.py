@@ -14,7 +14,7 @@ from neurolingua.neurodata.errors import InputError
 _MAX_TOKENS, _BATCH = 128, 32
 
 
-class Meanings:
+class SentenceEmbedder:
     """Unit vectors of sentences: the mean of the last layer of the text encoder ``name``."""
 
     def __init__(self, name: str) -> None:
@@ -38,4 +38,4 @@ class Meanings:
         return np.array([float(self.vectors[a].dist(self.vectors[b])) for a, b in pairs])
 
 
-load_meanings = lru_cache(maxsize=1)(Meanings)
+load_embedder = lru_cache(maxsize=1)(SentenceEmbedder)

@@ -3,16 +3,15 @@
 import torch
 from torch import Tensor
 
-from neurolingua.brain2text.data.batches import Batch
-from neurolingua.brain2text.network.encoder import Inputs
+from neurolingua.brain2text.data.batches import Batch, Inputs
+from neurolingua.brain2text.data.examples import GENERIC
 from neurolingua.brain2text.network.layers import length_mask
-from neurolingua.brain2text.network.sensors import GENERIC
 from neurolingua.brain2text.settings import Augmentation
 
 
 def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
     """Stretch, disturb and mask the signals, and hand some to the generic input layer."""
-    signal, lengths, subjects, presses = batch.inputs
+    signal, lengths, subjects, times = batch.inputs
     (n, n_times, n_chans), device = signal.shape, signal.device
     factor = 1 + settings.stretch * (2 * float(torch.rand(())) - 1)
     n_stretched = max(1, int(n_times * factor))
@@ -34,8 +33,7 @@ def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
         signal *= _outside_span(n_masks, n_chans, settings.channel_mask * n_chans, device)[:, None]
 
     subjects = subjects.masked_fill(torch.rand(n, device=device) < settings.generic, GENERIC)
-    inputs = Inputs(signal, lengths, subjects, None if presses is None else presses * factor)
-    return batch._replace(inputs=inputs, times=batch.times * factor)
+    return batch._replace(inputs=Inputs(signal, lengths, subjects, times * factor))
 
 
 def _outside_span(n: int, size: int, longest: float, device: torch.device) -> Tensor:

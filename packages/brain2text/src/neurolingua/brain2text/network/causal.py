@@ -11,15 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded, Inputs
+from neurolingua.brain2text.data.batches import Inputs
+from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded
 from neurolingua.brain2text.network.layers import (
     ConformerLayer,
     ConvBlock,
-    TimeConv,
     length_mask,
     split_heads,
 )
 from neurolingua.brain2text.settings import Architecture
+from neurolingua.common.network.convolution import TimeConv
 
 _WINDOW = 64  # earlier frames that attention sees
 

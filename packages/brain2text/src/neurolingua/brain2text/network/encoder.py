@@ -8,36 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from neurolingua.brain2text.data.batches import Inputs
 from neurolingua.brain2text.network.layers import (
     ConformerLayer,
     ConvBlock,
     Downsampling,
-    TimeConv,
     length_mask,
 )
 from neurolingua.brain2text.network.sensors import InputLayer, MergingLayer, SubjectLayer
 from neurolingua.brain2text.settings import Architecture
+from neurolingua.common.network.convolution import TimeConv
+from neurolingua.neurodata.recordings.signals import Floats
 
 FRAME_RATE = 25  # Hz
-
-
-class Inputs(NamedTuple):
-    """What an encoder may know of a batch.
-
-    Attributes
-    ----------
-    signal : Tensor, shape (batch, n_times, n_chans)
-        Zero past each length.
-    lengths, subjects : Tensor, shape (batch,)
-        Samples of each sentence, and the index of its subject.
-    presses : Tensor, shape (batch, n_keys), or None
-        The sample of each key press, NaN past the last. Only the synchronous encoder gets them.
-    """
-
-    signal: Tensor
-    lengths: Tensor
-    subjects: Tensor
-    presses: Tensor | None = None
 
 
 class Encoded(NamedTuple):
@@ -58,6 +41,11 @@ class Encoded(NamedTuple):
     lengths: Tensor
     frames: Tensor
     early_logits: Tensor | None = None
+
+    def log_probs(self) -> list[Floats]:
+        """Return each sentence's ``(n_frames, n_classes)`` log-probabilities."""
+        padded = self.logits.float().log_softmax(dim=-1).cpu().numpy()
+        return [rows[:n] for rows, n in zip(padded, self.lengths.tolist(), strict=True)]
 
     def rows(self) -> list["Encoded"]:
         """Return each sentence alone, on the CPU, without its padding or a batch axis."""

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed.nn.functional import all_reduce
 
+from neurolingua.common.network.convolution import TimeConv
 from neurolingua.common.network.layers import DepthwiseConv, Dropout
 
 _EPSILON = 1e-5
@@ -17,23 +18,6 @@ _EPSILON = 1e-5
 def length_mask(lengths: Tensor, n_times: int) -> Tensor:
     """Return ``(batch, n_times)``, true before each length."""
     return torch.arange(n_times, device=lengths.device) < lengths[:, None]
-
-
-class TimeConv(nn.Conv1d):
-    """A convolution, computed channels-last so that nothing is copied.
-
-    It keeps the length if ``padded``, and else loses `span` steps.
-    """
-
-    @property
-    def span(self) -> int:
-        """Steps from its first tap to its last."""
-        return self.dilation[0] * (self.kernel_size[0] - 1)
-
-    def forward(self, x: Tensor, padded: bool = True) -> Tensor:
-        image, taps = x.mT.unsqueeze(2), self.weight.unsqueeze(2)
-        y = F.conv2d(image, taps, self.bias, 1, (0, padded * self.span // 2), (1, *self.dilation))
-        return y.squeeze(2).mT
 
 
 class MaskedBatchNorm(nn.Module):

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from neurolingua.brain2text.data.alphabet import BLANK
+from neurolingua.brain2text.data.batches import Batch
+from neurolingua.brain2text.network.encoder import AsynchronousEncoder
 from neurolingua.brain2text.network.layers import length_mask
 
 UNKNOWN = -100  # the label that cross-entropy ignores
@@ -54,7 +56,12 @@ def label_frames(centres: Tensor, targets: Tensor, times: Tensor, sfreq: float) 
     return labels.masked_fill(times[:, :1].isnan(), UNKNOWN)
 
 
-def timing_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return the mean cross-entropy of the frames with known ``(batch, n_frames)`` labels."""
+def timing_loss(
+    logits: Tensor, lengths: Tensor, batch: Batch, encoder: AsynchronousEncoder
+) -> Tensor:
+    """Return the cross-entropy of the frames' ``logits`` against `label_frames`."""
+    centres, sfreq = encoder.frame_centres(logits.shape[1]), encoder.settings["sfreq"]
+    labels = label_frames(centres, batch.targets, batch.inputs.times, sfreq)
+    labels = labels.masked_fill(~length_mask(lengths, logits.shape[1]), UNKNOWN)
     total = F.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="sum")
     return total / (labels != UNKNOWN).sum().clamp(min=1)

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-GENERIC = -1  # the index of a subject without a layer of their own
+from neurolingua.brain2text.data.examples import GENERIC
 
 _N_HARMONICS, _MARGIN = 32, 0.2  # of the positions' Fourier embedding
 _HOLE = 0.2  # radius of the patch of sensors that a training batch loses

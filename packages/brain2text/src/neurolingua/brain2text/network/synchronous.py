@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neurolingua.brain2text.data.alphabet import BLANK
-from neurolingua.brain2text.network.encoder import Encoded, Encoder, Inputs
+from neurolingua.brain2text.data.batches import Inputs
+from neurolingua.brain2text.network.encoder import Encoded, Encoder
 from neurolingua.brain2text.network.layers import split_heads
 from neurolingua.brain2text.settings import Architecture
 
@@ -39,11 +40,10 @@ class SynchronousEncoder(Encoder):
         self.norm, self.head = _ScaleNorm(), nn.Linear(self.width, n_classes - 1)
 
     def forward(self, inputs: Inputs) -> Encoded:
-        assert inputs.presses is not None
-        is_key = ~inputs.presses.isnan()
+        is_key = ~inputs.times.isnan()
         sentence = is_key.nonzero()[:, 0]
         offsets = torch.arange(-self.n_before, self.n_after, device=self.device)
-        samples = inputs.presses[is_key].round().long()[:, None] + offsets
+        samples = inputs.times[is_key].round().long()[:, None] + offsets
         samples = samples.clamp(min=0).minimum(inputs.lengths[sentence, None] - 1)
         windows = inputs.signal[sentence[:, None], samples]
         windows = (windows - windows[:, : self.n_before].mean(1, keepdim=True)).clamp(-_CLIP, _CLIP)

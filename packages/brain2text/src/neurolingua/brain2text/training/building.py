@@ -1,24 +1,30 @@
-"""Making a new encoder for a data set, and checking that it can learn from it."""
+"""Building the networks for a data set, and checking that they can learn from it."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import nn
 
-from neurolingua.brain2text.data.batches import spread_out
 from neurolingua.brain2text.decoding.decoder import ENCODERS, Decoder
-from neurolingua.brain2text.network.encoder import AsynchronousEncoder
+from neurolingua.brain2text.network.causal import CausalEncoder
+from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoder
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.network.loss import frames_needed
 from neurolingua.brain2text.network.sensors import MergingLayer, SubjectLayer
-from neurolingua.brain2text.settings import Architecture
+from neurolingua.brain2text.settings import Architecture, Language
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
+from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.recordings.recording import PARTS
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 logger = logging.getLogger(__name__)
 
 _N_WHITENED = 100  # sentences from which the channels' covariance is measured
+_LLM_SHAPE = ("name", "rank", "targets", "neuro_tokens")
 
 
 def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
@@ -30,7 +36,7 @@ def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
     sizes = input_spec.n_chans, len(input_spec.subjects), data.alphabet.n_classes
     encoder = ENCODERS[shape.kind](*sizes, data.sfreq, shape, positions is not None)
     if isinstance(encoder.sensors, SubjectLayer):
-        sample = spread_out(data.examples("train"), _N_WHITENED)
+        sample = evenly_spaced(data.examples("train"), _N_WHITENED)
         total = sum(np.atleast_2d(np.cov(example.signal.read(), ddof=0)) for example in sample)
         encoder.sensors.whiten(torch.as_tensor(total) / len(sample))
     elif isinstance(encoder.sensors, MergingLayer) and positions is not None:
@@ -40,17 +46,52 @@ def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
     return Decoder(encoder, input_spec, data.alphabet, max(sentence.duration for sentence in train))
 
 
-def check_keys(data: Brain2TextDataModule) -> None:
-    """Refuse data that the synchronous encoder cannot read."""
-    if untimed := [str(s) for part in PARTS for s in data.sentences(part) if not s.has_keys]:
+def new_timing_head(decoder: Decoder, pretrained: Checkpoint | None) -> nn.Linear | None:
+    """Build the layer that predicts each frame's character in training, if frames are timed."""
+    if decoder.needs_presses:
+        return None
+    head = nn.Linear(decoder.network.width, decoder.alphabet.n_classes)
+    if pretrained and "timing.bias" in (weights := pretrained["state_dict"]):
+        head.load_state_dict({key: weights[f"timing.{key}"] for key in ("weight", "bias")})
+    return head
+
+
+def new_llm_decoder(
+    settings: Language, decoder: Decoder, pretrained: Checkpoint | None
+) -> LlmDecoder:
+    """Load the LLM, with the pretrained adapter and word tokenizer if they suit ``settings``."""
+    width, alphabet = decoder.network.width, decoder.alphabet
+    if not (pretrained and (saved := pretrained["reader"])):
+        return LlmDecoder(settings, width, alphabet)
+    earlier = pretrained["hyper_parameters"]["llm"]
+    if changed := [key for key in _LLM_SHAPE if earlier[key] != getattr(settings, key)]:
+        logger.warning("The LLM's %s is new, so its stages start anew.", changed[0])
+        return LlmDecoder(settings, width, alphabet)
+    rank = saved["settings"]["rank"]  # averaging adapters may have raised it
+    llm_decoder = LlmDecoder(replace(settings, rank=rank), width, alphabet)
+    llm_decoder.load(saved)
+    return llm_decoder
+
+
+def check_data(decoder: Decoder, data: Brain2TextDataModule) -> None:
+    """Refuse data that the encoder cannot read."""
+    if isinstance(decoder.network, CausalEncoder) != data.preprocessing.causal:
+        raise InputError(
+            "encoder.kind causal and preprocessing.causal go together. Use --config causal."
+        )
+    decoder.input_spec.check_same_input(data.input_spec)
+    sentences = (sentence for part in PARTS for sentence in data.sentences(part))
+    if decoder.needs_presses and (untimed := [str(s) for s in sentences if not s.has_keys]):
         raise InputError(
             f"The synchronous model needs key events, which {name_some(untimed, 2)} lack. "
             "Add them, or use the default model."
         )
 
 
-def check_targets(encoder: AsynchronousEncoder, data: Brain2TextDataModule) -> None:
+def check_targets(encoder: Encoder, data: Brain2TextDataModule) -> None:
     """Report the sentences that ``encoder`` cannot learn, or refuse them if they are most."""
+    if not isinstance(encoder, AsynchronousEncoder):
+        return
     train = data.sentences("train")
     n_frames = encoder.n_frames(torch.tensor([sentence.n_times for sentence in train]))
     needed = [int(frames_needed(torch.from_numpy(data.alphabet.encode(s.typed)))) for s in train]

@@ -1,32 +1,28 @@
 """The DataModule: recordings of people who type or speak, cut into sentences."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from string import ascii_lowercase
-from typing import Any, cast
-
-import torch
-from torch.utils.data import DataLoader
+from typing import Any, Literal, cast
 
 from neurolingua.brain2text.data.alphabet import Alphabet
-from neurolingua.brain2text.data.batches import EvaluationBatches, Example
+from neurolingua.brain2text.data.batches import EvaluationBatches, TrainingBatches
 from neurolingua.brain2text.data.corpus import find_texts, fingerprints, read_corpus
+from neurolingua.brain2text.data.examples import GENERIC, Example
 from neurolingua.brain2text.data.scaling import scale_recording
 from neurolingua.brain2text.data.sentences import Sentence, cut_sentences, draw_for
-from neurolingua.brain2text.data.training_batches import TrainingBatches
-from neurolingua.brain2text.network.sensors import GENERIC
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule
+from neurolingua.common.training.seeding import run_seed
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
-from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.recordings.signals import Signal, check_not_flat
 from neurolingua.neurodata.simulators import Typing
 
 
@@ -51,15 +47,22 @@ class Brain2TextDataModule(RecordingDataModule):
         Sentences per step, in each process.
     preprocessing : Preprocessing
         How signals are prepared.
+    split : {"auto", "stimulus", "subject", "both", "shine-paper"}
+        What to hold out. auto follows a manifest's split or fold column, else the hash of each
+        sentence. stimulus deals the sentences out. both is auto with subjects held out as well.
     val_fraction : float
         Share of the sentences for validation.
     test_fraction : float
         Share of the sentences for testing.
     simulation : Typing
         The typists that the reader "simulated" generates.
-    """
 
-    with_presses = False  # the module sets it, if its encoder is synchronous
+    Examples
+    --------
+    >>> data = Brain2TextDataModule("manifest.csv", alphabet="abcdefghijklmnñopqrstuvwxyz")
+    >>> data.alphabet.normalise("¿Qué año?")
+    'que año'
+    """
 
     def __init__(
         self,
@@ -73,13 +76,14 @@ class Brain2TextDataModule(RecordingDataModule):
         rest: float = 0.25,
         batch_size: int = 8,
         preprocessing: Preprocessing = PRESETS["brain2qwerty"],
+        split: Literal["auto", "stimulus", "subject", "both", "shine-paper"] = "auto",
         val_fraction: float = 0.1,
         test_fraction: float = 0.1,
         simulation: Typing = Typing(),
         **kwargs: Any,
     ) -> None:
         fractions: dict[str, Any] = {"val_fraction": val_fraction, "test_fraction": test_fraction}
-        super().__init__(source, preprocessing=preprocessing, **fractions, **kwargs)
+        super().__init__(source, preprocessing=preprocessing, split=split, **fractions, **kwargs)
         if preprocessing.sfreq is None:
             raise InputError("preprocessing.sfreq must be set: the network works at one rate.")
         if batch_size < 1:
@@ -167,8 +171,8 @@ class Brain2TextDataModule(RecordingDataModule):
                 recording: scale_recording(recording, self.preprocessing, hidden[recording])
                 for recording in dict.fromkeys(sentence.recording for sentence in sentences)
             }
-            if flat := next((r for r, signal in scaled.items() if not signal.gain.any()), None):
-                raise InputError(f"{flat.name} is flat on every channel. Leave it out.")
+            for recording, signal in scaled.items():
+                check_not_flat(recording.name, [signal.gain])
             self._examples[part] = [self._example(s, scaled[s.recording]) for s in sentences]
         return self._examples[part]
 
@@ -180,31 +184,11 @@ class Brain2TextDataModule(RecordingDataModule):
         lead = max(0, round(s.onset * self.sfreq) - s.start)
         return Example(whole.crop(s.start, s.stop), subject, s.text, s.typed, s.times, lead, rest)
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
-        batches = TrainingBatches(
-            self.examples("train"),
-            self.alphabet,
-            self.with_presses,
-            self.batch_size,
-            seed,
-            self.rest,
-            self.splicing,
-        )
-        return self.loader(batches, batches.n_batches)
-
-    def val_dataloader(self) -> DataLoader[Any]:
-        return self._every_sentence("val")
-
-    def test_dataloader(self) -> DataLoader[Any]:
-        return self._every_sentence("test")
-
-    def predict_dataloader(self) -> DataLoader[Any]:
-        return self._every_sentence("test")
-
-    def _every_sentence(self, part: Part) -> DataLoader[Any]:
-        batches = EvaluationBatches(self.examples(part), self.alphabet, self.with_presses)
-        return self.loader(batches, batches.n_batches)
+    def batches(self, part: Part) -> TrainingBatches | EvaluationBatches:
+        if part != "train":
+            return EvaluationBatches(self.examples(part), self.alphabet)
+        settings = self.batch_size, run_seed(), self.rest, self.splicing
+        return TrainingBatches(self.examples(part), self.alphabet, *settings)
 
 
 def _draw(segment: Segment) -> float:

@@ -1,71 +1,68 @@
-"""Continuing from a trained run, with new subjects beside its own."""
+"""Continuing from a trained run: with new subjects, or as the teacher of a causal encoder."""
 
-import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from lightning import Callback, Trainer
+from torch import Tensor
 
+from neurolingua.brain2text.data.batches import Batch
 from neurolingua.brain2text.decoding.decoder import Decoder, tuned_decoder
 from neurolingua.brain2text.network.causal import CausalEncoder
-from neurolingua.brain2text.network.encoder import Encoder
-from neurolingua.brain2text.network.llm.decoder import Reader
-from neurolingua.brain2text.settings import Architecture, Language
+from neurolingua.brain2text.network.encoder import Encoded, Encoder
+from neurolingua.brain2text.network.layers import MaskedBatchNorm
+from neurolingua.brain2text.network.loss import distillation_loss
+from neurolingua.brain2text.settings import Architecture
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
-from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.storage.checkpoints import Checkpoint, network_weights
 from neurolingua.neurodata.errors import InputError
 
-logger = logging.getLogger(__name__)
 
-_SHAPING_THE_READER = ("name", "rank", "targets", "neuro_tokens")
+@dataclass(frozen=True)
+class Teacher:
+    """A frozen non-causal encoder, whose output a causal one learns to match.
+
+    It is no ``nn.Module``, so that no checkpoint holds it.
+    """
+
+    encoder: Encoder
+
+    def loss(self, encoded: Encoded, batch: Batch) -> Tensor:
+        """Return the divergence of the student's output from the teacher's."""
+        taught = self.encoder(batch.inputs).logits
+        return distillation_loss(encoded.logits, taught, encoded.lengths, batch.targets)
+
+
+def is_distillation(pretrained: Checkpoint, shape: Architecture) -> bool:
+    """Return whether a causal encoder is to be made of a non-causal one."""
+    kind = pretrained["decoder"]["encoder"]["shape"]["kind"]
+    return (kind, shape.kind) == ("asynchronous", "causal")
 
 
 def continued_decoder(
-    origin: Checkpoint, shape: Architecture, data: Brain2TextDataModule
-) -> Decoder:
-    """Return the origin's encoder, with a layer for each subject of ``data``."""
-    earlier = Decoder.from_checkpoint(origin)
-    if earlier.alphabet != data.alphabet:
-        raise InputError(f"The run's alphabet is {earlier.alphabet.letters}. Keep it.")
-    n_subjects, kept = len(data.input_spec.subjects), None
-    if becomes_causal(origin, shape):
-        teacher = continued_teacher(origin, shape, n_subjects)
-        own = teacher.settings["shape"] | {"kind": "causal", "lookahead": shape.lookahead}
-        settings: dict[str, Any] = teacher.settings | {"shape": Architecture(**own)}
-        (student := CausalEncoder(**settings)).take_weights(teacher.state_dict())
-        encoder: Encoder = student
-    else:
-        encoder = with_more_subjects(earlier.encoder, shape, n_subjects)
-        if "writer" in origin:
-            absent = absent_subjects(data.input_spec.subjects, data.split)
-            kept = Earlier.keep(origin, absent, tuned_decoder)
-    longest = max(earlier.longest, *(sentence.duration for sentence in data.sentences("train")))
-    return Decoder(encoder, data.input_spec, data.alphabet, longest, earlier=kept)
+    pretrained: Checkpoint, shape: Architecture, data: Brain2TextDataModule
+) -> tuple[Decoder, Teacher | None]:
+    """Return the pretrained encoder with a layer for each subject of ``data``, and any teacher."""
+    old, subjects = Decoder.from_checkpoint(pretrained), data.input_spec.subjects
+    if old.alphabet != data.alphabet:
+        raise InputError(f"The run's alphabet is {old.alphabet.letters}. Keep it.")
+    longest = max(old.longest, *(sentence.duration for sentence in data.sentences("train")))
+    if not is_distillation(pretrained, shape):
+        absent = absent_subjects(subjects, data.split) if pretrained["writer"] else []
+        kept = Earlier.keep(pretrained, absent, tuned_decoder)
+        encoder = with_more_subjects(old.network, shape, len(subjects))
+        return Decoder(encoder, data.input_spec, data.alphabet, longest, earlier=kept), None
 
-
-def becomes_causal(origin: Checkpoint, shape: Architecture) -> bool:
-    """Return whether a causal encoder is to be made of a non-causal one."""
-    return (origin["decoder"]["encoder"]["shape"]["kind"], shape.kind) == ("asynchronous", "causal")
-
-
-def continued_teacher(origin: Checkpoint, shape: Architecture, n_subjects: int) -> Encoder:
-    """Return the origin's non-causal encoder, frozen, for one of the causal ``shape``."""
-    trained = Decoder.from_checkpoint(origin).encoder
-    asked = replace(shape, kind="asynchronous", lookahead=trained.settings["shape"]["lookahead"])
-    return with_more_subjects(trained, asked, n_subjects).requires_grad_(False).eval()
-
-
-def continued_reader(origin: Checkpoint, settings: Language, decoder: Decoder) -> Reader:
-    """Return the origin's reader or, if ``settings`` ask for another kind, a new one."""
-    saved, earlier = origin["reader"], origin["hyper_parameters"]["llm"]
-    if changed := [key for key in _SHAPING_THE_READER if earlier[key] != getattr(settings, key)]:
-        logger.warning("The LLM's %s is new, so its stages start anew.", changed[0])
-        return Reader(settings, decoder.encoder.width, decoder.alphabet)
-    settings = replace(settings, rank=saved["settings"]["rank"])  # a soup's may be higher
-    reader = Reader(settings, decoder.encoder.width, decoder.alphabet)
-    reader.load(saved)
-    return reader
+    asked = replace(
+        shape, kind="asynchronous", lookahead=old.network.settings["shape"]["lookahead"]
+    )
+    teacher = with_more_subjects(old.network, asked, len(subjects)).requires_grad_(False).eval()
+    own = teacher.settings["shape"] | {"kind": "causal", "lookahead": shape.lookahead}
+    settings: dict[str, Any] = teacher.settings | {"shape": Architecture(**own)}
+    (student := CausalEncoder(**settings)).take_weights(teacher.state_dict())
+    return Decoder(student, data.input_spec, data.alphabet, longest), Teacher(teacher)
 
 
 def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:
@@ -78,3 +75,32 @@ def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -
             weights[name] = torch.cat([own, own.mean(0).expand(n_subjects - len(own), -1, -1)])
     encoder.load_state_dict(weights)
     return encoder
+
+
+class KeepPretrained(Callback):
+    """Keeps fine-tuning from changing what belongs to the subjects whom its data lacks.
+
+    Weight decay and the generic layer would move their input layers, and a few new subjects would
+    move everyone's batch statistics. A distilled encoder must learn those statistics anew.
+    """
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        present = {sentence.subject for sentence in pl_module.data.sentences("train")}
+        subjects = pl_module.data.input_spec.subjects
+        absent = [at for at, name in enumerate(subjects) if name not in present]
+        self.rows = torch.tensor(absent, dtype=torch.int64, device=pl_module.device)
+        self.layers = {
+            name: own[absent].to(pl_module.device, pl_module.dtype)
+            for name, own in network_weights(pl_module.pretrained).items()
+            if name.startswith("sensors.own_")
+        }
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        for layer in pl_module.learner.modules():
+            if pl_module.is_fine_tuning and isinstance(layer, MaskedBatchNorm):
+                layer.eval()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        for name, stored in self.layers.items():
+            for encoder in (pl_module.learner, pl_module.network):
+                encoder.get_parameter(name).data.index_copy_(0, self.rows, stored)

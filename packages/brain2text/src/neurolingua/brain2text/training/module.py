@@ -1,39 +1,41 @@
 """The LightningModule: the encoder's training, which the LLM's losses may join."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
-import torch
+from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from neurolingua.brain2text.data.batches import Batch
-from neurolingua.brain2text.decoding.decoder import Decoder
+from neurolingua.brain2text.decoding.decoder import Decoder, tuned_decoder
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.network.augmentation import augment
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded
-from neurolingua.brain2text.network.layers import MaskedBatchNorm, length_mask
-from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.network.loss import (
-    UNKNOWN,
     ctc_loss,
-    distillation_loss,
     frames_needed,
-    label_frames,
     timing_loss,
 )
 from neurolingua.brain2text.settings import Architecture, Augmentation, Language, Search
-from neurolingua.brain2text.training.building import check_keys, check_targets, new_decoder
+from neurolingua.brain2text.training.building import (
+    check_data,
+    check_targets,
+    new_decoder,
+    new_llm_decoder,
+    new_timing_head,
+)
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.brain2text.training.finetuning import (
-    becomes_causal,
+    KeepPretrained,
+    Teacher,
     continued_decoder,
-    continued_reader,
-    continued_teacher,
+    is_distillation,
 )
 from neurolingua.brain2text.training.optimizer import Muon, group_parameters, warm_cosine
-from neurolingua.brain2text.training.tuning import train_ngram, tune_writer
-from neurolingua.brain2text.training.validation import Validation
+from neurolingua.brain2text.training.tuning import train_ngram, tune
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.training.module import AveragingModule
@@ -79,6 +81,13 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         Leave the Conformer as it is, for fine-tuning with --from.
     teacher_weight : float
         For a causal encoder --from a non-causal one: weight of the divergence from its output.
+
+    Examples
+    --------
+    >>> from lightning import Trainer
+    >>> module, data = Brain2TextModule(), Brain2TextDataModule("manifest.csv")
+    >>> Trainer(max_epochs=8, gradient_clip_val=1.0).fit(module, data)  # doctest: +SKIP
+    >>> print(module.tune(data)("new_raw.fif"))  # doctest: +SKIP
     """
 
     package = "brain2text"
@@ -117,149 +126,96 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         for name in ("early_weight", "lr", "average_decay"):
             if not 0 <= self.hparams[name] < 1:
                 raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
-        self.reader: Reader | None = None  # here only while it trains along with the encoder
+        self.reader: LlmDecoder | None = None  # here only while it trains along with the encoder
         self.timing: nn.Linear | None = None
-        self._teacher: Decoder | None = None  # no submodule, so that no checkpoint holds it
-        self.sentences: list[str] = []
-        self._stored: Checkpoint = {}
-
-    def build(self, data: Brain2TextDataModule) -> None:
-        """Make the networks for ``data``, unless they exist."""
-        data.with_presses = self.shape.kind == "synchronous"
-        if data.with_presses:
-            check_keys(data)
-        if (self.shape.kind == "causal") != data.preprocessing.causal:
-            raise InputError(
-                "encoder.kind causal and preprocessing.causal go together. Use --config causal."
-            )
-        if hasattr(self, "decoder"):
-            self.decoder.input_spec.check_same_input(data.input_spec)
-            return
-        train, origin = data.sentences("train"), self.pretrained or {}
-        if origin:
-            self._take(continued_decoder(origin, self.shape, data))
-            if not self._is_fine_tuning and self.hparams["teacher_weight"]:
-                teacher = continued_teacher(origin, self.shape, len(data.input_spec.subjects))
-                self._teacher = replace(self.decoder, encoder=teacher)
-        else:
-            self._take(new_decoder(self.shape, data))
-        if isinstance(encoder := self.decoder.encoder, AsynchronousEncoder):
-            check_targets(encoder, data)
-        self.sentences = sorted({*(s.text for s in train), *origin.get("sentences", ())})
-        present = {sentence.subject for sentence in train}
-        self._absent = [
-            at for at, name in enumerate(data.input_spec.subjects) if name not in present
-        ]
-        if self.llm.last_start is not None:
-            self.reader = self.new_reader()
+        self.teacher: Teacher | None = None
+        self.sentences: tuple[str, ...] = ()  # of this and all earlier training, for the n-gram
+        self._tuned: Checkpoint = {"writer": None, "reader": None}
 
     @property
-    def _is_fine_tuning(self) -> bool:
-        """Whether the origin's encoder is kept as it is. One that turns causal must relearn."""
-        return self.pretrained is not None and not becomes_causal(self.pretrained, self.shape)
-
-    def new_reader(self) -> Reader:
-        """Load the LLM, with the origin's adapter if there is one."""
-        if self.pretrained and self.pretrained.get("reader"):
-            return continued_reader(self.pretrained, self.llm, self.decoder)
-        return Reader(self.llm, self.decoder.encoder.width, self.decoder.alphabet)
+    def is_fine_tuning(self) -> bool:
+        """Whether training continues a pretrained encoder, rather than distilling it."""
+        return self.pretrained is not None and not is_distillation(self.pretrained, self.shape)
 
     def start_from(self, checkpoint: Checkpoint) -> None:
-        """Losses that would join late are there from the start, if they have a trained reader."""
         super().start_from(checkpoint)
-        if checkpoint.get("reader"):
+        if checkpoint["reader"]:  # the LLM is trained already, so its losses need not wait
             llm = self.llm  # None stays None
             self.llm = replace(llm, align_from=llm.align_from and 0, read_from=llm.read_from and 0)
-
-    def _take(self, decoder: Decoder) -> None:
-        self.decoder, encoder = decoder, self.adopt(decoder.encoder)
-        if self.hparams["freeze_context"]:
-            self.learner.get_submodule("context").requires_grad_(False)
-        if self.hparams["timing_weight"] and isinstance(encoder, AsynchronousEncoder):
-            self.timing = nn.Linear(encoder.width, decoder.alphabet.n_classes)
-            if self.pretrained and "timing.bias" in (weights := self.pretrained["state_dict"]):
-                self.timing.load_state_dict({k: weights[f"timing.{k}"] for k in ("weight", "bias")})
 
     def setup(self, stage: str) -> None:
         start = self.llm.last_start
         if stage == "fit" and start and self.trainer.max_epochs in range(start + 1):
             raise InputError(f"An LLM loss starts at epoch {start}. Raise --trainer.max_epochs.")
-        self.build(self.data)
+        super().setup(stage)
+
+    def create(self, data: Brain2TextDataModule) -> None:
+        if self.pretrained:
+            decoder, self.teacher = continued_decoder(self.pretrained, self.shape, data)
+        else:
+            decoder = new_decoder(self.shape, data)
+        check_targets(decoder.network, data)
+        earlier = self.pretrained["sentences"] if self.pretrained else ()
+        self._use(decoder, sorted({*earlier, *(s.text for s in data.sentences("train"))}))
+        if self.llm.last_start is not None:
+            self.reader = new_llm_decoder(self.llm, decoder, self.pretrained)
+
+    def rebuild(self, checkpoint: Checkpoint) -> None:
+        rebuilt = tuned_decoder if checkpoint["writer"] else Decoder.from_checkpoint
+        self._use(rebuilt(checkpoint), checkpoint["sentences"])
+        if checkpoint["writer"]:
+            self._tuned = {key: checkpoint[key] for key in self._tuned}
+
+    def _use(self, decoder: Decoder, sentences: Sequence[str]) -> None:
+        self.decoder, self.sentences = decoder, tuple(sentences)
+        self.adopt(decoder.network)
+        if self.hparams["freeze_context"]:
+            self.learner.get_submodule("context").requires_grad_(False)
+        if self.hparams["timing_weight"]:
+            self.timing = new_timing_head(decoder, self.pretrained)
+
+    def check_data(self, data: Brain2TextDataModule) -> None:
+        check_data(self.decoder, data)
 
     def tune(self, data: Brain2TextDataModule) -> Decoder:
         """After a plain ``Trainer.fit``: train the n-gram, tune the decoder, and return it."""
-        reader = self.reader.eval() if self.reader and self.llm.read_from is not None else None
-        if reader:  # the Trainer has moved its adapter to the CPU, but not the LLM
-            reader.place(self.device)
+        llm = None
+        if self.reader and self.llm.read_from is not None:
+            llm = self.reader.place(self.device).eval()  # the Trainer moves only the adapter
         ngram = train_ngram(data, self.search, self.sentences)
-        val = Validation.encode(self.decoder, data.examples("val"))
-        writer = tune_writer(self.decoder, val, ngram, self.search, reader)
-        self.decoder = replace(self.decoder, writer=writer)
-        self._stored = {"writer": writer.to_checkpoint(), "reader": reader and reader.export()}
+        tuned = tune(self.decoder, data.examples("val"), ngram, self.search, llm)
+        self._tuned = {"writer": tuned.to_checkpoint(), "reader": llm and llm.export()}
+        self.decoder = replace(self.decoder, sentence_decoder=tuned)
         return self.decoder
 
     def describe(self) -> Checkpoint:
         return self.decoder.describe()
 
-    def rebuild(self, checkpoint: Checkpoint) -> None:
-        self._take(Decoder.from_checkpoint(checkpoint))
-        self.sentences = checkpoint["sentences"]
-        if "writer" in checkpoint:
-            self.decoder = self.decoder.with_writer(checkpoint)
-            self._stored = {key: checkpoint.get(key) for key in ("writer", "reader")}
+    def learned(self) -> Checkpoint:
+        return self.decoder.learned() | self._tuned | {"sentences": list(self.sentences)}
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        if self.reader is None:  # the tuned decoder has its own LLM, with the adapter merged
+            weights = checkpoint["state_dict"].items()
+            checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("reader.")}
 
     def export(self) -> Checkpoint:
-        checkpoint: Checkpoint = super().export() | self._learned()
+        checkpoint = super().export()
         if self.timing:  # for fine-tuning
             weights = self.timing.state_dict(prefix="timing.").items()
             checkpoint["state_dict"] |= {name: tensor.cpu().clone() for name, tensor in weights}
-        return checkpoint | {"reader": self.reader and self.reader.export()} | self._stored
+        if self.reader and not checkpoint["writer"]:
+            checkpoint["reader"] = self.reader.export()
+        return checkpoint
 
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint |= self._stored | self._learned()
-
-    def _learned(self) -> Checkpoint:
-        earlier = self.decoder.earlier
-        return {"sentences": self.sentences, "earlier": earlier and earlier.to_dict()}
-
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        encoder = checkpoint["decoder"]["encoder"]  # an older one lacks the newer settings
-        encoder["shape"] = asdict(Architecture(**encoder["shape"]))
-        super().on_load_checkpoint(checkpoint)
-        if self.reader is None:  # a decoder has its own, with the adapter merged
-            weights = checkpoint["state_dict"].items()
-            checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("reader.")}
+    def configure_callbacks(self) -> list[Callback]:
+        return [KeepPretrained()] if self.pretrained else []
 
     def on_fit_start(self) -> None:
         if self.reader:
             self.reader.place(self.device)
-        if self._teacher:
-            self._teacher.to(self.device)
-
-    def on_train_start(self) -> None:
-        if self.pretrained:
-            self._absent_rows = torch.tensor(self._absent, dtype=torch.int64, device=self.device)
-            self._absent_layers = {
-                name.removeprefix("network."): own[self._absent].to(self.device, self.dtype)
-                for name, own in self.pretrained["state_dict"].items()
-                if name.startswith("network.sensors.own_")
-            }
-
-    def on_train_epoch_start(self) -> None:
-        if self._is_fine_tuning:  # a few new subjects must not move everyone's statistics
-            for layer in self.learner.modules():
-                if isinstance(layer, MaskedBatchNorm):
-                    layer.eval()
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        if (
-            self.pretrained
-        ):  # decay and the generic layer would wear the absent subjects' layers down
-            for name, stored in self._absent_layers.items():
-                for encoder in (self.learner, self.network):
-                    encoder.get_parameter(name).data.index_copy_(0, self._absent_rows, stored)
+        if self.teacher:
+            self.teacher.encoder.to(self.device)
 
     def training_step(self, batch: Batch) -> Tensor:
         batch = augment(batch, self.augmentation, self.data.sfreq)
@@ -268,11 +224,11 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         total = sum(LOSS_WEIGHTS[name] * loss for name, loss in losses.items())
         loss = total / sum(LOSS_WEIGHTS[name] for name in losses)
         if self.timing:
-            loss += self.hparams["timing_weight"] * self._timing_loss(self.timing, encoded, batch)
-        if self._teacher:
-            taught = self._teacher.encoder(batch.inputs).logits
-            divergence = distillation_loss(encoded.logits, taught, encoded.lengths, batch.targets)
-            loss += self.hparams["teacher_weight"] * divergence
+            assert isinstance(self.network, AsynchronousEncoder)
+            timing = timing_loss(self.timing(encoded.frames), encoded.lengths, batch, self.network)
+            loss += self.hparams["timing_weight"] * timing
+        if self.teacher and (weight := self.hparams["teacher_weight"]):
+            loss += weight * self.teacher.loss(encoded, batch)
         if self.reader:  # with several processes, every parameter must get a gradient
             loss += 0 * sum(parameter.sum() for parameter in self.reader.parameters())
         impossible = (frames_needed(batch.targets) > encoded.lengths).float().mean()
@@ -291,21 +247,12 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         )
         losses = {"ctc": ctc}
         if self.reader and (aligns or reads):
-            clues = self.reader.clues(encoded)
+            prompts = self.reader.prompts(encoded)
             if aligns:
-                losses["alignment"] = self.reader.alignment_loss(clues, batch.texts)
+                losses["alignment"] = self.reader.alignment_loss(prompts, batch.texts)
             if reads:
-                losses["reading"] = self.reader.reading_loss(clues, batch.texts)
+                losses["reading"] = self.reader.reading_loss(prompts, batch.texts)
         return losses
-
-    def _timing_loss(self, head: nn.Linear, encoded: Encoded, batch: Batch) -> Tensor:
-        encoder = self.decoder.encoder
-        assert isinstance(encoder, AsynchronousEncoder)
-        n_frames = encoded.frames.shape[1]
-        centres = encoder.frame_centres(n_frames)
-        labels = label_frames(centres, batch.targets, batch.times, self.data.sfreq)
-        is_padding = ~length_mask(encoded.lengths, n_frames)
-        return timing_loss(head(encoded.frames), labels.masked_fill(is_padding, UNKNOWN))
 
     def on_validation_epoch_start(self) -> None:
         n_groups = len(self.decoder.input_spec.subjects) + 1  # the last is everyone new
@@ -337,22 +284,20 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         return rates["cer"]
 
     def on_predict_start(self) -> None:
-        if self.decoder.writer is None:
-            raise InputError("The decoder is not tuned yet. Call the module's tune(data) first.")
         self.decoder.to(self.device)
 
     def predict_step(self, batch: Batch | None) -> dict[int, Decoded]:
         """Return the decoded sentences by their positions in the test part."""
         if not batch:
             return {}
-        return dict(zip(batch.positions, self.decoder.write(batch.inputs), strict=True))
+        return dict(zip(batch.positions, self.decoder.decode_batch(batch.inputs), strict=True))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings, n_steps = self.hparams, self.trainer.estimated_stepping_batches
         if not 0 <= n_steps < float("inf"):
             raise InputError("The rate follows the length of training. Set --trainer.max_epochs.")
         uses_muon = settings["optimizer"] == "muon"
-        shared_rate = settings["shared_rate"] if self._is_fine_tuning else 1
+        shared_rate = settings["shared_rate"] if self.is_fine_tuning else 1
         optimizer = Muon(
             group_parameters(self, settings["lr"], shared_rate, uses_muon),
             betas=(0.9, 0.98 if uses_muon else 0.999),

@@ -1,39 +1,44 @@
-"""Training the n-gram, and choosing all that the default decoder takes from validation data."""
+"""Training the n-gram, and tuning the sentence decoder on validation data."""
 
 import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
-from neurolingua.brain2text.data.batches import spread_out
-from neurolingua.brain2text.data.noise import as_noise
+from neurolingua.brain2text.data.batches import map_groups
+from neurolingua.brain2text.data.examples import Example, as_noise
 from neurolingua.brain2text.decoding.arpa import read_arpa
-from neurolingua.brain2text.decoding.confidence import Confidence, Signs, signal_signs
+from neurolingua.brain2text.decoding.confidence import (
+    Confidence,
+    ConfidenceFeatures,
+    signal_features,
+)
 from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.decoding.ngram import NGram
-from neurolingua.brain2text.decoding.ranking import error_rates, fit_weights
-from neurolingua.brain2text.decoding.sentence_decoder import Proposer, Writer, unpad_log_probs
+from neurolingua.brain2text.decoding.ranking import error_matrix, fit_weights
+from neurolingua.brain2text.decoding.sentence_decoder import CandidateSearch, SentenceDecoder
+from neurolingua.brain2text.network.encoder import Encoded
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.settings import Search
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
-from neurolingua.brain2text.training.validation import Validation
 from neurolingua.neurodata.recordings.signals import Floats
-
-if TYPE_CHECKING:
-    from neurolingua.brain2text.network.llm.decoder import Reader
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 logger = logging.getLogger(__name__)
 
-_MAX_FOR_LLM = 128  # validation sentences; an LLM takes long over each
+MAX_VALIDATION = 256  # sentences; they set only a handful of numbers
+_MAX_FOR_LLM = 128  # an LLM takes long over each
 _N_NOISES = 96
 _WEIGHT_STEP, _BONUS_STEP = 0.15, 0.5
 
 
-def train_ngram(data: Brain2TextDataModule, settings: Search, sentences: Sequence[str]) -> NGram:
+@lru_cache(maxsize=1)  # fit calls it before training too, to fail early on a bad text
+def train_ngram(data: Brain2TextDataModule, settings: Search, sentences: tuple[str, ...]) -> NGram:
     """Train on ``sentences`` and on the data's ``lm_text``, less the held-out sentences."""
     if settings.arpa:
         logger.warning("If %s has met the test sentences, scores are inflated.", settings.arpa)
@@ -42,28 +47,41 @@ def train_ngram(data: Brain2TextDataModule, settings: Search, sentences: Sequenc
     return NGram.train(kept + data.corpus, data.alphabet, settings.order)
 
 
-def tune_writer(
+@torch.no_grad()
+def tune(
     decoder: Decoder,
-    val: Validation,
+    val: Sequence[Example],
     ngram: NGram,
     settings: Search,
-    reader: "Reader | None",
-) -> Writer:
+    llm_decoder: LlmDecoder | None,
+) -> SentenceDecoder:
     """Choose the search's weights, then the ranking's, then calibrate the confidence."""
+    logger.info("Tuning the decoder on validation data.")
+    val = evenly_spaced(val, MAX_VALIDATION)
+    rows = decoder.apply(val, Encoded.rows)  # the encoder runs once for both steps
     if settings.weight is None:
-        settings = _tune_search(ngram, settings, val.apply(unpad_log_probs), val.texts)
-    if reader:
-        val = val.at_most(_MAX_FOR_LLM)
-    proposer, references = Proposer(ngram, settings, reader), val.texts
-    pools = val.apply(proposer)
-    weights = fit_weights(pools, references, np.array([1, settings.weight, settings.bonus, 0, 0]))
+        log_probs = [row.logits.float().log_softmax(dim=-1).numpy() for row in rows]
+        settings = _tune_search(ngram, settings, log_probs, [example.text for example in val])
+    if llm_decoder:
+        val, rows = evenly_spaced(val, _MAX_FOR_LLM), evenly_spaced(rows, _MAX_FOR_LLM)
+    finder, references = (
+        CandidateSearch(ngram, settings, llm_decoder),
+        [example.text for example in val],
+    )
+    found = map_groups(
+        val, lambda group: finder(Encoded.join([rows[at] for at in group], decoder.device))
+    )
+    weights = fit_weights(found, references, np.array([1, settings.weight, settings.bonus, 0, 0]))
 
-    texts = [pool.choose(weights) for pool in pools]
-    signs = [Signs.measure(*pair, weights, ngram) for pair in zip(pools, texts, strict=True)]
-    sources = itertools.cycle(spread_out(val.examples, _N_NOISES))
-    noises = list(map(as_noise, sources, range(_N_NOISES)))
-    of_noise = [signal_signs(rows, ngram) for rows in decoder.apply(noises, unpad_log_probs)]
-    return Writer(proposer, weights, Confidence.fit(signs, texts, references, of_noise))
+    texts = [candidates.choose(weights) for candidates in found]
+    features = [
+        ConfidenceFeatures.measure(*pair, weights, ngram) for pair in zip(found, texts, strict=True)
+    ]
+    noises = list(map(as_noise, itertools.cycle(evenly_spaced(val, _N_NOISES)), range(_N_NOISES)))
+    of_noise = [
+        signal_features(frames, ngram) for frames in decoder.apply(noises, Encoded.log_probs)
+    ]
+    return SentenceDecoder(finder, weights, Confidence.fit(features, texts, references, of_noise))
 
 
 def _tune_search(
@@ -76,8 +94,10 @@ def _tune_search(
 
     @cache
     def error(point: tuple[int, int]) -> float:
-        pairs = zip(Proposer(ngram, at(point)).search_all(log_probs), references, strict=True)
-        return sum(error_rates(best, [reference]).item() for best, reference in pairs)
+        pairs = zip(
+            CandidateSearch(ngram, at(point)).search_all(log_probs), references, strict=True
+        )
+        return sum(error_matrix(best, [reference]).item() for best, reference in pairs)
 
     best = 4, 3
     while True:

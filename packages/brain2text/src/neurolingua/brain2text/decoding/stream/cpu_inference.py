@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.brain2text.network.layers import TimeConv
+from neurolingua.common.network.convolution import TimeConv
 
 Network = TypeVar("Network", bound=nn.Module)
 

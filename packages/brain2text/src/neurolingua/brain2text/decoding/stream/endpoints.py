@@ -10,13 +10,13 @@ import torch
 
 from neurolingua.brain2text.data.alphabet import BLANK
 from neurolingua.brain2text.data.sentences import AFTER, BEFORE, MAX_SECONDS
-from neurolingua.brain2text.decoding.sentence_decoder import Decoded, Writer
+from neurolingua.brain2text.decoding.sentence_decoder import Decoded, SentenceDecoder
 from neurolingua.brain2text.decoding.stream.frames import Frames
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.neurodata.recordings.signals import Floats
 
 # Rest gives stray characters. So many must be expected to be right for a sentence to count if
-# the writer trusts it, to be shown while it grows, and to count even if the writer abstains.
+# the decoder trusts it, to be shown while it grows, and to count even if the decoder abstains.
 _TO_TRUST, _TO_SHOW, _TO_DOUBT = 1.5, 3.0, 10.0
 
 
@@ -28,22 +28,32 @@ class SentenceFinder:
 
     Parameters
     ----------
-    writer : Writer
+    sentence_decoder : SentenceDecoder
     start, rate : float
         The second of the first frame, and frames per second.
     pause : float
     device : torch.device
-        Where the writer's LLM is.
+        Where the decoder's LLM is.
     """
 
     def __init__(
-        self, writer: Writer, start: float, rate: float, pause: float, device: torch.device
+        self,
+        sentence_decoder: SentenceDecoder,
+        start: float,
+        rate: float,
+        pause: float,
+        device: torch.device,
     ) -> None:
-        self.writer, self.start, self.rate, self.device = writer, start, rate, device
+        self.sentence_decoder, self.start, self.rate, self.device = (
+            sentence_decoder,
+            start,
+            rate,
+            device,
+        )
         self.n_before, self.n_after, self.n_pause, self.n_most = (
             max(1, round(seconds * rate)) for seconds in (BEFORE, AFTER, pause, MAX_SECONDS)
         )
-        self.search = replace(writer.proposer.search, end_score=False)
+        self.search = replace(sentence_decoder.finder.search, end_score=False)
         alphabet = self.search.ngram.alphabet
         self.space = alphabet.space
         self.search(np.zeros((1, alphabet.n_classes), np.float32))  # load it before time counts
@@ -90,7 +100,7 @@ class SentenceFinder:
 
     @torch.inference_mode()
     def close(self) -> list[Decoded]:
-        """End the sentence under way, and return it as the writer revises it, if it is one."""
+        """End the sentence under way, and return it as the decoder revises it, if it is one."""
         frames, first, last, evidence = self._frames, self._first, self._last, sum(self._peaks)
         self._reset()
         if evidence < _TO_TRUST:
@@ -99,7 +109,7 @@ class SentenceFinder:
         columns = zip(*itertools.islice(frames, n_kept), strict=True)
         log_probs, features = (torch.tensor(np.array([c]), device=self.device) for c in columns)
         lengths = torch.tensor([n_kept], device=self.device)
-        (result,) = self.writer(Encoded(log_probs, lengths, features))
+        (result,) = self.sentence_decoder(Encoded(log_probs, lengths, features))
         if not result.text or (result.abstained and evidence < _TO_DOUBT):
             return []
         onset, duration = self.start + first / self.rate, (last + 1 - first) / self.rate

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurolingua.brain2text.decoding.sentence_decoder import Decoded, Writer
+from neurolingua.brain2text.decoding.sentence_decoder import Decoded, SentenceDecoder
 from neurolingua.brain2text.decoding.stream.channel_faults import FaultLog
 from neurolingua.brain2text.decoding.stream.endpoints import SentenceFinder
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
@@ -55,13 +55,17 @@ class Stream:
     """
 
     def __init__(
-        self, layout: Recording, frames: FrameStream, writer: Writer, pause: float
+        self,
+        layout: Recording,
+        frames: FrameStream,
+        sentence_decoder: SentenceDecoder,
+        pause: float,
     ) -> None:
         self.n_chans, self.sfreq = layout.signal.n_chans, layout.sfreq
         self.lookahead = frames.filter.lookahead + frames.encoder.lookahead
         self._frames = frames
         self._finder = SentenceFinder(
-            writer, frames.start, frames.rate, pause, frames.encoder.device
+            sentence_decoder, frames.start, frames.rate, pause, frames.encoder.device
         )
         self._faults = FaultLog(frames.names)
         self._block = np.empty((len(frames.rows), math.ceil(BLOCK * self.sfreq)), np.float32)
@@ -103,6 +107,11 @@ class Stream:
             self._work(update, is_last=True)
             update.sentences += self._finder.close()
         return Update(update.sentences, "", update.faults)
+
+    def replay(self, recording: Recording) -> list[Decoded]:
+        """Push all of a stored recording, finish, and return its sentences."""
+        found = [one for chunk in chunks(recording, BLOCK) for one in self.push(chunk).sentences]
+        return found + self.finish().sentences
 
     def _checked(self, samples: ArrayLike) -> np.ndarray:
         if self._is_finished:

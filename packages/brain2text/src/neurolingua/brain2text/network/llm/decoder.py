@@ -1,4 +1,4 @@
-"""The reader: an LLM that writes a sentence from CTC's guess and the neuro-tokens."""
+"""Decoding a sentence with an LLM, prompted with the greedy CTC text and the neuro-tokens."""
 
 import math
 from collections.abc import Sequence
@@ -11,29 +11,24 @@ from torch import Tensor, nn
 
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.network.encoder import Encoded
-from neurolingua.brain2text.network.llm.model import LLM, Adapter
+from neurolingua.brain2text.network.llm.model import LLM, Adapter, Context
 from neurolingua.brain2text.network.llm.neuro_tokens import WordTokenizer
 from neurolingua.brain2text.settings import Language
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError
 
 
-class Clue(NamedTuple):
-    """What a prompt says of one sentence: the greedy text, and ``(n_words, llm_width)``."""
+class Prompt(NamedTuple):
+    """The prompt of one sentence: the greedy text, and ``(n_words, llm_width)`` word vectors."""
 
     guess: str
     vectors: Tensor
 
 
-class Reader(nn.Module):
-    """Its parameters are the word tokenizer and the adapter; the LLM itself is only named.
+class LlmDecoder(nn.Module):
+    """An LLM with a LoRA adapter, and a word tokenizer for encoder frames of ``width`` features.
 
-    Parameters
-    ----------
-    settings : Language
-    width : int
-        Features of the encoder's frames.
-    alphabet : Alphabet
+    The adapter and the word tokenizer are its parameters. The frozen LLM is stored by name only.
     """
 
     def __init__(self, settings: Language, width: int, alphabet: Alphabet) -> None:
@@ -51,35 +46,41 @@ class Reader(nn.Module):
         self.llm.to(device)
         return self.to(device)
 
-    def clues(self, encoded: Encoded) -> list[Clue]:
+    def prompts(self, encoded: Encoded) -> list[Prompt]:
         """Read the greedy text and the word vectors off a batch."""
         paths = encoded.logits.argmax(dim=-1)
         vectors = self.words(encoded.frames, paths == self.alphabet.space, encoded.lengths)
         unpadded = zip(paths.cpu().numpy(), encoded.lengths.tolist(), strict=True)
         guesses = [self.alphabet.collapse(path[:length]) for path, length in unpadded]
-        return list(map(Clue, guesses, vectors))
+        return list(map(Prompt, guesses, vectors))
 
-    def alignment_loss(self, clues: Sequence[Clue], texts: Sequence[str]) -> Tensor:
+    def attend(self, encoded: Encoded) -> Context:
+        """Run the LLM over the prompts of a batch, ready to generate or score their answers."""
+        return self.llm.read(self.embed_prompts(self.prompts(encoded)))
+
+    def alignment_loss(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> Tensor:
         """Return the contrastive loss between word vectors and the words' embeddings."""
-        vectors = [clue.vectors for clue in clues]
+        vectors = [prompt.vectors for prompt in prompts]
         return self.words.alignment_loss(vectors, self.llm.embed_words(texts))
 
-    def reading_loss(self, clues: Sequence[Clue], texts: Sequence[str]) -> Tensor:
+    def reading_loss(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> Tensor:
         """Return the LLM's next-token loss on ``texts``."""
-        return self.llm.loss(self.prompts(clues), texts, self.settings.label_smoothing)
+        return self.llm.loss(self.embed_prompts(prompts), texts, self.settings.label_smoothing)
 
-    def prompts(self, clues: Sequence[Clue]) -> list[Tensor]:
+    def embed_prompts(self, prompts: Sequence[Prompt]) -> list[Tensor]:
         """Embed ``CTC: guess MEG: vectors Output:``, each ``(n_positions, llm_width)``."""
         ctc, meg, output = map(self.llm.embed, self._labels)
-        prompts = []
-        for clue, tokens in zip(clues, self.llm.tokens([c.guess for c in clues]), strict=True):
+        embedded = []
+        for prompt, tokens in zip(
+            prompts, self.llm.tokens([p.guess for p in prompts]), strict=True
+        ):
             pieces = [ctc, self._drop_some(self.llm.embed(tokens))]
             if self.settings.neuro_tokens:
                 # Alignment fixes only their direction, so they take the length of an embedding.
-                vectors = F.normalize(clue.vectors.float(), dim=1) * self.llm.embedding_norm
+                vectors = F.normalize(prompt.vectors.float(), dim=1) * self.llm.embedding_norm
                 pieces += [meg, self._drop_some(vectors.to(meg))]
-            prompts.append(torch.cat([*pieces, output]))
-        return prompts
+            embedded.append(torch.cat([*pieces, output]))
+        return embedded
 
     def _drop_some(self, embeddings: Tensor) -> Tensor:
         if not self.training:
@@ -92,7 +93,7 @@ class Reader(nn.Module):
         return {key: tensor.detach().cpu().clone() for key, tensor in self.llm.adapter.items()}
 
     def export(self) -> Checkpoint:
-        """Return the plain values and tensors from which `from_checkpoint` builds this reader."""
+        """Return the plain values and tensors from which `from_checkpoint` rebuilds it."""
         return {
             "settings": asdict(self.settings),
             "width": self.width,
@@ -102,7 +103,7 @@ class Reader(nn.Module):
         }
 
     def load(self, saved: Checkpoint) -> None:
-        """Take the weights of an exported reader, which must be of the same LLM."""
+        """Take the weights of an `export`, which must be of the same LLM."""
         if not math.isclose(self.llm.embedding_norm, saved["embedding_norm"], rel_tol=1e-5):
             raise InputError(
                 f"{self.llm.name} is not the model that the adapter was trained on, "
@@ -113,9 +114,9 @@ class Reader(nn.Module):
 
     @classmethod
     def from_checkpoint(cls, saved: Checkpoint, alphabet: Alphabet, llm: str | None = None) -> Self:
-        """Build a reader for decoding. ``llm`` says where its base model is, if it has moved."""
+        """Rebuild it for inference. ``llm`` says where its base model is, if it has moved."""
         settings = Language(**saved["settings"])
-        reader = cls(replace(settings, name=llm or settings.name), saved["width"], alphabet)
-        reader.load(saved)
-        reader.llm.merge_adapter()
-        return reader.requires_grad_(False).eval()
+        decoder = cls(replace(settings, name=llm or settings.name), saved["width"], alphabet)
+        decoder.load(saved)
+        decoder.llm.merge_adapter()
+        return decoder.requires_grad_(False).eval()

@@ -1,4 +1,4 @@
-"""What the LLM's stages learn from: the frozen layers' output for each sentence."""
+"""The data of the LLM's stages: the frozen layers' output for each sentence."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,18 +10,20 @@ from neurolingua.brain2text.data.batches import shuffled_buckets
 from neurolingua.common.training.loaders import numbered_loader
 
 
-class Lesson(NamedTuple):
-    """A sentence as the frozen layers gave it: one `Encoded` row, or its `Clue`."""
+class StageSample(NamedTuple):
+    """A sentence with the frozen layers' output for it: one `Encoded` row, or a `Prompt`."""
 
-    given: Any
+    features: Any
     text: str
     subject: int
 
 
-class Lessons(LightningDataModule):
-    """Serves lessons in batches."""
+class StageData(LightningDataModule):
+    """Serves the samples of one stage in batches."""
 
-    def __init__(self, train: Sequence[Lesson], val: Sequence[Lesson], batch_size: int) -> None:
+    def __init__(
+        self, train: Sequence[StageSample], val: Sequence[StageSample], batch_size: int
+    ) -> None:
         super().__init__()
         self.train, self.val = _Buckets(train, batch_size, True), _Buckets(val, batch_size, False)
 
@@ -32,17 +34,17 @@ class Lessons(LightningDataModule):
         return numbered_loader(self.val, self.val.n_batches, self.trainer)
 
 
-class _Buckets(Dataset[list[Lesson]]):
+class _Buckets(Dataset[list[StageSample]]):
     """Batches of similar length. Past the last, training starts over and validation has none."""
 
-    def __init__(self, lessons: Sequence[Lesson], size: int, is_training: bool) -> None:
-        self.lessons, self.size, self.is_training = lessons, size, is_training
-        self.lengths = tuple(len(lesson.text) for lesson in lessons)
-        self.n_batches = -(-len(lessons) // size)
+    def __init__(self, samples: Sequence[StageSample], size: int, is_training: bool) -> None:
+        self.samples, self.size, self.is_training = samples, size, is_training
+        self.lengths = tuple(len(sample.text) for sample in samples)
+        self.n_batches = -(-len(samples) // size)
 
-    def __getitem__(self, key: tuple[int, int]) -> list[Lesson]:
+    def __getitem__(self, key: tuple[int, int]) -> list[StageSample]:
         epoch, number = key
         if number >= self.n_batches and not self.is_training:
             return []
         buckets = shuffled_buckets(self.lengths, self.size, (epoch * self.is_training,))
-        return [self.lessons[at] for at in buckets[number % self.n_batches]]
+        return [self.samples[at] for at in buckets[number % self.n_batches]]

@@ -1,4 +1,4 @@
-"""The LightningModules of the LLM's stages, each of which trains one part of a reader."""
+"""The LightningModules of the LLM's stages, each of which trains one part of an `LlmDecoder`."""
 
 from collections.abc import Sequence
 
@@ -9,38 +9,38 @@ from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
 from neurolingua.brain2text.network.encoder import Encoded
-from neurolingua.brain2text.network.llm.decoder import Reader
-from neurolingua.brain2text.training.llm.data import Lesson
+from neurolingua.brain2text.network.llm.decoder import LlmDecoder
+from neurolingua.brain2text.training.llm.data import StageSample
 from neurolingua.brain2text.training.optimizer import warm_cosine
 from neurolingua.common.storage.checkpoints import Checkpoint, stamp
 
 
 class _Stage(LightningModule):
-    """Trains ``learner``, one part of a reader, which is all that its checkpoints hold."""
+    """Trains ``learner``, one part of the LLM decoder, which is all that its checkpoints hold."""
 
-    def __init__(self, reader: Reader, learner: nn.Module, lr: float) -> None:
+    def __init__(self, llm_decoder: LlmDecoder, learner: nn.Module, lr: float) -> None:
         super().__init__()
         self.learner, self.lr, self.val_loss = learner, lr, MeanMetric()
-        self.reader: Reader
-        self.__dict__["reader"] = reader  # not as a submodule
+        self.llm_decoder: LlmDecoder
+        self.__dict__["reader"] = llm_decoder  # not as a submodule
 
-    def loss(self, lessons: Sequence[Lesson]) -> Tensor:
+    def loss(self, samples: Sequence[StageSample]) -> Tensor:
         raise NotImplementedError
 
     def learned(self) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def on_fit_start(self) -> None:
-        self.reader.place(self.device)
+        self.llm_decoder.place(self.device)
 
-    def training_step(self, batch: list[Lesson]) -> Tensor:
-        self.reader.train()
+    def training_step(self, batch: list[StageSample]) -> Tensor:
+        self.llm_decoder.train()
         loss = self.loss(batch)
         self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
         return loss
 
-    def validation_step(self, batch: list[Lesson]) -> None:
-        self.reader.eval()
+    def validation_step(self, batch: list[StageSample]) -> None:
+        self.llm_decoder.eval()
         if batch:
             with torch.autocast(self.device.type, enabled=False):
                 self.val_loss.update(self.loss(batch), len(batch))
@@ -63,28 +63,32 @@ class _Stage(LightningModule):
 
 
 class Alignment(_Stage):
-    """Aligns the word vectors, on lessons of `Encoded` rows."""
+    """Aligns the word vectors, on samples of `Encoded` rows."""
 
-    def __init__(self, reader: Reader) -> None:
-        super().__init__(reader, reader.words, 5 * reader.settings.lr)  # it starts from nothing
+    def __init__(self, llm_decoder: LlmDecoder) -> None:
+        super().__init__(
+            llm_decoder, llm_decoder.words, 5 * llm_decoder.settings.lr
+        )  # it starts from nothing
 
-    def loss(self, lessons: Sequence[Lesson]) -> Tensor:
-        rows, texts, _ = zip(*lessons, strict=True)
-        return self.reader.alignment_loss(self.reader.clues(Encoded.join(rows, self.device)), texts)
+    def loss(self, samples: Sequence[StageSample]) -> Tensor:
+        rows, texts, _ = zip(*samples, strict=True)
+        return self.llm_decoder.alignment_loss(
+            self.llm_decoder.prompts(Encoded.join(rows, self.device)), texts
+        )
 
     def learned(self) -> dict[str, Tensor]:
-        return self.reader.export()["words"]
+        return self.llm_decoder.export()["words"]
 
 
 class Adaptation(_Stage):
-    """Trains the adapter, on lessons of clues."""
+    """Trains the adapter, on samples of prompts."""
 
-    def __init__(self, reader: Reader) -> None:
-        super().__init__(reader, reader.adapter, reader.settings.lr)
+    def __init__(self, llm_decoder: LlmDecoder) -> None:
+        super().__init__(llm_decoder, llm_decoder.adapter, llm_decoder.settings.lr)
 
-    def loss(self, lessons: Sequence[Lesson]) -> Tensor:
-        clues, texts, _ = zip(*lessons, strict=True)
-        return self.reader.reading_loss(clues, texts)
+    def loss(self, samples: Sequence[StageSample]) -> Tensor:
+        prompts, texts, _ = zip(*samples, strict=True)
+        return self.llm_decoder.reading_loss(prompts, texts)
 
     def learned(self) -> dict[str, Tensor]:
-        return self.reader.copy_adapter()
+        return self.llm_decoder.copy_adapter()

@@ -1,0 +1,112 @@
+"""The signal of one sentence as the encoder gets it, and spliced or noisy variants of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Floats, Signal
+
+GENERIC = -1  # the index of a subject without an input layer of their own
+_MAX_RUN = 3  # words that splicing takes from one sentence
+
+
+@dataclass(frozen=True)
+class Example:
+    """A scaled signal and its subject's index. The texts and times are those of a `Sentence`."""
+
+    signal: Signal
+    subject: int
+    text: str = ""
+    typed: str = ""
+    times: NDArray[np.float64] | None = None
+    lead: int = 0  # samples before the sentence begins
+    rest: tuple[Signal, Signal] | None = None  # before the signal, and after it
+
+
+def can_be_spliced(example: Example) -> bool:
+    """Return whether the sentence has character times, and a word between two others."""
+    return example.times is not None and example.typed.count(" ") >= 2
+
+
+def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator) -> Example:
+    """Keep the first and last word, and fill the time between with runs of donors' words.
+
+    Cuts fall on spaces. The result is a sentence that nobody produced, so the encoder cannot
+    recall it, and must read the signal.
+    """
+    cuts = _cuts(example)
+    first, last = cuts[1], cuts[-2]
+    pieces, room = [(example, cuts[0], first)], last.sample - first.sample
+    for _ in range(len(cuts) + 4):
+        cuts_of_donor = _cuts(donor := donors[int(rng.integers(len(donors)))])[1:-1]
+        at = rng.integers(len(cuts_of_donor) - 1)
+        begin, *ends = cuts_of_donor[at : at + 2 + rng.integers(_MAX_RUN)]
+        if fitting := [end for end in ends if end.sample - begin.sample <= room]:
+            pieces.append((donor, begin, fitting[-1]))
+            room -= fitting[-1].sample - begin.sample
+    pieces.append((example, last, cuts[-1]))
+
+    typed, signals, times, offset = "", [], [], 0
+    for source, (first_key, start), (last_key, stop) in pieces:
+        assert source.times is not None
+        typed += source.typed[first_key:last_key]
+        signals.append(source.signal.read(start, stop).T)
+        times.append(source.times[first_key:last_key] - start + offset)
+        offset += stop - start
+    signal = ArraySignal(np.concatenate(signals).T)
+    text = " ".join(typed.split())
+    return replace(example, signal=signal, text=text, typed=typed, times=np.concatenate(times))
+
+
+class _Cut(NamedTuple):
+    character: int
+    sample: int
+
+
+def _cuts(example: Example) -> list[_Cut]:
+    """Return a cut at the start, at each space, and at the end."""
+    assert example.times is not None
+    spaces = [at for at, character in enumerate(example.typed) if character == " "]
+    samples = np.maximum.accumulate(example.times[spaces].clip(0, example.signal.n_times))
+    inner = map(_Cut, spaces, samples.astype(int).tolist())
+    return [_Cut(0, 0), *inner, _Cut(len(example.typed), example.signal.n_times)]
+
+
+def scramble(signal: Floats, rng: np.random.Generator, together: bool = True) -> Floats:
+    """Randomise the phases of ``(n_chans, n_times)``, which keeps each channel's spectrum.
+
+    Turning the channels ``together`` keeps their correlations too.
+    """
+    spectrum = np.fft.rfft(signal)
+    phases = rng.uniform(0, 2 * np.pi, (1 if together else len(signal), spectrum.shape[1]))
+    spectrum *= np.exp(1j * phases)
+    return np.fft.irfft(spectrum, signal.shape[1]).astype(np.float32, copy=False)
+
+
+def as_noise(example: Example, seed: int) -> Example:
+    """Replace the signal with, by turns, its two scrambled forms and white noise."""
+    rng, signal = np.random.default_rng(seed), example.signal.read()
+    if seed % 3 == 2:
+        noise = rng.standard_normal(signal.shape, np.float32) * signal.std()
+    else:
+        noise = scramble(signal, rng, together=seed % 3 == 0)
+    return replace(example, signal=ArraySignal(noise))
+
+
+def with_noise(example: Example, level: float, seed: int) -> Example:
+    """Mix in ``level`` times the scrambled signal, keeping the power."""
+    return replace(example, signal=_Noisy(example.signal, level, seed)) if level else example
+
+
+class _Noisy(Derived):
+    def __init__(self, source: Signal, level: float, seed: int) -> None:
+        super().__init__(source)
+        self.level, self.seed = level, seed
+
+    def _read(self, start: int, stop: int) -> Floats:
+        signal = self.source.read()
+        signal += self.level * scramble(signal, np.random.default_rng(self.seed))
+        return signal[:, start:stop] / (1 + self.level**2) ** 0.5
