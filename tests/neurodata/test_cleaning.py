@@ -254,3 +254,12 @@ def test_inspect_names_noisy_channels_that_cleaning_leaves(tmp_path, capsys, n_c
     capsys.readouterr()
     main(["inspect", str(tmp_path / "a_raw.fif"), "--json"])
     assert json.loads(capsys.readouterr().out)[0]["suspect_channels"] == {"F7": "noisy"}
+
+
+def test_projecting_eeg_in_volts_does_not_disturb_meg_in_tesla():
+    signal = np.vstack([eeg(10) + 1e-2, 1e-8 * eeg(10, seed=1)])
+    raw = mne.io.RawArray(signal, mne.create_info(64, SFREQ, ["eeg"] * 32 + ["mag"] * 32))
+    raw.add_proj(mne.compute_proj_raw(raw, n_grad=0, n_mag=3, n_eeg=3))
+    recording, expected = open_recording(raw), raw.apply_proj().get_data()[32:]
+    for prepared in recording, CLEAN.prepare_signal(recording):
+        np.testing.assert_allclose(prepared.signal.read()[32:], expected, atol=1e-16)

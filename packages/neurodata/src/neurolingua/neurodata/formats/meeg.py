@@ -23,7 +23,7 @@ from neurolingua.neurodata.recordings.channels import (
 from neurolingua.neurodata.recordings.corrected import Corrected, Regressed, project
 from neurolingua.neurodata.recordings.events import KINDS, make_events
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, RawSignal, Signal
+from neurolingua.neurodata.recordings.signals import ArraySignal, RawSignal, Signal
 
 ACQUISITION_MARKS = (BREAK, PAUSE)  # how `load` marks joins and pauses, in any format
 _WORD_COLUMNS = ("word", "text")
@@ -68,7 +68,7 @@ def read_file(
 ) -> Recording:
     """Read what `load` opens, with all of its channels unless ``modality`` is given."""
     opened, is_truncated = load(path, part, modality)
-    origin = f"{path.resolve()}#{part}" if part else str(path.resolve())
+    origin = f"{path.resolve()}#{part}".removesuffix("#")
     recording = replace(from_mne(opened, modality, str(path), words), origin=origin)
     return note_truncation(recording) if is_truncated else recording
 
@@ -126,8 +126,8 @@ def _corrected(signal: Signal, info: mne.Info) -> tuple[Signal, tuple[str, ...]]
     notes = [_MAXSHIELD] if info.get("maxshield") else []
     compensated = signal
     if info["comps"] and info.compensation_grade not in (None, 3):
-        identity = np.eye(signal.n_chans, dtype=np.float32)
-        probe = mne.io.RawArray(identity, info.copy(), verbose="error")
+        identity = np.eye(signal.n_chans)
+        probe = mne.io.RawArray(identity.copy(), info.copy(), verbose="error")
         try:
             change = identity - probe.apply_gradient_compensation(3, verbose="error").get_data()
             inputs = change.any(axis=0)
@@ -139,7 +139,7 @@ def _corrected(signal: Signal, info: mne.Info) -> tuple[Signal, tuple[str, ...]]
     return signal, tuple(notes)
 
 
-def _projectors(info: mne.Info) -> Floats:
+def _projectors(info: mne.Info) -> np.ndarray:
     """Return ``(n_chans, n_projectors)``, 0 on bad channels; none if all have been applied."""
     is_pending = not all(projector["active"] for projector in info["projs"])
     columns = [
@@ -148,7 +148,7 @@ def _projectors(info: mne.Info) -> Floats:
         for vector in projector["data"]["data"]
         if (weights := dict(zip(projector["data"]["col_names"], vector, strict=True)))
     ]
-    vectors = np.array(columns, np.float32).reshape(-1, info["nchan"]).T
+    vectors = np.array(columns, float).reshape(-1, info["nchan"]).T
     return vectors / np.linalg.norm(vectors, axis=0).clip(1e-30)
 
 

@@ -193,7 +193,7 @@ def with_bads(recording: Recording, bads: Sequence[str] | str | None) -> Recordi
         return recording
     if (names := recording.channels) is None:
         raise InputError("bads names channels, but these have no names. Give channels or montage.")
-    if isinstance(bads, str):  # spaces part names, unless they lie inside one
+    if isinstance(bads, str):  # spaces separate names, unless they lie inside one
         known = {*map(channel_key, (*names, *recording.dropped_channels))}
         parts = re.split("[,;|]", bads)
         bads = [name for p in parts for name in ([p] if channel_key(p) in known else p.split())]

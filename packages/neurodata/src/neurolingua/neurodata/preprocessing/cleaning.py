@@ -1,6 +1,6 @@
 """Cleaning EEG and MEG of bad channels, mains hum, blinks and other large transients.
 
-Each window is judged by the seconds around it alone. Their reach is added to the recording's
+Each window is cleaned from the few seconds around it. That reach is added to the recording's
 ``blur``, which a split in time leaves out, so nothing is fitted across training and test.
 """
 
@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 from neurolingua.neurodata.preprocessing import artefacts
 from neurolingua.neurodata.recordings.channels import pair_channels
 from neurolingua.neurodata.recordings.cleaned import Cleaned
-from neurolingua.neurodata.recordings.corrected import RANK_TOLERANCE, orthonormal, project
+from neurolingua.neurodata.recordings.corrected import RANK_TOLERANCE, Doubles, orthonormal, project
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 from neurolingua.neurodata.recordings.storage import write_signal
@@ -42,7 +42,7 @@ def can_clean(recording: Recording) -> bool:
 
 
 def clean(
-    recording: Recording, stored_sfreq: float, projectors: Floats, reference: str | None
+    recording: Recording, stored_sfreq: float, projectors: Doubles, reference: str | None
 ) -> Recording:
     """Clean and project a filtered recording, and say what was done. See `Cleaner`."""
     filtered = _OnDisk(recording.signal)
@@ -95,14 +95,12 @@ class Cleaner(Derived):
         self,
         recording: Recording,
         stored_sfreq: float,
-        projectors: Floats | None = None,
+        projectors: Doubles | None = None,
         reference: str | None = None,
     ) -> None:
         super().__init__(recording.signal)
         self.recording, self.groups, sfreq = recording, sensor_groups(recording), recording.sfreq
-        self.basis = (
-            orthonormal(projectors) if projectors is not None and projectors.any() else None
-        )
+        self.basis = orthonormal(np.zeros((self.n_chans, 0)) if projectors is None else projectors)
         names = channel_names(recording)
         references = pair_channels((reference or "").split(","), names).values()
         self.is_reference = np.isin(names, [*references])
@@ -158,8 +156,8 @@ class Cleaner(Derived):
     def _clean(self, start: int, stop: int) -> Floats:
         offset, frame, margin = max(0, start - self.reach), self.frame, _MARGIN * self.frame
         stored = samples = self.source.read(offset, min(self.n_times, stop + self.reach)).T
-        if self.basis is not None:
-            samples = stored - stored @ self.basis @ self.basis.T
+        if self.basis.size:
+            samples = (stored - stored @ self.basis @ self.basis.T).astype(np.float32)
         output = samples[start - offset : stop - offset].copy()
         for first, last in self.pieces:
             begin, end = max(first, start), min(last, stop)
@@ -172,9 +170,8 @@ class Cleaner(Derived):
                 # Only the whole window decides, so reading in other pieces changes nothing.
                 window = slice(max(first, at) - low, min(last, at + 2 * frame) - low)
                 kept = slice(a - low - window.start, b - low - window.start)
-                if (
-                    better := self._reproject(stored[low - offset : high - offset], context)
-                ) is not None:
+                better = self._reproject(stored[low - offset : high - offset], context)
+                if better is not None:
                     output[a - start : b - start] += taper * (better - context)[window][kept]
                     context = better
                 for rows in self.groups:
@@ -185,14 +182,14 @@ class Cleaner(Derived):
 
     def _reproject(self, stored: Floats, projected: Floats) -> Floats | None:
         """Project ``stored`` without its bad channels, if it has any, which would spread."""
-        if (basis := self.basis) is None:
+        if not (basis := self.basis).size:
             return None
         is_flat = (np.ptp(stored, axis=0) == 0) & basis.any(axis=1) & ~self.is_reference
 
         def without(is_bad: artefacts.Mask) -> Floats:
             good = basis * ~(is_flat | is_bad & ~self.is_reference)[:, None]
             fitted = stored @ np.linalg.pinv(good.T, RANK_TOLERANCE) @ basis.T
-            return stored - fitted * ~is_flat
+            return (stored - fitted * ~is_flat).astype(np.float32)
 
         # What a noisy channel has spread correlates with it, so at first only its size can tell.
         is_bad = np.zeros_like(is_flat)

@@ -1,4 +1,4 @@
-"""Saying what a partial download lacks."""
+"""Finding the files of a download, and describing those that are missing."""
 
 from collections.abc import Mapping
 from functools import lru_cache

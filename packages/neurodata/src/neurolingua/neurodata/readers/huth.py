@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.formats.arrays import Matrix
+from neurolingua.neurodata.formats.containers import read_arrays
 from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.readers._presence import lacking
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Grid, Recording
-from neurolingua.neurodata.recordings.signals import Floats, Signal
 from neurolingua.neurodata.textgrid import read_textgrid
 
 TR = 2.0  # s
@@ -43,26 +44,11 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
             yield Listing(name, subject, partial(_read, name, path, textgrid, lengths, mask), files)
 
 
-class _Responses(Signal):
-    """The array ``data`` of an HDF5 file, which is volumes by voxels."""
-
-    def __init__(self, path: Path) -> None:
-        import h5py
-
-        self.path = path.absolute()
-        with reading(path, "fMRI responses"), h5py.File(path) as file:
-            self.n_times, self.n_chans = file["data"].shape
-            self.is_repeated = "individual_repeats" in file
-
-    def _read(self, start: int, stop: int) -> Floats:
-        import h5py
-
-        with reading(self.path, "fMRI responses"), h5py.File(self.path) as file:
-            return file["data"][start:stop].T.astype(np.float32)
-
-
 def _read(name: str, path: Path, textgrid: Path, lengths: Path, mask: Path) -> Recording:
-    signal, words = _Responses(path), read_textgrid(textgrid)
+    if "data" not in (arrays := read_arrays(path)):
+        raise InputError(f"{path} has no array 'data' of fMRI responses. Download it again.")
+    signal, words = Matrix(path, "data"), read_textgrid(textgrid)
+    signal.transpose()  # it is volumes by voxels
     if lengths.exists():
         _check_trimming(path, signal.n_times, lengths)
     events = words.assign(
@@ -71,7 +57,7 @@ def _read(name: str, path: Path, textgrid: Path, lengths: Path, mask: Path) -> R
         group=path.stem,
     )
     recording = Recording(name, signal, 1 / TR, path.parent.name, modality="fmri", events=events)
-    if signal.is_repeated:
+    if "individual_repeats" in arrays:
         recording = recording.with_note(
             "The story was heard several times. This is taken to be their average, "
             "which is cleaner than one hearing."

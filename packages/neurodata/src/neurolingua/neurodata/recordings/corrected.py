@@ -1,15 +1,19 @@
 """The corrections that a file stores: SSP projectors and CTF's gradient compensation.
 
-``projectors`` are ``(n_chans, n_projectors)``, with columns of unit length.
+``projectors`` are ``(n_chans, n_projectors)``, with columns of unit length. They are float64,
+since in float32 the rounding errors of EEG, in volts, would swamp MEG, in tesla.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
+
+Doubles = NDArray[np.float64]
 
 RANK_TOLERANCE = 1e-2  # of the largest singular value, as in MNE
 
@@ -21,7 +25,7 @@ class Corrected(Derived):
     """
 
     def __init__(
-        self, source: Signal, stored: Signal, unprojected: Signal, projectors: Floats
+        self, source: Signal, stored: Signal, unprojected: Signal, projectors: Doubles
     ) -> None:
         super().__init__(source)
         self.stored, self.unprojected, self.projectors = stored, unprojected, projectors
@@ -32,7 +36,7 @@ class Corrected(Derived):
     def pick(self, rows: Sequence[int]) -> Signal:
         return self._map(lambda signal: signal.pick(rows), self.projectors[list(rows)])
 
-    def _map(self, change: Callable[[Signal], Signal], projectors: Floats) -> Signal:
+    def _map(self, change: Callable[[Signal], Signal], projectors: Doubles) -> Signal:
         return Corrected(
             change(self.source), change(self.stored), change(self.unprojected), projectors
         )
@@ -44,7 +48,7 @@ class Corrected(Derived):
 class Regressed(Derived):
     """``source - patterns @ filters.T @ source``; both matrices are ``(n_chans, rank)``."""
 
-    def __init__(self, source: Signal, patterns: Floats, filters: Floats) -> None:
+    def __init__(self, source: Signal, patterns: Doubles, filters: Doubles) -> None:
         super().__init__(source)
         self.outputs, self.inputs = patterns.any(axis=1), filters.any(axis=1)
         self.patterns, self.filters = patterns[self.outputs], filters[self.inputs]
@@ -55,7 +59,7 @@ class Regressed(Derived):
         return block
 
 
-def orthonormal(projectors: Floats) -> Floats:
+def orthonormal(projectors: Doubles) -> Doubles:
     """Return a basis of what the projectors remove, ``(n_chans, rank)``."""
     lengths = np.linalg.norm(projectors, axis=0).clip(1e-30)
     basis, sizes, _ = np.linalg.svd(projectors / lengths, full_matrices=False)
@@ -63,7 +67,7 @@ def orthonormal(projectors: Floats) -> Floats:
     return basis[:, sizes > RANK_TOLERANCE * sizes.max(initial=0)]
 
 
-def project(signal: Signal, projectors: Floats) -> Signal:
+def project(signal: Signal, projectors: Doubles) -> Signal:
     """Apply the projectors, which leave alone the channels where they are all 0."""
     return Regressed(signal, *[orthonormal(projectors)] * 2) if projectors.any() else signal
 
@@ -74,7 +78,7 @@ def as_stored(recording: Recording) -> Recording:
     return replace(recording, signal=signal.stored) if isinstance(signal, Corrected) else recording
 
 
-def before_projection(recording: Recording) -> tuple[Recording, Floats]:
+def before_projection(recording: Recording) -> tuple[Recording, Doubles]:
     """Return the recording without its projectors, and those.
 
     They stay applied if much of one lies on channels that have been left out.
@@ -83,4 +87,4 @@ def before_projection(recording: Recording) -> tuple[Recording, Floats]:
         shares = np.square(signal.projectors).sum(axis=0)
         if ((shares == 0) | (shares > 0.5)).all():
             return replace(recording, signal=signal.unprojected), signal.projectors
-    return recording, np.zeros((signal.n_chans, 0), np.float32)
+    return recording, np.zeros((signal.n_chans, 0))
