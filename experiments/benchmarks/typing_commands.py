@@ -14,8 +14,8 @@ from neurolingua.brain2text import Brain2TextDataModule, load
 from neurolingua.brain2text.decoding.arpa import write_arpa
 from neurolingua.brain2text.decoding.decoder import load_ngram
 from neurolingua.brain2text.system import SYSTEM
+from neurolingua.common.cli import verbs
 from neurolingua.common.cli.options import parse
-from neurolingua.common.cli.verbs import demo
 from neurolingua.neurodata.simulators.language import sentences
 
 ORDER = 6  # the most that flashlight-text reads
@@ -78,7 +78,7 @@ def run() -> None:
         out = Path(name, "run")
         options = [f"--out={out}", f"--data.cache={name}/cache", f"--model.search.order={ORDER}"]
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-            demo("brain2text", options)
+            verbs.run("brain2text", "demo", options)
         arguments = [f"--config={out}/config.yaml", "--out=unused"]
         data = parse(SYSTEM, "fit", arguments).build(None)[1]
         data.setup()

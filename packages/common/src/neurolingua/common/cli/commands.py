@@ -7,12 +7,12 @@ from neurolingua.neurodata.io.commands import BriefErrors, Command
 
 def shared_commands(package: str, demo_people: str) -> dict[str, Command]:
     """Return the shared commands of ``package``, whose demo simulates ``demo_people``."""
-    verbs = "neurolingua.common.cli.verbs"
+    run = "neurolingua.common.cli.verbs:run"
     dashboard = f"neurolingua.{package}.evaluation.dashboard:DASHBOARD"
     return {
-        "demo": Command(f"train on simulated {demo_people}, offline", f"{verbs}:demo", (package,)),
-        "fit": Command("train, test and write a report", f"{verbs}:fit", (package,)),
-        "test": Command("print the scores of a run", f"{verbs}:test", (package,)),
+        "demo": Command(f"train on simulated {demo_people}, offline", run, (package, "demo")),
+        "fit": Command("train, test and write a report", run, (package, "fit")),
+        "test": Command("print the scores of a run", run, (package, "test")),
         "compare": Command("make a table and a page of runs", f"{dashboard}.compare"),
         "dashboard": Command("add a dashboard to a W&B project", f"{dashboard}.create"),
     }

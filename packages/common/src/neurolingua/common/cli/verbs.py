@@ -16,22 +16,8 @@ from neurolingua.neurodata.io.console import show_notes, stdout_to_stderr
 logger = logging.getLogger(__name__)
 
 
-def demo(package: str, arguments: Sequence[str]) -> None:
-    """Run ``PACKAGE demo``."""
-    _run(package, "demo", arguments)
-
-
-def fit(package: str, arguments: Sequence[str]) -> None:
-    """Run ``PACKAGE fit``."""
-    _run(package, "fit", arguments)
-
-
-def test(package: str, arguments: Sequence[str]) -> None:
-    """Run ``PACKAGE test``."""
-    _run(package, "test", arguments)
-
-
-def _run(package: str, verb: str, arguments: Sequence[str]) -> None:
+def run(package: str, verb: str, arguments: Sequence[str]) -> None:
+    """Run ``PACKAGE VERB``."""
     system = System.of(package)
     _quieten_lightning()
     settings = parse(system, verb, arguments)
