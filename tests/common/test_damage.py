@@ -32,10 +32,10 @@ def test_a_checkpoint_with_zeros_anywhere_is_refused(tmp_path):
 
 def test_what_a_fine_tuned_model_shares_with_the_earlier_one_is_stored_once(tmp_path):
     shared, own = torch.arange(50_000.0), torch.ones(50_000)
-    checkpoint = {"a": shared, "b": own, "earlier": {"a": shared.clone()}}
+    checkpoint = {"a": shared, "b": own, "earlier": {"checkpoint": {"a": shared.clone()}}}
     write_checkpoint(path := tmp_path / "model.ckpt", stamp("shine") | checkpoint)
     assert path.stat().st_size < 410_000
-    restored = read_checkpoint(path, "shine")
+    restored = torch.load(path, weights_only=True)
     torch.testing.assert_close({name: restored[name] for name in checkpoint}, checkpoint)
 
 

@@ -9,7 +9,7 @@ from experiments import jobs
 from experiments.search import read_space
 from experiments.search import search as search_command
 from experiments.tables import Grid
-from neurolingua.common.cli import workflow
+from neurolingua.common.training.stages import Stages
 from tests.experiments.conftest import SEARCHES, main_of, write_grid
 from tests.helpers import call, command
 
@@ -26,7 +26,7 @@ def test_a_search_never_tests_and_continues_where_it_was_stopped(
 ):
     path, out = write_grid(tmp_path, SPACE), tmp_path / "out"
     with monkeypatch.context() as patch:
-        patch.setattr(workflow, "_predict", lambda *_: pytest.fail("It tested."))
+        patch.setattr(Stages, "gather", lambda *_: pytest.fail("It tested."))
         search(path, "--out", out, "--trials", 1)
         with monkeypatch.context() as stopped:
             stopped.setattr(jobs.Job, "execute", mock.Mock(side_effect=KeyboardInterrupt))

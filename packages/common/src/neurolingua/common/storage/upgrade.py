@@ -4,7 +4,6 @@ The steps that all packages share are here. The others are in each package's ``u
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 
@@ -15,8 +14,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any], package: str) -> None:
     if spec := checkpoint.get("schema"):
         off = dict.fromkeys(("causal", "clean", "project"), False)
         spec["preprocessing"] = off | spec["preprocessing"]
-    if find_spec(f"neurolingua.{package}.upgrade"):
-        import_module(f"neurolingua.{package}.upgrade").upgrade_checkpoint(checkpoint)
+    import_module(f"neurolingua.{package}.upgrade").upgrade_checkpoint(checkpoint)
 
 
 def upgrade_settings(settings: dict[str, Any], package: str) -> None:
@@ -24,5 +22,4 @@ def upgrade_settings(settings: dict[str, Any], package: str) -> None:
     if isinstance(preprocessing := settings.get("data", {}).get("preprocessing"), dict):
         preprocessing.setdefault("clean", False)
         preprocessing.setdefault("project", False)
-    if find_spec(f"neurolingua.{package}.upgrade"):
-        import_module(f"neurolingua.{package}.upgrade").upgrade_settings(settings)
+    import_module(f"neurolingua.{package}.upgrade").upgrade_settings(settings)

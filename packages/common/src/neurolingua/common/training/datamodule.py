@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import Checkpoint
@@ -320,10 +320,6 @@ class RecordingDataModule(LightningDataModule):
     def _loader(self, part: Part) -> DataLoader[Any]:
         batches = self.batches(part)
         return numbered_loader(batches, batches.n_batches, self.trainer, self.num_workers)
-
-    def loader(self, batches: Dataset[Any], n_batches: int) -> DataLoader[Any]:
-        """Serve ``batches[epoch, number]``, which must also answer numbers past ``n_batches``."""
-        return numbered_loader(batches, n_batches, self.trainer, self.num_workers)
 
     def state_dict(self) -> dict[str, Any]:
         """Identify the split, so that a resumed run can tell if it has changed."""
