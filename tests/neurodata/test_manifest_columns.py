@@ -125,7 +125,7 @@ def test_bads_read_as_zeros(tmp_path, bads):
     (tmp_path / "names.txt").write_text("MEG 0111\nECG\nFz\nCz\n")
     row = ROW | {"recording": np.vstack([SIGNAL, np.full(1000, np.nan)]), "channels": "names.txt"}
     recording = find_recordings(write_manifest(tmp_path, [row | {"bads": bads}]))[0].read()
-    assert recording.bad_channels == ("MEG 0111", "Cz", *["ECG"] * ("ECG" in bads))
+    assert recording.bad_channels == ("MEG 0111", "Cz")
     assert recording.signal.read().any(axis=1).tolist() == [False, True, False]
     with pytest.raises(InputError, match="lacks the channels Oz"):
         load(tmp_path, row | {"bads": "Oz"})

@@ -65,7 +65,9 @@ def events_from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     if missing := {"onset", "duration"} - {*names.values()}:
         raise InputError(f"events has no column '{min(missing)}'. Add it.")
     cells = frame.astype(object).where(frame.notna(), "").rename(columns=names).to_dict("records")
-    table = [Row(path, at, {k: str(v) for k, v in row.items()}) for at, row in enumerate(cells)]
+    table = [
+        Row(path, at, {f"{k}": str(v) for k, v in row.items()}) for at, row in enumerate(cells)
+    ]
     rows = _parse(table, _text_column(path, names.values()))
     columns = {name: [row[at] for row in rows.values()] for at, name in enumerate(COLUMNS)}
     events = frame.iloc[[*rows]].reset_index(drop=True).assign(**events_from_columns(columns))

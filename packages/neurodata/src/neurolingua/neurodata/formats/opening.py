@@ -198,14 +198,15 @@ def with_bads(recording: Recording, bads: Sequence[str] | str | None) -> Recordi
         parts = re.split("[,;|]", bads)
         bads = [name for p in parts for name in ([p] if channel_key(p) in known else p.split())]
     bads = [name for name in bads if channel_key(name)]
-    # An auxiliary channel may yet serve as the reference.
-    auxiliary = pair_channels(bads, (*names, *recording.dropped_channels))
-    auxiliary = {bad: name for bad, name in auxiliary.items() if name not in names}
+    pairs = pair_channels(bads, (*names, *recording.dropped_channels))
+    auxiliary = {bad: name for bad, name in pairs.items() if name not in names}
     rows = find_channels(recording, [name for name in bads if name not in auxiliary])
-    marked = dict.fromkeys(
-        [*recording.bad_channels, *(names[r] for r in rows), *auxiliary.values()]
+    return replace(
+        recording,
+        signal=_zeroed(recording.signal, rows),
+        bad_channels=tuple(dict.fromkeys([*recording.bad_channels, *(names[r] for r in rows)])),
+        bad_auxiliary=(*recording.bad_auxiliary, *auxiliary.values()),
     )
-    return replace(recording, signal=_zeroed(recording.signal, rows), bad_channels=tuple(marked))
 
 
 def _zeroed(signal: Signal, rows: list[int]) -> Signal:

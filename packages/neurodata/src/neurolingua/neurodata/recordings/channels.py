@@ -124,6 +124,7 @@ def with_auxiliary(recording: Recording, names: Sequence[str]) -> Recording:
         recording,
         signal=_stack(recording.signal, auxiliary.pick(rows)),
         channels=(*own, *(dropped[row] for row in rows)),
+        bad_channels=(*recording.bad_channels, *sorted(found & {*recording.bad_auxiliary})),
         channel_types=types and types + ("eeg",) * len(rows),
         positions=None if positions is None else np.vstack([positions, [[np.nan] * 3] * len(rows)]),
     )

@@ -118,6 +118,8 @@ class Recording:
         Channels of the source that were left out as auxiliary.
     auxiliary : Signal or None
         The signal of ``dropped_channels``, row for row, if it is at hand.
+    bad_auxiliary : tuple of str
+        Those of ``dropped_channels`` that are marked bad, and so cannot be the reference.
     ignored_columns : tuple of str
         Columns of its manifest and events table that nothing reads.
     cleaning : tuple of str
@@ -159,6 +161,7 @@ class Recording:
     blur: float = 0.0
     dropped_channels: tuple[str, ...] = ()
     auxiliary: Signal | None = None
+    bad_auxiliary: tuple[str, ...] = ()
     ignored_columns: tuple[str, ...] = ()
     cleaning: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
