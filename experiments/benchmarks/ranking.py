@@ -8,7 +8,7 @@ from experiments.benchmarks.timing import race
 from neurolingua.benji import Benji, Decoder
 from neurolingua.benji.data.trials import Key
 from neurolingua.benji.decoding.experts import NETWORK, OWN, POOLED
-from neurolingua.benji.decoding.linear import N_CODES, LinearPath
+from neurolingua.benji.decoding.linear import N_CODES, LinearMaps
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import unit
 
@@ -19,7 +19,7 @@ def compare(n_words: int) -> None:
     """Use all three experts, the slowest case."""
     rng, key = np.random.default_rng(0), Key("meg", "01")
     vectors = rng.standard_normal((n_words, N_DIMS), np.float32)
-    path = LinearPath(None, rng.standard_normal((N_DIMS, N_CODES), np.float32), None, None)
+    path = LinearMaps(None, rng.standard_normal((N_DIMS, N_CODES), np.float32), None, None)
     network, centre = Benji({}, N_DIMS).eval(), np.zeros(N_DIMS, np.float32)
     model = Model(network, None, None, centre, dict.fromkeys([key, key.generic]), {}, None)
     model.paths = {key: path, key.generic: path}

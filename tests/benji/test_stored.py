@@ -30,7 +30,8 @@ def test_a_stored_checkpoint_decodes_and_generates_as_it_did(number):
     assert BenjiModule.load_from_checkpoint(folder / "model.ckpt").hparams["width"] == 4
 
 
-def test_a_stored_run_keeps_the_split_rule_of_its_release():
+def test_a_stored_run_keeps_the_split_rule_and_preprocessing_of_its_release():
     model = load(Path(__file__).with_name("format2")).model
+    assert not model.preprocessing.project
     assert not model.record.splits_by_time
     assert model.to_dict()["splits_by_time"] is False

@@ -7,6 +7,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Fill in the entries that format 3 added, so that the model behaves as it did."""
     if model := checkpoint.get("model"):  # the checkpoints of stage 2 have none
         model.setdefault("plausibility", [])
+        model["preprocessing"].setdefault("project", False)
         model["lexicon"].setdefault("layer", None)  # text encoders were read at their last layer
         # Words were always dealt out in turn, and a test must repeat the split of training.
         model.setdefault("splits_by_time", checkpoint["format"] >= 3)

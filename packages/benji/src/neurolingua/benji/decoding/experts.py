@@ -18,7 +18,7 @@ from torch import Tensor
 
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import Key
-from neurolingua.benji.decoding.linear import LinearPath
+from neurolingua.benji.decoding.linear import LinearMaps
 from neurolingua.benji.decoding.ranking import product, unit
 from neurolingua.benji.network.encoders import Benji
 from neurolingua.benji.network.generators import Generators
@@ -73,7 +73,7 @@ class LinearExpert:
     """A linear path, with the transform that it was fitted through."""
 
     transform: SubjectTransform
-    path: LinearPath
+    path: LinearMaps
 
     def codes(self, windows: Floats) -> Floats:
         """Return the code that each trial decodes to."""

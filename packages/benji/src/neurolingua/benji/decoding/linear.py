@@ -54,8 +54,8 @@ class Profile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LinearPath:
-    """One subject's linear maps.
+class LinearMaps:
+    """The maps of one subject's linear path.
 
     Attributes
     ----------
@@ -155,7 +155,7 @@ class Sample:
 
 def fit_paths(
     samples: Mapping[Key, Sample], earlier: Mapping[Key, Profile], settings: Collection[Setting]
-) -> dict[Setting, dict[Key, LinearPath]]:
+) -> dict[Setting, dict[Key, LinearMaps]]:
     """Fit the subjects of one encoder together, once for each of ``settings``.
 
     ``earlier`` are the profiles of subjects whose trials are no longer at hand.
@@ -168,7 +168,7 @@ def fit_paths(
 
     profiles = {key: sample.profile(sample.spectrum) for key, sample in samples.items()}
     agreement = {key: sample.agreement(consensus(key, profiles)) for key, sample in samples.items()}
-    paths: dict[Setting, dict[Key, LinearPath]] = {setting: {} for setting in settings}
+    paths: dict[Setting, dict[Key, LinearMaps]] = {setting: {} for setting in settings}
     for emphasis in {setting.emphasis for setting in settings}:
         weighted = {k: _Weighted(own, agreement[k] ** emphasis) for k, own in samples.items()}
         tried = [setting for setting in settings if setting.emphasis == emphasis]
@@ -181,7 +181,7 @@ def fit_paths(
             decodings = spectra[key].solve(matrix, codes, [setting.penalty for setting in tried])
             for setting, decoding in zip(tried, decodings, strict=True):
                 coding = sample.coding(spectra[key].fitted(codes, setting.penalty))
-                path = LinearPath(matrix.weights * decoding, coding, encoding, profiles[key])
+                path = LinearMaps(matrix.weights * decoding, coding, encoding, profiles[key])
                 paths[setting][key] = path
     return paths
 

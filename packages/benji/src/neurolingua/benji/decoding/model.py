@@ -21,7 +21,7 @@ from neurolingua.benji.decoding.experts import (
     Weights,
     path_name,
 )
-from neurolingua.benji.decoding.linear import LinearPath, Profile
+from neurolingua.benji.decoding.linear import LinearMaps, Profile
 from neurolingua.benji.decoding.plausibility import Plausibility
 from neurolingua.benji.decoding.ranking import unit
 from neurolingua.benji.network.encoders import Benji
@@ -59,7 +59,7 @@ class Model:
     record : TrainingRecord
     generators : Generators or None
         Stage 2.
-    paths : dict of Key to LinearPath
+    paths : dict of Key to LinearMaps
     inherited : set of Key
         The subjects whose linear paths came from a pretrained model, and are not fitted again.
     decoding_weights, generation_weights : dict of Key to dict of str to float
@@ -78,7 +78,7 @@ class Model:
     words: dict[str, tuple[str, ...]]
     record: TrainingRecord
     generators: Generators | None = None
-    paths: dict[Key, LinearPath] = field(default_factory=dict)
+    paths: dict[Key, LinearMaps] = field(default_factory=dict)
     inherited: set[Key] = field(default_factory=set)
     decoding_weights: dict[Key, Weights] = field(default_factory=dict)
     generation_weights: dict[Key, Weights] = field(default_factory=dict)
@@ -179,7 +179,7 @@ class Model:
             ),
             generators,
             {
-                Key(*key): LinearPath(**path | {"profile": Profile(*path["profile"])})
+                Key(*key): LinearMaps(**path | {"profile": Profile(*path["profile"])})
                 for key, path in saved["paths"]
             },
             {Key(*key) for key in saved["inherited"]},

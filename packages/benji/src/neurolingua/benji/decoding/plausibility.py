@@ -19,8 +19,6 @@ from neurolingua.benji.decoding.ranking import unit
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
-MIN_TRIALS, MAX_TRIALS = 6, 128  # of validation
-
 _OWN_LEEWAY, _GENERIC_LEEWAY = 0.5, 0.75  # of the way to corrupted trials; new people differ more
 _STANDARD_ERRORS = 3.0
 _MIN_SPREAD = 0.05  # of any feature

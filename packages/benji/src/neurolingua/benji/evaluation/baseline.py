@@ -60,10 +60,8 @@ def save_ridges(path: Path, ridges: Mapping[Key, RidgeWeights]) -> None:
 def load_ridges(path: Path) -> dict[Key, RidgeWeights]:
     """Read what `save_ridges` wrote."""
     with reading(path, "ridge weights"), np.load(path) as file:
-        return {
-            Key(*key): RidgeWeights(*file[f"arr_{n}"])
-            for n, key in enumerate(file["keys"].tolist())
-        }
+        keys = [Key(*key) for key in file["keys"].tolist()]
+        return {key: RidgeWeights(*file[f"arr_{n}"]) for n, key in enumerate(keys)}
 
 
 def _solve(
@@ -93,12 +91,8 @@ def _validate(model: Model, train: Sequence[Trial], val: Sequence[Trial]) -> dic
         ridges, is_pooled = _solve(model, key, own, PENALTIES, PENALTIES), key == key.generic
         totals.setdefault(is_pooled, 0 * totals[False])
         for who in [who for who in judged if key in (who, who.generic)]:
-            scores = _accuracies(
-                model,
-                key,
-                ridges,
-                evenly_spaced(judged[who], _MAX_VALIDATION_TRIALS, endpoint=True),
-            )
+            trials = evenly_spaced(judged[who], _MAX_VALIDATION_TRIALS, endpoint=True)
+            scores = _accuracies(model, key, ridges, trials)
             totals[is_pooled] += scores
             if who not in groups:  # a subject without a ridge takes the pooled one either way
                 totals[False] += scores
@@ -114,18 +108,8 @@ def _accuracies(
         return np.zeros((len(ridges), 2))
     features = transformed(model.transforms[key].plain_features, trials)
     vectors, measured = model.vectors(words.tolist()), standardised(features)
-
-    def accuracy(queries: Floats, candidates: Floats) -> float:
-        return float(
-            rank_accuracy(ranks_of(queries, candidates, right[:, None]), len(words)).mean()
-        )
-
-    return np.array(
-        [
-            (
-                accuracy(unit(features @ decoding), vectors),
-                accuracy(measured, standardised(vectors @ encoding.T)),
-            )
-            for decoding, encoding in ridges
-        ]
-    )
+    ranks = []
+    for decoding, encoding in ridges:
+        ranks.append(ranks_of(unit(features @ decoding), vectors, right[:, None]))
+        ranks.append(ranks_of(measured, standardised(vectors @ encoding.T), right[:, None]))
+    return rank_accuracy(ranks, len(words)).reshape(len(ridges), 2, -1).mean(axis=2)

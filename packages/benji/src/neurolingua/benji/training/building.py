@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from neurolingua.benji.data.layouts import FMRI
 from neurolingua.benji.data.subject_transform import SubjectTransform, with_generic
 from neurolingua.benji.data.trials import ANYONE, Key, by_key
 from neurolingua.benji.decoding.experts import NETWORK
@@ -33,24 +32,17 @@ def new_model(
     transforms = dict(pretrained.transforms) if pretrained else {}
     for name, known in pretrained.words.items() if pretrained else ():
         words[name].update(known)
-    # Earlier subjects keep their rows in the subject layers, and their axes the size.
-    n_components = next(
-        (v.images.shape[1] for k, v in transforms.items() if k.layout == FMRI), None
-    )
-    if n_components not in (None, settings["n_components"]):
+    # Earlier subjects keep their rows in the subject layers, and their number of components.
+    n_components = settings["n_components"]
+    if any(t.images.shape[1] != n_components for t in transforms.values() if t.layout.is_fmri):
         raise InputError("Fine-tuning keeps the run's n_components. Leave it out.")
     for key, trials in with_generic(data.trials["train"]).items():
         if key not in transforms:
             index = 0 if key.subject == ANYONE else 1 + _n_subjects(transforms, key.layout)
-            transforms[key] = SubjectTransform.fit(
-                trials, index, data.preprocessing, settings["n_components"]
-            )
+            transforms[key] = SubjectTransform.fit(trials, index, data.preprocessing, n_components)
 
     vectors = data.lexicon.vectors.lookup(sorted({trial.word for trial in data.trials["train"]}))
-    shapes = {
-        key.layout: _shape(transform, _n_subjects(transforms, key.layout))
-        for key, transform in transforms.items()
-    }
+    shapes = {k.layout: _shape(t, _n_subjects(transforms, k.layout)) for k, t in transforms.items()}
     sizes = {name: settings[name] for name in (*_SIZES, "dropout")}
     model = Model(
         Benji(shapes, vectors.shape[1], **sizes),

@@ -12,10 +12,10 @@ from scipy import optimize, special
 from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.subject_transform import MAX_TRIALS, with_generic
 from neurolingua.benji.data.trials import Key, Trial, Trials, in_blocks, read_windows
-from neurolingua.benji.decoding import plausibility
 from neurolingua.benji.decoding.experts import NETWORK, OWN, POOLED, Weights, path_name
-from neurolingua.benji.decoding.linear import SETTINGS, LinearPath, Sample, Setting, fit_paths
+from neurolingua.benji.decoding.linear import SETTINGS, LinearMaps, Sample, Setting, fit_paths
 from neurolingua.benji.decoding.model import Model
+from neurolingua.benji.decoding.plausibility import Plausibility
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
@@ -23,6 +23,7 @@ Groups = dict[Key, list[Trial]]
 Losses = Callable[[Doubles], Doubles]  # from the experts' weights to a loss per trial
 
 _MAX_VALIDATION_TRIALS = 2000
+_MIN_MEASURED, _MAX_MEASURED = 6, 128  # validation trials of a subject, for plausibility
 _WEIGHT_RANGE = 1e-3, 1e3  # never 0, so that there is a best guess
 
 
@@ -36,9 +37,8 @@ def calibrate(model: Model, trials: Trials, linear: bool) -> None:
         fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
         for key in [key for key in model.transforms if key.layout == name]:
             if not (key in model.inherited and key in model.decoding_weights):
-                model.decoding_weights[key], model.generation_weights[key] = (
-                    fitted.get(path_name(key)) or fitted[POOLED]
-                )
+                weights = fitted.get(path_name(key)) or fitted[POOLED]
+                model.decoding_weights[key], model.generation_weights[key] = weights
         _fit_plausibility(model, own_val)  # while the linear paths have not met these trials
         if linear:
             paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
@@ -49,15 +49,13 @@ def calibrate(model: Model, trials: Trials, linear: bool) -> None:
 
 def _fit_plausibility(model: Model, val: Sequence[Trial]) -> None:
     for key, own in with_generic(val).items():
-        if key in model.transforms and len(own) >= plausibility.MIN_TRIALS:
+        if key in model.transforms and len(own) >= _MIN_MEASURED:
             known = model.vectors(model.words[key.layout])
-            windows = read_windows(evenly_spaced(own, plausibility.MAX_TRIALS, endpoint=True))
-            model.plausibility[key] = plausibility.Plausibility.fit(
-                model.ensemble(key), windows, known
-            )
+            windows = read_windows(evenly_spaced(own, _MAX_MEASURED, endpoint=True))
+            model.plausibility[key] = Plausibility.fit(model.ensemble(key), windows, known)
 
 
-def _install(model: Model, paths: dict[Key, LinearPath], kind: str) -> None:
+def _install(model: Model, paths: dict[Key, LinearMaps], kind: str) -> None:
     model.paths |= {key: path for key, path in paths.items() if path_name(key) == kind}
 
 
@@ -72,21 +70,16 @@ def _by_path(model: Model, trials: Sequence[Trial]) -> dict[str, Groups]:
 
 def _fit_paths(
     model: Model, trials: Sequence[Trial], settings: Collection[Setting]
-) -> dict[Setting, dict[Key, LinearPath]]:
+) -> dict[Setting, dict[Key, LinearMaps]]:
     words = sorted({trial.word for trial in trials})
     vectors = dict(zip(words, model.vectors(words), strict=True))
     fitted = model.transforms.keys() - model.inherited
-    groups = {
-        k: evenly_spaced(own, MAX_TRIALS, endpoint=True)
-        for k, own in with_generic(trials).items()
-        if k in fitted
-    }
-    samples = {
-        key: Sample(
-            TrialMatrix.of(model.transforms[key].features, own), [t.word for t in own], vectors
-        )
-        for key, own in groups.items()
-    }
+    samples = {}
+    for key, own in with_generic(trials).items():
+        if key in fitted:
+            own = evenly_spaced(own, MAX_TRIALS, endpoint=True)
+            matrix = TrialMatrix.of(model.transforms[key].features, own)
+            samples[key] = Sample(matrix, [trial.word for trial in own], vectors)
     name = trials[0].layout.name
     earlier = {key: path.profile for key, path in model.paths.items() if key.layout == name}
     return fit_paths(samples, earlier, settings)
