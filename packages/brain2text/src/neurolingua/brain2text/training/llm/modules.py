@@ -22,7 +22,7 @@ class _Stage(LightningModule):
         super().__init__()
         self.learner, self.lr, self.val_loss = learner, lr, MeanMetric()
         self.llm_decoder: LlmDecoder
-        self.__dict__["reader"] = llm_decoder  # not as a submodule
+        self.__dict__["llm_decoder"] = llm_decoder  # not as a submodule
 
     def loss(self, samples: Sequence[StageSample]) -> Tensor:
         raise NotImplementedError
