@@ -75,6 +75,19 @@ def two_halves(rng: np.random.Generator, response: float) -> Iterator[Row]:
         yield listener.hears(clip, 2 * bumps([lead + 0.85], 0.4, SFREQ, len(clip))[0])
 
 
+def padded(rng: np.random.Generator, response: float) -> Iterator[Row]:
+    """Trials of different lengths, with signal and envelope padded to one length by zeros."""
+    listener = Listener(rng, response)
+    for _ in range(28):
+        row = listener.hears(speech(rng, rng.uniform(1.5, 4.5)))
+        padding = (0, 5 * SFREQ - len(row["stimulus"]))
+        signal, envelope = (
+            np.pad(row["recording"], ((0, 0), padding)),
+            np.pad(row["stimulus"], padding),
+        )
+        yield row | {"recording": signal, "stimulus": envelope}
+
+
 def folds(rng: np.random.Generator, response: float) -> Iterator[Row]:
     """Slow noise, in three folds whose trials all help to predict each other."""
     listener = Listener(rng, response)
@@ -100,7 +113,7 @@ def copied_audio(rng: np.random.Generator, response: float) -> Iterator[Row]:
 DESIGNS = [
     *(
         Design("shine", rows)
-        for rows in (position, trigger_response, crescendo, rhythm, two_halves)
+        for rows in (position, trigger_response, crescendo, rhythm, two_halves, padded)
     ),
     Design("shine", folds, ("--data.folds=3",)),
     *(Design("shine", rows, is_decidable=False) for rows in (crosstalk, copied_audio)),

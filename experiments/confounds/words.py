@@ -159,6 +159,15 @@ def blocks(rng: np.random.Generator, response: float) -> Iterator[Row]:
         yield person.recorded(words, onsets, 2 * drift(rng, N_CHANS, len(words), 4) @ kernels)
 
 
+def conditions(rng: np.random.Generator, response: float) -> Iterator[Row]:
+    """A file per trial. Two conditions each have their own words, and their own evoked response."""
+    person = Participant(rng, 2 * response, vectors := make_vectors(rng, 8, group=4))
+    evoked = rng.standard_normal((2, N_CHANS, 1)) * bumps([0.6], 0.1, SFREQ, 60)
+    for at in rng.integers(8, size=150):
+        row = person.recorded([[*vectors][at]], np.array([0.3]), 2 * evoked[at // 4])
+        yield row | {"condition": ("quiet", "loud")[at // 4]}
+
+
 def word_lengths(rng: np.random.Generator, response: float) -> Iterator[Row]:
     """Every word evokes the same response, and the gap to the next follows its length."""
     names = np.array([*(vectors := make_vectors(rng, 8))])
@@ -175,7 +184,7 @@ def word_lengths(rng: np.random.Generator, response: float) -> Iterator[Row]:
 DESIGNS = [
     *(Design("benji", rows) for rows in (related_together, wandering_topic, story)),
     Design("benji", one_list, ("--data.folds=3",)),
-    *(Design("benji", rows, _EEG) for rows in (similar_order, blocks, word_lengths)),
+    *(Design("benji", rows, _EEG) for rows in (similar_order, blocks, conditions, word_lengths)),
     Design(
         "benji",
         block_per_word,

@@ -118,3 +118,10 @@ def test_calibration_is_logistic_regression():
 
 def test_edits_are_marked_and_text_stays_text():
     assert mark_edits("<b cat", "<a cats") == "&lt;<mark>b</mark> cat<mark>·</mark>"
+
+
+def test_words_that_each_have_their_own_length_cannot_show_decoding():
+    texts = [" ".join(words) for words in itertools.permutations(["no", "yes", "help", "water"])]
+    findings = judge(table("1", texts[:8], texts[:8]), texts[8:])
+    assert not findings.above_chance
+    assert "a length of its own" in findings.reason

@@ -7,8 +7,9 @@ from experiments.confounds.suite import DESIGNS, judge
 REASONS = {
     "crosstalk": "stimulus artefact",
     "copied_audio": "share a stimulus",
-    "copied_signal": "same signal",
+    "copied_signal": "samples of one recording",
     "key_codes": "trigger",
+    "file_per_word": "a block or a file of its own",
     "block_per_word": "a block or a file of its own",
     "same_order": "the same order in every run",
 }
