@@ -96,7 +96,7 @@ def test_held_out_subjects_make_the_headline(shine, source, tmp_path):
     assert scores["test/envelope_r"] == pytest.approx(scores["test/envelope_r/subject/08"])
     seen = [scores[f"test/envelope_r/subject/{name}"] for name in ("01", "10", "no")]
     assert scores["test/envelope_r/seen"] == pytest.approx(np.mean(seen))
-    assert "1 new to the model" in (tmp_path / "report.html").read_text()
+    assert "For the subject who was not in training" in (tmp_path / "report.html").read_text()
 
 
 def test_shared_stimuli_are_refused_or_else_announced(shine, source, tmp_path):
@@ -198,10 +198,11 @@ def test_fabric_run_starts_one_job_even_with_fewer_items_than_processes(tmp_path
         port = probe.getsockname()[1]
     launcher = "fabric", "run", "--devices", 2, "--accelerator", "cpu", "--main-port", port
     options = "--data.source", source, "--out", tmp_path / "run", "--json", *TINY
-    printed = run_process(*launcher, BIN / "shine", "fit", *options)
+    small = "--data.window=0.125", "--data.batch_size=1", "--trainer.max_epochs=1"
+    printed = run_process(*launcher, BIN / "shine", "fit", *options, *small)
     assert json.loads(printed) == scores_of(tmp_path / "run")
     steps = (tmp_path / "run/history.csv").read_text().splitlines()[1].split(",")[1]
-    assert steps == "20"  # each process takes half of an epoch's 40 batches
+    assert steps == "48"  # each process takes half of the 96 windows in 12 s
 
 
 def test_help_imports_no_heavy_library():

@@ -40,7 +40,7 @@ def test_the_command_reconstructs_a_new_story_from_the_checkpoint_alone(shine, r
 
 def test_a_test_segment_decodes_as_it_was_tested(decoder, run, source):
     saved = np.load(run / "predictions.npz")
-    output = decoder(source.with_name(saved["recording"][0]), 64, subject=saved["subject"][0])
+    output = decoder(source.with_name(saved["recording"].item(0)), 64, subject=saved["subject"][0])
     np.testing.assert_allclose(output, saved["prediction"][:, : saved["n_times"][0]], atol=1e-5)
 
 

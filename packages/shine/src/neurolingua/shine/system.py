@@ -35,7 +35,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     rare_options = (
         *("data.sampling", "data.preprocessing.speech", "model.ablations", "model.correlation"),
         *("model.attention_dropout", "model.auxiliary_weight", "model.mixing", "model.schedule"),
-        *("model.average_decay", "model.overlap", "model.scoring", "model.compile"),
+        *("model.average_decay", "model.overlap", "model.scoring"),
     )
 
     def name_model(self, settings: Mapping[str, Any]) -> str:

@@ -53,8 +53,9 @@ def _build_network(
     shape = data.input_spec.n_chans, count_rows(data.kinds)
     if settings["network"] == "shine":
         width = settings["width"] or (pretrained.settings.get("width") if pretrained else None)
-        options = settings["dropout"], settings["attention_dropout"], settings["ablations"] or ()
-        network: Network = Shine(*shape, width or data.sizes.width, *options)
+        options = {name: settings[name] for name in ("dropout", "attention_dropout")}
+        options["ablations"] = settings["ablations"] or ()
+        network: Network = Shine(*shape, width or data.sizes.width, **options)
     else:
         network = NETWORKS[settings["network"]](*shape)
     if pretrained:
