@@ -43,6 +43,11 @@ def build(monkeypatch, slurm, **asked):
     return Trainer(**(OPEN | asked | trainer_settings(OPEN | asked)), logger=False)
 
 
+@pytest.mark.parametrize("devices", [1, "1", [0], "0,"])
+def test_one_device_is_not_distributed_however_it_is_written(devices):
+    assert "strategy" not in trainer_settings(OPEN | {"accelerator": "cuda", "devices": devices})
+
+
 def test_the_default_is_one_of_many_gpus():
     assert trainer_settings(OPEN | {"accelerator": "cuda"})["devices"] == 1
 

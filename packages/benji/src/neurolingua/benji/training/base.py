@@ -55,7 +55,7 @@ class TrialModule(AveragingModule[BenjiDataModule]):
     def finish_step(self, loss: Tensor) -> Tensor:
         """Log ``loss``, and return it. Under DDP it is made to depend on every weight."""
         self.log("train/loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
-        if self.trainer.world_size == 1:
+        if not torch.distributed.is_initialized():
             return loss
         # A batch may lack a modality, and DDP would wait for that encoder.
         return loss + 0 * sum(weights.sum() for weights in self.learner.parameters())

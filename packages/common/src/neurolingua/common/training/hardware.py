@@ -1,6 +1,7 @@
 """Defaults that depend on the machine, and on the launcher that started this process."""
 
 import os
+import re
 import shutil
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -79,7 +80,8 @@ def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:
         devices, n_nodes = _srun_shape()
     elif SLURMEnvironment.detect():  # Lightning would wait for tasks that nothing has started
         settings["plugins"] = asked.get("plugins") or [LightningEnvironment()]
-    is_single = n_nodes == 1 and (len(devices) if isinstance(devices, list) else devices) == 1
+    count = len(devices) if isinstance(devices, list) else devices
+    is_single = n_nodes == 1 and re.fullmatch(r"1|\d+,", str(count))  # options give "1", or "0,"
     if (name := asked["strategy"]) in _DDP or (name == "auto" and not is_single):
         finds_unused = name == "ddp_find_unused_parameters_true"
         settings["strategy"] = DDPStrategy(timeout=_TIMEOUT, find_unused_parameters=finds_unused)
