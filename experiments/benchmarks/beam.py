@@ -18,6 +18,7 @@ from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.search import BeamSearch
+from neurolingua.brain2text.settings import Search
 
 ALPHABET = Alphabet()
 WIDTH = 50
@@ -53,10 +54,10 @@ def simulate(text: str, shape: str, rng: np.random.Generator) -> np.ndarray:
 def make_peer(model: KenLM, search: BeamSearch) -> Decode:
     """Return flashlight's decoder with the settings of ``search``."""
     options = flashlight.LexiconFreeDecoderOptions(
-        beam_size=search.width,
-        beam_size_token=1 + (search.max_labels or ALPHABET.space),  # it counts the blank
+        beam_size=search.settings.width,
+        beam_size_token=1 + search.settings.max_labels,  # it counts the blank
         beam_threshold=THRESHOLD,
-        lm_weight=search.weight * math.log(10),  # KenLM scores in log10
+        lm_weight=search.settings.weight * math.log(10),  # KenLM scores in log10
         sil_score=0.0,
         log_add=True,
         criterion_type=flashlight.CriterionType.CTC,
@@ -109,4 +110,5 @@ def run() -> None:
             f"Beam search, {n_items} x {np.mean([len(x) for x in items.values()]):.0f} "
             f"{shape} simulated frames, {max_labels or 'all'} labels"
         )
-        compare(work, model, BeamSearch(ngram, WEIGHT, 0.0, WIDTH, max_labels), items)
+        settings = Search(weight=WEIGHT, width=WIDTH, max_labels=max_labels or ALPHABET.space)
+        compare(work, model, BeamSearch(ngram, settings), items)

@@ -10,7 +10,8 @@ from scipy.special import log_softmax
 
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.decoding.ngram import NGram, follow
-from neurolingua.brain2text.decoding.search import BeamSearch
+from neurolingua.brain2text.decoding.search import Beam, BeamSearch
+from neurolingua.brain2text.settings import Search
 from neurolingua.neurodata.errors import InputError
 
 AB = Alphabet("ab")
@@ -44,13 +45,18 @@ def tidy(spellings):
     }
 
 
+def searching(ngram, weight, bonus=0.0, width=50, max_labels=99, end_score=True):
+    settings = Search(weight=weight, bonus=bonus, width=width, max_labels=max_labels)
+    return BeamSearch(ngram, settings, end_score)
+
+
 def scores(search, frames):
-    beam = search.start()
+    beam = Beam(search)
     beam.advance(frames)
-    return beam.scores(search.width)
+    return beam.scores(search.settings.width)
 
 
-@given(SEEDS, st.integers(0, 5), WEIGHTS, BONUSES, st.sampled_from([None, 1, 2, 9]))
+@given(SEEDS, st.integers(0, 5), WEIGHTS, BONUSES, st.sampled_from([1, 2, 3, 9]))
 def test_a_wide_beam_equals_the_sum_over_all_paths(ngram, seed, n_frames, weight, bonus, limit):
     frames = random_frames(seed, n_frames, impossible=0.2)
     allowed = [[0, *(1 + np.argsort(-frame[1:]))[:limit]] for frame in frames]
@@ -63,7 +69,7 @@ def test_a_wide_beam_equals_the_sum_over_all_paths(ngram, seed, n_frames, weight
         for text, total in totals.items()
         if total
     }
-    found = scores(BeamSearch(ngram, weight, bonus, width=400, max_labels=limit), frames)
+    found = scores(searching(ngram, weight, bonus, width=400, max_labels=limit), frames)
     assert found == pytest.approx(tidy(expected), abs=1e-9)
     assert list(found.values()) == sorted(found.values(), reverse=True)
 
@@ -93,7 +99,7 @@ def test_a_narrow_beam_equals_a_search_without_shortcuts(ngram, seed, weight, bo
         ranks = {text: math.log(p.sum()) + prior(text) for text, p in new.items() if p.any()}
         beam = {text: new[text] for text in sorted(ranks, key=ranks.get)[-width:]}
     expected = {text: ranks[text] for text in beam}
-    found = scores(BeamSearch(ngram, weight, bonus, width, end_score=False), frames)
+    found = scores(searching(ngram, weight, bonus, width, end_score=False), frames)
     assert found == pytest.approx(tidy(expected), abs=1e-9)
 
 
@@ -101,8 +107,8 @@ def test_a_narrow_beam_equals_a_search_without_shortcuts(ngram, seed, weight, bo
 def test_chunks_and_looks_in_between_change_nothing(ngram, seed, cuts, ties):
     frames = random_frames(seed, 600)
     frames = frames.round() if ties else frames
-    search = BeamSearch(ngram, 0.0 if ties else 0.7, 0.5, width=6, max_labels=2)
-    beam = search.start()
+    search = searching(ngram, 0.0 if ties else 0.7, 0.5, width=6, max_labels=2)
+    beam = Beam(search)
     for chunk in np.split(frames, sorted(cuts)):
         beam.advance(chunk)
         beam.best()
@@ -114,12 +120,12 @@ def test_chunks_and_looks_in_between_change_nothing(ngram, seed, cuts, ties):
     ("path", "text"), [("", ""), ("- -", ""), (" aa-a - bb ", "aa b"), ("a-b" * 400, "ab" * 400)]
 )
 def test_a_certain_path_gives_its_text_alone(ngram, path, text):
-    assert BeamSearch(ngram, 2)(spelt(path, AB), n_best=5) == [text]
+    assert searching(ngram, 2)(spelt(path, AB), n_best=5) == [text]
 
 
 @pytest.mark.parametrize("floor", [-1e4, np.finfo(np.float32).min])
 def test_very_negative_entries_act_as_impossible_ones(ngram, floor):
-    frames, search = random_frames(0, 80, impossible=0.5), BeamSearch(ngram, 1)
+    frames, search = random_frames(0, 80, impossible=0.5), searching(ngram, 1)
     assert search(np.maximum(frames, floor), n_best=5) == search(frames, n_best=5)
 
 
@@ -128,9 +134,9 @@ def test_the_ngram_mends_a_doubtful_letter():
     ngram = NGram.train(["niño", "té niño"], alphabet)
     frames = np.logaddexp(spelt("niño", alphabet) - 1, spelt("nido", alphabet))
     before = frames.copy()
-    assert BeamSearch(ngram, 0)(frames, n_best=2) == ["nido", "niño"]
-    assert BeamSearch(ngram, 1)(frames, n_best=2) == ["niño", "nido"]
-    assert BeamSearch(ngram, 1, max_labels=1)(frames, n_best=2) == ["nido"]
+    assert searching(ngram, 0)(frames, n_best=2) == ["nido", "niño"]
+    assert searching(ngram, 1)(frames, n_best=2) == ["niño", "nido"]
+    assert searching(ngram, 1, max_labels=1)(frames, n_best=2) == ["nido"]
     np.testing.assert_array_equal(frames, before)
 
 
@@ -140,7 +146,7 @@ def test_the_ngram_mends_a_doubtful_letter():
 )
 def test_wrong_frames_are_refused(ngram, frames):
     with pytest.raises(InputError, match="frames"):
-        BeamSearch(ngram, 1)(frames)
+        searching(ngram, 1)(frames)
 
 
 @pytest.mark.parametrize(
@@ -149,4 +155,4 @@ def test_wrong_frames_are_refused(ngram, frames):
 )
 def test_wrong_settings_are_named(ngram, name, value):
     with pytest.raises(InputError, match=name):
-        BeamSearch(ngram, **{"weight": 1, name: value})
+        searching(ngram, **{"weight": 1, name: value})

@@ -21,7 +21,7 @@ from scipy.signal import resample_poly
 from neurolingua.brain2text import Architecture, AsynchronousEncoder, CausalEncoder, load
 from neurolingua.brain2text.cli import main
 from neurolingua.brain2text.data.batches import Inputs
-from neurolingua.brain2text.data.scaling import scale_recording
+from neurolingua.brain2text.data.examples import scale_recording
 from neurolingua.brain2text.decoding.stream import live
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
 from neurolingua.brain2text.evaluation.predictions import read_predictions
@@ -40,7 +40,13 @@ SPANS = np.array([event[:2] for event in EVENTS if event[3] == "sentence"])
 @pytest.fixture(scope="module")
 def causal_run(source, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "causal"
-    options = *TINY, "--config", "causal", "--data.preprocessing.highpass", "0.2"
+    options = (
+        *TINY,
+        "--model.encoder.kind=causal",
+        "--data.rest=0.5",
+        "--data.preprocessing.highpass",
+        "0.2",
+    )
     assert call(main, "fit", "--data.source", source, "--out", out, *options) == 0
     return out
 
@@ -363,7 +369,7 @@ def test_what_cannot_be_streamed_is_refused(brain2text, run, causal_run, source,
     np.save(file[0], [SIGNAL[:, at : at + 130] for at in starts])
     assert "holds epochs" in brain2text("stream", causal_run, *file, status=2).err
     assert len(brain2text("decode", causal_run, *file).out.splitlines()) == 2
-    half = "--data.source", source, "--out", tmp_path / "half", "--model.encoder.kind", "causal"
+    half = "--data.source", source, "--out", tmp_path / "half", "--data.preprocessing.causal"
     assert "go together" in brain2text("fit", *TINY, *half, status=2).err
 
 

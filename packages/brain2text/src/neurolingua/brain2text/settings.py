@@ -1,5 +1,6 @@
 """The groups of ``--model`` options."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
@@ -9,7 +10,7 @@ Kind = Literal["asynchronous", "causal", "synchronous"]
 Adapters = Literal["joint", "soup"]
 Average = Literal["factors", "products"]
 
-MAX_WIDTH = 10_000  # of the beam
+_MAX_WIDTH = 10_000  # of the beam
 
 # From so many hours of training data on: the convolutions' width, the Conformer's, its layers.
 _SIZES = {0: (64, 96, 3), 20: (192, 256, 4), 60: (512, 512, 4)}
@@ -45,6 +46,11 @@ class Architecture:
         Dropout before the first convolution.
     lookahead : float
         Seconds past a frame that the causal encoder may read, from 0.1 to 1.
+
+    Examples
+    --------
+    >>> Architecture(n_layers=2).sized(hours=30).width
+    256
     """
 
     kind: Kind = "asynchronous"
@@ -62,9 +68,9 @@ class Architecture:
 
     def __post_init__(self) -> None:
         check_choice("encoder.kind", self.kind, Kind)
-        _check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
-        _check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
-        _check_least(1, self, "labels_per_frame")
+        check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
+        check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
+        check_least(1, self, "labels_per_frame")
         if not 0.1 <= self.lookahead <= 1:
             raise InputError(f"lookahead must be from 0.1 to 1 s, got {self.lookahead}.")
         if (self.width or 8) % 8:
@@ -97,9 +103,9 @@ class Augmentation:
     Attributes
     ----------
     offset : float
-        Deviation of a constant that is added to each channel.
+        Standard deviation of a constant that is added to each channel.
     noise : float
-        Deviation of white noise that is added.
+        Standard deviation of white noise that is added.
     stretch : float
         Largest share by which a batch is made longer or shorter.
     time_mask : float
@@ -110,6 +116,10 @@ class Augmentation:
         Mask a whole batch alike, instead of each sentence on its own.
     generic : float
         Share of sentences that go through the generic input layer, which new subjects get.
+
+    Examples
+    --------
+    >>> stronger = Augmentation(noise=0.3, time_mask=0.5)
     """
 
     offset: float = 0.1
@@ -121,8 +131,8 @@ class Augmentation:
     generic: float = 0.05
 
     def __post_init__(self) -> None:
-        _check_shares(self, "stretch", "channel_mask", "generic")
-        _check_least(0, self, "offset", "noise", "time_mask")
+        check_shares(self, "stretch", "channel_mask", "generic")
+        check_least(0, self, "offset", "noise", "time_mask")
 
 
 @dataclass(frozen=True)
@@ -143,6 +153,10 @@ class Search:
         Weight of the n-gram's natural logarithm; by default chosen on validation data.
     bonus : float
         Score added per character, if the weight is given.
+
+    Examples
+    --------
+    >>> fixed = Search(order=6, weight=0.9)  # validation data then does not choose the weight
     """
 
     order: int = 8
@@ -154,15 +168,19 @@ class Search:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arpa", self.arpa and str(self.arpa))  # checkpoints hold no Path
-        _check_least(1, self, "order", "width", "max_labels")
-        _check_least(0, self, "weight")
-        if self.width > MAX_WIDTH:
-            raise InputError(f"search.width must be at most {MAX_WIDTH}, got {self.width}.")
+        check_least(1, self, "order", "width", "max_labels")
+        check_least(0, self, "weight")
+        if not math.isfinite((self.weight or 0) + self.bonus):
+            raise InputError(
+                f"weight and bonus must be finite, got {self.weight} and {self.bonus}."
+            )
+        if self.width > _MAX_WIDTH:
+            raise InputError(f"search.width must be at most {_MAX_WIDTH}, got {self.width}.")
 
 
 @dataclass(frozen=True)
 class Language:
-    """The large language model, and how it learns to read the encoder.
+    """The large language model, and how it is trained on the encoder's output.
 
     Attributes
     ----------
@@ -187,7 +205,7 @@ class Language:
     epochs : int
         Epochs of training adapters, once the encoder and word vectors are frozen.
     adapters : {"joint", "soup"}
-        One adapter for all subjects; or one each, and then their average.
+        One adapter for all subjects; or a model soup: one each, and then their average.
     average : {"factors", "products"}
         Average the adapters' two factors apart, as the paper does, or their products.
     match_errors : bool
@@ -200,6 +218,11 @@ class Language:
         Sentences per step of the frozen stages, in each process.
     beams : int
         Beams in generation.
+
+    Examples
+    --------
+    >>> Language("Qwen/Qwen3-0.6B", align_from=150, read_from=225).last_start
+    225
     """
 
     name: str | None = None
@@ -224,9 +247,9 @@ class Language:
         object.__setattr__(self, "name", self.name and str(self.name))  # checkpoints hold no Path
         check_choice("llm.adapters", self.adapters, Adapters)
         check_choice("llm.average", self.average, Average)
-        _check_shares(self, "modality_dropout", "label_smoothing", "lr")
-        _check_least(0, self, "align_from", "read_from", "align_epochs", "epochs")
-        _check_least(1, self, "rank", "max_sentences", "batch_size", "beams")
+        check_shares(self, "modality_dropout", "label_smoothing", "lr")
+        check_least(0, self, "align_from", "read_from", "align_epochs", "epochs")
+        check_least(1, self, "rank", "max_sentences", "batch_size", "beams")
         if self.read_from is None and not self.epochs:
             raise InputError("Nothing trains the adapter. Set llm.epochs or llm.read_from.")
         if self.neuro_tokens and self.align_from is None and not self.align_epochs:
@@ -239,14 +262,14 @@ class Language:
         return max(starts) if self.name and starts else None
 
 
-def _check_shares(settings: Any, *names: str) -> None:
+def check_shares(settings: Any, *names: str) -> None:
     """Refuse attributes that are not from 0 to below 1."""
     for name in names:
         if not 0 <= (value := getattr(settings, name)) < 1:
             raise InputError(f"{name} must be from 0 to below 1, got {value}.")
 
 
-def _check_least(least: int, settings: Any, *names: str) -> None:
+def check_least(least: int, settings: Any, *names: str) -> None:
     """Refuse attributes below ``least``; None is accepted."""
     for name in names:
         if (value := getattr(settings, name)) is not None and not value >= least:

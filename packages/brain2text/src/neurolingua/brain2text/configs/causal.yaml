@@ -4,5 +4,3 @@ model:
     kind: causal
 data:
   rest: 0.5
-  preprocessing:
-    causal: true

@@ -1,5 +1,5 @@
 # The best recipe of Zhang, Lévy et al. (2026): word vectors are aligned from epoch 150, and
-# then each subject's adapter is trained behind the frozen encoder, for the soup.
+# then each subject's adapter is trained behind the frozen encoder, and all are averaged.
 # The paper ran it on 8 GPUs, which makes 1,024 sentences a step.
 model:
   encoder:

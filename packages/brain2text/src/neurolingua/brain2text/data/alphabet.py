@@ -21,7 +21,13 @@ _APOSTROPHES = "'`\N{RIGHT SINGLE QUOTATION MARK}\N{ACUTE ACCENT}\N{MODIFIER LET
 
 @dataclass(frozen=True)
 class Alphabet:
-    """CTC's classes: the blank, then ``letters``, then the space."""
+    """CTC's classes: the blank, then ``letters``, then the space.
+
+    Examples
+    --------
+    >>> Alphabet().normalise("Don't stop, José!")
+    'dont stop jose'
+    """
 
     letters: str = ascii_lowercase
 

@@ -32,7 +32,7 @@ def find_texts(source: str | Path) -> list[Path]:
 
 
 def read_corpus(source: str | Path, alphabet: Alphabet, held_out: Collection[str]) -> list[str]:
-    """Return the normalised sentences of ``source`` that do not give ``held_out`` away."""
+    """Return the normalised sentences of ``source`` that do not contain any of ``held_out``."""
     raw = (sentence for path in find_texts(source) for sentence in read_sentences(path))
     if not (sentences := list(filter(None, map(alphabet.normalise, raw)))):
         raise InputError(f"{source} has no words in the alphabet. Name another --data.lm_text.")
@@ -43,7 +43,7 @@ def read_corpus(source: str | Path, alphabet: Alphabet, held_out: Collection[str
 
 
 def fingerprints(sentences: Iterable[str]) -> list[int]:
-    """Return a 64-bit number per sentence, by which a checkpoint knows it without holding it."""
+    """Return a 64-bit hash of each sentence, which a checkpoint stores in place of the text."""
     digests = (hashlib.sha256(sentence.encode()).digest()[:8] for sentence in sentences)
     return [int.from_bytes(digest, signed=True) for digest in digests]
 

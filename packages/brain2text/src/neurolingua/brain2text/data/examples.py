@@ -1,4 +1,4 @@
-"""The signal of one sentence as the encoder gets it, and spliced or noisy variants of it."""
+"""A sentence's signal as the encoder gets it: scaled and, in training, spliced or noisy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.preprocessing.running import RunningScaled
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Floats, Signal
 
 GENERIC = -1  # the index of a subject without an input layer of their own
+_N_SAMPLES = 4096  # enough to know a spread to 2%
 _MAX_RUN = 3  # words that splicing takes from one sentence
 
 
@@ -26,6 +31,31 @@ class Example:
     rest: tuple[Signal, Signal] | None = None  # before the signal, and after it
 
 
+def scale_recording(
+    recording: Recording, preprocessing: Preprocessing, hidden: Sequence[Segment] = ()
+) -> Scaled | RunningScaled:
+    """Scale by evenly spaced samples or, if causal, by the past.
+
+    The statistics leave out bad spans and the ``hidden`` segments.
+    """
+    signal = recording.signal
+    is_usable = np.zeros(signal.n_times, bool)
+    for piece in recording.whole().without_bad_spans() or [recording.whole()]:
+        is_usable[piece.start : piece.stop] = True
+    for segment in hidden:
+        is_usable[segment.start : segment.stop] = False
+    if preprocessing.causal:
+        scale = preprocessing.running_scale(signal.n_chans, recording.sfreq)
+        return RunningScaled(signal, scale, is_usable)
+    (usable,) = is_usable.nonzero()
+    picked = usable[:: -(-len(usable) // _N_SAMPLES)]
+    columns = [
+        block[:, picked[(picked >= at) & (picked < at + block.shape[1])] - at]
+        for at, block in signal.blocks()
+    ]
+    return preprocessing.scale(signal, ArraySignal(np.hstack(columns)))
+
+
 def can_be_spliced(example: Example) -> bool:
     """Return whether the sentence has character times, and a word between two others."""
     return example.times is not None and example.typed.count(" ") >= 2
@@ -35,7 +65,7 @@ def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator
     """Keep the first and last word, and fill the time between with runs of donors' words.
 
     Cuts fall on spaces. The result is a sentence that nobody produced, so the encoder cannot
-    recall it, and must read the signal.
+    memorise it.
     """
     cuts = _cuts(example)
     first, last = cuts[1], cuts[-2]

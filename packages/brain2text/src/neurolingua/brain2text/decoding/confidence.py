@@ -18,7 +18,7 @@ from neurolingua.neurodata.recordings.signals import Floats
 # The threshold keeps this share of validation sentences, as far as the limits allow. Below
 # them, a guess from letter frequencies does as well; above them, most of the text is right.
 _COVERAGE, _THRESHOLD_LIMITS = 0.97, (0.3, 0.5)
-_NOISE_ODDS = 0.25  # before the signal is seen
+_NOISE_ODDS = 0.25  # prior odds that an input is noise
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,11 @@ class Logistic:
 
 @dataclass(frozen=True)
 class ConfidenceFeatures:
-    """What is known of a decoded text without its reference.
+    """What predicts the errors of a decoded text, without its reference."""
 
-    Attributes
-    ----------
-    signal : array
-        Features of the encoder's output alone.
-    sentence, words : array
-        Features of the text, and a row of them per word.
-    """
-
-    signal: Doubles
+    signal: Doubles  # of the encoder's output alone
     sentence: Doubles
-    words: Doubles
+    words: Doubles  # a row per word
 
     @classmethod
     def measure(cls, candidates: Candidates, text: str, weights: Doubles, ngram: NGram) -> Self:
@@ -77,10 +69,10 @@ class ConfidenceFeatures:
         words, n = text.split(), len(text) + 1
         agreement = posterior @ np.array([matched_words(text, other) for other in candidates.texts])
         ctc, language = candidates.features[candidates.texts.index(text), :2]
-        veto = (
+        shortfall = (
             ctc_scores(candidates.log_probs, [candidates.proposals["greedy"]], alphabet)[0] - ctc
         ) / n
-        sentence = np.array([support.sum() / n, min(veto, 3), language / n, max(ctc / n, -5)])
+        sentence = np.array([support.sum() / n, min(shortfall, 3), language / n, max(ctc / n, -5)])
 
         lengths = np.array(list(map(len, words)), int)
         starts = np.cumsum(lengths + 1) - lengths - 1
@@ -92,7 +84,7 @@ class ConfidenceFeatures:
 
 
 def signal_features(log_probs: Floats, ngram: NGram) -> Doubles:
-    """Describe how sure the encoder is, how much it writes, and how like language that is."""
+    """Measure the greedy path's certainty, rate of characters and n-gram score."""
     greedy, peaks = _greedy_peaks(log_probs, ngram.alphabet)
     probs, n = np.exp(log_probs), len(greedy) + 1
     entropy, rate = -(probs * log_probs).sum(), np.log(n / len(log_probs))
@@ -109,11 +101,6 @@ def matched_words(text: str, reference: str) -> NDArray[np.bool_]:
     return is_kept
 
 
-def accuracy(text: str, reference: str) -> float:
-    """Return what a sentence's confidence estimates: one less the CER, and at least 0."""
-    return max(0, 1 - Levenshtein.distance(text, reference) / max(1, len(reference)))
-
-
 def _greedy_peaks(log_probs: Floats, alphabet: Alphabet) -> tuple[str, Floats]:
     """Return the greedy characters, with the highest probability that each reaches."""
     path = log_probs.argmax(axis=1)
@@ -124,14 +111,9 @@ def _greedy_peaks(log_probs: Floats, alphabet: Alphabet) -> tuple[str, Floats]:
 
 @dataclass(frozen=True)
 class Confidence:
-    """The chance that there is a signal at all, times how much is right if there is.
+    """The probability that the input is not noise, times the share that is right if it is not.
 
-    Attributes
-    ----------
-    signal, sentence, words : Logistic
-        The models of the three parts of `ConfidenceFeatures`.
-    threshold : float
-        A sentence's confidence below which the decoder abstains.
+    It has a model for each part of `ConfidenceFeatures`, and abstains below ``threshold``.
     """
 
     signal: Logistic
@@ -143,21 +125,20 @@ class Confidence:
     def fit(
         cls,
         features: Sequence[ConfidenceFeatures],
-        texts: Sequence[str],
-        references: Sequence[str],
+        cers: Doubles,
+        are_right: Sequence[NDArray[np.bool_]],
         of_noise: Sequence[Doubles],
     ) -> Self:
-        """Calibrate on decoded validation sentences, and on the `signal_features` of noise."""
+        """Fit to sentences' CERs and `matched_words`, and to the `signal_features` of noise."""
         is_real = np.arange(len(features) + len(of_noise)) < len(features)
         counts = np.where(is_real, 1, _NOISE_ODDS * len(features) / len(of_noise))
         signal = Logistic.fit([*(s.signal for s in features), *of_noise], is_real, counts, 0.05)
         # A sentence is worth several trials, since its characters are many.
-        right = list(map(accuracy, texts, references))
-        sentence = Logistic.fit([s.sentence for s in features], right, 10.0)
+        sentence = Logistic.fit([s.sentence for s in features], (1 - cers).clip(0), 10.0)
         rows = np.concatenate([s.words for s in features])
         words = Logistic(np.r_[-10.0, np.zeros(rows.shape[1])])  # if no word was decoded
         if len(rows):
-            words = Logistic.fit(rows, np.concatenate(list(map(matched_words, texts, references))))
+            words = Logistic.fit(rows, np.concatenate(are_right))
         scores = [cls(signal, sentence, words, 0)(s)[0] for s in features]
         threshold = np.clip(np.quantile(scores, 1 - _COVERAGE), *_THRESHOLD_LIMITS)
         return cls(signal, sentence, words, float(threshold))

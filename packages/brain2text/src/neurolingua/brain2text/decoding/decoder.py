@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.data.batches import Inputs, map_groups, pad_inputs
-from neurolingua.brain2text.data.examples import GENERIC, Example
-from neurolingua.brain2text.data.scaling import scale_recording
+from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recording
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.segments import (
     PAUSE,

@@ -46,6 +46,12 @@ class NGram:
         serves as the state after its n-gram.
     begin : int
         The state at the beginning of a sentence.
+
+    Examples
+    --------
+    >>> ngram = NGram.train(["the cat sat", "the cat ran"], Alphabet(), order=3)
+    >>> int(ngram.score(["the cta", "the cat"]).argmax())
+    1
     """
 
     def __init__(self, nodes: NDArray[np.void], alphabet: Alphabet) -> None:

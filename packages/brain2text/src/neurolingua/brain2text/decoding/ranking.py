@@ -1,4 +1,4 @@
-"""Choosing among candidate sentences, so that the signal can veto a fluent one."""
+"""Choosing among candidate sentences by their CTC and language-model scores together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Candidates:
         return special.softmax(self.features @ weights)
 
     def choose(self, weights: Doubles) -> str:
-        """Return the candidate with the fewest errors to expect."""
+        """Return the candidate with the lowest expected error (minimum Bayes risk)."""
         return self.texts[(error_matrix(self.texts, self.texts) @ self.posterior(weights)).argmin()]
 
 
@@ -70,7 +70,7 @@ def ctc_scores(log_probs: Floats, texts: Sequence[str], alphabet: Alphabet) -> D
 
 
 def fit_weights(found: Sequence[Candidates], references: Sequence[str], start: Doubles) -> Doubles:
-    """Find the weights under which each candidates's least wrong candidates are most probable."""
+    """Find the weights under which each sentence's least wrong candidates are most probable."""
     from scipy import optimize
 
     wanted = []

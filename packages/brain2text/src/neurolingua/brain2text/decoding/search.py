@@ -1,15 +1,19 @@
 """CTC prefix search with a character n-gram and no lexicon (Hannun et al., 2014)."""
 
 import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import torch
 from numba import njit
 from numpy.typing import NDArray
 
 from neurolingua.brain2text.data.alphabet import BLANK
 from neurolingua.brain2text.decoding.ngram import END, Index, NGram, follow
-from neurolingua.brain2text.settings import MAX_WIDTH
+from neurolingua.brain2text.settings import Search
 from neurolingua.neurodata.errors import InputError
 
 _EMPTY = 0  # the prefix without characters; as a child or sibling, it stands for none
@@ -34,66 +38,40 @@ class BeamSearch:
 
     Leading, doubled and trailing spaces are scored like any character, and removed from the
     results: if they were free, dropping a word would cost too little. A text has the score of
-    its best spelling.
-
-    Parameters
-    ----------
-    ngram : NGram
-        The language model, which also gives the alphabet.
-    weight : float
-        Of the n-gram's natural-log probability. Divide a weight meant for log10 by 2.303.
-    bonus : float
-        Added per character, spaces included.
-    width : int
-        How many prefixes are kept after each frame.
-    max_labels : int or None
-        How many of a frame's likeliest labels are tried beside the blank. None tries all.
-    end_score : bool
-        Whether the n-gram scores the end of the sentence too.
+    its best spelling. With ``end_score``, the n-gram also scores the end of the sentence.
     """
 
     ngram: NGram
-    weight: float
-    bonus: float = 0.0
-    width: int = 50
-    max_labels: int | None = None
+    settings: Search
     end_score: bool = True
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.weight < math.inf:
-            raise InputError(f"The n-gram's weight must be 0 or more; got {self.weight}.")
-        if not math.isfinite(self.bonus):
-            raise InputError(f"The bonus per character must be finite; got {self.bonus}.")
-        if not 1 <= self.width <= MAX_WIDTH:
-            raise InputError(f"The beam's width must be 1 to {MAX_WIDTH}; got {self.width}.")
-        if self.max_labels is not None and self.max_labels < 1:
-            raise InputError(f"max_labels must be 1 or more, or null; got {self.max_labels}.")
 
     def __call__(self, log_probs: NDArray[np.float32], n_best: int = 1) -> list[str]:
         """Return up to ``n_best`` texts, best first, for (n_frames, n_classes) ``log_probs``."""
-        beam = self.start()
+        beam = Beam(self)
         beam.advance(log_probs)
         return beam.best(n_best)
 
-    def start(self) -> "Beam":
-        """Return the search of a new sentence, before its first frame."""
-        return Beam(self)
+    def each(self, log_probs: Sequence[NDArray[np.float32]], n_best: int = 1) -> list[list[str]]:
+        """Search several sentences, on as many threads as torch uses."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return list(threads.map(partial(self, n_best=n_best), log_probs))
 
 
 class Beam:
     """A search under way. Its results do not depend on how the frames are cut into chunks."""
 
     def __init__(self, search: BeamSearch) -> None:
-        self.search = search
+        assert search.settings.weight is not None
+        self.search, self.weight = search, float(search.settings.weight)
         self._prefixes = np.zeros(1, _PREFIX)
-        self._entries = np.zeros(search.width, _ENTRY)
+        self._entries = np.zeros(search.settings.width, _ENTRY)
         self._n_prefixes = self._n_entries = 1
         self._prefixes[0] = (0, _EMPTY, BLANK, _EMPTY, _EMPTY, search.ngram.begin, 1)
         self._entries[0] = (0, 0, -np.inf, _EMPTY)
 
     def advance(self, frames: NDArray[np.float32]) -> None:
         """Take in natural-log probabilities of shape (n_frames, n_classes); -inf is allowed."""
-        search, n_classes = self.search, self.search.ngram.alphabet.n_classes
+        settings, n_classes = self.search.settings, self.search.ngram.alphabet.n_classes
         frames = np.asarray(frames)
         if frames.ndim != 2 or frames.shape[1] != n_classes:
             raise InputError(f"Expected frames of shape (n, {n_classes}); got {frames.shape}.")
@@ -102,22 +80,21 @@ class Beam:
         for start in range(0, len(frames), _BLOCK):
             block = np.array(frames[start : start + _BLOCK], np.float64, order="C")
             ranked = 1 + np.argsort(-block[:, 1:], axis=1, kind="stable")
-            n_tried = min(search.max_labels or n_classes, n_classes - 1)
-            np.put_along_axis(block, ranked[:, n_tried:], -np.inf, axis=1)
-            self._make_room(len(block) * search.width)
+            np.put_along_axis(block, ranked[:, settings.max_labels :], -np.inf, axis=1)
+            self._make_room(len(block) * settings.width)
             self._n_prefixes, self._n_entries = _advance(
                 block,
                 ranked,
-                search.ngram.nodes,
-                float(search.weight),
-                float(search.bonus),
+                self.search.ngram.nodes,
+                self.weight,
+                float(settings.bonus),
                 self._prefixes,
                 self._n_prefixes,
                 self._entries,
                 self._n_entries,
-                np.empty((2, search.width), _ENTRY),
-                np.empty(search.width, _CANDIDATE),
-                np.full((search.width, n_classes), -1),
+                np.empty((2, settings.width), _ENTRY),
+                np.empty(settings.width, _CANDIDATE),
+                np.full((settings.width, n_classes), -1),
             )
 
     def best(self, n_best: int = 1) -> list[str]:
@@ -131,7 +108,7 @@ class Beam:
         scores = entries["total"] + prefixes["prior"]
         if search.end_score:
             ends = [follow(search.ngram.nodes, s, END)[0] for s in prefixes["state"].tolist()]
-            scores += search.weight * np.array(ends)
+            scores += self.weight * np.array(ends)
         texts: dict[str, float] = {}
         for index in np.argsort(-scores, kind="stable"):
             if len(texts) >= n_best:

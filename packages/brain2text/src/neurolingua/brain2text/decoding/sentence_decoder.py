@@ -1,9 +1,6 @@
 """From the encoder's output to sentences: find candidates, rank them, add a confidence."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -39,9 +36,14 @@ class Decoded:
     word_confidences : tuple of float
         For each word, the probability that it is right.
     alternatives : dict of str to str
-        What the other decoders wrote: greedy, ngram and, if there is one, llm.
+        The other decoders' texts: greedy, ngram and, if there is one, llm.
     onset, duration : float
         Where it lies in the recording, in seconds.
+
+    Examples
+    --------
+    >>> Decoded("tha cut", confidence=0.2, abstained=True).withheld().text
+    ''
     """
 
     text: str
@@ -57,63 +59,46 @@ class Decoded:
 
     def withheld(self) -> Self:
         """Return the result without any of its texts if it abstained, else as it is."""
-        return (
-            replace(self, text="", word_confidences=(), alternatives={}) if self.abstained else self
-        )
+        empty = replace(self, text="", word_confidences=(), alternatives={})
+        return empty if self.abstained else self
 
 
 @dataclass(frozen=True)
 class CandidateSearch:
     """Collects the candidate texts of the n-gram's beam search and of any LLM, and scores them."""
 
-    ngram: NGram
-    settings: Search  # with its weight filled in
+    search: BeamSearch
     llm_decoder: LlmDecoder | None = None
-
-    @property
-    def search(self) -> BeamSearch:
-        """The beam search for one sentence."""
-        s = self.settings
-        assert s.weight is not None
-        return BeamSearch(self.ngram, s.weight, s.bonus, s.width, s.max_labels)
-
-    def search_all(self, log_probs: Sequence[Floats], n_best: int = 1) -> list[list[str]]:
-        """Search each sentence, on as many threads as torch uses."""
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            return list(threads.map(partial(self.search, n_best=n_best), log_probs))
 
     def __call__(self, encoded: Encoded) -> list[Candidates]:
         """Return the candidates for each sentence of a batch."""
-        alphabet, log_probs = self.ngram.alphabet, encoded.log_probs()
-        texts = self.search_all(log_probs, _N_BEST_FOR_LLM if self.llm_decoder else _N_BEST)
+        alphabet, log_probs = self.search.ngram.alphabet, encoded.log_probs()
+        texts = self.search.each(log_probs, _N_BEST_FOR_LLM if self.llm_decoder else _N_BEST)
         proposals = [
             {"greedy": alphabet.collapse(rows.argmax(axis=1)), "ngram": best[0]}
             for rows, best in zip(log_probs, texts, strict=True)
         ]
         llm_scores = [np.zeros(len(own)) for own in texts]
-        if llm_decoder := self.llm_decoder:
-            context = llm_decoder.attend(encoded)
-            for at, beams in enumerate(
-                llm_decoder.llm.propose(context, llm_decoder.settings.beams)
-            ):
+        if self.llm_decoder:
+            llm, context = self.llm_decoder.llm, self.llm_decoder.attend(encoded)
+            for at, beams in enumerate(llm.propose(context, self.llm_decoder.settings.beams)):
                 proposals[at]["llm"] = alphabet.normalise(beams[0])
                 texts[at] = list(dict.fromkeys([*texts[at], *map(alphabet.normalise, beams)]))
-            llm_scores = [scores.cpu().numpy() for scores in llm_decoder.llm.score(context, texts)]
+            llm_scores = [scores.cpu().numpy() for scores in llm.score(context, texts)]
         return list(map(self._score, log_probs, texts, llm_scores, proposals))
 
     def _score(
         self, log_probs: Floats, texts: list[str], llm_scores: Doubles, proposals: dict[str, str]
     ) -> Candidates:
         columns = {
-            "ctc": ctc_scores(log_probs, texts, self.ngram.alphabet),
-            "ngram": self.ngram.score(texts),
+            "ctc": ctc_scores(log_probs, texts, self.search.ngram.alphabet),
+            "ngram": self.search.ngram.score(texts),
             "characters": [len(text) for text in texts],
             "words": [len(text.split()) for text in texts],
             "llm": llm_scores,
         }
-        return Candidates(
-            log_probs, texts, np.array([columns[name] for name in FEATURES]).T, proposals
-        )
+        features = np.array([columns[name] for name in FEATURES]).T
+        return Candidates(log_probs, texts, features, proposals)
 
 
 @dataclass(frozen=True)
@@ -130,18 +115,19 @@ class SentenceDecoder:
 
     def _choose(self, candidates: Candidates) -> Decoded:
         text = candidates.choose(self.weights)
-        sure, words = self.confidence(
-            ConfidenceFeatures.measure(candidates, text, self.weights, self.finder.ngram)
+        features = ConfidenceFeatures.measure(
+            candidates, text, self.weights, self.finder.search.ngram
         )
+        sure, words = self.confidence(features)
         abstained = not sure >= self.confidence.threshold
         return Decoded(text, sure, abstained, tuple(words.tolist()), candidates.proposals)
 
     def to_checkpoint(self) -> Checkpoint:
         """Return tensors and plain values. Those of the LLM are stored beside them."""
-        arrays = self.finder.ngram.to_arrays()
+        arrays = self.finder.search.ngram.to_arrays()
         return {
             "ngram": {name: torch.from_numpy(array) for name, array in arrays.items()},
-            "search": asdict(self.finder.settings),
+            "search": asdict(self.finder.search.settings),
             "weights": dict(zip(FEATURES, self.weights.tolist(), strict=True)),
             "confidence": self.confidence.to_dict(),
         }
@@ -151,11 +137,10 @@ class SentenceDecoder:
         cls, saved: Checkpoint, alphabet: Alphabet, llm_decoder: LlmDecoder | None
     ) -> Self:
         """Undo `to_checkpoint`."""
-        finder = CandidateSearch(
-            restore_ngram(saved, alphabet), Search(**saved["search"]), llm_decoder
-        )
+        search = BeamSearch(restore_ngram(saved, alphabet), Search(**saved["search"]))
         weights = np.array([saved["weights"][name] for name in FEATURES])
-        return cls(finder, weights, Confidence.from_dict(saved["confidence"]))
+        confidence = Confidence.from_dict(saved["confidence"])
+        return cls(CandidateSearch(search, llm_decoder), weights, confidence)
 
 
 def restore_ngram(saved: Checkpoint, alphabet: Alphabet) -> NGram:

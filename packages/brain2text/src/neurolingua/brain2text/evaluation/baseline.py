@@ -88,7 +88,7 @@ def _pairs(examples: Sequence[Example], decoder: Decoder, sfreq: float) -> Pairs
 
 
 def _align(log_probs: Floats, labels: torch.Tensor) -> Floats:
-    """Return each frame's classes given the text: CTC's gradient is its guess less these."""
+    """Return each frame's posterior given the text: the softmax less CTC's gradient."""
     logits = torch.tensor(log_probs[None], requires_grad=True)
     ctc_costs(logits, torch.tensor([len(log_probs)]), labels).backward()
     assert logits.grad is not None

@@ -1,4 +1,4 @@
-"""Varying a training batch, on the device that it trains on."""
+"""Augmenting a training batch, on the device that it trains on."""
 
 import torch
 from torch import Tensor

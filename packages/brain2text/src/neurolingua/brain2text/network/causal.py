@@ -52,6 +52,12 @@ class CausalEncoder(AsynchronousEncoder):
         Seconds past its centre that an output depends on.
     delay : int
         Frames that `step` gives before the signal's first.
+
+    Examples
+    --------
+    >>> encoder = CausalEncoder(6, 1, 28, 100, Architecture("causal", 8, 8, 1))
+    >>> encoder.lookahead <= 0.32
+    True
     """
 
     def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:

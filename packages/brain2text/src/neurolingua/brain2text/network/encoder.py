@@ -63,17 +63,10 @@ class Encoded(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """What all encoders share: their arguments, and the input layer.
+    """The base of all encoders: their arguments, and the input layer.
 
-    Parameters
-    ----------
-    n_chans, n_subjects, n_classes : int
-    sfreq : float
-        Samples per second of the input.
-    shape : Architecture
-        With all sizes filled in.
-    has_positions : bool
-        Whether the sensors' positions are known.
+    ``sfreq`` is the input's rate in Hz, ``shape`` must have all its sizes filled in, and
+    ``has_positions`` says whether the sensors' positions are known.
     """
 
     def __init__(
@@ -136,6 +129,12 @@ class AsynchronousEncoder(Encoder):
 
     One head guesses characters before the Conformer and after it, and the first guess is
     fed into the Conformer.
+
+    Examples
+    --------
+    >>> encoder = AsynchronousEncoder(6, 1, 28, 100, Architecture(conv_width=8).sized(hours=1))
+    >>> encoder(Inputs(torch.randn(1, 200, 6), torch.tensor([200]), torch.tensor([0]))).lengths
+    tensor([47])
     """
 
     def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:

@@ -123,7 +123,7 @@ class Downsampling(nn.Module):
 
 
 class ConformerLayer(nn.Module):
-    """Half a feed-forward, self-attention, a gated convolution, and another half."""
+    """Self-attention and a gated convolution, between two half-weighted feed-forwards."""
 
     def __init__(
         self, width: int, n_heads: int, kernel_size: int, dropout: float, attention_dropout: float

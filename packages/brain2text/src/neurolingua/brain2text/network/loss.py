@@ -1,4 +1,4 @@
-"""The encoder's losses: CTC, a teacher's guesses, and which character is being produced when."""
+"""The encoder's losses: CTC, distillation, and the cross-entropy of timed frames."""
 
 import torch
 import torch.nn.functional as F
@@ -43,13 +43,8 @@ def distillation_loss(logits: Tensor, teacher: Tensor, lengths: Tensor, targets:
 def label_frames(centres: Tensor, targets: Tensor, times: Tensor, sfreq: float) -> Tensor:
     """Label each frame with the character nearest in time, or blank if none is near.
 
-    Parameters
-    ----------
-    centres : Tensor, shape (n_frames,)
-        The frames' samples.
-    targets, times : Tensor, shape (batch, n_characters)
-        Labels and their samples. A sentence without times is labelled `UNKNOWN`.
-    sfreq : float
+    ``centres`` are the frames' samples, and ``times`` those of the ``(batch, n_characters)``
+    ``targets``. A sentence without times is labelled `UNKNOWN`.
     """
     distance, nearest = (centres[:, None] - times.nan_to_num(torch.inf)[:, None]).abs().min(dim=2)
     labels = targets.gather(1, nearest).masked_fill(distance > _REACH * sfreq, BLANK)

@@ -1,7 +1,7 @@
 """Input layers: from each subject's sensors to features that all subjects share.
 
 Every step of them is linear, so each layer folds into one matrix per subject, and the
-signal meets a single product.
+signal is multiplied only once.
 """
 
 import math
@@ -15,7 +15,7 @@ from neurolingua.brain2text.data.examples import GENERIC
 
 _N_HARMONICS, _MARGIN = 32, 0.2  # of the positions' Fourier embedding
 _HOLE = 0.2  # radius of the patch of sensors that a training batch loses
-_NUDGE = 0.015  # parts sensors that share a place, as a drawn layout does
+_NUDGE = 0.015  # separates sensors that share a position, as a drawn layout does
 _SHRINKAGE = 0.1
 
 
@@ -49,7 +49,7 @@ class SubjectLayer(InputLayer):
         self.own_bias = nn.Parameter(torch.zeros(n_subjects, 1, width))
 
     def whiten(self, covariance: Tensor) -> None:
-        """Even out the channels' shared noise, which otherwise takes most steps to unlearn."""
+        """Whiten the channels, whose correlated noise would otherwise slow training."""
         values, vectors = torch.linalg.eigh(covariance)
         shrunk = values.clamp(min=0) + _SHRINKAGE * values.mean()
         self.whitening.copy_(vectors * shrunk.rsqrt() @ vectors.T)
@@ -62,13 +62,8 @@ class SubjectLayer(InputLayer):
 class MergingLayer(InputLayer):
     """The paper's three steps: spatial attention, a shared projection, and a subject's layer.
 
-    Parameters
-    ----------
-    n_chans, n_subjects : int
-    n_virtual, n_projected, width : int
-        Features after each step.
-    has_positions : bool
-        Whether `place` will be called. If not, attention tells channels apart by their index.
+    They give ``n_virtual``, ``n_projected`` and ``width`` features. With ``has_positions``, `place`
+    must be called; without, attention tells channels apart by their index.
     """
 
     positions: Tensor

@@ -23,6 +23,13 @@ class SynchronousEncoder(Encoder):
 
     Each key gives two frames: one that must be a character, and one that must be blank.
     CTC's loss is then the keys' cross-entropy, and its search picks one character per key.
+
+    Examples
+    --------
+    >>> encoder = SynchronousEncoder(6, 1, 28, 50, Architecture("synchronous", 8, 8, 1))
+    >>> signal, presses = torch.randn(1, 99, 6), torch.tensor([[20.0, 50, 70]])
+    >>> encoder(Inputs(signal, torch.tensor([99]), torch.tensor([0]), presses)).logits.shape
+    torch.Size([1, 6, 28])
     """
 
     def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:

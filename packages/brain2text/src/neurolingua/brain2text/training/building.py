@@ -77,7 +77,7 @@ def check_data(decoder: Decoder, data: Brain2TextDataModule) -> None:
     """Refuse data that the encoder cannot read."""
     if isinstance(decoder.network, CausalEncoder) != data.preprocessing.causal:
         raise InputError(
-            "encoder.kind causal and preprocessing.causal go together. Use --config causal."
+            "encoder.kind causal and preprocessing.causal go together. Set both, or neither."
         )
     decoder.input_spec.check_same_input(data.input_spec)
     sentences = (sentence for part in PARTS for sentence in data.sentences(part))

@@ -11,8 +11,7 @@ from typing import Any, Literal, cast
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.data.batches import EvaluationBatches, TrainingBatches
 from neurolingua.brain2text.data.corpus import find_texts, fingerprints, read_corpus
-from neurolingua.brain2text.data.examples import GENERIC, Example
-from neurolingua.brain2text.data.scaling import scale_recording
+from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recording
 from neurolingua.brain2text.data.sentences import Sentence, cut_sentences, draw_for
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli

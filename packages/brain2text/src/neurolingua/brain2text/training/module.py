@@ -19,7 +19,14 @@ from neurolingua.brain2text.network.loss import (
     frames_needed,
     timing_loss,
 )
-from neurolingua.brain2text.settings import Architecture, Augmentation, Language, Search
+from neurolingua.brain2text.settings import (
+    Architecture,
+    Augmentation,
+    Language,
+    Search,
+    check_least,
+    check_shares,
+)
 from neurolingua.brain2text.training.building import (
     check_data,
     check_targets,
@@ -62,9 +69,9 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
     llm : Language
         The large language model.
     early_weight : float
-        Share of the CTC loss that falls on the guess before the Conformer.
+        Share of the CTC loss that falls on the intermediate output before the Conformer.
     timing_weight : float
-        Weight of a loss that tells when each character was produced, where events say so.
+        Weight of a loss on the character of each frame, where events give their times.
     optimizer : {"muon", "adamw"}
         Orthogonalised momentum for the weight matrices, or AdamW for everything.
     lr : float
@@ -118,15 +125,10 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         self.shape, self.search = _group(Architecture, encoder), _group(Search, search)
         self.augmentation, self.llm = _group(Augmentation, augmentation), _group(Language, llm)
         check_choice("optimizer", optimizer, OptimizerName)
-        if min(timing_weight, warmup, weight_decay, shared_rate, teacher_weight) < 0:
-            raise InputError(
-                "timing_weight, teacher_weight, warmup, weight_decay and shared_rate must be 0 "
-                "or more."
-            )
-        for name in ("early_weight", "lr", "average_decay"):
-            if not 0 <= self.hparams[name] < 1:
-                raise InputError(f"{name} must be from 0 to below 1, got {self.hparams[name]}.")
-        self.reader: LlmDecoder | None = None  # here only while it trains along with the encoder
+        check_least(0, self.hparams, "timing_weight", "teacher_weight", "warmup")
+        check_least(0, self.hparams, "weight_decay", "shared_rate")
+        check_shares(self.hparams, "early_weight", "lr", "average_decay")
+        self.reader: LlmDecoder | None = None  # only while it trains along with the encoder
         self.timing: nn.Linear | None = None
         self.teacher: Teacher | None = None
         self.sentences: tuple[str, ...] = ()  # of this and all earlier training, for the n-gram

@@ -16,16 +16,19 @@ from neurolingua.brain2text.decoding.arpa import read_arpa
 from neurolingua.brain2text.decoding.confidence import (
     Confidence,
     ConfidenceFeatures,
+    matched_words,
     signal_features,
 )
 from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.ranking import error_matrix, fit_weights
+from neurolingua.brain2text.decoding.search import BeamSearch
 from neurolingua.brain2text.decoding.sentence_decoder import CandidateSearch, SentenceDecoder
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.settings import Search
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
+from neurolingua.common.metrics import error_rates
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
@@ -64,10 +67,8 @@ def tune(
         settings = _tune_search(ngram, settings, log_probs, [example.text for example in val])
     if llm_decoder:
         val, rows = evenly_spaced(val, _MAX_FOR_LLM), evenly_spaced(rows, _MAX_FOR_LLM)
-    finder, references = (
-        CandidateSearch(ngram, settings, llm_decoder),
-        [example.text for example in val],
-    )
+    finder = CandidateSearch(BeamSearch(ngram, settings), llm_decoder)
+    references = [example.text for example in val]
     found = map_groups(
         val, lambda group: finder(Encoded.join([rows[at] for at in group], decoder.device))
     )
@@ -81,22 +82,22 @@ def tune(
     of_noise = [
         signal_features(frames, ngram) for frames in decoder.apply(noises, Encoded.log_probs)
     ]
-    return SentenceDecoder(finder, weights, Confidence.fit(features, texts, references, of_noise))
+    are_right = list(map(matched_words, texts, references))
+    confidence = Confidence.fit(features, error_rates(texts, references, str), are_right, of_noise)
+    return SentenceDecoder(finder, weights, confidence)
 
 
 def _tune_search(
     ngram: NGram, settings: Search, log_probs: Sequence[Floats], references: Sequence[str]
 ) -> Search:
-    """Walk a grid of weights and bonuses downhill, in the sum of CER and WER."""
+    """Minimise the sum of CER and WER, by local search on a grid of weights and bonuses."""
 
     def at(point: tuple[int, int]) -> Search:
         return replace(settings, weight=point[0] * _WEIGHT_STEP, bonus=point[1] * _BONUS_STEP)
 
     @cache
     def error(point: tuple[int, int]) -> float:
-        pairs = zip(
-            CandidateSearch(ngram, at(point)).search_all(log_probs), references, strict=True
-        )
+        pairs = zip(BeamSearch(ngram, at(point)).each(log_probs), references, strict=True)
         return sum(error_matrix(best, [reference]).item() for best, reference in pairs)
 
     best = 4, 3

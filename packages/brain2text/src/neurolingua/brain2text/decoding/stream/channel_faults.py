@@ -1,4 +1,4 @@
-"""Saying when a stream's channels fail, and when they are back."""
+"""Reporting when a stream's channels fail, and when they recover."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class FaultLog:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._is_told = np.zeros((len(_KINDS), len(names)), bool)
+        self._is_reported = np.zeros((len(_KINDS), len(names)), bool)
         self._latest = np.zeros(len(names))  # the end of each channel's latest fault
 
     def note(
@@ -29,16 +29,16 @@ class FaultLog:
         messages = [
             f"{kind} at {max(0, start - delay):.1f} s on {self._name(is_new)}."
             for (kind, delay), is_new in zip(
-                _KINDS.items(), is_faulty & ~self._is_told, strict=True
+                _KINDS.items(), is_faulty & ~self._is_reported, strict=True
             )
             if is_new.any()
         ]
-        self._is_told |= is_faulty
+        self._is_reported |= is_faulty
         self._latest[is_invalid | is_flat] = stop
-        if (is_back := self._is_told.any(axis=0) & (self._latest <= stop - _CALM)).any():
+        if (is_back := self._is_reported.any(axis=0) & (self._latest <= stop - _CALM)).any():
             since = self._latest[is_back].max()
             messages.append(f"The signal is back since {since:.1f} s on {self._name(is_back)}.")
-            self._is_told[:, is_back] = False
+            self._is_reported[:, is_back] = False
         return messages
 
     def _name(self, is_named: NDArray[np.bool_]) -> str:

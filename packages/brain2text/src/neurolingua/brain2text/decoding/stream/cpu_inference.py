@@ -1,7 +1,7 @@
-"""An encoder arranged for the few steps of a stream's block.
+"""A copy of the encoder that is fast on the few time steps of a stream's block.
 
-So short a convolution is quicker as one product. A large product's cost is then that of reading
-its weights, which oneDNN does faster than the default library where torch has it.
+A short convolution is quicker as one matrix product. A large product is limited by reading its
+weights, which oneDNN does faster than the default library.
 """
 
 import copy
@@ -24,14 +24,14 @@ def packed(network: Network) -> Network:
     for layer in network.modules():
         if isinstance(layer, TimeConv):
             swaps[id(layer)] = _Convolution(layer)
-        elif isinstance(layer, nn.Linear) and _gains(layer.weight):
+        elif isinstance(layer, nn.Linear) and _suits_onednn(layer.weight):
             swaps[id(layer)] = _Product(layer)
         elif isinstance(layer, nn.Dropout):
             swaps[id(layer)] = nn.Identity()
     return copy.deepcopy(network, swaps).eval()
 
 
-def _gains(weight: Tensor) -> bool:
+def _suits_onednn(weight: Tensor) -> bool:
     return weight.numel() >= _LARGE and weight.is_cpu and torch.backends.mkldnn.is_available()
 
 
@@ -39,7 +39,7 @@ class _Product(nn.Module):
     def __init__(self, layer: nn.Linear | TimeConv) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight.detach().flatten(1), layer.bias
-        if _gains(self.weight):
+        if _suits_onednn(self.weight):
             self.weight = self.weight.to_mkldnn()
 
     def forward(self, x: Tensor) -> Tensor:

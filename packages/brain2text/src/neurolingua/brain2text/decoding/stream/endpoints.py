@@ -1,4 +1,4 @@
-"""Finding sentences in a stream of frames, and writing them as they grow."""
+"""Finding sentences in a stream of frames, and decoding them as they grow."""
 
 import itertools
 import math
@@ -10,13 +10,14 @@ import torch
 
 from neurolingua.brain2text.data.alphabet import BLANK
 from neurolingua.brain2text.data.sentences import AFTER, BEFORE, MAX_SECONDS
+from neurolingua.brain2text.decoding.search import Beam
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded, SentenceDecoder
-from neurolingua.brain2text.decoding.stream.frames import Frames
+from neurolingua.brain2text.decoding.stream.frames import Frames, FrameStream
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.neurodata.recordings.signals import Floats
 
-# Rest gives stray characters. So many must be expected to be right for a sentence to count if
-# the decoder trusts it, to be shown while it grows, and to count even if the decoder abstains.
+# Rest gives stray characters. These are the expected numbers of right characters from which a
+# sentence is kept if it is confident, is shown while it grows, and is kept even if doubtful.
 _TO_TRUST, _TO_SHOW, _TO_DOUBT = 1.5, 3.0, 10.0
 
 
@@ -25,35 +26,15 @@ class SentenceFinder:
 
     Without a pause it ends at the first space after half of `MAX_SECONDS`, and at the latest
     after all of them, which bounds the memory.
-
-    Parameters
-    ----------
-    sentence_decoder : SentenceDecoder
-    start, rate : float
-        The second of the first frame, and frames per second.
-    pause : float
-    device : torch.device
-        Where the decoder's LLM is.
     """
 
-    def __init__(
-        self,
-        sentence_decoder: SentenceDecoder,
-        start: float,
-        rate: float,
-        pause: float,
-        device: torch.device,
-    ) -> None:
-        self.sentence_decoder, self.start, self.rate, self.device = (
-            sentence_decoder,
-            start,
-            rate,
-            device,
-        )
+    def __init__(self, decoder: SentenceDecoder, frames: FrameStream, pause: float) -> None:
+        self.decoder, self.device = decoder, frames.encoder.device
+        self.start, self.rate = frames.start, frames.rate
         self.n_before, self.n_after, self.n_pause, self.n_most = (
-            max(1, round(seconds * rate)) for seconds in (BEFORE, AFTER, pause, MAX_SECONDS)
+            max(1, round(seconds * self.rate)) for seconds in (BEFORE, AFTER, pause, MAX_SECONDS)
         )
-        self.search = replace(sentence_decoder.finder.search, end_score=False)
+        self.search = replace(decoder.finder.search, end_score=False)
         alphabet = self.search.ngram.alphabet
         self.space = alphabet.space
         self.search(np.zeros((1, alphabet.n_classes), np.float32))  # load it before time counts
@@ -62,7 +43,7 @@ class SentenceFinder:
 
     def _reset(self) -> None:
         self._frames: deque[tuple[Floats, Floats]] = deque()  # log-probabilities and features
-        self._beam, self._n_searched = self.search.start(), 0
+        self._beam, self._n_searched = Beam(self.search), 0
         self._first = self._last = 0  # the frames with the first character, and the latest
         self._label = BLANK  # of the latest frame
         self._peaks: list[float] = []  # the highest probability of each character
@@ -109,7 +90,7 @@ class SentenceFinder:
         columns = zip(*itertools.islice(frames, n_kept), strict=True)
         log_probs, features = (torch.tensor(np.array([c]), device=self.device) for c in columns)
         lengths = torch.tensor([n_kept], device=self.device)
-        (result,) = self.sentence_decoder(Encoded(log_probs, lengths, features))
+        (result,) = self.decoder(Encoded(log_probs, lengths, features))
         if not result.text or (result.abstained and evidence < _TO_DOUBT):
             return []
         onset, duration = self.start + first / self.rate, (last + 1 - first) / self.rate

@@ -31,20 +31,14 @@ class Frames(NamedTuple):
 class FrameStream:
     """Filters, scales and encodes a stream, with the frames that training computes at once.
 
-    Parameters
-    ----------
-    encoder : CausalEncoder
-    input_spec : InputSpec
-    layout : Recording
-        Has the stream's rate and channels. Its samples are not read.
-    subject : int
+    ``layout`` gives the stream's rate and channels; its samples are not read.
 
     Attributes
     ----------
     rows : list of int
         The stream's channels that `push` takes.
     names : tuple of str
-        What to call them.
+        Their names, for messages.
     start, rate : float
         The second of the first frame, and frames per second.
     """

@@ -1,4 +1,4 @@
-"""The ends of ``brain2text stream``: samples from a pipe, their pace, and text on a terminal."""
+"""Input and output of ``brain2text stream``: piped samples, pacing, and the live line."""
 
 import logging
 import sys

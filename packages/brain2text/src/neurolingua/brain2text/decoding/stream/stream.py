@@ -1,4 +1,4 @@
-"""Decoding a signal while it arrives."""
+"""The stream that users push chunks of signal into."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ _JITTER = 0.05  # s by which a chunk's time may be late without a gap
 
 @dataclass
 class Update:
-    """What a chunk brought.
+    """The output of a `Stream` for one chunk.
 
     Attributes
     ----------
@@ -34,7 +34,12 @@ class Update:
     partial : str
         All of the sentence under way, which may yet change; empty during rest.
     faults : list of str
-        What went wrong with the signal, or came right again. These are logged as warnings too.
+        Channel faults that began or ended. These are logged as warnings too.
+
+    Examples
+    --------
+    >>> Update([Decoded("hello", 0.9, False)], partial="how a").sentences[0].text
+    'hello'
     """
 
     sentences: list[Decoded] = field(default_factory=list)
@@ -52,21 +57,20 @@ class Stream:
     sfreq : float
     lookahead : float
         Seconds past a frame that its characters depend on, filters included.
+
+    Examples
+    --------
+    >>> from neurolingua.brain2text import load
+    >>> stream = load("runs/live").stream(sfreq=100)  # doctest: +SKIP
+    >>> stream.push(np.zeros((stream.n_chans, 20))).partial  # doctest: +SKIP
     """
 
     def __init__(
-        self,
-        layout: Recording,
-        frames: FrameStream,
-        sentence_decoder: SentenceDecoder,
-        pause: float,
+        self, layout: Recording, frames: FrameStream, decoder: SentenceDecoder, pause: float
     ) -> None:
         self.n_chans, self.sfreq = layout.signal.n_chans, layout.sfreq
         self.lookahead = frames.filter.lookahead + frames.encoder.lookahead
-        self._frames = frames
-        self._finder = SentenceFinder(
-            sentence_decoder, frames.start, frames.rate, pause, frames.encoder.device
-        )
+        self._frames, self._finder = frames, SentenceFinder(decoder, frames, pause)
         self._faults = FaultLog(frames.names)
         self._block = np.empty((len(frames.rows), math.ceil(BLOCK * self.sfreq)), np.float32)
         self._n_held, self._time = 0, 0.0  # samples in the block; the second at which it starts
@@ -104,7 +108,7 @@ class Stream:
         update = Update()
         if not self._is_finished:
             self._is_finished = True
-            self._work(update, is_last=True)
+            self._process_block(update, is_last=True)
             update.sentences += self._finder.close()
         return Update(update.sentences, "", update.faults)
 
@@ -132,9 +136,9 @@ class Stream:
             room[:, : piece.shape[1]] = piece
             self._n_held += piece.shape[1]
             if piece.shape == room.shape:
-                self._work(update)
+                self._process_block(update)
 
-    def _work(self, update: Update, is_last: bool = False) -> None:
+    def _process_block(self, update: Update, is_last: bool = False) -> None:
         block, start = self._block[:, : self._n_held], self._time
         self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
         update.sentences += self._finder.push(self._frames.push(block, is_last))

@@ -200,7 +200,7 @@ class LLM:
 
     @contextmanager
     def _logits_only_at(self, is_wanted: Tensor) -> Iterator[None]:
-        """Spare the costly output layer all other positions; logits become ``(1, n, vocab)``."""
+        """Run the costly output layer only at these positions; logits become ``(1, n, vocab)``."""
         head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, inputs: inputs[0][is_wanted][None]):
             yield

@@ -16,13 +16,7 @@ _SAME_WORD = 0.999  # cosine
 
 
 class WordTokenizer(nn.Module):
-    """Cuts the encoder's frames where CTC guesses a space, and makes a vector of each word.
-
-    Parameters
-    ----------
-    width, llm_width : int
-        Features of a frame, and of the LLM's embeddings.
-    """
+    """Cuts the encoder's frames where CTC guesses a space, and makes a vector of each word."""
 
     def __init__(self, width: int, llm_width: int) -> None:
         super().__init__()
@@ -57,13 +51,7 @@ class WordTokenizer(nn.Module):
 def find_words(is_space: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Find the runs of frames other than spaces. A sentence of only spaces is one word.
 
-    Returns
-    -------
-    is_in_word : Tensor, shape (batch, n_frames)
-    sizes : Tensor, shape (n_words,)
-        Frames per word, through the whole batch.
-    counts : Tensor, shape (batch,)
-        Words per sentence.
+    Returns a ``(batch, n_frames)`` mask of them, the frames per word, and the words per sentence.
     """
     is_signal = length_mask(lengths, is_space.shape[1])
     is_in_word = is_signal & ~is_space

@@ -13,8 +13,12 @@ from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder, Prompt
 from neurolingua.brain2text.network.llm.model import Adapter, average_factors, average_products
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
-from neurolingua.brain2text.training.llm.data import StageData, StageSample
-from neurolingua.brain2text.training.llm.modules import Adaptation, Alignment
+from neurolingua.brain2text.training.llm.modules import (
+    Adaptation,
+    Alignment,
+    StageData,
+    StageSample,
+)
 from neurolingua.brain2text.training.tuning import MAX_VALIDATION
 from neurolingua.common.metrics import error_rates
 from neurolingua.common.storage.checkpoints import Checkpoint
@@ -101,7 +105,7 @@ def with_soup(saved: Checkpoint, adapters: Sequence[Adapter], average: str) -> C
 def _matching_noise(decoder: Decoder, train: Sequence[Example], val: Sequence[Example]) -> float:
     """Find the noise at which the encoder decodes its training data no better than new data.
 
-    Without it the LLM meets guesses that are too good, and learns only to copy them.
+    Without it the LLM's training prompts are nearly right, and it learns only to copy them.
     """
 
     def error(examples: Sequence[Example]) -> float:
