@@ -91,7 +91,8 @@ class Strata:
             fits = np.stack([guess.fits(first) for guess in guesses], dtype=np.float32)
             nuisances = [guess.nuisance for guess in guesses]
             strata.append(Stratum(blocks["word"][first].tolist(), fits, nuisances))
-        rows = trials["block"][trials["is_tested"]].to_dict().items()
+        trials = trials[trials["is_tested"]]
+        rows = zip(trials.index.tolist(), trials["block"], strict=True)
         return cls(strata, {identify(design[at]): places[block] for at, block in rows})
 
 

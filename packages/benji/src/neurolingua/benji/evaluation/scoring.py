@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurolingua.benji.evaluation.nuisances import POSITION, TIME, TIMING
+from neurolingua.benji.evaluation.nuisances import CONDITION, POSITION, TIME, TIMING
 from neurolingua.benji.evaluation.nulls import Exchanges, exchange
 from neurolingua.benji.evaluation.predictions import Predictions, Ranked
 from neurolingua.common import statistics
@@ -162,7 +162,7 @@ def _weigh(key: str, label: str, score: Score, ranked: Ranked, exchanges: Exchan
         [exchanges.slots[at][:, s] for at, s in zip(table["stratum"], own[1], strict=True)]
     )
     draws, by_ridge = (np.take_along_axis(s, chosen, axis=1) for s in balanced)
-    kept = f"{TIME.name}, {POSITION.name}, {TIMING.name}, and a liking for some words"
+    kept = f"{TIME.name}, {CONDITION.name}, {POSITION.name}, {TIMING.name}, and a liking for some words"
     null = Null(kept, draws, draws.mean(axis=1), by_ridge.mean(axis=1))
     units = {
         "recordings, so they hold for these subjects": table["recording"],
