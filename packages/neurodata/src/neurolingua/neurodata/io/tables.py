@@ -147,6 +147,8 @@ def check_columns(rows: Sequence[Row], known: Collection[str]) -> tuple[str, ...
 
 def _is_near(column: str, name: str) -> bool:
     """Return whether ``column`` looks like a misspelling of ``name``, or a synonym."""
+    if column.startswith("n_"):  # a count, as n_channels is
+        return False
     if re.search(r"[\W_](name|label)$" if name == "trigger" else r"[\W_](name|label|id)$", column):
         return False  # it describes the row, as stimulus_name does
 

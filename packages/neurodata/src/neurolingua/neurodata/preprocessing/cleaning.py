@@ -29,7 +29,6 @@ _REACH_SHARE, _REACH_LIMITS = 0.12, (2.0, 8.0)  # of the recording's length; s
 _MARGIN = 3  # frames of context on each side of a window, which is two frames long
 _MAINS = 50.0, 60.0  # Hz
 _N_NEIGHBOURS = 4
-_MASKING = 4.0  # times the rest; a common mode this large hides blinks, and is judged apart
 _NOTABLE = 0.1  # share of the time for which a channel must be bad to be named
 
 
@@ -229,10 +228,8 @@ class Cleaner(Derived):
         if is_long or (self.recording.epoch_length or 0) >= _MIN_EPOCH * sfreq:
             parts = [(context, centre, spread, is_bad)]
             if common is not None:
-                middle, size = artefacts.centre_and_spread(own := context - common)
-                if np.median(spread) > _MASKING * np.median(size):
-                    shared = common, *artefacts.centre_and_spread(common), np.zeros(1, bool)
-                    parts = [(own, middle, size, is_bad), shared]
+                pairs = (context - common, is_bad), (common, np.zeros(1, bool))
+                parts = [(part, *artefacts.centre_and_spread(part), bad) for part, bad in pairs]
             for part, middle, size, is_left_out in parts:
                 gain = np.divide(1, size, out=np.zeros_like(size), where=~is_left_out & (size > 0))
                 excess = artefacts.find_transients((part - middle) * gain, window, sfreq)
