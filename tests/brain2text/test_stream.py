@@ -125,7 +125,7 @@ def test_rate_unit_order_and_extra_channels_do_not_matter(decoder):
 def random_frames(preprocessing, sfreq, n_raw, **shape):
     """Return functions from raw samples to log-probabilities: as a stream, and as in training."""
     n_chans = n_raw * (4 if preprocessing.emg_features else 1)
-    layout = open_recording(np.zeros((n_raw, 1)), sfreq)
+    layout = open_recording(np.zeros((n_raw, 1000)), sfreq)
     names = preprocessing.prepare_signal(layout).channels
     input_spec = InputSpec(preprocessing, n_chans, names, ("01",), True)
     torch.manual_seed(0)

@@ -75,14 +75,14 @@ def stream(arguments: Sequence[str]) -> None:
         parser.error(f"A chunk must be above 0 and at most {_MAX_CHUNK} s, got {args.chunk:g}.")
 
     from neurolingua.brain2text.decoding.stream.live import paced, partial_line, piped
-    from neurolingua.brain2text.decoding.stream.stream import Update, chunks
+    from neurolingua.brain2text.decoding.stream.stream import Update
 
     decoder, channels = _load(args)
     decoder.check_causal()
     if args.file != "-":
         recording = decoder.open(args.file, args.sfreq, channels)
         running = decoder.stream_like(recording, args.subject, args.pause)
-        source = chunks(recording, args.chunk)
+        source = running.chunks(recording, args.chunk)
     elif args.sfreq is None or sys.stdin.isatty():
         parser.error("Name a file, or pipe raw samples in and give their --sfreq.")
     else:

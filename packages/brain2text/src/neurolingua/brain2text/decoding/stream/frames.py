@@ -48,7 +48,8 @@ class FrameStream:
     ) -> None:
         numbered = replace(layout, signal=_numbered(layout.signal.n_chans))
         chosen = input_spec.choose(drop_auxiliary(numbered))
-        self.rows, settings = _numbers(chosen), input_spec.preprocessing
+        self.preprocessing = settings = input_spec.preprocessing
+        self.rows = _numbers(chosen)
         self.names = chosen.channels or tuple(f"row {row}" for row in self.rows)
         self.filter = CausalFilter(chosen, settings)
         output = _numbered(self.filter.n_chans)

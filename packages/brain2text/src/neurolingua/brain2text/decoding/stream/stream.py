@@ -14,6 +14,7 @@ from neurolingua.brain2text.decoding.stream.endpoints import SentenceFinder
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans
+from neurolingua.neurodata.recordings.corrected import as_stored
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 
@@ -112,10 +113,23 @@ class Stream:
             update.sentences += self._finder.close()
         return Update(update.sentences, "", update.faults)
 
+    def chunks(self, recording: Recording, seconds: float) -> Iterator[Floats]:
+        """Yield a recording's samples, ``seconds`` at a time. Its bad spans come as NaN."""
+        if recording.epoch_length:
+            raise InputError(f"{recording.name} holds epochs, not a stream. Use decode for them.")
+        for note in recording.notes:
+            logger.warning("%s: %s", recording.name, note)
+        recording = recording if self._frames.preprocessing.project else as_stored(recording)
+        signal, size = blank_bad_spans(recording).signal, max(1, round(seconds * recording.sfreq))
+        length = size * max(1, signal.block_length // size)
+        for start in range(0, signal.n_times, length):
+            block = signal.read(start, min(start + length, signal.n_times))
+            yield from (block[:, at : at + size] for at in range(0, block.shape[1], size))
+
     def replay(self, recording: Recording) -> list[Decoded]:
         """Push all of a stored recording, finish, and return its sentences."""
-        found = [one for chunk in chunks(recording, BLOCK) for one in self.push(chunk).sentences]
-        return found + self.finish().sentences
+        updates = map(self.push, self.chunks(recording, BLOCK))
+        return [one for update in updates for one in update.sentences] + self.finish().sentences
 
     def _checked(self, samples: ArrayLike) -> np.ndarray:
         if self._is_finished:
@@ -148,16 +162,3 @@ class Stream:
         for fault in faults:
             logger.warning("%s", fault)
         update.faults += faults
-
-
-def chunks(recording: Recording, seconds: float) -> Iterator[Floats]:
-    """Yield a recording's samples, ``seconds`` at a time. Its bad spans come as NaN."""
-    if recording.epoch_length:
-        raise InputError(f"{recording.name} holds epochs, not a stream. Use decode for them.")
-    for note in recording.notes:
-        logger.warning("%s: %s", recording.name, note)
-    signal, size = blank_bad_spans(recording).signal, max(1, round(seconds * recording.sfreq))
-    length = size * max(1, signal.block_length // size)
-    for start in range(0, signal.n_times, length):
-        block = signal.read(start, min(start + length, signal.n_times))
-        yield from (block[:, at : at + size] for at in range(0, block.shape[1], size))

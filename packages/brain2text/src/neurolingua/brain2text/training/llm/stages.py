@@ -52,27 +52,22 @@ def train_llm_stages(
     def cpu_prompts(encoded: Encoded) -> list[Prompt]:
         return [Prompt(guess, vectors.cpu()) for guess, vectors in llm_decoder.prompts(encoded)]
 
+    def with_prompt(sample: StageSample) -> StageSample:
+        with torch.no_grad():
+            return sample._replace(features=cpu_prompts(Encoded.join([sample.features], device))[0])
+
     if aligns:
         logger.info("Aligning word vectors with %s.", settings.name)
-        parts = [samples(part, _compact_rows) for part in (train, val)]
-        rows = StageData(parts[0], parts[1], _ALIGNMENT_BATCH)
+        train_rows, val_rows = samples(train, _compact_rows), samples(val, _compact_rows)
+        rows = StageData(train_rows, val_rows, _ALIGNMENT_BATCH)
         best = stages.fit(Alignment(llm_decoder), rows, "alignment", settings.align_epochs)
-        llm_decoder.words.load_state_dict(best["learned"])
-        llm_decoder.place(device)
-        with torch.no_grad():
-            parts = [
-                [
-                    one._replace(features=cpu_prompts(Encoded.join([one.features], device))[0])
-                    for one in part
-                ]
-                for part in (evenly_spaced(parts[0], settings.max_sentences), parts[1])
-            ]
+        llm_decoder.place(device).words.load_state_dict(best["learned"])
+        train_rows = evenly_spaced(train_rows, settings.max_sentences)
+        parts = [list(map(with_prompt, part)) for part in (train_rows, val_rows)]
     else:
         llm_decoder.place(device)
-        parts = [
-            samples(part, cpu_prompts)
-            for part in (evenly_spaced(train, settings.max_sentences), val)
-        ]
+        train = evenly_spaced(train, settings.max_sentences)
+        parts = [samples(part, cpu_prompts) for part in (train, val)]
     return _adapt(llm_decoder, parts, stages) if settings.epochs else llm_decoder.export()
 
 
