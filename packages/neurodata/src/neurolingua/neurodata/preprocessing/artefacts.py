@@ -35,7 +35,7 @@ def centre_and_spread(context: Floats) -> tuple[Floats, Floats]:
 def find_common_mode(context: Floats, centre: Floats, spread: Floats) -> Floats | None:
     """Return what all channels share, ``(n_times, 1)``, if it dwarfs the rest of them."""
     sample = context[:: max(1, len(context) // _N_SORTED) * 4 | 1] - centre
-    rest = centre_and_spread(sample - np.median(sample, axis=1, keepdims=True))[1]
+    rest = centre_and_spread(sample - centre_and_spread(sample.T)[0][:, None])[1]
     if np.median(spread) <= _COMMON * np.median(rest):
         return None
     return np.median(context - centre, axis=1, keepdims=True)

@@ -157,7 +157,7 @@ class Cleaner(Derived):
         offset, frame, margin = max(0, start - self.reach), self.frame, _MARGIN * self.frame
         stored = samples = self.source.read(offset, min(self.n_times, stop + self.reach)).T
         if self.basis.size:
-            samples = (stored - stored @ self.basis @ self.basis.T).astype(np.float32)
+            samples = stored - (stored @ self.basis @ self.basis.T).astype(np.float32)
         output = samples[start - offset : stop - offset].copy()
         for first, last in self.pieces:
             begin, end = max(first, start), min(last, stop)
@@ -184,7 +184,7 @@ class Cleaner(Derived):
         """Project ``stored`` without its bad channels, if it has any, which would spread."""
         if not (basis := self.basis).size:
             return None
-        is_flat = (np.ptp(stored, axis=0) == 0) & basis.any(axis=1) & ~self.is_reference
+        is_flat = (stored == stored[0]).all(axis=0) & basis.any(axis=1) & ~self.is_reference
 
         def without(is_bad: artefacts.Mask) -> Floats:
             good = basis * ~(is_flat | is_bad & ~self.is_reference)[:, None]
