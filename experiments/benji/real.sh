@@ -16,3 +16,4 @@ fit() {
 fit pereira --config pereira "${pereira[@]}"
 fit haxby --config haxby "${haxby[@]}"
 python -m experiments.benji.borrowing "$data"
+python -m experiments.benji.estimator "$data"

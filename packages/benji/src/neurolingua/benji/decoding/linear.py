@@ -186,6 +186,17 @@ def fit_paths(
     return paths
 
 
+def best_setting(errors: Mapping[Setting, np.ndarray]) -> Setting:
+    """Return the default setting, unless another's errors per trial are clearly lower."""
+    best = min(errors, key=lambda setting: errors[setting].mean())
+    return best if is_clear(errors[SETTINGS[0]] - errors[best], 1.5) else SETTINGS[0]
+
+
+def is_clear(gains: np.ndarray, n_errors: float) -> bool:
+    """Whether the mean of the trials' ``gains`` exceeds that many standard errors."""
+    return bool(gains.mean() > n_errors * gains.std() / len(gains) ** 0.5)
+
+
 class _Weighted(Derived):
     """A sample's matrix with its features weighted, and a mean power of 1."""
 

@@ -13,7 +13,15 @@ from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.subject_transform import MAX_TRIALS, with_generic
 from neurolingua.benji.data.trials import Key, Trial, Trials, in_blocks, read_windows
 from neurolingua.benji.decoding.experts import NETWORK, OWN, POOLED, Weights, path_name
-from neurolingua.benji.decoding.linear import SETTINGS, LinearMaps, Sample, Setting, fit_paths
+from neurolingua.benji.decoding.linear import (
+    SETTINGS,
+    LinearMaps,
+    Sample,
+    Setting,
+    best_setting,
+    fit_paths,
+    is_clear,
+)
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.plausibility import Plausibility
 from neurolingua.common.statistics import Doubles
@@ -89,16 +97,15 @@ def _choose_settings(
     model: Model, train: Sequence[Trial], judged: dict[str, Groups]
 ) -> dict[str, Setting]:
     """Give ``model`` the paths of the default setting, unless another is clearly better."""
-    candidates, default, chosen = _fit_paths(model, train, SETTINGS), SETTINGS[0], {}
-    model.paths |= candidates[default]
+    candidates, chosen = _fit_paths(model, train, SETTINGS), {}
+    model.paths |= candidates[SETTINGS[0]]
     for kind, groups in judged.items():
         ranks = {}
         for setting, paths in candidates.items():
             _install(model, paths, kind)
             cosines, right = _cosines(model, groups, [kind])
             ranks[setting] = (cosines[..., 0] >= cosines[range(len(right)), right]).sum(axis=1)
-        best = min(ranks, key=lambda setting: ranks[setting].mean())
-        chosen[kind] = best if _is_clear(ranks[default] - ranks[best], 1.5) else default
+        chosen[kind] = best_setting(ranks)
         _install(model, candidates[chosen[kind]], kind)
     return chosen
 
@@ -161,10 +168,5 @@ def _fit_weights(names: Sequence[str], losses: Losses) -> Weights:
     weights = fit(names)
     if NETWORK in names and len(names) > 1:
         without = fit([name for name in names if name != NETWORK])
-        weights = weights if _is_clear(losses(without) - losses(weights), 2) else without
+        weights = weights if is_clear(losses(without) - losses(weights), 2) else without
     return {name: float(weight) for name, weight in zip(names, weights, strict=True) if weight}
-
-
-def _is_clear(gains: Doubles | np.ndarray, n_errors: float) -> bool:
-    """Whether the mean of the trials' ``gains`` exceeds that many standard errors."""
-    return bool(gains.mean() > n_errors * gains.std() / len(gains) ** 0.5)
