@@ -73,8 +73,10 @@ def test_detection_joins_the_other_targets_and_writes_a_submission(shine, fit, t
 
 def test_a_model_without_detection_writes_no_submission(shine, run, tmp_path):
     np.save(new := tmp_path / "new.npy", simulated_rows()[0]["recording"])
-    command = "decode", run, new, "--sfreq", 64, "--out", tmp_path / "a.csv"
-    assert "--data.detection" in shine(*command, status=2).err
+    shine("decode", run, new, "--sfreq", 64, "--out", tmp_path / "a.csv")
+    assert "speech_prob" not in pd.read_csv(tmp_path / "a.csv")
+    with pytest.raises(ValueError, match=r"--data\.detection"):
+        load(run).detect_speech(new, 64)
 
 
 def test_the_pnpl_config_needs_no_audio_and_still_finds_a_repeated_story(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neurolingua.common.cli.commands import decoding_parser, shared_commands
+from neurolingua.common.cli.many_files import decode_each, name_outputs
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.commands import BriefErrors, Command, run
 from neurolingua.neurodata.io.files import check_output
@@ -38,8 +39,10 @@ def _parser(verb: str, description: str, output: str) -> BriefErrors:
 
 def decode(arguments: Sequence[str]) -> None:
     """Run ``benji decode``."""
-    parser = _parser("decode", "Write a row per trial and candidate word, best first.", ".csv")
-    parser.add_argument("file", type=Path, help="an MNE file, NIfTI, a table of voxels or .npy")
+    parser = _parser(
+        "decode", "Write a row per trial and candidate word, best first.", "folder or .csv"
+    )
+    parser.add_argument("files", type=Path, nargs="+", help="MNE files, NIfTI, voxel tables, .npy")
     candidates = parser.add_mutually_exclusive_group()
     candidates.add_argument("--words", type=Path, help="one word per line; by default, training's")
     candidates.add_argument("--all-words", action="store_true", help="rank all that have a vector")
@@ -56,11 +59,11 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("--tmin", type=float, help="second at which a .npy file's epochs start")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
     args = parser.parse_args(arguments)
-    if args.out.suffix != ".csv":
-        parser.error(f"the file to write must end in .csv, got {args.out}.")
+    if args.events and len(args.files) > 1:
+        parser.error("--events describes one file. Decode the files one by one.")
     if args.tr is not None and not 0 < args.tr < 100:
         parser.error(f"the repetition time, --tr, is in seconds; got {args.tr:g}.")
-    check_output(args.out, [args.file, args.words, args.events], args.overwrite)
+    outputs = name_outputs(args, [".csv"], args.words, args.events)
 
     from neurolingua.benji.decoding.decoder import load
     from neurolingua.neurodata.io.tables import write_table
@@ -71,31 +74,34 @@ def decode(arguments: Sequence[str]) -> None:
         if decoder.model.lexicon.checksum:
             raise InputError("The run keeps only its own words' vectors. Name all with --vectors.")
         words = decoder.model.lexicon.vectors.words
-    ranked = decoder(
-        args.file,
-        words,
-        args.subject,
-        events=args.events,
-        sfreq=1 / args.tr if args.tr else args.sfreq,
-        tmin=args.tmin,
-        channels=args.channels and read_channel_names(args.channels),
-        modality=args.modality,
-        average=args.average,
-        top=args.top,
-        min_confidence=args.min_confidence,
-    )
-    best = ranked[ranked["rank"] == 1]
-    if n_doubtful := int(best["abstained"].sum()):
-        fate = "are left out" if args.abstain else "are marked as abstained"
-        logger.warning("%d of %d trials are doubtful, and %s.", n_doubtful, len(best), fate)
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    write_table(args.out, ranked[~ranked["abstained"]] if args.abstain else ranked)
-    n_written = len(best) - n_doubtful * args.abstain
-    logger.info(
-        "Wrote %s: %d trials.%s", args.out, n_written, _SIMULATED * decoder.model.record.simulated
-    )
-    if args.json:
-        print(json.dumps({"out": str(args.out), "n_trials": len(best), "n_abstained": n_doubtful}))
+
+    def decode_file(file: Path, out: Path) -> object:
+        ranked = decoder(
+            file,
+            words,
+            args.subject,
+            events=args.events,
+            sfreq=1 / args.tr if args.tr else args.sfreq,
+            tmin=args.tmin,
+            channels=args.channels and read_channel_names(args.channels),
+            modality=args.modality,
+            average=args.average,
+            top=args.top,
+            min_confidence=args.min_confidence,
+        )
+        best = ranked[ranked["rank"] == 1]
+        if n_doubtful := int(best["abstained"].sum()):
+            fate = "are left out" if args.abstain else "are marked as abstained"
+            logger.warning("%d of %d trials are doubtful, and %s.", n_doubtful, len(best), fate)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_table(out, ranked[~ranked["abstained"]] if args.abstain else ranked)
+        n_written = len(best) - n_doubtful * args.abstain
+        logger.info(
+            "Wrote %s: %d trials.%s", out, n_written, _SIMULATED * decoder.model.record.simulated
+        )
+        return {"out": str(out), "n_trials": len(best), "n_abstained": n_doubtful}
+
+    decode_each(args, outputs, decode_file)
 
 
 def generate(arguments: Sequence[str]) -> None:

@@ -1,3 +1,4 @@
+from .api import fit as fit
 from .data.alphabet import Alphabet as Alphabet
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import load as load

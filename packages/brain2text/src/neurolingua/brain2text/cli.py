@@ -1,7 +1,6 @@
 """The ``brain2text`` command."""
 
 import itertools
-import json
 import logging
 import sys
 from argparse import Namespace
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from neurolingua.common.cli.commands import decoding_parser, shared_commands
+from neurolingua.common.cli.many_files import decode_each, name_outputs
 from neurolingua.neurodata.io.commands import BriefErrors, Command, run
-from neurolingua.neurodata.io.files import check_output
+from neurolingua.neurodata.io.files import atomic, check_output
 
 if TYPE_CHECKING:
     from neurolingua.brain2text.decoding.decoder import Decoder
@@ -40,22 +40,33 @@ def main(argv: Sequence[str] | None = None) -> int:
 def decode(arguments: Sequence[str]) -> None:
     """Run ``brain2text decode``."""
     parser = _decoding_parser("decode", "Print a line per sentence.")
-    parser.add_argument("file", type=Path, help=_FILE)
+    parser.add_argument("files", type=Path, nargs="+", help=_FILE)
+    parser.add_argument("--out", type=Path, help="a .txt file or a folder, in place of printing")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     parser.add_argument("--segments", type=Path, help="table of sentences: onset and duration")
     parser.add_argument("--json", action="store_true", help="print all that is known, as JSON")
     args = parser.parse_args(arguments)
-
+    if args.segments and len(args.files) > 1:
+        parser.error("--segments describes one file. Decode the files one by one.")
+    outputs = name_outputs(args, [".txt"], args.segments, args.channels)
     decoder, channels = _load(args)
-    transcript = decoder(
-        args.file, args.sfreq, channels, args.subject, args.segments, (), args.pause
-    )
-    if not transcript:
-        logger.warning("No sentence was found in %s.", args.file)
-    results = [_judged(result, n, args.abstain) for n, result in enumerate(transcript, start=1)]
-    if args.json:
-        print(json.dumps(list(map(asdict, results)), indent=2))
-    elif results:
-        print(*results, sep="\n")
+
+    def decode_file(file: Path, out: Path | None) -> object:
+        if len(outputs) > 1:
+            logger.info("Decoding %s.", file)
+        found = decoder(file, args.sfreq, channels, args.subject, args.segments, (), args.pause)
+        if not found:
+            logger.warning("No sentence was found in %s.", file)
+        results = [_judged(result, n, args.abstain) for n, result in enumerate(found, start=1)]
+        if out:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            with atomic(out) as scratch:
+                scratch.write_text("".join(f"{result}\n" for result in results), encoding="utf-8")
+        elif results and not args.json:
+            print(*(f"{file}\t" * (len(outputs) > 1) + str(line) for line in results), sep="\n")
+        return list(map(asdict, results))
+
+    decode_each(args, outputs, decode_file)
 
 
 def stream(arguments: Sequence[str]) -> None:

@@ -1,3 +1,4 @@
+from .api import fit as fit
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import load as load
 from .network.baselines import NETWORKS as NETWORKS

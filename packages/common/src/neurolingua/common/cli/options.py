@@ -1,23 +1,28 @@
 """Parsing the options of ``demo``, ``fit`` and ``test``, with LightningCLI."""
 
 import json
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from neurolingua.common.cli.help import Formatter, arrange, is_among
+from neurolingua.common.cli.keywords import placeholder, spell_out
 from neurolingua.common.cli.settings import RunSettings
 from neurolingua.common.cli.system import AnySystem
 from neurolingua.common.storage.configs import find_config, flatten, read_config
 from neurolingua.common.storage.run_folder import HEADER, RunFolder
 from neurolingua.common.storage.upgrade import upgrade_settings
+from neurolingua.common.training.datamodule import IN_MEMORY
 from neurolingua.common.training.trainers import HARDWARE
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.commands import BriefErrors, parse_names
+from neurolingua.neurodata.vectors import read_vectors
 
 Config = dict[str, Any]
 
@@ -40,9 +45,11 @@ _TRAINER_DEFAULTS = {"logger": False, "enable_model_summary": False, "num_sanity
 _RARE = ("skip_test", "data.allow_shared_stimuli", "data.cache", "data.subset", "model.compile")
 
 
-def parse(system: AnySystem, verb: str, arguments: Sequence[str]) -> RunSettings:
-    """Return the settings that the arguments of ``demo``, ``fit`` or ``test`` ask for."""
-    return _Options(system, verb, arguments).settings
+def parse(
+    system: AnySystem, verb: str, arguments: Sequence[str], keywords: Config | None = None
+) -> RunSettings:
+    """Return the settings of ``demo``, ``fit`` or ``test``. Python's ``keywords`` come last."""
+    return _Options(system, verb, arguments, keywords or {}).settings
 
 
 class _OptionParser(BriefErrors, LightningArgumentParser):
@@ -54,8 +61,10 @@ class _Options(LightningCLI):
 
     settings: RunSettings
 
-    def __init__(self, system: AnySystem, verb: str, arguments: Sequence[str]) -> None:
-        self.verb, self.package = verb, system.module_class.package
+    def __init__(
+        self, system: AnySystem, verb: str, arguments: Sequence[str], keywords: Config
+    ) -> None:
+        self.verb, self.package, self.keywords = verb, system.module_class.package, keywords
         self.system, self.free_in_test = system, (*_FREE_IN_TEST, *system.free_in_test)
         super().__init__(
             system.module_class,
@@ -116,7 +125,12 @@ class _Options(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         """Parse once or, to apply the arguments over a stored run's settings, again."""
-        arguments = self._normalise(args)
+        defaults, in_memory = parser.get_defaults(), {}
+        keywords = spell_out(self.keywords, [*defaults.keys()])
+        if isinstance(vectors := keywords.get("data.vectors"), Mapping):
+            in_memory["vectors"], read = vectors, read_vectors(vectors)
+            keywords["data.vectors"] = placeholder([read.words, zlib.crc32(read.matrix)])
+        arguments = self._normalise(args, defaults) + [_as_option(keywords)] * bool(keywords)
         if {"-h", "--help"} & {*arguments}:
             arrange(parser, self._applies, (*_RARE, *self.system.rare_options))
         silent = [argument for argument in arguments if not argument.startswith("--print_config")]
@@ -125,7 +139,7 @@ class _Options(LightningCLI):
             as_stored = parser.parse_object(deepcopy(stored), self.config.clone())  # alters lists
         if (base := stored or self._inherited_config()) or silent != arguments:
             self.config = parser.parse_args([_as_option(base), *arguments])
-        self.settings = RunSettings(self.package, self.config, as_stored, parser)
+        self.settings = RunSettings(self.package, self.config, as_stored, parser, in_memory)
         self._make_paths_absolute()
         self.system.link_options(self.config)
         if not 0 <= (seed := self.config.seed_everything) < 2**32:
@@ -155,7 +169,7 @@ class _Options(LightningCLI):
             if (name := self.config.get(key)) and (path := Path(name).expanduser()).exists():
                 self.config[key] = str(path.absolute())
         for key in ("data.source", "data.cache"):
-            if name := self.config[key]:
+            if (name := self.config[key]) and not str(name).startswith(IN_MEMORY):
                 self.config[key] = str(Path(name).expanduser().absolute())
 
     def _stored_config(self) -> Config:
@@ -216,11 +230,10 @@ class _Options(LightningCLI):
                     f"{self.config[key]}. {mend}"
                 )
 
-    def _normalise(self, arguments: Sequence[str]) -> list[str]:
+    def _normalise(self, arguments: Sequence[str], defaults: Namespace) -> list[str]:
         """Inline configs, quote subjects' names, and let a switch stand without ``true``."""
-        switches = {
-            f"--{key}" for key, value in self.parser.get_defaults().items() if value is False
-        } - {"--resume", "--skip_test", "--json"}
+        switches = {f"--{key}" for key, value in defaults.items() if value is False}
+        switches -= {"--resume", "--skip_test", "--json"}
         pending, result = list(arguments), []
         while pending:
             option, equals, value = (argument := pending.pop(0)).partition("=")

@@ -1,6 +1,6 @@
 """The parsed settings of a fit or a test, and the objects that they describe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +26,15 @@ class RunSettings:
         The same as the run has them, if one is tested or resumed.
     parser : ArgumentParser
         It knows the class that each group of options belongs to.
+    in_memory : mapping
+        Attributes of the DataModule that hold data, which ``config`` only has placeholders for.
     """
 
     package: str
     config: Namespace
     stored: Namespace
     parser: ArgumentParser
+    in_memory: Mapping[str, Any]
 
     def has_changed(self, *keys: str) -> bool:
         """Return whether any of these options differs from the stored run's."""
@@ -42,6 +45,7 @@ class RunSettings:
         if self.config.seed_everything is not False:
             seed_everything(self.config.seed_everything, workers=True, verbose=False)
         objects = self.parser.instantiate(self._of_fold(fold))
+        vars(objects.data).update(self.in_memory)
         return objects.model, objects.data
 
     def stages(self, run: RunFolder, loggers: Sequence[WandbLogger] = ()) -> Stages:

@@ -15,11 +15,14 @@ from neurolingua.neurodata.io.console import show_notes, stdout_to_stderr
 
 logger = logging.getLogger(__name__)
 
+LIGHTNING_LOGGERS = ("lightning.pytorch", "lightning.fabric")
+
 
 def run(package: str, verb: str, arguments: Sequence[str]) -> None:
     """Run ``PACKAGE VERB``."""
     system = System.of(package)
-    _quieten_lightning()
+    show_notes(quiet=not is_first_process())
+    quieten_lightning()
     settings = parse(system, verb, arguments)
     with stdout_to_stderr():
         result = (workflow.test if verb == "test" else workflow.fit)(system, settings)
@@ -31,10 +34,9 @@ def run(package: str, verb: str, arguments: Sequence[str]) -> None:
         logger.info("Report: %s", result.run.report)
 
 
-def _quieten_lightning() -> None:
-    """Drop Lightning's banners and tips, and the notes of all processes but the first."""
-    show_notes(quiet=not is_first_process())
-    for name in ("lightning.pytorch", "lightning.fabric"):
+def quieten_lightning() -> None:
+    """Drop Lightning's banners and tips."""
+    for name in LIGHTNING_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", ".*LeafSpec.*deprecated")  # between Lightning and torch

@@ -47,6 +47,7 @@ logger = logging.getLogger(__name__)
 
 Piece = TypeVar("Piece", bound=Segment)
 
+IN_MEMORY = "<in memory "  # how a stored source begins, if a run was given objects
 _SPLIT_SETTINGS = {
     *("source", "reader", "subjects", "datasets", "vectors", "split", "val_fraction"),
     *("test_fraction", "test_subjects", "folds", "fold", "allow_shared_stimuli"),
@@ -142,14 +143,14 @@ class RecordingDataModule(LightningDataModule):
             split, val_fraction, test_fraction, held_out, folds, allow_shared_stimuli
         )
         self.splitter.check_fold(fold)
-        self._given: list[Listing] = []
+        self.given: list[Listing] = []
         self._is_own_data, self._is_set_up = True, False
 
     @classmethod
     def from_recordings(cls, recordings: Iterable[Recording], **options: Any) -> Self:
         """Use recordings that `neurodata.open_recording` made of MNE objects or arrays."""
         data = cls(**options)
-        data._given = list_recordings(recordings)
+        data.given = list_recordings(recordings)
         return data
 
     @property
@@ -159,8 +160,13 @@ class RecordingDataModule(LightningDataModule):
 
     def listings(self) -> list[Listing]:
         """List the recordings to use."""
-        if self._given:
-            return select_subjects(self._given, self.subjects)
+        if self.given:
+            return select_subjects(self.given, self.subjects)
+        if str(self.source).startswith(IN_MEMORY):
+            raise InputError(
+                "The run was fitted on data in memory, of which it keeps no copy. "
+                "Name a manifest or a folder with --data.source."
+            )
         if self.reader != "simulated" or self.simulation is None:
             return find_recordings(self.source, self.reader, self.subjects, self.cache)
         if self.source is not None:

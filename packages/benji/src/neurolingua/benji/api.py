@@ -1,0 +1,8 @@
+"""``benji.fit``."""
+
+from functools import partial
+
+from neurolingua.common.cli import api
+
+fit = partial(api.fit, "benji")
+fit.__doc__ = api.fit.__doc__

@@ -1,0 +1,32 @@
+import mne
+import nibabel
+import pandas as pd
+
+from neurolingua.benji import fit
+from neurolingua.neurodata import read_vectors
+
+TINY = {"width": 8, "hidden": [16], "n_components": 8, "generator_epochs": 0, "max_epochs": 1}
+PREPROCESSING = {"sfreq": 40, "lag": 4, "notch": None, "highpass": None, "lowpass": None}
+
+
+def test_objects_and_a_mapping_of_vectors_make_a_run(benji, source, vectors, tmp_path):
+    frame = pd.read_csv(source, dtype=str).query("subject == '01'")
+    readers = {
+        "fif": lambda path: mne.io.read_raw(path, verbose="error"),
+        "nii": nibabel.load,
+        "tsv": pd.read_table,
+    }
+    for column in "recording", "events", "mask":
+        names = frame[column].dropna()
+        frame[column] = names.map(lambda name: readers[name[-3:]](source.with_name(name)))
+    read = read_vectors(vectors)
+    mapping = dict(zip(read.words, read.matrix, strict=True))
+    result = fit(frame, vectors=mapping, preprocessing=PREPROCESSING, **TINY)
+    assert {"test/top1/eeg", "test/top1/fmri"} <= result.metrics.keys()
+    result.save(run := tmp_path / "run")
+    benji("test", run, "--data.source", source, "--data.subjects", "01")
+
+    files = [source.with_name(f"p0r{number}_raw.fif") for number in range(2)]
+    benji("decode", run, *files, "--out", tmp_path / "ranked")
+    written = pd.read_csv(tmp_path / "ranked/p0r1_raw.csv")
+    assert [*written["word"]] == [*result.decoder(files[1])["word"]]
