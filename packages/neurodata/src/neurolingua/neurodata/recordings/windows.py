@@ -1,6 +1,6 @@
-"""Choosing windows of signals, and subsets of items. Positions and lengths are in samples."""
+"""Windows of signals, and subsets or groups of items. Positions and lengths are in samples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 def fixed_windows(lengths: Sequence[int], window: int, hop: int) -> Indices:
@@ -43,3 +44,11 @@ def evenly_spaced(items: Sequence[Item], limit: int | None, endpoint: bool = Fal
     if endpoint:
         return [items[at] for at in np.linspace(0, len(items) - 1, n, dtype=int)]
     return [items[at * len(items) // n] for at in range(n)]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Return the items that have each key. Keys and items keep the order in which they came."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
