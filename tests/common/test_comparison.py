@@ -116,6 +116,8 @@ def test_a_page_with_a_slope_per_decade_and_without_torch(tmp_path):
     out = tmp_path / "comparison"
     assert printed == (out / "table.md").read_text() + "0 False\n"
     assert "| 0.050 ± 0.000 | decade | 1.000 |" in printed
+    assert "\n| Row " in printed
+    assert (out / "index.html").read_text().count(">Row</th>") == 2
     assert r"=\<i\>\|0.5" in printed
     assert pd.read_csv(out / "table.csv")["row"][0] == "'=<i>|0.01"
     assert "=&lt;i&gt;|0.5" in (out / "index.html").read_text()

@@ -59,4 +59,4 @@ def _changes(comparison: Comparison) -> pd.DataFrame:
         )
         for row in comparison.rows
     }
-    return pd.DataFrame(changes.items(), columns=["ComparisonRow", f"Unlike {reference.name}"])
+    return pd.DataFrame(changes.items(), columns=["Row", f"Unlike {reference.name}"])

@@ -140,7 +140,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     has_one_ridge = table["ridge"][is_model].round(3).nunique() == 1 and not is_model.all()
     return pd.DataFrame(
         {
-            "ComparisonRow": table["row"],
+            "Row": table["row"],
             "Seeds": table["seeds"].map(str),
             "Score": list(map(_spread, table["mean"], table["sd"])),
             "Ridge": "" if has_one_ridge else table["ridge"].map(_number),
