@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from neurolingua.common.network.convolution import TimeConv
+from neurolingua.common.network.layers import TimeConv
 from neurolingua.shine import NETWORKS, Shine, load
 from neurolingua.shine.network.loss import shine_loss
 from tests.helpers import simulated_rows

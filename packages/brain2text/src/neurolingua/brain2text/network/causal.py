@@ -20,7 +20,7 @@ from neurolingua.brain2text.network.layers import (
     split_heads,
 )
 from neurolingua.brain2text.settings import Architecture
-from neurolingua.common.network.convolution import TimeConv
+from neurolingua.common.network.layers import TimeConv
 
 _WINDOW = 64  # earlier frames that attention sees
 

@@ -17,7 +17,7 @@ from neurolingua.brain2text.network.layers import (
 )
 from neurolingua.brain2text.network.sensors import InputLayer, MergingLayer, SubjectLayer
 from neurolingua.brain2text.settings import Architecture
-from neurolingua.common.network.convolution import TimeConv
+from neurolingua.common.network.layers import TimeConv
 from neurolingua.neurodata.recordings.signals import Floats
 
 FRAME_RATE = 25  # Hz

@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed.nn.functional import all_reduce
 
-from neurolingua.common.network.convolution import TimeConv
-from neurolingua.common.network.layers import DepthwiseConv, Dropout
+from neurolingua.common.network.layers import DepthwiseConv, Dropout, TimeConv
 
 _EPSILON = 1e-5
 

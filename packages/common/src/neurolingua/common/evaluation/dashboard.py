@@ -14,11 +14,10 @@ STEP = "trainer/global_step"
 
 @dataclass(frozen=True)
 class Dashboard:
-    """One package's panels. The package keeps it in its module ``dashboard``, as ``DASHBOARD``.
+    """One package's panels, which it keeps as ``DASHBOARD`` in ``evaluation/dashboard.py``.
 
     Attributes
     ----------
-    package : str
     scores : sequence of str
         Keys of ``metrics.json`` that have a ridge and a null, the headline first.
     curves : mapping of str to sequence of str
@@ -102,7 +101,6 @@ def _import_workspaces() -> tuple[Any, Any]:
         from wandb_workspaces import workspaces
         from wandb_workspaces.reports import v2
     except ImportError:
-        raise InputError(
-            "dashboard needs wandb-workspaces: pip install wandb-workspaces."
-        ) from None
+        message = "dashboard needs wandb-workspaces: pip install wandb-workspaces."
+        raise InputError(message) from None
     return workspaces, v2

@@ -10,19 +10,28 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+class TimeConv(nn.Conv1d):
+    """A convolution of ``(batch, n_times, width)``, computed channels-last to avoid copies.
+
+    With an odd kernel and no stride it keeps the length if ``padded``, and else loses `span` steps.
+    """
+
+    @property
+    def span(self) -> int:
+        """The number of steps from the first tap to the last."""
+        return self.dilation[0] * (self.kernel_size[0] - 1)
+
+    def forward(self, x: Tensor, padded: bool = True) -> Tensor:
+        # Kernels are fastest along an image's width.
+        image, taps = x.mT.unsqueeze(2), self.weight.unsqueeze(2)
+        stride, padding = (1, *self.stride), (0, padded * self.span // 2)
+        return F.conv2d(image, taps, self.bias, stride, padding, (1, *self.dilation)).squeeze(2).mT
+
+
 class DepthwiseConv(nn.Module):
     """One centred filter over time per feature, with zero padding that keeps the length.
 
-    Parameters
-    ----------
-    width : int
-        Number of features.
-    kernel_size : int
-        Number of taps, odd.
-    dilation : int
-        Samples between taps.
-    bias : bool
-        Whether each filter adds a learned constant.
+    It has an odd number of taps, ``kernel_size``, which lie ``dilation`` samples apart.
     """
 
     def __init__(self, width: int, kernel_size: int, dilation: int = 1, bias: bool = True) -> None:
@@ -73,18 +82,10 @@ def pool_time(x: Tensor, size: int) -> Tensor:
 
 
 class PooledAttention(nn.Module):
-    """Multi-head attention from every time step to keys and values pooled over time.
+    """Multi-head attention from every time step to keys and values averaged over ``pool`` steps.
 
-    Parameters
-    ----------
-    width : int
-        Number of features.
-    n_heads : int
-        Number of heads; it divides ``width``.
-    pool : int
-        Samples averaged into one key and value.
-    dropout : float
-        Dropout on the attention weights. Above zero, a CPU cannot use its fused kernel.
+    ``n_heads`` must divide ``width``. ``dropout`` is on the attention weights; above zero, a CPU
+    cannot use its fused kernel.
     """
 
     def __init__(self, width: int, n_heads: int, pool: int, dropout: float = 0.0) -> None:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.common.network.convolution import TimeConv
+from neurolingua.common.network.layers import TimeConv
 
 Network = TypeVar("Network", bound=nn.Module)
 

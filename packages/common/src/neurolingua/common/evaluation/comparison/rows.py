@@ -31,17 +31,9 @@ _OF_ONE_RUN = ("from", "data.subjects", "data.test_subjects")  # may differ with
 class Run:
     """The settings and scores that a finished run has stored.
 
-    Attributes
-    ----------
-    path : Path
-    seed : int
-    settings : dict
-        Those that make it what it is, with dotted keys.
-    metrics : dict of str to float
-    histories : list of DataFrame
-        The first stage's, for each fold.
-    items : dict of str to frozenset
-        What each subject was tested on, and in which folds. Runs before format 3 do not say.
+    ``settings`` has dotted keys, and leaves out those that cannot change a score. ``histories``
+    are the first stage's, for each fold. ``items`` says what each subject was tested on, and in
+    which folds; it is empty before format 3.
     """
 
     path: Path

@@ -18,13 +18,8 @@ VERDICTS = {"above_chance": "Above chance", "better_than_ridge": "Better than ri
 
 _MIN_POINTS = 3  # on a curve
 _OF_THE_SOURCE = ("data.source", "data.reader", "data.simulation.")
-_OF_THE_ITEMS = (
-    "data.vectors",
-    "data.text_encoder",
-    "data.split",
-    "data.fold",
-    "data.test_fraction",
-)
+_OF_THE_WORDS = ("data.vectors", "data.text_encoder")
+_OF_THE_SPLIT = ("data.split", "data.fold", "data.test_fraction")
 
 
 def control(key: str, name: str) -> str:
@@ -59,13 +54,11 @@ def tabulate(rows: Sequence[ComparisonRow], reference: ComparisonRow, key: str) 
 def is_alike(row: ComparisonRow, other: ComparisonRow, subject: str) -> bool:
     """Return whether two rows tested ``subject`` on the same items, so that they can be paired."""
     changed = differing([row.settings, other.settings])
-    if any(
-        key.startswith(_OF_THE_SOURCE) for key in changed
-    ):  # in other data, the same name is another person
-        return False
+    if any(key.startswith(_OF_THE_SOURCE) for key in changed):
+        return False  # in other data, the same name is another person
     if row.items(subject) and other.items(subject):
         return row.items(subject) == other.items(subject)
-    return not any(key.startswith(_OF_THE_ITEMS) for key in changed)
+    return not any(key.startswith(_OF_THE_WORDS + _OF_THE_SPLIT) for key in changed)
 
 
 def paired_test(differences: ArrayLike) -> float:
@@ -86,14 +79,9 @@ def holm(p_values: ArrayLike) -> Doubles:
 
 @dataclass(frozen=True)
 class Curve:
-    """Rows that differ in nothing but one numeric setting, in its order.
+    """Rows that differ in nothing but one numeric ``setting``, sorted by it.
 
-    Attributes
-    ----------
-    setting : str
-    label : str
-        What sets it apart from the other curves over ``setting``, if there are any.
-    rows : list of ComparisonRow
+    ``label`` sets it apart from the other curves over that setting, if there are any.
     """
 
     setting: str

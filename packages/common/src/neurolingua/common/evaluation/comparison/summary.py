@@ -9,15 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from neurolingua.common.evaluation.comparison import scores
 from neurolingua.common.evaluation.comparison.rows import ComparisonRow, differing
-from neurolingua.common.evaluation.comparison.scores import (
-    RIDGE,
-    VERDICTS,
-    Curve,
-    find_curves,
-    is_alike,
-    tabulate,
-)
+from neurolingua.common.evaluation.comparison.scores import RIDGE, VERDICTS, Curve
 from neurolingua.neurodata.errors import name_some
 
 _OF_THE_TEST = re.compile(
@@ -44,13 +38,13 @@ class Comparison:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A line for each score and row; see `tabulate`."""
-        tables = [tabulate(self.rows, self.reference, key) for key in self.keys]
+        tables = [scores.tabulate(self.rows, self.reference, key) for key in self.keys]
         return pd.concat(tables, ignore_index=True)
 
     @cached_property
     def curves(self) -> list[Curve]:
         """The sets of rows that differ in one number."""
-        return list(find_curves(self.rows))
+        return list(scores.find_curves(self.rows))
 
     @cached_property
     def slopes(self) -> pd.DataFrame:
@@ -102,10 +96,8 @@ class Comparison:
             yield f"Unfinished, and left out: {name_some(names)}."
 
     def _can_pair(self, row: ComparisonRow) -> bool:
-        subjects = row.by_subject(self.keys[0]).index.intersection(
-            self.reference.by_subject(self.keys[0]).index
-        )
-        return all(is_alike(row, self.reference, subject) for subject in subjects)
+        own, others = ({*each.by_subject(self.keys[0]).index} for each in (row, self.reference))
+        return all(scores.is_alike(row, self.reference, subject) for subject in own & others)
 
     def shown(self) -> dict[str, pd.DataFrame]:
         """Return the tables by their titles, as text, without the columns that are empty."""

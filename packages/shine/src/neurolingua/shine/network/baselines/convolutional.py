@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.common.network.convolution import TimeConv
-from neurolingua.common.network.layers import DepthwiseConv, Dropout
+from neurolingua.common.network.layers import DepthwiseConv, Dropout, TimeConv
 from neurolingua.shine.network.blocks import GatedBlock, SensorAdapter
 from neurolingua.shine.network.shine import Network
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.common.network.convolution import TimeConv
+from neurolingua.common.network.layers import TimeConv
 from neurolingua.shine.network.blocks import ContextBlock, SensorAdapter
 from neurolingua.shine.network.shine import Network
 

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.common.network.convolution import TimeConv
-from neurolingua.common.network.layers import DepthwiseConv, Dropout, PooledAttention
+from neurolingua.common.network.layers import DepthwiseConv, Dropout, PooledAttention, TimeConv
 from neurolingua.shine.network.blocks import GatedBlock
 from neurolingua.shine.network.shine import Network
 
