@@ -11,7 +11,7 @@ from neurolingua.neurodata import PRESETS, Cache, InputError, load_recordings, o
 from neurolingua.neurodata.cli import main
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.cleaning import Cleaner
-from neurolingua.neurodata.recordings.cleaned import uncleaned
+from neurolingua.neurodata.recordings.corrected import uncleaned
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal
 from neurolingua.neurodata.splitting.leaks import check_no_stimulus_channel

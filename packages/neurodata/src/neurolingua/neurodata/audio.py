@@ -166,11 +166,8 @@ def _channels_differ(samples: NDArray[np.float32], rate: float) -> bool:
     reach, step = round(_MAX_DELAY * rate), 1 + len(samples) // 2**18
 
     def match(first: NDArray[np.float32], second: NDArray[np.float32], lag: int) -> bool:
-        pair = (
-            first[max(lag, 0) :][: len(first) - abs(lag)],
-            second[max(-lag, 0) :][: len(first) - abs(lag)],
-        )
-        covariance = np.cov(pair[0][::step], pair[1][::step])
+        overlap = slice(0, len(first) - abs(lag), step)
+        covariance = np.cov(first[max(lag, 0) :][overlap], second[max(-lag, 0) :][overlap])
         return bool(covariance[0, 1] ** 2 > _MIN_CORRELATION**2 * covariance.diagonal().prod())
 
     lags = sorted(range(-reach, reach + 1), key=abs)

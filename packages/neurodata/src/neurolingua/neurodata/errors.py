@@ -36,11 +36,9 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:  # parsers raise almost any type on a damaged file
         cause = " ".join(str(error).split()) or type(error).__name__
+        module = str(getattr(error, "name", "")).partition(".")[0]
         for name in _OPTIONAL:  # MNE reports a missing library in words
-            if (
-                str(getattr(error, "name", "")).partition(".")[0] == name
-                or f"pip install {name} " in cause
-            ):
+            if name == module or f"pip install {name} " in cause:
                 cause = f"it needs {name}. Run: pip install 'neurolingua-neurodata[formats]'"
         cause = cause if len(cause) < 600 else f"{cause[:300]} … {cause[-300:]}"
         raise InputError(f"{path} cannot be read as {kind}: {cause}") from error

@@ -25,6 +25,7 @@ from neurolingua.neurodata.readers.registry import get_reader, guess_reader
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.storage import describe
+from neurolingua.neurodata.recordings.windows import grouped
 
 if TYPE_CHECKING:
     from neurolingua.neurodata.simulators import Listening, Typing, Words
@@ -99,8 +100,8 @@ def find_recordings(
         raise InputError(
             f"{source} has no usable recordings{cause}. Check the path and the reader."
         )
-    for reason in dict.fromkeys(item.reason for item in skipped):
-        names = [item.name for item in skipped if item.reason == reason]
+    for reason, items in grouped(skipped, lambda item: item.reason).items():
+        names = [item.name for item in items]
         lost = share(len(names), len(listings) + len(skipped), "recordings")
         leave_out(f"{lost} are skipped ({reason}): {name_some(names, limit=3)}.")
     return select_subjects(listings, subjects)

@@ -63,13 +63,9 @@ def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
     Empty labels and aligners' marks, such as ``sp``, ``sil`` and ``{BR}``, are left out.
     Times stay as they are in the file, even where intervals overlap.
 
-    Parameters
-    ----------
-    path : str or Path
-    tier : str, optional
-        The tier to read. By default it is the one named for words, or else the one named for
-        sentences, or else the only one that is not named for phones. A tier whose name tells
-        nothing holds sentences if most of its labels have several words.
+    By default ``tier`` is the one named for words, or else the one named for sentences, or else
+    the only one that is not named for phones. A tier whose name tells nothing holds sentences if
+    most of its labels have several words.
     """
     with reading(path := Path(path), "a TextGrid"):
         tiers = [found for found in _parse(read_text(path)) if found.has_intervals]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, read_windows
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.cleaned import before_cleaning
+from neurolingua.neurodata.recordings.corrected import before_cleaning
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
 from neurolingua.neurodata.splitting.leaks import check_no_trigger_channel
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.io.prose import read_sentences
-from neurolingua.neurodata.io.tables import MAX_BYTES
+from neurolingua.neurodata.io.tables import MAX_BYTES, read_sentences
 
 logger = logging.getLogger(__name__)
 

@@ -1,21 +1,22 @@
 """Looking through a source: what is there, and what is wrong with it."""
 
 import itertools
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.triggers import count_triggers
 from neurolingua.neurodata.io.console import name_duration
 from neurolingua.neurodata.io.files import digest_file
 from neurolingua.neurodata.preprocessing.artefacts import centre_and_spread
-from neurolingua.neurodata.preprocessing.bridging import bridge_bad_spans
-from neurolingua.neurodata.preprocessing.cleaning import Cleaner, can_clean, channel_names
+from neurolingua.neurodata.preprocessing.breaks import bridge_bad_spans
+from neurolingua.neurodata.preprocessing.cleaning import Cleaner, can_clean
 from neurolingua.neurodata.preprocessing.settings import PRESETS, Preprocessing, drop_stray_events
 from neurolingua.neurodata.preprocessing.trials import compute_features, cut_trials
 from neurolingua.neurodata.preprocessing.trigger_lines import check_no_trigger_line
@@ -125,15 +126,14 @@ def _scan(recording: Recording, result: Inspection) -> None:
     if recording.stimulus is not None:
         Finite(recording.stimulus, f"The stimulus of {recording.name}", recording.sfreq).read()
     low, high = np.full((2, signal.n_chans), [[np.inf], [-np.inf]])
-    for _, block in (
-        signal if is_fmri else Finite(signal, recording.name, recording.sfreq)
-    ).blocks():
+    signal = signal if is_fmri else Finite(signal, recording.name, recording.sfreq)
+    for _, block in signal.blocks():
         low, high = np.minimum(low, block.min(axis=1)), np.maximum(high, block.max(axis=1))
     if is_fmri:
         counts = {"have NaN": np.isnan(low).sum(), "are constant": (low == high).sum()}
         result.notes += [f"{n} of {signal.n_chans} voxels {is_}." for is_, n in counts.items() if n]
         return
-    flat = itertools.compress(channel_names(recording), low == high)
+    flat = itertools.compress(recording.row_names, low == high)
     if names := [name for name in flat if name not in recording.bad_channels]:
         result.suspect_channels = dict.fromkeys(names, "flat")
         result.notes.append(f"Flat: {name_some(names)}.")
@@ -156,7 +156,7 @@ def _find_suspects(recording: Recording, result: Inspection) -> None:
     for kind in others:
         typical = np.quantile(sizes[types == kind], 0.5, method="lower")
         is_noisy = (types == kind) & (sizes > _LOUD * typical) & (typical > 0)
-        names = itertools.compress(channel_names(recording), is_noisy)
+        names = itertools.compress(recording.row_names, is_noisy)
         result.suspect_channels |= dict.fromkeys(names, "noisy")
 
 
@@ -188,11 +188,8 @@ def _overview(recordings: Sequence[Recording]) -> dict[str, str]:
     seconds = sum(recording.duration for recording in recordings)
     subjects = sorted({recording.subject for recording in recordings})
     layouts = Counter((r.signal.n_chans, r.modality or "signal", r.sfreq) for r in recordings)
-    texts: dict[str, Counter[str]] = defaultdict(Counter)
-    for recording in recordings:
-        for kind, text in zip(recording.events["kind"], recording.events["text"], strict=True):
-            texts[kind][text] += 1
-    events = [f"{c.total()} {kind}s ({len(c)} distinct)" for kind, c in sorted(texts.items())]
+    texts = pd.concat([r.events[["kind", "text"]] for r in recordings]).groupby("kind")["text"]
+    events = [f"{len(own)} {kind}s ({own.nunique()} distinct)" for kind, own in texts]
     featured = [recording.whole() for recording in recordings if recording.stimulus is not None]
     n_stimuli = len({digest_file(sound.path) for r in recordings for sound in r.sounds})
     n_stimuli += len({*group_by_stimulus(featured)})
@@ -201,9 +198,7 @@ def _overview(recordings: Sequence[Recording]) -> dict[str, str]:
         + " (simulated)" * any(recording.simulated for recording in recordings),
         "Subjects": f"{len(subjects)}: {name_some(subjects, limit=12)}",
         "Channels": name_some([f"{n} {kind} at {rate:g} Hz" for n, kind, rate in layouts]),
-        "Auxiliary": name_some(
-            sorted({name for r in recordings for name in r.dropped_channels}), 12
-        ),
+        "Auxiliary": name_some(sorted({n for r in recordings for n in r.dropped_channels}), 12),
         "Events": ", ".join(events) or "none",
         "Stimuli": f"{n_stimuli} distinct" if n_stimuli else "no audio or features",
     }

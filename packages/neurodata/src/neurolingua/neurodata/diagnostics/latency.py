@@ -15,7 +15,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.signal.windows import tukey
 
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.recordings.cleaned import uncleaned
+from neurolingua.neurodata.recordings.corrected import uncleaned
 from neurolingua.neurodata.recordings.recording import Recording, Segment, good_pieces
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, ArraySignal, Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced

@@ -14,6 +14,7 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.raws import BREAK, SignalRaw, clocked_raw
 from neurolingua.neurodata.recordings.channels import is_auxiliary, is_trigger
 from neurolingua.neurodata.recordings.signals import Floats, RawSignal, Signal
+from neurolingua.neurodata.recordings.windows import grouped
 
 _ANNOTATION = re.compile(r"([+-][\d.]+)(?:\x15([\d.]*))?\x14([^\x00]*)")
 _SLOWEST_EEG = 32  # Hz; slower channels beside EEG hold pulse, posture and the like
@@ -116,8 +117,8 @@ class _Mixed(Signal):
         from scipy.signal import resample_poly  # slow to import
 
         block = np.empty((self.n_chans, stop - start), np.float32)
-        for count, kind in {(count, kind) for count, _, kind in self.channels}:
-            rows = [row for row, about in enumerate(self.channels) if about[::2] == (count, kind)]
+        alike = grouped(range(self.n_chans), lambda row: self.channels[row][::2])
+        for (count, kind), rows in alike.items():
             names, raw = [self.channels[row][1] for row in rows], self.groups[count]
             up, down = Fraction(self.main, count).as_integer_ratio()
             first, last = max(0, start // up - 11), stop // up + 12  # the filter reaches 10

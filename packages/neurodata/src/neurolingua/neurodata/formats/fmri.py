@@ -1,6 +1,5 @@
 """fMRI: NIfTI images, and tables of one response per word."""
 
-import json
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.io.tables import read_table, read_text
+from neurolingua.neurodata.io.tables import read_json, read_table
 from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.recording import Grid, Recording
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, ArraySignal, Floats, Signal
@@ -63,7 +62,7 @@ def _repetition_time(image: Any, name: str) -> float:
     tr = 0.0 if (step, unit) == (1, "unknown") else round(step * _SECONDS.get(unit, 0), 6)
     for file in sidecars(Path(name)) if image.get_filename() else ():
         with reading(file, "a JSON object"):
-            if stated := json.loads(read_text(file)).get("RepetitionTime"):
+            if stated := read_json(file).get("RepetitionTime"):
                 tr, name = float(stated), str(file)
     if not _TR_RANGE[0] <= tr <= _TR_RANGE[1]:
         raise InputError(f"{name} has no usable repetition time, in seconds. Give tr.")

@@ -97,27 +97,25 @@ def from_mne(
     signal, notes = _corrected(signal, source.info)
     positions = np.array([channel["loc"][:3] for channel in source.info["chs"]])
     positions[~positions.any(axis=1)] = np.nan  # zeros stand for unknown in older files
+    types = tuple(source.get_channel_types())
     recording = Recording(
         name,
         signal,
         source.info["sfreq"],
         channels=tuple(source.ch_names),
-        channel_types=tuple(source.get_channel_types()),
+        channel_types=types,
         positions=None if np.isnan(positions).all() else positions,
         bad_channels=tuple(source.info["bads"]),
         notes=notes,
         **fields,
     )
     if modality == "emg":  # many formats type every channel as EEG
-        types = np.array(recording.channel_types)
-        rows = np.flatnonzero(types == ("emg" if "emg" in types else "eeg")).tolist()
+        rows = np.flatnonzero(np.equal(types, "emg" if "emg" in types else "eeg")).tolist()
         return replace(pick_channels(recording, rows), modality="emg", channel_types=None)
-    kinds = {*source.get_channel_types()} & MODALITIES.keys()
+    kinds = {*types} & MODALITIES.keys()
     if (modality, kinds) in (("ieeg", {"eeg"}), ("eeg", {"ecog"})):  # EDF and NWB do not say which
         swap = {"eeg": "ecog", "ecog": "eeg"}
-        recording = replace(
-            recording, channel_types=tuple(swap.get(k, k) for k in source.get_channel_types())
-        )
+        recording = replace(recording, channel_types=tuple(swap.get(k, k) for k in types))
     return choose_channels(drop_auxiliary(recording), modality) if modality else recording
 
 
@@ -180,9 +178,8 @@ def _annotations(raw: mne.io.BaseRaw) -> dict[str, Any]:
 def _epoch_words(epochs: mne.BaseEpochs, column: str | None) -> pd.DataFrame:
     """Return an event at time zero of each epoch, named by its metadata or else its condition."""
     columns = {} if epochs.metadata is None else {str(c).lower(): c for c in epochs.metadata}
-    found = [
-        columns[name] for name in ([column.lower()] if column else _WORD_COLUMNS) if name in columns
-    ]
+    wanted = [column.lower()] if column else _WORD_COLUMNS
+    found = [columns[name] for name in wanted if name in columns]
     if column and not found:
         raise InputError(f"The epochs have no metadata '{column}', only: {', '.join(columns)}.")
     conditions = {code: name for name, code in epochs.event_id.items()}

@@ -6,20 +6,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.formats import columns, containers, fmri
 from neurolingua.neurodata.formats.arrays import Matrix, from_array
 from neurolingua.neurodata.formats.published import read_published
 from neurolingua.neurodata.formats.trials import Presentation, Trials
 from neurolingua.neurodata.recordings.channels import (
-    MODALITIES,
     channel_key,
     drop_auxiliary,
     find_channels,
@@ -38,8 +37,8 @@ if TYPE_CHECKING:
 Source: TypeAlias = (
     "str | Path | NDArray[Any] | pd.DataFrame | mne.io.BaseRaw | mne.BaseEpochs | Nifti1Image"
 )
+Modality = Literal["eeg", "meg", "ieeg", "emg", "fmri"]
 
-_KNOWN_MODALITIES = (*dict.fromkeys(MODALITIES.values()), "emg", "fmri")
 _SPLITS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -121,10 +120,8 @@ def open_signal(
     **fields: Any,
 ) -> Recording:
     """Open a whole recording. The length of ``presented`` helps to find an array's time axis."""
-    if (modality := modality and modality.lower()) not in (None, *_KNOWN_MODALITIES):
-        raise InputError(
-            f"modality must be one of {', '.join(_KNOWN_MODALITIES)}; got '{modality}'."
-        )
+    if modality is not None:
+        check_choice("modality", modality := modality.lower(), Modality)
     if tr is not None:
         if not 0 < tr < 100:
             raise InputError(f"tr must be in seconds, got {tr:g}.")

@@ -66,9 +66,8 @@ class Presentation:
         if isinstance(events, str | Path):
             events = read_events(Path(events).expanduser(), tier)
         elif events is not None:
-            events = events_from_frame(
-                events if isinstance(events, pd.DataFrame) else pd.DataFrame(events)
-            )
+            frame = events if isinstance(events, pd.DataFrame) else pd.DataFrame(events)
+            events = events_from_frame(frame)
         self.events: pd.DataFrame | None = events
 
     def duration(self, sfreq: float) -> float | None:
@@ -139,22 +138,15 @@ class Trials:
             trial = replace(trial, sounds=(sound,))
         elif features := presented.features:
             if not (presented.sfreq or start.end_trigger):
-                check_coverage(
-                    len(self.starts) * features.n_times / recording.signal.n_times, sfreq
-                )
+                share = len(self.starts) * features.n_times / recording.signal.n_times
+                check_coverage(share, sfreq)
             if (rate := (presented.sfreq or sfreq) / stretch) != sfreq:
                 features = resample(Finite(features, "The stimulus", rate), rate, sfreq)
-            first = round(missed * sfreq)
-            n_times = min(trial.signal.n_times, features.n_times - first)
-            signal, features = trial.signal.crop(0, n_times), features.crop(first, first + n_times)
-            trial = replace(trial, signal=signal, stimulus=features)
-        if presented.events is None:
+            trial = trial.with_stimulus(features.crop(round(missed * sfreq), features.n_times))
+        if (events := presented.events) is None:
             return trial
         # Events are on the stimulus's clock. A trial of fMRI starts on a volume, a little off.
-        events, shift = (
-            presented.events,
-            tmin - trial.offset if trial.modality == "fmri" else -missed,
-        )
+        shift = tmin - trial.offset if trial.modality == "fmri" else -missed
         onsets, durations = events["onset"] * stretch + shift, events["duration"] * stretch
         events, spans = split_bad_spans(events.assign(onset=onsets, duration=durations))
         ignored = (*trial.ignored_columns, *events.attrs.get("ignored_columns", ()))

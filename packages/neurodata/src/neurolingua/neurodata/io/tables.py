@@ -1,8 +1,9 @@
-"""Reading and writing tables: CSV, TSV and Excel workbooks."""
+"""Reading text and JSON, and reading and writing tables: CSV, TSV and Excel workbooks."""
 
 import csv
 import io
 import itertools
+import json
 import math
 import re
 from collections import Counter
@@ -98,6 +99,20 @@ def read_text(path: Path) -> str:
             )
         text = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
     return io.StringIO(text, newline=None).read()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the object in a JSON file."""
+    with reading(path, "a JSON object"):
+        return {**json.loads(read_text(path))}
+
+
+def read_sentences(path: Path) -> list[str]:
+    """Return the sentences of wrapped prose, of a list, or of ``name|transcript`` lines."""
+    text = re.sub(r"^\S*\|", "\n", read_text(path), flags=re.MULTILINE)
+    # Prose is wrapped, and ends its sentences with marks; a list has one to a line.
+    is_prose = 10 * len(re.findall(r"[.!?]", text)) > text.count("\n")
+    return re.split(r"[.!?]|\n\s*\n" if is_prose else r"[.!?\n]", text)
 
 
 def read_table(source: "Path | pd.DataFrame", required: Collection[str]) -> list[Row]:

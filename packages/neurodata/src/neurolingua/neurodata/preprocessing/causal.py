@@ -11,7 +11,7 @@ samples of a bad channel do, and nothing else does.
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -19,14 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.preprocessing import emg
-from neurolingua.neurodata.preprocessing.breaks import find_runs, n_resampled
-from neurolingua.neurodata.preprocessing.bridging import blank_bad_spans, bridge_bad_spans
+from neurolingua.neurodata.preprocessing.breaks import (
+    blank_bad_spans,
+    bridge_bad_spans,
+    find_runs,
+    n_resampled,
+)
 from neurolingua.neurodata.preprocessing.filtering import check_rates, resample, with_epochs
 from neurolingua.neurodata.preprocessing.reference import reference_rows
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import Derived, Finite, Floats, Signal
-
-Doubles = NDArray[np.float64]
+from neurolingua.neurodata.recordings.signals import Derived, Doubles, Finite, Floats, Signal
 
 FLAT = 0.5  # s without any change, after which a channel is flat
 _SPARSE_FLAT = 20  # times as long, for a channel that often rests, as spike counts do
@@ -38,32 +40,23 @@ _OUTPUTS_AT_ONCE = 64
 _TINY = np.finfo(np.float32).tiny
 
 
+@dataclass(frozen=True, match_args=False)  # makes the fields read-only, as in Preprocessing
 class FilterSettings(Protocol):
     """The fields of `Preprocessing` that a causal filter follows."""
 
-    @property
-    def reference(self) -> str | None: ...
-    @property
-    def notch(self) -> float | None: ...
-    @property
-    def highpass(self) -> float | None: ...
-    @property
-    def lowpass(self) -> float | None: ...
-    @property
-    def sfreq(self) -> float | None: ...
-    @property
-    def emg_features(self) -> bool: ...
+    reference: str | None
+    notch: float | None
+    highpass: float | None
+    lowpass: float | None
+    sfreq: float | None
+    emg_features: bool
 
 
 class CausalFilter:
     """All steps of ``settings`` between the choice of channels and the scaling.
 
-    Parameters
-    ----------
-    recording : Recording
-        Gives the rate, the channels and the breaks, at which the filters start anew.
-        Its samples are not read.
-    settings : FilterSettings
+    ``recording`` gives the rate, the channels and the breaks, at which the filters start anew.
+    Its samples are not read.
 
     Attributes
     ----------

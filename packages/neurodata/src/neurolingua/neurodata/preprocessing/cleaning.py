@@ -6,7 +6,6 @@ Each window is cleaned from the few seconds around it. That reach is added to th
 
 import shutil
 import weakref
-from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,12 +16,13 @@ from threadpoolctl import ThreadpoolController
 
 from neurolingua.neurodata.preprocessing import artefacts
 from neurolingua.neurodata.recordings.channels import pair_channels
-from neurolingua.neurodata.recordings.cleaned import Cleaned
-from neurolingua.neurodata.recordings.corrected import RANK_TOLERANCE, Doubles, orthonormal, project
+from neurolingua.neurodata.recordings.corrected import RANK_TOLERANCE, Cleaned, orthonormal, project
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Doubles, Floats, Signal
 from neurolingua.neurodata.recordings.storage import write_signal
+from neurolingua.neurodata.recordings.windows import grouped
 
+_SENSORS = "eeg", "meg", "mag", "grad"
 _MIN_CHANNELS, _MIN_SAMPLES = 8, 64  # fewer cannot say what is usual
 _MIN_SECONDS, _MIN_EPOCH = 2.0, 0.75  # of context; in less, a response looks like a transient
 _REACH_SHARE, _REACH_LIMITS = 0.12, (2.0, 8.0)  # of the recording's length; s
@@ -58,20 +58,12 @@ def clean(
 
 
 def sensor_groups(recording: Recording) -> list[list[int]]:
-    """Return the rows to clean, by type of sensor. Channels of unknown type count as EEG."""
-    n_chans = recording.signal.n_chans
-    types = recording.channel_types or (recording.modality or "eeg",) * n_chans
-    groups = defaultdict(list)
-    for row, (name, kind) in enumerate(zip(channel_names(recording), types, strict=True)):
-        if kind in ("eeg", "meg", "mag", "grad") and name not in recording.bad_channels:
-            groups[kind].append(row)
+    """Return the rows to clean, by type of sensor."""
+    names, types = recording.row_names, recording.row_types
+    good = [row for row, name in enumerate(names) if name not in recording.bad_channels]
+    groups = grouped((row for row in good if types[row] in _SENSORS), types.__getitem__)
     is_fit = recording.modality not in ("emg", "ieeg") and recording.signal.n_times >= _MIN_SAMPLES
     return [rows for rows in groups.values() if is_fit and len(rows) >= _MIN_CHANNELS]
-
-
-def channel_names(recording: Recording) -> tuple[str, ...]:
-    """Return the channels' names, or else their rows."""
-    return recording.channels or tuple(f"row {row}" for row in range(recording.signal.n_chans))
 
 
 class Cleaner(Derived):
@@ -101,7 +93,7 @@ class Cleaner(Derived):
         super().__init__(recording.signal)
         self.recording, self.groups, sfreq = recording, sensor_groups(recording), recording.sfreq
         self.basis = orthonormal(np.zeros((self.n_chans, 0)) if projectors is None else projectors)
-        names = channel_names(recording)
+        names = recording.row_names
         references = pair_channels((reference or "").split(","), names).values()
         self.is_reference = np.isin(names, [*references])
         seconds = np.clip(_REACH_SHARE * recording.duration, *_REACH_LIMITS)
@@ -126,7 +118,7 @@ class Cleaner(Derived):
 
     def found(self, kind: str) -> dict[str, float]:
         """Return the channels that are often ``"flat"`` or ``"noisy"``, with shares of the time."""
-        shares = zip(channel_names(self.recording), self.shares[kind].tolist(), strict=True)
+        shares = zip(self.recording.row_names, self.shares[kind].tolist(), strict=True)
         return {name: share for name, share in shares if share >= _NOTABLE}
 
     def describe(self) -> tuple[str, ...]:
@@ -273,6 +265,3 @@ class _OnDisk(Derived):
         folder = mkdtemp(prefix="neurolingua-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         super().__init__(write_signal(Path(folder, "signal.npy"), signal))
-
-    def _read(self, start: int, stop: int) -> Floats:
-        return self.source.read(start, stop)

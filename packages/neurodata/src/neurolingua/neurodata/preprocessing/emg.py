@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neurolingua.neurodata.preprocessing.breaks import Run, find_runs, n_resampled, split_read
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Doubles, Floats, Signal
 
 FEATURES = ("low mean", "low power", "high power", "crossings")
 _FRAME = 0.027  # s
@@ -43,9 +42,7 @@ def electrodes(features: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.removesuffix(f" {FEATURES[0]}") for name in features[:: len(FEATURES)])
 
 
-def features_at(
-    sfreq: float, raw: NDArray[np.float64], centres: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def features_at(sfreq: float, raw: Doubles, centres: Doubles) -> Doubles:
     """Return ``(4 * n_chans, n_centres)``, from samples without a mean, within `reach`."""
     from scipy.ndimage import correlate1d
 

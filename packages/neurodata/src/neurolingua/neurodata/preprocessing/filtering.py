@@ -38,15 +38,17 @@ def filter_recording(
     old, new = recording.sfreq, sfreq or recording.sfreq
     check_rates(recording, highpass, new)
     signal: Signal = Finite(recording.signal, recording.name, old)
-    if recording.epoch_length:
-        return _filter_epochs(replace(recording, signal=signal), notch, highpass, lowpass, new)
+    if length := recording.epoch_length:  # leave out the filters that an epoch cannot resolve
+        notch = notch if length >= old else None
+        highpass = highpass if highpass and highpass * length >= old else None
+    kernel, keeps_mean = design(old, new, notch, highpass, lowpass), not highpass
+    if length:
+        return _by_epoch(replace(recording, signal=signal), kernel, keeps_mean, new)
     stimulus = recording.stimulus
     if stimulus is not None:
         stimulus = resample(Finite(stimulus, f"The stimulus of {recording.name}", old), old, new)
-    if len(kernel := design(old, new, notch, highpass, lowpass)) > 1:
-        signal = Filtered(
-            signal, old, new, kernel, keeps_mean=not highpass, runs=find_runs(recording)
-        )
+    if len(kernel) > 1:
+        signal = Filtered(signal, old, new, kernel, keeps_mean, find_runs(recording))
     blur = recording.blur + len(kernel) // 2 / old
     return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
 
@@ -67,21 +69,13 @@ def resample(signal: Signal, sfreq: float, new_sfreq: float) -> Signal:
     return Filtered(signal, sfreq, new_sfreq, design(sfreq, new_sfreq), keeps_mean=True)
 
 
-def _filter_epochs(
-    recording: Recording,
-    notch: float | None,
-    highpass: float | None,
-    lowpass: float | None,
-    new: float,
-) -> Recording:
-    """Filter each epoch alone, leaving out the filters that it is too short to resolve."""
-    old, n_chans, length = recording.sfreq, recording.signal.n_chans, recording.epoch_length or 1
-    notch = notch if length >= old else None
-    highpass = highpass if highpass and highpass * length >= old else None
-    if len(kernel := design(old, new, notch, highpass, lowpass)) == 1:
+def _by_epoch(recording: Recording, kernel: np.ndarray, keeps_mean: bool, new: float) -> Recording:
+    """Filter each epoch alone."""
+    if len(kernel) == 1:
         return recording
+    n_chans, length = recording.signal.n_chans, recording.epoch_length or 1
     rows = ArraySignal(recording.signal.read().reshape(-1, length))
-    epochs = Filtered(rows, old, new, kernel, keeps_mean=not highpass).read()
+    epochs = Filtered(rows, recording.sfreq, new, kernel, keeps_mean).read()
     return with_epochs(recording, epochs.reshape(n_chans, -1, epochs.shape[1]), new)
 
 

@@ -1,13 +1,12 @@
 """Re-referencing EEG."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.channels import find_channels
-from neurolingua.neurodata.recordings.cleaned import Cleaned
+from neurolingua.neurodata.recordings.corrected import Cleaned
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
 
@@ -23,22 +22,15 @@ def rereference(recording: Recording, reference: str) -> Recording:
 
 
 def reference_rows(
-    recording: Recording, reference: str, is_live: np.ndarray | None = None
+    recording: Recording, reference: str, is_live: np.ndarray | bool = True
 ) -> tuple[list[int], list[int]] | None:
     """Return the good EEG rows, if there are any, and the rows whose mean is their reference."""
-    n_chans = recording.signal.n_chans
-    types = recording.channel_types or (recording.modality or "eeg",) * n_chans
-    names = recording.channels or ("",) * n_chans
-    is_live = np.ones(n_chans, bool) if is_live is None else is_live
-    rows = [
-        row
-        for row in range(n_chans)
-        if types[row] == "eeg" and is_live[row] and names[row] not in recording.bad_channels
-    ]
-    if not rows:
+    is_bad = np.isin(recording.row_names, recording.bad_channels)
+    is_good = np.equal(recording.row_types, "eeg") & ~is_bad
+    if not (rows := np.flatnonzero(is_good & is_live).tolist()):
         return None
     sources = rows if reference == "average" else find_channels(recording, reference.split(","))
-    if any(types[row] != "eeg" or names[row] in recording.bad_channels for row in sources):
+    if not is_good[sources].all():
         raise InputError(
             f"{recording.name}: the reference {reference} is marked bad, or is not EEG."
         )
@@ -54,9 +46,9 @@ def _varies(recording: Recording) -> np.ndarray:
 
 
 class _Rereferenced(Derived):
-    def __init__(self, source: Signal, rows: Sequence[int], reference: Sequence[int]) -> None:
+    def __init__(self, source: Signal, rows: list[int], reference: list[int]) -> None:
         super().__init__(source)
-        self.rows, self.reference = list(rows), list(reference)
+        self.rows, self.reference = rows, reference
 
     def _read(self, start: int, stop: int) -> Floats:
         block = self.source.read(start, stop)

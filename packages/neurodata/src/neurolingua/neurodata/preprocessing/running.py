@@ -22,14 +22,8 @@ _QUARTILES = 1.349  # the interquartile range of a normal distribution, in devia
 class RunningScale:
     """Scales chunks by a running mean and deviation. Zeros are missing samples, and stay 0.
 
-    Parameters
-    ----------
-    n_chans : int
-    sfreq : float
-    clip : float or None
-        Limit on the scaled samples.
-    robust : bool
-        Give normal noise an interquartile range of 1, instead of a deviation of 1.
+    ``clip`` limits the scaled samples. If ``robust``, normal noise gets an interquartile range
+    of 1, instead of a deviation of 1.
     """
 
     def __init__(self, n_chans: int, sfreq: float, clip: float | None, robust: bool) -> None:

@@ -3,13 +3,10 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Doubles, Floats, Signal
 
 _MAX_SORTED = 2**26  # values; quantiles of a longer signal come from evenly spaced samples
-
-Statistics = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
 class Scaled(Derived):
@@ -40,7 +37,7 @@ class Scaled(Derived):
         return block if self.clip is None else block.clip(-self.clip, self.clip, out=block)
 
 
-def _moments(signal: Signal) -> Statistics:
+def _moments(signal: Signal) -> tuple[Doubles, Doubles]:
     origin = signal.read(0, 1).astype(np.float64)  # near the mean, so sums do not cancel
     total, squares = np.zeros((2, signal.n_chans))
     for _, block in signal.blocks():
@@ -51,7 +48,7 @@ def _moments(signal: Signal) -> Statistics:
     return origin[:, 0] + mean, np.sqrt(np.maximum(squares / signal.n_times - mean**2, 0))
 
 
-def _quartiles(signal: Signal) -> Statistics:
+def _quartiles(signal: Signal) -> tuple[Doubles, Doubles]:
     stride = math.ceil(signal.n_chans * signal.n_times / _MAX_SORTED)
     kept = np.hstack([block[:, -at % stride :: stride].copy() for at, block in signal.blocks()])
     low, median, high = np.quantile(kept, [0.25, 0.5, 0.75], axis=1, overwrite_input=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.preprocessing.bridging import break_at_steps, bridge_bad_spans
+from neurolingua.neurodata.preprocessing.breaks import break_at_steps, bridge_bad_spans
 from neurolingua.neurodata.preprocessing.causal import filter_causally
 from neurolingua.neurodata.preprocessing.cleaning import can_clean, clean
 from neurolingua.neurodata.preprocessing.emg import emg_features

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from neurolingua.neurodata.audio import audio_duration, read_audio
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
 
@@ -20,16 +21,13 @@ _UNREMARKABLE_OVERRUN = 1.0  # s
 
 def compute_features(path: Path, sfreq: float, channel: str | None = None) -> Floats:
     """Return the envelope and Mel bands of an audio file, ``(11, n_times)``."""
-    from neurolingua.neurodata.audio import read_audio
-    from neurolingua.neurodata.speech import speech_features
+    from neurolingua.neurodata.speech import speech_features  # SciPy is slow to import
 
     return speech_features(*read_audio(path, channel), sfreq)
 
 
 def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
     """Yield the stretch during which each sound played, on the sound's clock."""
-    from neurolingua.neurodata.audio import audio_duration
-
     for sound in recording.sounds:
         duration = audio_duration(sound.path) + sum(length for _, length in sound.pauses)
         duration -= sound.skip
@@ -61,7 +59,4 @@ def attach_features(trial: Recording, sound: Sound, features: Features) -> Recor
         n_silent = np.diff(np.rint(lengths.cumsum()), prepend=0).astype(int)  # errors do not add up
         places = np.rint(times).astype(int).clip(0, values.shape[1])
         values = np.insert(values, places.repeat(n_silent), 0, axis=1)
-    values = values[:, round(sound.skip * trial.sfreq) :]
-    n_times = min(trial.signal.n_times, values.shape[1])
-    signal = trial.signal if n_times == trial.signal.n_times else trial.signal.crop(0, n_times)
-    return replace(trial, signal=signal, stimulus=ArraySignal(values[:, :n_times]))
+    return trial.with_stimulus(ArraySignal(values[:, round(sound.skip * trial.sfreq) :]))

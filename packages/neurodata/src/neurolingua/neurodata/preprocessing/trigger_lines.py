@@ -29,7 +29,7 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
     if raw.sfreq < 20 or raw.duration < 1 or (raw.events.empty and not prepared.stimulus):
         return
     changes, times, sfreq = _read_changes(raw)
-    sizes, names = np.abs(changes), raw.channels or [f"row {row}" for row in range(len(changes))]
+    sizes, names = np.abs(changes), raw.row_names
     # The median change of Gaussian noise, judged by the quietest quarter.
     usual = 2.1 * np.quantile(sizes[:, :: 1 + len(times) // 2000], 0.25, axis=1)
     usual = np.maximum(usual, 1e-4 * sizes.max(axis=1))

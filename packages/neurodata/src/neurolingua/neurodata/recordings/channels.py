@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,6 +14,7 @@ from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.recordings.corrected import Corrected
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats, Signal
+from neurolingua.neurodata.recordings.windows import grouped
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +52,10 @@ def pair_channels(names: Sequence[str], others: Sequence[str]) -> dict[str, str]
     """
     pairs: dict[str, str] = {}
     for key in channel_key, _site, lambda name: _RENAMED_SITES.get(site := _site(name), site):
-        taken, free = {*pairs.values()}, defaultdict(list)
-        for other in others:
-            if other not in taken:
-                free[key(other)].append(other)
+        taken = {*pairs.values()}
+        free = grouped((other for other in others if other not in taken), key)
         for name in names:
-            if name not in pairs and len(found := free[key(name)]) == 1:
+            if name not in pairs and len(found := free.get(key(name), [])) == 1:
                 pairs[name] = found[0]
         if len(pairs) == len(names):
             break
@@ -155,9 +153,8 @@ class _Stacked(Signal):
 def choose_channels(recording: Recording, choice: str) -> Recording:
     """Keep one type of channel (``eeg``, ``meg``, ``mag``, ``grad``), or names between commas."""
     if choice.lower() not in {*MODALITIES, *MODALITIES.values()}:
-        return pick_channels(
-            recording, [*dict.fromkeys(find_channels(recording, choice.split(",")))]
-        )
+        named = find_channels(recording, choice.split(","))
+        return pick_channels(recording, [*dict.fromkeys(named)])
     choice = choice.lower()
     types = recording.channel_types or (recording.modality,) * recording.signal.n_chans
     rows = [row for row, kind in enumerate(types) if choice in (kind, MODALITIES.get(kind))]

@@ -1,4 +1,4 @@
-"""The corrections that a file stores: SSP projectors and CTF's gradient compensation.
+"""Signals that keep their versions from before cleaning, SSP projectors or CTF's compensation.
 
 ``projectors`` are ``(n_chans, n_projectors)``, with columns of unit length. They are float64,
 since in float32 the rounding errors of EEG, in volts, would swamp MEG, in tesla.
@@ -8,12 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import Derived, Floats, Signal
-
-Doubles = NDArray[np.float64]
+from neurolingua.neurodata.recordings.signals import Derived, Doubles, Floats, Signal
 
 RANK_TOLERANCE = 1e-2  # of the largest singular value, as in MNE
 
@@ -40,9 +37,6 @@ class Corrected(Derived):
         return Corrected(
             change(self.source), change(self.stored), change(self.unprojected), projectors
         )
-
-    def _read(self, start: int, stop: int) -> Floats:
-        return self.source.read(start, stop)
 
 
 class Regressed(Derived):
@@ -88,3 +82,31 @@ def before_projection(recording: Recording) -> tuple[Recording, Doubles]:
         if ((shares == 0) | (shares > 0.5)).all():
             return replace(recording, signal=signal.unprojected), signal.projectors
     return recording, np.zeros((signal.n_chans, 0))
+
+
+class Cleaned(Derived):
+    """Reads as ``source``, which is ``original`` after cleaning. The leak checks read that.
+
+    Cleaning may remove only part of a trigger channel. The rest could still be decoded, but the
+    checks would no longer recognise it.
+    """
+
+    def __init__(self, source: Signal, original: Signal) -> None:
+        super().__init__(source)
+        self.original = original
+
+    def crop(self, start: int, stop: int) -> Signal:
+        return Cleaned(self.source.crop(start, stop), self.original.crop(start, stop))
+
+    def pick(self, rows: Sequence[int]) -> Signal:
+        return Cleaned(self.source.pick(rows), self.original.pick(rows))
+
+
+def uncleaned(signal: Signal) -> Signal:
+    """Return a preprocessed signal, or a crop or pick of one, as it was before cleaning."""
+    return signal.original if isinstance(signal, Cleaned) else signal
+
+
+def before_cleaning(recording: Recording) -> Recording:
+    """Return a preprocessed recording with its `uncleaned` signal."""
+    return replace(recording, signal=uncleaned(recording.signal))

@@ -15,11 +15,8 @@ COLUMNS = ("onset", "duration", "text", "kind")
 def make_events(rows: Iterable[tuple[float, float, str, str]] = ()) -> pd.DataFrame:
     """Build an events table, sorted by onset.
 
-    Parameters
-    ----------
-    rows : iterable of (onset, duration, text, kind)
-        Times are in seconds, and ``kind`` is ``"word"``, ``"sentence"`` or ``"key"``.
-        Accents are joined to their letters, so that texts that look equal are equal.
+    Each row is (onset, duration, text, kind), in seconds, and of kind word, sentence or key.
+    Accents are joined to their letters, so that texts that look equal are equal.
     """
     ordered = sorted(rows, key=itemgetter(0))
     columns = {name: [*map(itemgetter(at), ordered)] for at, name in enumerate(COLUMNS)}

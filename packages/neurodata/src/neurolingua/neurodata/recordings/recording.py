@@ -189,6 +189,16 @@ class Recording:
         """Length in seconds."""
         return self.signal.n_times / self.sfreq
 
+    @property
+    def row_names(self) -> tuple[str, ...]:
+        """The channels' names, or else their rows, as in ``"row 0"``."""
+        return self.channels or tuple(f"row {row}" for row in range(self.signal.n_chans))
+
+    @property
+    def row_types(self) -> tuple[str, ...]:
+        """The channels' types, or else the modality. If neither is known, they count as EEG."""
+        return self.channel_types or (self.modality or "eeg",) * self.signal.n_chans
+
     def crop(self, tmin: float, tmax: float) -> "Recording":
         """Keep ``tmin`` to ``tmax`` seconds, as far as it reaches, and count from ``tmin``."""
         start = round(min(max(tmin * self.sfreq, -1), self.signal.n_times))
@@ -211,6 +221,12 @@ class Recording:
             sounds=tuple(sounds),
             offset=self.offset + tmin,
         )
+
+    def with_stimulus(self, stimulus: Signal) -> "Recording":
+        """Add features that start with the signal, at its rate, and cut the longer of the two."""
+        n_times = min(self.signal.n_times, stimulus.n_times)
+        signal = self.signal if n_times == self.signal.n_times else self.signal.crop(0, n_times)
+        return replace(self, signal=signal, stimulus=stimulus.crop(0, n_times))
 
     def with_note(self, note: str) -> "Recording":
         """Return the recording with one more note."""

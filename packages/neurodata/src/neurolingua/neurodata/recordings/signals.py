@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import mne
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 
 BLOCK_VALUES = 2**22  # 16 MiB of float32
 
@@ -143,7 +144,7 @@ class RawSignal(Signal):
 
 
 class Derived(Signal):
-    """A signal computed from another; by default, of the same shape."""
+    """A signal computed from another; by default, it has the same shape and samples."""
 
     def __init__(self, source: Signal) -> None:
         self.source = source
@@ -152,6 +153,9 @@ class Derived(Signal):
     @property
     def block_length(self) -> int:
         return self.source.block_length
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return self.source.read(start, stop)
 
 
 class Finite(Derived):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from neurolingua.neurodata.errors import writing
-from neurolingua.neurodata.recordings.cleaned import Cleaned
+from neurolingua.neurodata.recordings.corrected import Cleaned
 from neurolingua.neurodata.recordings.events import events_from_columns
 from neurolingua.neurodata.recordings.recording import Grid, Recording, Sound
 from neurolingua.neurodata.recordings.signals import NpySignal, Signal
@@ -74,10 +74,7 @@ def _restore(info: dict[str, Any], folder: Path) -> Recording:
     if original := values.pop("original", None):
         values["signal"] = Cleaned(values["signal"], NpySignal(folder / original))
     values["events"] = events_from_columns(info["events"])
-    values["sounds"] = tuple(
-        Sound(**s | {"path": Path(s["path"]), "pauses": tuples(s["pauses"])})
-        for s in info["sounds"]
-    )
+    values["sounds"] = tuple(Sound(**s | {"pauses": tuples(s["pauses"])}) for s in info["sounds"])
     if info["positions"] is not None:
         values["positions"] = np.array(info["positions"])
     if grid := info["grid"]:

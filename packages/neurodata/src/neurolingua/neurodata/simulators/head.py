@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.signals import Floats
-
-Doubles = NDArray[np.float64]
+from neurolingua.neurodata.recordings.signals import Doubles, Floats
 
 MAX_VALUES = 2**28  # channels times samples, in one run
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.tables import read_sentences
 from neurolingua.neurodata.simulators.language import sentences
 from neurolingua.neurodata.simulators.settings import Event, Sensors, check_settings, seeded_rng
 
@@ -157,8 +158,6 @@ class Typing:
 
 def _read_sentences(path: Path) -> Iterator[str]:
     """Yield a text's short sentences, in lower case and without accents or punctuation."""
-    from neurolingua.neurodata.io.prose import read_sentences
-
     for sentence in read_sentences(path):
         letters = unicodedata.normalize("NFKD", sentence.casefold())
         words = re.findall(r"[^\W_]+", re.sub(r"[\u0300-\u036f'\u2019]", "", letters))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.simulators.language import NOUNS
 from neurolingua.neurodata.simulators.settings import Event, Sensors, check_settings, seeded_rng
 
@@ -120,7 +121,6 @@ class Words:
 
     def _vocabulary(self) -> tuple[list[str], np.ndarray]:
         """Return the words and their vectors, ``(n_words, n_dims)``."""
-        from neurolingua.neurodata.io.tables import read_text
         from neurolingua.neurodata.vectors import read_vectors
 
         rng = seeded_rng(self.seed, "vocabulary")

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.recordings.cleaned import uncleaned
+from neurolingua.neurodata.recordings.corrected import uncleaned
 from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, check_not_flat
 from neurolingua.neurodata.splitting.signal_fingerprints import Fingerprints

@@ -7,7 +7,6 @@ the same response does not, since a few percent of noise changes nearly every ma
 Marks cover too little of too few channels to give the signal back.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,9 +15,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.recordings.cleaned import uncleaned
+from neurolingua.neurodata.recordings.corrected import uncleaned
 from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import grouped
 
 Integers = NDArray[np.int64]
 
@@ -54,15 +54,14 @@ class Fingerprints:
     def of(cls, segments: Sequence[Segment]) -> "Fingerprints":
         """Mark a few channels of each recording, from its first segment to its last."""
         marks, numbers = [np.empty((5, 0), np.int64)], dict[Recording, int]()
-        for recording, own in _by_recording(segments).items():
+        for recording, own in grouped(segments, lambda s: s.recording).items():
             numbers[recording] = len(numbers)
             is_brief = recording.modality == "fmri" or (recording.epoch_length or _BLOCK) < _REACH
             n_chans, spacing = (_MARKED_IF_BRIEF, 1) if is_brief else (_MARKED_CHANNELS, _SPACING)
             found = np.hstack([*_scan(recording, own, n_chans)])
             # What recurs, or is on two channels at once, is hum or a response without noise.
-            is_rare = (_count(found[0]) <= _MAX_REPEATS) & (
-                _count(found[0] + (found[1] << 32)) == 1
-            )
+            is_rare = _count(found[0]) <= _MAX_REPEATS
+            is_rare &= _count(found[0] + (found[1] << 32)) == 1
             digest, time, period = found[:, is_rare]
             start = time // period * period
             rows = np.stack([digest, time, 0 * time + numbers[recording], start, start + period])
@@ -88,7 +87,7 @@ class Fingerprints:
         by_digest = np.argsort(self.marks[0], kind="stable")
         digests, firsts, counts = np.unique(self.marks[0, by_digest], True, return_counts=True)
         index, spans_of = pd.Index(digests), pd.Series(self.spans[0]).groupby(self.spans[0]).indices
-        for recording, own in _by_recording(segments).items():
+        for recording, own in grouped(segments, lambda s: s.recording).items():
             hits = []
             for digest, time, period in _scan(recording, own, _SEARCHED_CHANNELS):
                 (at,) = np.nonzero((kinds := index.get_indexer(digest)) >= 0)
@@ -125,13 +124,6 @@ def _count(values: Integers) -> Integers:
     """Return how often each value occurs."""
     _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
     return counts[kinds]
-
-
-def _by_recording(segments: Sequence[Segment]) -> dict[Recording, list[Segment]]:
-    groups = defaultdict(list)
-    for segment in segments:
-        groups[segment.recording].append(segment)
-    return groups
 
 
 def _scan(recording: Recording, segments: Sequence[Segment], n_chans: int) -> Iterator[Integers]:

@@ -14,13 +14,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neurolingua.neurodata.io.files import digest_file
 from neurolingua.neurodata.recordings.recording import Segment
-from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.signals import Doubles, Floats
 
-Doubles = NDArray[np.float64]
 Cut = tuple[int, int]  # samples at the head and at the tail
 
 _OFFSETS = np.linspace(-1, 1, 49)  # s around a peak
@@ -193,9 +191,8 @@ def _copied_clips(envelopes: Sequence[_Envelope]) -> Iterator[tuple[int, int]]:
             power = np.abs(np.fft.rfft(one[0])) ** 2
             detail = power @ np.arange(len(power)) / power.sum().clip(1e-300)  # in cycles
             # The fewer the rises and falls, the closer they must agree to be no coincidence.
-            if 1 - one[0] @ other[0] < min(
-                1 - _MIN_CORRELATION, 0.01 ** (_CLIP_CYCLES / (detail + 0.01))
-            ):
+            tolerance = min(1 - _MIN_CORRELATION, 0.01 ** (_CLIP_CYCLES / (detail + 0.01)))
+            if 1 - one[0] @ other[0] < tolerance:
                 yield both[0].owners[0], both[1].owners[0]
                 break
 
