@@ -14,6 +14,7 @@ from neurolingua.neurodata.io.tables import Row
 from neurolingua.neurodata.readers._presence import in_any_case
 from neurolingua.neurodata.recordings.events import COLUMNS, KINDS, make_events
 from neurolingua.neurodata.recordings.recording import Recording, Sound
+from neurolingua.neurodata.recordings.windows import grouped
 
 _LONGEST_SPOKEN_WORD = 5.0  # s
 SLACK = 0.5  # s by which a stated time may be off before it means something
@@ -28,14 +29,7 @@ def unpack(row: Row) -> Row:
         return row
     try:
         cells = {str(key).lower(): str(value) for key, value in ast.literal_eval(label).items()}
-    except (
-        ValueError,
-        SyntaxError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        MemoryError,
-    ) as error:
+    except Exception as error:  # literal_eval raises many types
         raise row.error("trial_type is not a dictionary of plain values. Correct it.") from error
     return replace(row, cells=cells | row.cells | {"trial_type": cells.get("kind", "")})
 
@@ -134,13 +128,10 @@ def _sound_name(row: Row) -> str | None:
 
 def group_by_sound(rows: list[Row], root: Path) -> dict[Path, list[Row]]:
     """Return the rows that name each audio file."""
-    groups = defaultdict(list)
-    for row in rows:
-        if name := _sound_name(row):
-            groups[name].append(row)
     files: dict[Path, list[Row]] = defaultdict(list)
-    for name, group in groups.items():
-        files[in_any_case(root / "stimuli", name)] += group
+    for name, group in grouped(rows, _sound_name).items():
+        if name:
+            files[in_any_case(root / "stimuli", name)] += group
     return files
 
 

@@ -1,8 +1,20 @@
 """Finding the files of a download, and describing those that are missing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
+
+from neurolingua.neurodata.recordings.listing import Listing, Skipped
+from neurolingua.neurodata.recordings.recording import Recording
+
+
+def list_or_skip(
+    name: str, subject: str, read: Callable[[], Recording], needed: Mapping[str, Path], *more: Path
+) -> Listing | Skipped:
+    """List a recording unless it is `lacking` a ``needed`` file. It may also use ``more``."""
+    if reason := lacking(needed):
+        return Skipped(name, reason)
+    return Listing(name, subject, read, (*needed.values(), *filter(Path.exists, more)))
 
 
 def lacking(files: Mapping[str, Path]) -> str | None:

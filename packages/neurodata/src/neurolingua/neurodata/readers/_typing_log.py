@@ -44,17 +44,8 @@ class _Entry:
 def read_typing(logs: Sequence[Path], triggers: Sequence[tuple[float, int]]) -> pd.DataFrame:
     """Return the events of the one of ``logs`` that fits a recording, timed by its triggers.
 
-    Parameters
-    ----------
-    logs : sequence of Path
-        The files that may be the recording's log.
-    triggers : sequence of (float, int)
-        The second and code of each trigger, in order.
-
-    Returns
-    -------
-    DataFrame
-        Events with the further column ``trial``. ``attrs["log"]`` is the log that fits.
+    ``triggers`` are (second, code), in order. The events have the further column ``trial``, and
+    their ``attrs["log"]`` is the log that fits.
     """
     times, codes = _without_ramp(triggers)
     fits = []

@@ -5,8 +5,7 @@ mne-bids knows the formats. Its parser and searches are not used: they cut a lab
 and take quadratic time.
 """
 
-import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import fmri
 from neurolingua.neurodata.formats.opening import Source, open_recording
-from neurolingua.neurodata.io.tables import Row, read_table, read_text
+from neurolingua.neurodata.io.tables import Row, read_json, read_table, read_text
 from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
 from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.windows import grouped
 
 SIMULATOR = "neurolingua simulator"  # its name under GeneratedBy, in dataset_description.json
 
@@ -72,7 +72,7 @@ def _read_rows(table: Path) -> list[Row]:
 
 
 def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
-    generators = _read_json(root / "dataset_description.json").get("GeneratedBy") or ()
+    generators = read_json(root / "dataset_description.json").get("GeneratedBy") or ()
     is_simulated = any(isinstance(g, dict) and g.get("Name") == SIMULATOR for g in generators)
     contents = cache(_contents)
     for folder in folders:
@@ -123,11 +123,8 @@ class _File:
 
 def _contents(folder: Path) -> dict[_Scope, list[_File]]:
     """Return the recordings and sidecars in ``folder``, by the entities that they have."""
-    files = defaultdict(list)
-    for file in map(_File.parse, sorted(folder.iterdir())):
-        if file.suffix in (*_SUFFIXES.values(), *_SIDECARS):
-            files[file.scope].append(file)
-    return files
+    files, known = map(_File.parse, sorted(folder.iterdir())), (*_SUFFIXES.values(), *_SIDECARS)
+    return grouped((file for file in files if file.suffix in known), lambda file: file.scope)
 
 
 def _related(
@@ -187,7 +184,7 @@ class _Run:
         path, entities = self.file.path, self.file.entities
         about: dict[str, Any] = {}
         for sidecar in self.sidecars(self.file.suffix, "json"):
-            about |= _read_json(sidecar)
+            about |= read_json(sidecar)
         recording = self._read_bold(about) if self.file.suffix == "bold" else self._read_raw(about)
         if tables := self.sidecars("events", "tsv"):
             recording = with_events(recording, tables[-1], self._rows(), self.root)
@@ -237,20 +234,12 @@ class _Run:
         recording = open_recording(raw, modality=modality, name=path.name)
         recording = replace(recording, notes=(*recording.notes, *notes))
         stated = about.get("RecordingDuration")
-        if is_truncated or (
-            isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK
-        ):
+        is_short = isinstance(stated, int | float) and recording.duration < stated - 2 * SLACK
+        if is_truncated or is_short:
             recording = meeg.note_truncation(recording)
         for table in self.sidecars("electrodes", "tsv")[::-1]:  # there may be several systems
             system = table.with_name(table.name.replace("electrodes.tsv", "coordsystem.json"))
-            placed = with_electrodes(
-                recording, table, _read_json(system) if system.exists() else {}
-            )
+            placed = with_electrodes(recording, table, read_json(system) if system.exists() else {})
             if placed is not recording:
                 return placed
         return recording
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    with reading(path, "a JSON object"):
-        return {**json.loads(read_text(path))}

@@ -64,14 +64,11 @@ def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
     places = [name.removesuffix("labels") for name in _cells(arrays, f"{struct}/chanlocs/*/labels")]
     if "stim/condIdxs" in stim:
         index = int(stim["stim/condIdxs"][:, :].ravel()[trial])
-        fields["condition"] = stim.get(
-            f"stim/condNames/{index - 1}", stim.get("stim/condNames", index)
-        )
+        lone_name = stim.get("stim/condNames", index)
+        fields["condition"] = stim.get(f"stim/condNames/{index - 1}", lone_name)
     kind = str(arrays.get(f"{struct}/dataType", struct)).lower()
-    rate, (features, feature_rate) = (
-        stored_rate(path, struct),
-        read_features(Path(f"{stimuli}#{envelopes[trial]}"), None),
-    )
+    rate = stored_rate(path, struct)
+    features, feature_rate = read_features(Path(f"{stimuli}#{envelopes[trial]}"), None)
     if not (rate and feature_rate):
         raise InputError(f"{path} has no '{struct}.fs'. Add the sampling rate, in Hz.")
     # The two start together, after any padding, and either may run on for longer.

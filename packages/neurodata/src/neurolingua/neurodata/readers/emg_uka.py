@@ -11,7 +11,7 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.io.tables import read_text
-from neurolingua.neurodata.readers._presence import lacking
+from neurolingua.neurodata.readers._presence import list_or_skip
 from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
@@ -33,11 +33,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
             "transcript": root / "Transcripts" / speaker / session / f"transcript_{name}.txt",
             "alignment": root / "Alignments" / speaker / session / f"words_{name}.txt",
         }
-        if reason := lacking(files):
-            yield Skipped(name, reason)
-        else:
-            read = partial(_read, name, speaker, session, *files.values())
-            yield Listing(name, speaker, read, tuple(files.values()))
+        read = partial(_read, name, speaker, session, *files.values())
+        yield list_or_skip(name, speaker, read, files)
 
 
 def _read(

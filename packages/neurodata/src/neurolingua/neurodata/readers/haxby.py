@@ -6,7 +6,7 @@ from pathlib import Path
 
 from neurolingua.neurodata.formats.events import read_events
 from neurolingua.neurodata.formats.opening import open_recording
-from neurolingua.neurodata.readers._presence import first_present, lacking
+from neurolingua.neurodata.readers._presence import first_present, list_or_skip
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
 
@@ -22,12 +22,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
         subject, events = folder.parents[1].name, folder / "bold_events.tsv"
         name = f"{subject}/{folder.name}"
         image = first_present(folder / "bold.nii.gz", folder / "bold_1slice.nii.gz")
-        if reason := lacking({"image": image, "events table": events}):
-            yield Skipped(name, reason)
-        else:
-            yield Listing(
-                name, subject, partial(_read, name, subject, image, events), (image, events)
-            )
+        read = partial(_read, name, subject, image, events)
+        yield list_or_skip(name, subject, read, {"image": image, "events table": events})
 
 
 def _read(name: str, subject: str, image: Path, events: Path) -> Recording:

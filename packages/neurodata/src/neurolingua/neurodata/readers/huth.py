@@ -3,7 +3,6 @@
 Recorded by LeBel et al. (2023).
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,8 +14,8 @@ import numpy as np
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats.arrays import Matrix
 from neurolingua.neurodata.formats.containers import read_arrays
-from neurolingua.neurodata.io.tables import read_text
-from neurolingua.neurodata.readers._presence import lacking
+from neurolingua.neurodata.io.tables import read_json
+from neurolingua.neurodata.readers._presence import list_or_skip
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Grid, Recording
 from neurolingua.neurodata.textgrid import read_textgrid
@@ -37,11 +36,9 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
         name, textgrid = f"{subject}/{path.stem}", folder / "TextGrids" / f"{path.stem}.TextGrid"
         lengths = folder / "respdict.json"
         mask = folder / f"pycortex-db/{subject}/transforms/{subject}_auto/mask_thick.nii.gz"
-        if reason := lacking({"signal": path, "TextGrid": textgrid}):
-            yield Skipped(name, reason)
-        else:
-            files = (path, textgrid, *filter(Path.exists, (lengths, mask)))
-            yield Listing(name, subject, partial(_read, name, path, textgrid, lengths, mask), files)
+        needed = {"signal": path, "TextGrid": textgrid}
+        read = partial(_read, name, path, textgrid, lengths, mask)
+        yield list_or_skip(name, subject, read, needed, lengths, mask)
 
 
 def _read(name: str, path: Path, textgrid: Path, lengths: Path, mask: Path) -> Recording:
@@ -67,8 +64,7 @@ def _read(name: str, path: Path, textgrid: Path, lengths: Path, mask: Path) -> R
 
 def _check_trimming(path: Path, n_volumes: int, lengths: Path) -> None:
     """Refuse a file that was trimmed otherwise, since its words would miss their volumes."""
-    with reading(lengths, "the lengths of the scans"):
-        n_scanned = json.loads(read_text(lengths)).get(path.stem)
+    n_scanned = read_json(lengths).get(path.stem)
     if n_scanned is not None and n_volumes != n_scanned - 2 * _TRIMMED:
         raise InputError(
             f"{path} has {n_volumes} volumes, but {lengths.name} implies "

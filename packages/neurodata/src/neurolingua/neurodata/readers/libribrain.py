@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neurolingua.neurodata.audio import read_audio
 from neurolingua.neurodata.errors import InputError
@@ -24,6 +23,7 @@ from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Part, Recording, Sound
+from neurolingua.neurodata.recordings.signals import Doubles
 
 SPLITS: dict[tuple[str, int], Part] = {("Sherlock1", 11): "val", ("Sherlock1", 12): "test"}
 HOLDOUT = {("Sherlock1", 13), ("Sherlock1", 14)}
@@ -42,8 +42,6 @@ _RUN = re.compile(
     r"(?P<session>sub-(?P<subject>[^_]+)_ses-(?P<number>\d+)_task-(?P<book>[^_]+))_run-\d+"
 )
 
-_Times = NDArray[np.float64]
-
 
 def find(root: Path) -> Iterator[Listing | Skipped]:
     """List the sessions of all books in ``root``, or of the one book that it is.
@@ -59,9 +57,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
     }
     usable = []
     for name, (folder, run) in sorted(runs.items()):
-        raw = sorted(
-            folder.glob(f"sub-{run['subject']}/ses-{run['number']}/meg/{run['session']}_*meg*.fif")
-        )
+        raw_folder = folder / f"sub-{run['subject']}/ses-{run['number']}/meg"
+        raw = sorted(raw_folder.glob(f"{run['session']}_*meg*.fif"))
         tables = [*folder.glob(f"derivatives/events/{run['session']}_*events.tsv")]
         # A session's only raw run has its only events, though their numbers may differ.
         if len(tables) != 1 or len({path.name.split("_")[3] for path in raw}) != 1:
@@ -69,12 +66,9 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
         elif not tables[0].name.startswith(f"{name}_"):
             continue
         # Beside numbered parts, a plain file is a first part whose others were not released.
-        parts = [path for path in raw if "_split-" in path.name] or sorted(
-            raw, key=lambda path: len(path.name)
-        )
-        meg = first_present(
-            folder / "derivatives" / "serialised" / f"{name}_{_CLEANED}", *parts[:1]
-        )
+        numbered = [path for path in raw if "_split-" in path.name]
+        parts = numbered or sorted(raw, key=lambda path: len(path.name))
+        meg = first_present(folder / f"derivatives/serialised/{name}_{_CLEANED}", *parts[:1])
         signal = parts if meg in parts else [meg]
         events = folder / "derivatives" / "events" / f"{name}_events.tsv"
         chapter = run["book"], int(run["number"])
@@ -134,15 +128,13 @@ def _read(
     return replace(recording, sounds=(sound,))
 
 
-def _place(audio: Path, heard: _Times, durations: _Times, spoken: _Times) -> Sound | str:
+def _place(audio: Path, heard: Doubles, durations: Doubles, spoken: Doubles) -> Sound | str:
     """Place a chapter by its words' onsets in the MEG and in the audio, or say why it cannot be."""
     if len(heard) < 2:
         return "its words have no times in the audio"
-    offsets = heard - spoken
+    offsets, ends = heard - spoken, spoken + durations
     levels, pauses = [float(offsets[0])], []
-    for offset, previous_end, start in zip(
-        offsets[1:], spoken + durations, spoken[1:], strict=False
-    ):
+    for offset, previous_end, start in zip(offsets[1:], ends, spoken[1:], strict=False):
         step = round(float(offset) - levels[-1], 6)
         if step > MIN_PAUSE:
             pauses.append((float(min(previous_end, start) + start) / 2, step))
@@ -150,7 +142,7 @@ def _place(audio: Path, heard: _Times, durations: _Times, spoken: _Times) -> Sou
     if levels[0] < 0 or np.mean(np.abs(offsets - levels) > MAX_ERROR) > MAX_MISPLACED:
         return "its events' times cannot come from playing the audio once, with pauses"
     try:
-        is_match = _words_are_loud(audio, spoken, spoken + durations)
+        is_match = _words_are_loud(audio, spoken, ends)
     except InputError as error:  # the words are still of use
         return str(error).rstrip(".")
     if not is_match:
@@ -158,10 +150,10 @@ def _place(audio: Path, heard: _Times, durations: _Times, spoken: _Times) -> Sou
     return Sound(audio, levels[0], pauses=tuple(pauses), channel="mix")
 
 
-def _words_are_loud(audio: Path, starts: _Times, ends: _Times) -> bool:
+def _words_are_loud(audio: Path, starts: Doubles, ends: Doubles) -> bool:
     samples, rate = read_audio(audio, "mix")
 
-    def amplitude(spans: _Times) -> float:
+    def amplitude(spans: Doubles) -> float:
         pieces = (samples[start:stop] for start, stop in np.rint(spans * rate).astype(int))
         return float(np.median([piece.std() if len(piece) else 0 for piece in pieces] or np.inf))
 

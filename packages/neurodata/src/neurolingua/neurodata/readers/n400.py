@@ -20,6 +20,7 @@ from neurolingua.neurodata.readers._presence import first_present, lacking
 from neurolingua.neurodata.recordings.events import make_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.windows import grouped
 
 EXCLUDED = ("05", "10", "15", "18")  # ds004940 numbers its subjects with three digits
 CONDITIONS = {"NPC": "congruent", "NPI": "incongruent"}
@@ -37,14 +38,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
     ``congruent`` or ``incongruent``. The two examples and the 40 sentences that the authors
     eliminated are left out.
     """
-    tasks: dict[Path, list[Path]] = {}  # the parts of a recording share one table of events
-    for path in sorted(root.rglob("sub-*/eeg/sub-*_task-N400*_eeg.bdf")):
-        own = path.name.replace("_eeg.bdf", "_events.tsv")
-        shared = re.sub(r"_run-\d+", "", own)
-        tasks.setdefault(first_present(path.with_name(shared), path.with_name(own)), []).append(
-            path
-        )
-    for events, parts in tasks.items():
+    paths = sorted(root.rglob("sub-*/eeg/sub-*_task-N400*_eeg.bdf"))
+    for events, parts in grouped(paths, _events_table).items():
         folder, subject = events.parents[2], events.parents[1].name.removeprefix("sub-")
         name = events.name.removesuffix("_events.tsv")
         table = f"N400{'Stimset' if 'Stimset' in name else 'PvsA'}_stimuli_parameters.tsv"
@@ -64,6 +59,12 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
         else:
             read = partial(_read, name, subject, parts, channels, events, stimuli)
             yield Listing(name, subject, read, (*parts, *channels, events, stimuli))
+
+
+def _events_table(path: Path) -> Path:
+    """Return the table that a recording's parts share, or else the file's own."""
+    own = path.name.replace("_eeg.bdf", "_events.tsv")
+    return first_present(path.with_name(re.sub(r"_run-\d+", "", own)), path.with_name(own))
 
 
 def _read(

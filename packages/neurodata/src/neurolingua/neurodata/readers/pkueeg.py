@@ -21,7 +21,7 @@ from neurolingua.neurodata.formats.opening import with_bads
 from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.preprocessing.filtering import resample
 from neurolingua.neurodata.readers._bids_channels import read_bads
-from neurolingua.neurodata.readers._presence import first_present, lacking
+from neurolingua.neurodata.readers._presence import first_present, lacking, list_or_skip
 from neurolingua.neurodata.recordings.channels import (
     find_channels,
     pair_channels,
@@ -104,11 +104,8 @@ def _find_session(root: Path, subject: str, day: str) -> Iterator[Listing | Skip
             miscut = "its derivative is cut at a wrong marker, so the raw session is needed"
             yield Skipped(name, miscut if path else str(lacking(raw)))
             continue
-        if reason := lacking(files | {"audio or envelope": stimulus}):
-            yield Skipped(name, reason)
-            continue
         read = partial(_read, open_eeg, stimulus, name, subject, day)
-        yield Listing(name, subject, read, (*files.values(), stimulus))
+        yield list_or_skip(name, subject, read, files | {"audio or envelope": stimulus})
 
 
 def _read_spans(events: Path, error: float) -> dict[str, tuple[float, float]]:
@@ -155,6 +152,4 @@ def _read(open_eeg: _Opener, stimulus: Path, name: str, subject: str, day: str) 
     if stimulus.suffix != ".npy":
         return replace(recording, sounds=(Sound(stimulus, 0.0, STRETCHES[day], channel="mix"),))
     envelope = resample(NpySignal(stimulus), ENVELOPE_SFREQ / STRETCHES[day], recording.sfreq)
-    n_times = min(recording.signal.n_times, envelope.n_times)
-    signal = recording.signal.crop(0, n_times)
-    return replace(recording, signal=signal, stimulus=envelope.crop(0, n_times))
+    return recording.with_stimulus(envelope)

@@ -56,9 +56,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
             continue
         optional = audio, words, meg.with_name(f"{name}_channels.tsv")
         files = (*companions(meg), events, *(p for p in optional if p and p.exists()))
-        yield Listing(
-            name, subject, partial(_read, name, subject, meg, events, audio, words), files
-        )
+        read = partial(_read, name, subject, meg, events, audio, words)
+        yield Listing(name, subject, read, files)
 
 
 def _read(

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,12 @@ from neurolingua.neurodata.audio import read_audio
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.tables import read_table
 from neurolingua.neurodata.readers._gzipped_bdf import GzippedBdf
-from neurolingua.neurodata.readers._presence import first_present, lacking
+from neurolingua.neurodata.readers._presence import first_present, lacking, list_or_skip
 from neurolingua.neurodata.recordings.channels import with_montage
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 from neurolingua.neurodata.recordings.signals import NpySignal, Signal
+from neurolingua.neurodata.recordings.windows import grouped
 
 DERIVATIVE_SFREQ = 64.0
 N_CHANNELS = 64
@@ -45,17 +47,13 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
     The stored Mel spectrogram is never used: it has 28 bands, and ours has 10.
     """
     derivatives = root / "derivatives"
-    paths: dict[str, list[Path]] = {}
-    for spelling in _SPELLINGS:
-        for path in derivatives.glob(f"{spelling}eeg/sub-*/ses-*/*_eeg.npy"):
-            paths.setdefault(path.name, []).append(path)
+    found = (derivatives.glob(f"{spelling}eeg/sub-*/ses-*/*_eeg.npy") for spelling in _SPELLINGS)
+    paths = grouped(chain(*found), lambda path: path.name)
     for run in filter(None, map(_DERIVATIVE.fullmatch, sorted(paths))):
         name, story = run["run"], run["story"]
-        if run["task"] == "restingState" or not story:
-            yield Skipped(name, _AT_REST)
-            continue
-        if story.endswith(_CONTROLS):
-            yield Skipped(name, _A_CONTROL)
+        is_rest = run["task"] == "restingState" or not story
+        if is_rest or story.endswith(_CONTROLS):
+            yield Skipped(name, _AT_REST if is_rest else _A_CONTROL)
             continue
         eeg = first_present(*paths[run.string])
         stimulus = first_present(
@@ -66,11 +64,8 @@ def find(root: Path) -> Iterator[Listing | Skipped]:
                 for joint in ("_", "_-_")  # the release's, and the ICASSP challenge's
             ),
         )
-        if reason := lacking({"EEG": eeg, "audio or envelope": stimulus}):
-            yield Skipped(name, reason)
-            continue
         read = partial(_read_derivative, run, eeg, stimulus)
-        yield Listing(name, run["subject"], read, (eeg, stimulus))
+        yield list_or_skip(name, run["subject"], read, {"EEG": eeg, "audio or envelope": stimulus})
 
 
 def find_raw(root: Path) -> Iterator[Listing | Skipped]:
@@ -92,22 +87,18 @@ def find_raw(root: Path) -> Iterator[Listing | Skipped]:
             yield Skipped(name, "its events do not name one sound and one trigger track")
             continue
         audio, track = (root / "stimuli" / str(file) for file in named)
-        reason = _A_CONTROL if audio.name.partition(".")[0].endswith(_CONTROLS) else None
-        if reason := reason or lacking({"audio": audio, "trigger track": track}):
-            yield Skipped(name, reason)
+        if audio.name.partition(".")[0].endswith(_CONTROLS):
+            yield Skipped(name, _A_CONTROL)
             continue
-        read = partial(_read_raw, run, eeg, audio, track)
-        yield Listing(name, run["subject"], read, (eeg, events, audio, track))
+        needed = {"EEG": eeg, "events table": events, "audio": audio, "trigger track": track}
+        yield list_or_skip(name, run["subject"], partial(_read_raw, run, eeg, audio, track), needed)
 
 
 def _read_derivative(run: re.Match[str], eeg: Path, stimulus: Path) -> Recording:
     recording = _recording(run, NpySignal(eeg), DERIVATIVE_SFREQ, eeg)
     if stimulus.suffix != ".npy":
         return replace(recording, sounds=(Sound(stimulus, 0.0),))
-    envelope = NpySignal(stimulus)
-    n_times = min(recording.signal.n_times, envelope.n_times)  # they start together
-    signal = recording.signal.crop(0, n_times)
-    return replace(recording, signal=signal, stimulus=envelope.crop(0, n_times))
+    return recording.with_stimulus(NpySignal(stimulus))
 
 
 def _read_raw(run: re.Match[str], eeg: Path, audio: Path, track: Path) -> Recording:
@@ -119,9 +110,8 @@ def _read_raw(run: re.Match[str], eeg: Path, audio: Path, track: Path) -> Record
     sent = np.flatnonzero(np.diff((pulses > pulses.max() / 2).astype(np.int8), prepend=0) == 1)
     # A recording that stopped during the story has pulses up to its end, and lacks the others.
     is_cut = 0 < len(received) < len(sent) - 1 and bdf.n_times - received[-1] < _CUT * bdf.sfreq
-    if (
-        clock := _fit_clock(sent[: len(received) if is_cut else None] / rate, received / bdf.sfreq)
-    ) is None:
+    clock = _fit_clock(sent[: len(received) if is_cut else None] / rate, received / bdf.sfreq)
+    if clock is None:
         raise InputError(
             f"The {len(received)} trigger pulses in {eeg} do not match the {len(sent)} in "
             f"{track.name}, so it cannot be aligned. Move it out of the folder."
