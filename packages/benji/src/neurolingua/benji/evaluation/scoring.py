@@ -162,7 +162,8 @@ def _weigh(key: str, label: str, score: Score, ranked: Ranked, exchanges: Exchan
         [exchanges.slots[at][:, s] for at, s in zip(table["stratum"], own[1], strict=True)]
     )
     draws, by_ridge = (np.take_along_axis(s, chosen, axis=1) for s in balanced)
-    kept = f"{TIME.name}, {CONDITION.name}, {POSITION.name}, {TIMING.name}, and a liking for some words"
+    names = [nuisance.name for nuisance in (TIME, CONDITION, POSITION, TIMING)]
+    kept = ", ".join([*names, "and a liking for some words"])
     null = Null(kept, draws, draws.mean(axis=1), by_ridge.mean(axis=1))
     units = {
         "recordings, so they hold for these subjects": table["recording"],
