@@ -1,6 +1,8 @@
 from .api import fit as fit
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import load as load
+from .decoding.estimators import TRF as TRF
+from .decoding.estimators import LinearDecoder as LinearDecoder
 from .network.baselines import NETWORKS as NETWORKS
 from .network.shine import Shine as Shine
 from .training.datamodule import ShineDataModule as ShineDataModule

@@ -5,12 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from neurolingua.common.cli.system import System
 from neurolingua.common.evaluation.evidence import in_headline
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.common.linear.toeplitz import EXACT, ROUGH
+from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.stages import Stages
+from neurolingua.neurodata.io.tables import write_table
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.targets import count_rows, read_target
@@ -35,16 +40,38 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     rare_options = (
         *("data.sampling", "data.preprocessing.speech", "model.ablations", "model.correlation"),
         *("model.attention_dropout", "model.auxiliary_weight", "model.mixing", "model.schedule"),
-        *("model.average_decay", "model.overlap", "model.scoring"),
+        *("model.average_decay", "model.overlap", "model.scoring", "model.probation"),
     )
 
     def name_model(self, settings: Mapping[str, Any]) -> str:
-        return self.title if settings["network"] == "shine" else settings["network"]
+        names = {"shine": self.title, None: f"{self.title}'s linear path"}
+        return names.get(settings["network"]) or settings["network"]
+
+    def train(self, module: ShineModule, data: ShineDataModule, stages: Stages) -> Checkpoint:
+        if module.decoder.has_network:
+            return stages.fit(module, data)
+        trainer = stages.trainers.for_training(stages.run.path, [], stages.loggers)
+        history = pd.DataFrame(trainer.validate(module, data, verbose=False))
+        if trainer.is_global_zero:
+            write_table(stages.run.history, history.assign(epoch=0, step=0, seconds=0.0))
+        return module.export()
+
+    def calibrate(
+        self, checkpoint: Checkpoint, module: ShineModule, data: ShineDataModule, stages: Stages
+    ) -> Checkpoint:
+        module.restore(checkpoint)  # the best epoch's blend
+        module.refit(data)
+        return checkpoint | module.learned()
 
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
-        baseline = RidgeBaseline.fit(data.pairs("train"), data.pairs("val"), data.sfreq)
+        train, more = data.pairs("train"), data.refit_pairs()
+        baseline = tuned = RidgeBaseline.fit(
+            train, data.pairs("val"), data.sfreq, ROUGH if more else EXACT
+        )
+        if more:
+            baseline = tuned.refit({s: train.get(s, []) + more.get(s, []) for s in train | more})
         if "speech" in data.kinds:
-            baseline = _with_threshold(baseline, data.examples("val"))
+            baseline = _with_threshold(baseline, tuned, data.examples("val"))
         baseline.save(run.path / _RIDGE)
 
     def collect(
@@ -97,9 +124,11 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         return illustrate(folds)
 
 
-def _with_threshold(baseline: RidgeBaseline, val: Sequence[SpeechExample]) -> RidgeBaseline:
-    """Shift the speech row of each kind of ridge, so that 0.5 is its best threshold."""
-    outputs = [baseline.predict(example.signal, example.subject) for example in val]
+def _with_threshold(
+    baseline: RidgeBaseline, tuned: RidgeBaseline, val: Sequence[SpeechExample]
+) -> RidgeBaseline:
+    """Shift each kind's speech row, so that 0.5 is the best threshold of the ridge before refit."""
+    outputs = [tuned.predict(example.signal, example.subject) for example in val]
     is_speech = np.concatenate([example.target.read()[-1] > 0 for example in val])
     decoders = {}
     for kind, ridges in baseline.decoders.items():

@@ -15,8 +15,10 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
 
 
 def upgrade_settings(settings: dict[str, Any]) -> None:
-    """Give a ``config.yaml`` of format 1 the recipe that it was trained with."""
-    settings["model"] = {"linear": False, "correlation": "window"} | settings["model"]
+    """Give a ``config.yaml`` of format 1 or 2 the recipe that it was trained with."""
+    earlier = {"linear": False, "correlation": "window", "probation": None}
+    settings["model"] = earlier | settings["model"]
+    settings["data"] = {"refit": False} | settings.get("data", {})
 
 
 def has_other_default_sizes(checkpoint: dict[str, Any]) -> bool:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from neurolingua.common.linear.memory import remembered
 from neurolingua.common.linear.ridge import PENALTIES, Moments, Ridge
+from neurolingua.common.linear.toeplitz import EXACT
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.io.console import track
@@ -21,6 +23,8 @@ KINDS = {
     "subject": "a ridge per subject",
     "blended": "a ridge per subject, blended with the pooled one",
 }
+_OWN_SHARES = {"subject": 1.0, "blended": 0.5}
+_MAX_MEASURED_APART = 16  # segments of a subject; more are measured faster together
 
 
 @dataclass(frozen=True)
@@ -36,37 +40,58 @@ class RidgeBaseline:
         subject's moments half and half with the pooled ones.
     best : str
         The kind whose first target scored highest on validation data.
+    penalties : mapping of str to array, shape (n_targets,)
+        What each kind chose. They are not saved.
     """
 
     subjects: list[str]
     decoders: Mapping[str, list[Ridge]]
     best: str
+    penalties: Mapping[str, Doubles] = field(default_factory=dict)
 
     @classmethod
     def fit(
-        cls, train: Mapping[str, Pairs], val: Mapping[str, Pairs], sfreq: float
+        cls,
+        train: Mapping[str, Pairs],
+        val: Mapping[str, Pairs],
+        sfreq: float,
+        tolerance: float = EXACT,
     ) -> "RidgeBaseline":
         """Fit (signal, target) pairs by subject, with a penalty per kind and target."""
         n_lags = math.ceil(MAX_LAG * sfreq) + 1
         subjects = sorted(train)
-        own = [Moments.measure(train[subject], n_lags) for subject in subjects]
+        own = [_measure(train[subject], n_lags) for subject in subjects]
         everyone = Moments.mix(own)
-        pooled = everyone.solve()
+        pooled = everyone.solve(tolerance=tolerance)
         pooled_scores = {subject: score(pooled, pairs) for subject, pairs in val.items()}
-        (fallback,), pooled_r = _choose([pooled], list(pooled_scores.values()))
+        (fallback,), penalty, pooled_r = _choose([pooled], list(pooled_scores.values()))
         decoders = {"pooled": [fallback] * (1 + len(subjects))}
-        val_r = {"pooled": pooled_r}
+        val_r, penalties = {"pooled": pooled_r}, {"pooled": penalty}
         # Decoders per subject need several subjects, each with validation data.
         if len(subjects) > 1 and (validated := [s for s in subjects if s in val]):
-            for kind, share in (("subject", 1.0), ("blended", 0.5)):
+            for kind, share in _OWN_SHARES.items():
                 paths = [
-                    Moments.mix([m, everyone], [share, 1 - share]).solve()
+                    Moments.mix([m, everyone], [share, 1 - share]).solve(tolerance=tolerance)
                     for m in track(own, "Ridge")
                 ]
                 scores = {s: score(paths[subjects.index(s)], val[s]) for s in validated}
-                chosen, val_r[kind] = _choose(paths, list((pooled_scores | scores).values()))
+                each = list((pooled_scores | scores).values())
+                chosen, penalties[kind], val_r[kind] = _choose(paths, each)
                 decoders[kind] = [fallback, *chosen]
-        return cls(subjects, decoders, max(val_r, key=val_r.__getitem__))
+        return cls(subjects, decoders, max(val_r, key=val_r.__getitem__), penalties)
+
+    def refit(self, pairs: Mapping[str, Pairs]) -> "RidgeBaseline":
+        """Fit all decoders anew, at the chosen penalties. New subjects join the pooled one."""
+        n_lags = len(self.decoders["pooled"][0].weights)
+        own = {subject: _measure(pairs[subject], n_lags) for subject in sorted(pairs)}
+        everyone = Moments.mix(list(own.values()))
+        fallback = _solve(everyone, self.penalties["pooled"])
+        decoders = {"pooled": [fallback] * (1 + len(self.subjects))}
+        for kind in list(self.decoders)[1:]:
+            shares = [_OWN_SHARES[kind], 1 - _OWN_SHARES[kind]]
+            mixed = (Moments.mix([own[s], everyone], shares) for s in track(self.subjects, "Ridge"))
+            decoders[kind] = [fallback, *(_solve(m, self.penalties[kind]) for m in mixed)]
+        return replace(self, decoders=decoders)
 
     def predict(self, signal: Signal, subject: str) -> dict[str, Doubles]:
         """Return each kind's ``(n_targets, n_times)`` prediction."""
@@ -103,9 +128,21 @@ def score(path: Ridge, pairs: Pairs) -> Doubles:
     return mean
 
 
-def _choose(paths: Sequence[Ridge], scores: Sequence[Doubles]) -> tuple[list[Ridge], float]:
+def _measure(pairs: Pairs, n_lags: int) -> Moments:
+    groups = [pairs] if len(pairs) > _MAX_MEASURED_APART else [[pair] for pair in pairs]
+    return Moments.mix([remembered(Moments.measure, group, n_lags) for group in groups])
+
+
+def _solve(moments: Moments, penalties: Doubles) -> Ridge:
+    """Solve for each target at its own penalty."""
+    distinct, places = np.unique(penalties, return_inverse=True)
+    return moments.solve(distinct.tolist()).select(places * len(places) + np.arange(len(places)))
+
+
+def _choose(paths: Sequence[Ridge], scores: list[Doubles]) -> tuple[list[Ridge], Doubles, float]:
     """Keep each target's best penalty. Subjects share it, as one's validation data is short."""
     mean = np.mean(scores, axis=0)
     n_targets = mean.size // len(PENALTIES)
     columns = mean.argmax(axis=0) * n_targets + np.arange(n_targets)
-    return [path.select(columns) for path in paths], float(mean[:, 0].max())
+    penalties = np.take(PENALTIES, mean.argmax(axis=0))
+    return [path.select(columns) for path in paths], penalties, float(mean[:, 0].max())

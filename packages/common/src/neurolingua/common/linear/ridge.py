@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from neurolingua.common.linear.toeplitz import LaggedCovariance
+from neurolingua.common.linear.toeplitz import EXACT, LaggedCovariance
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import Signal
 
@@ -99,7 +99,7 @@ class Moments:
         heads = np.concatenate([weight**0.5 * part.heads for weight, part in pairs])
         return cls(**means, heads=heads, n_times=sum(part.n_times for part in parts))
 
-    def solve(self, penalties: Sequence[float] = PENALTIES) -> Ridge:
+    def solve(self, penalties: Sequence[float] = PENALTIES, tolerance: float = EXACT) -> Ridge:
         """Minimise mean squared error plus each penalty times the squared weights.
 
         The result's targets run through all targets for each penalty in turn. Of more than
@@ -107,10 +107,11 @@ class Moments:
         """
         if self.auto.shape[1] > MAX_CHANNELS:
             basis = np.linalg.eigh(self.auto[0]).eigenvectors[:, -MAX_CHANNELS:]
-            reduced = self._project(basis).solve(penalties)
+            reduced = self._project(basis).solve(penalties, tolerance)
             return Ridge(basis @ reduced.weights, reduced.bias)
         cross = self.cross - np.multiply.outer(self.signal_mean, self.target_mean)
-        weights = LaggedCovariance(self.auto, self.signal_mean, self.heads).solve(cross, penalties)
+        covariance = LaggedCovariance(self.auto, self.signal_mean, self.heads, tolerance)
+        weights = covariance.solve(cross, penalties)
         bias = np.tile(self.target_mean, len(penalties)) - np.tensordot(self.signal_mean, weights)
         return Ridge(weights, bias)
 

@@ -16,7 +16,7 @@ from scipy import fft, linalg
 
 from neurolingua.common.statistics import Doubles
 
-_TOLERANCE = 1e-6  # of the residual, relative to the right-hand side
+EXACT, ROUGH = 1e-6, 1e-2  # tolerances for the residual, relative to the right-hand side
 _USUAL_STEPS, _MAX_STEPS = 15, 200
 
 
@@ -27,6 +27,7 @@ class LaggedCovariance:
     auto: Doubles
     mean: Doubles
     heads: Doubles
+    tolerance: float = EXACT
 
     def solve(self, cross: Doubles, penalties: Sequence[float]) -> Doubles:
         """Divide ``(n_lags, n_chans, n_targets)`` by the matrix plus each penalty in turn.
@@ -52,7 +53,7 @@ class LaggedCovariance:
         """Solve by preconditioned conjugate gradients or, should they stall, by `factorise`."""
         inverse = np.linalg.inv(self._smooth_spectrum + penalty * np.eye(cross.shape[1]))
         weights, residual, direction = np.zeros_like(cross), cross.copy(), np.zeros_like(cross)
-        goal, earlier = _TOLERANCE**2 * _dot(cross, cross), np.ones(cross.shape[2])
+        goal, earlier = self.tolerance**2 * _dot(cross, cross), np.ones(cross.shape[2])
         for _ in range(_MAX_STEPS):
             if (_dot(residual, residual) <= goal).all():
                 return weights

@@ -4,8 +4,8 @@ It is ridge regression solved one frequency at a time. That is cheap enough to s
 for every recording, with some of that recording's own covariance, which needs no labels.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -96,6 +96,8 @@ class Statistics:
 
     def project(self, basis: Floats) -> "Statistics":
         """Keep the components along ``(n_chans, n_components)``."""
+        if np.array_equal(basis, np.eye(len(basis))):
+            return self
         return Statistics(basis.T @ self.covariance @ basis, basis.T @ self.cross, self.n_times)
 
     def covariance_of(self, signal: Signal, basis: Floats) -> Complexes:
@@ -125,7 +127,7 @@ class Wiener:
     covariance : array, shape (n_bins, n_components, n_components)
     cross : array, shape (n_bins, n_components, n_outputs)
     settings : Settings
-    taper : array, shape (n_lags,)
+    taper : array, shape (n_outputs, 1, n_lags)
         Weights on the solution.
     """
 
@@ -146,17 +148,23 @@ class Wiener:
         )
         cross = _lerp(plain, compressed, settings.compression) * cross_taper
         shrunk = _shrink(cross, covariance, settings.shrinkage)
-        return cls(covariance, shrunk, settings, filter_taper)
+        return cls(covariance, shrunk, settings, np.tile(filter_taper, (len(cross), 1, 1)))
+
+    @classmethod
+    def join(cls, filters: Sequence["Wiener"]) -> "Wiener":
+        """Join the outputs of filters that have the same matrices, so that one solve serves all."""
+        cross = np.concatenate([own.cross for own in filters], axis=2)
+        return replace(filters[0], cross=cross, taper=np.vstack([own.taper for own in filters]))
 
     def apply(self, signal: Signal, covariance: Complexes, basis: Floats) -> Floats:
         """Filter a signal whose components have ``covariance``, into ``(n_outputs, n_times)``."""
-        seconds = 2 * signal.n_times / len(self.taper)
+        seconds = 2 * signal.n_times / self.taper.shape[-1]
         share = self.settings.adaptation * min(1, seconds / _ADAPTATION_SECONDS)
-        matrices = torch.from_numpy(_lerp(self.covariance, covariance, share))
+        matrices = torch.from_numpy(self.covariance).lerp(torch.from_numpy(covariance), share)
         matrices.diagonal(dim1=1, dim2=2).add_(10**self.settings.log_penalty)
         # NumPy would solve in double precision, at twice the cost.
         gains = torch.linalg.solve(matrices, torch.from_numpy(self.cross)).numpy()
-        filters = fft.irfft(gains.T, len(self.taper)) * self.taper
+        filters = fft.irfft(gains.T, self.taper.shape[-1]) * self.taper
         return spectra.apply_filters(basis @ filters, signal)
 
 
@@ -177,7 +185,7 @@ def _shrink(cross: Floats, covariance: Complexes, power: float) -> Complexes:
 
 
 def _lerp(start: Any, end: Any, share: float) -> Any:
-    return start + share * (end - start)
+    return start if start is end else start + share * (end - start)
 
 
 def _trapezoid(reach: int, corners: Floats) -> Floats:

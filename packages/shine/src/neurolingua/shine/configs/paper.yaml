@@ -14,6 +14,7 @@ model:
 data:
   window: 30.0
   sampling: fixed
+  refit: false
   batch_size: 8
   preprocessing:
     clean: false

@@ -59,9 +59,13 @@ class Blend:
         return output
 
     @classmethod
-    def choose(cls, segments: Sequence[Outputs], kinds: Sequence[Kind]) -> "Blend":
-        """Return the blend with the highest sum of r over ``kinds``, subjects counting equally."""
-        blend = cls() if len(segments[0].paths) == 1 else cls._weigh(segments, kinds)
+    def choose(cls, segments: Sequence[Outputs], kinds: Sequence[Kind], luck: float = 0) -> "Blend":
+        """Return the blend with the highest sum of r over ``kinds``, subjects counting equally.
+
+        The network keeps the least share unless it explains more than ``luck`` of the variance
+        that is left at that share.
+        """
+        blend = cls() if len(segments[0].paths) == 1 else cls._weigh(segments, kinds, luck)
         if "speech" not in kinds:
             return blend
         values = np.concatenate([blend.mix(segment.paths)[-1] for segment in segments])
@@ -70,7 +74,7 @@ class Blend:
         return replace(blend, threshold=threshold, slope=2 / (spread or 1))
 
     @classmethod
-    def _weigh(cls, segments: Sequence[Outputs], kinds: Sequence[Kind]) -> "Blend":
+    def _weigh(cls, segments: Sequence[Outputs], kinds: Sequence[Kind], luck: float) -> "Blend":
         covariances = np.stack([_covariances(segment) for segment in segments])
         per_segment = subject_weights([segment.subject for segment in segments])
         deviations = np.sqrt(np.einsum("s,sopp->po", per_segment, covariances[..., :2, :2]))
@@ -79,7 +83,9 @@ class Blend:
         products = np.einsum("kpo,sop->kso", weights, covariances[..., :2, 2])
         variances = np.einsum("kpo,sopq,kqo->kso", weights, covariances[..., :2, :2], weights)
         r = per_segment @ (products / np.sqrt(variances * covariances[..., 2, 2]).clip(1e-12))
-        best = np.argmax(sum(r[:, rows].mean(axis=1) for rows in rows_of(kinds).values()))
+        scores = np.mean([r[:, rows].mean(axis=1) for rows in rows_of(kinds).values()], axis=0)
+        least, most = np.maximum([scores[0], scores.max()], 0) ** 2
+        best = scores.argmax() if most - least >= luck * (1 - least) else 0
         return cls(weights[best].tolist(), SHARES[best])
 
 

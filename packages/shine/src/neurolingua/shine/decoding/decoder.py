@@ -22,7 +22,7 @@ from neurolingua.shine.data.targets import Kind
 from neurolingua.shine.decoding.blend import Blend
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
-from neurolingua.shine.network.shine import Network
+from neurolingua.shine.network.shine import Network, NoNetwork
 
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
 
@@ -63,6 +63,11 @@ class Decoder(BaseDecoder[Network]):
     def sfreq(self) -> float:
         """The rate of the output, in Hz."""
         return cast(float, self.input_spec.preprocessing.sfreq)  # training requires one
+
+    @property
+    def has_network(self) -> bool:
+        """Whether it is more than the linear path."""
+        return not isinstance(self.network, NoNetwork)
 
     def __call__(
         self,
@@ -124,7 +129,7 @@ class Decoder(BaseDecoder[Network]):
         """Return ``(n_outputs, n_times)`` for a scaled signal. A new subject is no error."""
         subject = subject if subject in self.input_spec.subjects else None
         decoder = self.for_subject(subject)
-        paths = [decoder.apply_network(signal)]
+        paths = [decoder.apply_network(signal)] if decoder.has_network else []
         if decoder.linear:
             paths.append(decoder.linear.predict(signal, subject))
         return decoder.blend(paths, decoder.targets)
@@ -155,7 +160,7 @@ class Decoder(BaseDecoder[Network]):
         return output
 
     def describe(self) -> Checkpoint:
-        name = next(name for name, kind in NETWORKS.items() if type(self.network) is kind)
+        name = next(name for name, kind in _kinds().items() if type(self.network) is kind)
         settings = {"name": name, "network": self.network.settings, "targets": self.targets}
         return super().describe() | {"decoder": settings | {"window": self.window, "hop": self.hop}}
 
@@ -167,12 +172,12 @@ class Decoder(BaseDecoder[Network]):
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
         """Build the decoder that ``checkpoint`` holds."""
         settings = checkpoint["decoder"]
-        if settings["name"] not in NETWORKS:
+        if settings["name"] not in _kinds():
             raise InputError(
                 f"The model's network is '{settings['name']}'. "
                 "Add it to neurolingua.shine.NETWORKS before loading the run."
             )
-        network = NETWORKS[settings["name"]](**settings["network"]).eval()
+        network = _kinds()[settings["name"]](**settings["network"]).eval()
         network.load_state_dict(network_weights(checkpoint))
         input_spec = InputSpec.from_dict(checkpoint["schema"])
         decoder = cls(network, input_spec, settings["window"], settings["hop"], settings["targets"])
@@ -183,6 +188,10 @@ class Decoder(BaseDecoder[Network]):
         linear = checkpoint["linear"] and LinearPath.from_dict(checkpoint["linear"])
         earlier = Earlier.read(checkpoint, self.from_checkpoint)
         return replace(self, linear=linear, blend=Blend(**checkpoint["blend"]), earlier=earlier)
+
+
+def _kinds() -> dict[str | None, type[Network]]:
+    return {None: NoNetwork} | NETWORKS
 
 
 def load(run: str | Path, device: str | torch.device = "cpu") -> Decoder:

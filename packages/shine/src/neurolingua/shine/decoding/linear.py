@@ -10,6 +10,7 @@ import torch
 from scipy import special
 
 from neurolingua.common.linear.baseline import Pairs
+from neurolingua.common.linear.memory import remembered
 from neurolingua.common.linear.ridge import MAX_CHANNELS
 from neurolingua.common.linear.spectra import Complexes
 from neurolingua.common.linear.wiener import Settings, Statistics, Wiener
@@ -44,7 +45,7 @@ class LinearPath:
     Attributes
     ----------
     basis : array, shape (n_chans, n_components)
-        The signal's principal components, at most `MAX_CHANNELS`.
+        The channels or, of more than `MAX_CHANNELS`, that many principal components.
     everyone : Statistics, Settings
         Pooled over all listeners; the generic filter is made from them.
     listeners : mapping of str to Statistics, Settings
@@ -62,23 +63,38 @@ class LinearPath:
         val: Mapping[str, Pairs],
         sfreq: float,
         earlier: Self | None = None,
+        settings: Settings | None = None,
     ) -> "LinearPath":
-        """Fit (signal, target) pairs by subject, or add them to an ``earlier`` path."""
-        own = {
-            subject: Statistics.pool(Statistics.measure(*pair, sfreq) for pair in train[subject])
-            for subject in track(sorted(train), "Linear path")
-        }
+        """Fit (signal, target) pairs by subject, or add them to an ``earlier`` path.
+
+        The ``settings`` are tuned on ``val``, unless they are given.
+        """
+        own = _measure(train, sfreq)
         if earlier:
             basis, pooled = earlier.basis, earlier.everyone[0]
         else:
             pooled = Statistics.pool(own.values())
-            basis = np.linalg.eigh(pooled.covariance.real.mean(0))[1][:, -MAX_CHANNELS:].copy()
+            basis = np.eye(pooled.covariance.shape[1], dtype=np.float32)
+            if len(basis) > MAX_CHANNELS:
+                basis = np.linalg.eigh(pooled.covariance.real.mean(0))[1][:, -MAX_CHANNELS:].copy()
             pooled = pooled.project(basis)
         kept = dict(earlier.listeners) if earlier else {}
         own = {s: Statistics.pool([x.project(basis), *kept.get(s, ())[:1]]) for s, x in own.items()}
-        settings = _tune(own, pooled, basis, _sample(val, pooled, basis, sfreq), sfreq)
+        if settings is None:
+            sample, is_alone = _sample(val, basis, sfreq), len(own) == 1 and not earlier
+            settings = _tune({} if is_alone else own, pooled, basis, sample, sfreq)
         listeners = kept | {subject: (statistics, settings) for subject, statistics in own.items()}
         return cls(basis, earlier.everyone if earlier else (pooled, settings), listeners)
+
+    def refit(self, more: Mapping[str, Pairs], sfreq: float, generic: bool = True) -> "LinearPath":
+        """Add pairs to their listeners' filters and the ``generic`` one. The settings stay."""
+        added = {subject: x.project(self.basis) for subject, x in _measure(more, sfreq).items()}
+        listeners = {
+            subject: (Statistics.pool([own, added[subject]]) if subject in added else own, settings)
+            for subject, (own, settings) in self.listeners.items()
+        }
+        pooled = Statistics.pool([self.everyone[0], *(added.values() if generic else ())])
+        return LinearPath(self.basis, (pooled, self.everyone[1]), listeners)
 
     def predict(self, signal: Signal, subject: str | None) -> Floats:
         """Return ``(n_outputs, n_times)`` for a scaled signal."""
@@ -110,16 +126,22 @@ class LinearPath:
         return cls(values["basis"].numpy(), everyone, listeners)
 
 
-def _sample(
-    val: Mapping[str, Pairs], pooled: Statistics, basis: Floats, sfreq: float
-) -> list[_Validation]:
+def _measure(pairs: Mapping[str, Pairs], sfreq: float) -> dict[str, Statistics]:
+    return {
+        subject: Statistics.pool(remembered(Statistics.measure, *p, sfreq) for p in pairs[subject])
+        for subject in track(sorted(pairs), "Linear path")
+    }
+
+
+def _sample(val: Mapping[str, Pairs], basis: Floats, sfreq: float) -> list[_Validation]:
     """Take validation segments from the subjects in turn, up to a bound on the cost."""
     turns = itertools.zip_longest(*([(s, *pair) for pair in val[s]] for s in sorted(val)))
     sample = []
     for subject, whole, target in [*filter(None, itertools.chain(*turns))][:_MAX_SEGMENTS]:
         signal = whole.crop(0, min(whole.n_times, round(_MAX_SECONDS * sfreq)))
         values = standardise(target.read(0, signal.n_times)).astype(np.float32)
-        sample.append(_Validation(subject, signal, pooled.covariance_of(signal, basis), values))
+        measured = remembered(Statistics.measure, signal, target.crop(0, signal.n_times), sfreq)
+        sample.append(_Validation(subject, signal, measured.project(basis).covariance, values))
     return sample
 
 
@@ -135,23 +157,32 @@ def _tune(
     Short validation data cannot tell close candidates apart, and the single best would be luck.
     """
 
-    def correlations(settings: Settings) -> Doubles:
-        subjects = {segment.subject for segment in val}
-        filters = {s: Wiener.estimate(own.get(s, pooled), pooled, settings) for s in subjects}
-        outputs = (filters[s.subject].apply(s.signal, s.covariance, basis) for s in val)
-        each = [(standardise(y) * s.target).mean(1) for y, s in zip(outputs, val, strict=True)]
+    def correlations(*trials: Settings) -> Doubles:
+        """Return ``(n_trials, n_outputs)`` for settings that share their matrices."""
+        filters = {
+            s: Wiener.join([Wiener.estimate(own.get(s, pooled), pooled, one) for one in trials])
+            for s in {segment.subject for segment in val}
+        }
+        each = []
+        for subject, signal, covariance, target in val:
+            outputs = standardise(filters[subject].apply(signal, covariance, basis))
+            each.append((outputs.reshape(-1, *target.shape) * target).mean(axis=-1))
         r: Doubles = np.mean(each, axis=0)
         return r
 
     # A strong response is much of a recording's covariance, so adapting would cancel it.
     # Its scores are also less noisy.
     settings = Settings()
-    weakness = float(np.interp(correlations(settings)[0], _WEAK_AND_STRONG, [1, 0]))
+    weakness = float(np.interp(correlations(settings)[0, 0], _WEAK_AND_STRONG, [1, 0]))
     settings = settings._replace(adaptation=weakness * settings.adaptation)
     seconds = sum(segment.signal.n_times for segment in val) / sfreq
     sharpness = seconds**0.5 / (_SCORE_NOISE * max(weakness, 0.2))
     for name, candidates in _CANDIDATES.items():
-        r = np.array([correlations(settings._replace(**{name: value})) for value in candidates])
+        if name == "own_share" and not own:
+            continue
+        trials = [settings._replace(**{name: value}) for value in candidates]
+        is_in_matrix = name in ("own_share", "log_penalty")
+        r = np.vstack([*map(correlations, trials)]) if is_in_matrix else correlations(*trials)
         scores = r[:, 0] + r.mean(axis=1)  # the first target counts most
         prior = -(np.subtract(candidates, getattr(settings, name)) ** 2) / 2
         mean = special.softmax(sharpness * scores + prior) @ candidates

@@ -54,6 +54,14 @@ class Network(nn.Module):
         raise NotImplementedError
 
 
+class NoNetwork(Network):
+    """Stands in a decoder that is the linear path alone, and is never applied."""
+
+    def __init__(self, n_chans: int, n_outputs: int) -> None:
+        super().__init__(n_chans, n_outputs)
+        self.empty = nn.Parameter(torch.empty(0))  # gives it a device, and a state to store
+
+
 class Guidance(nn.Module):
     """Add a gated copy of the predicted envelope to the Mel bands."""
 

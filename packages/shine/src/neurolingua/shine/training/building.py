@@ -8,10 +8,11 @@ from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError
 from neurolingua.shine.data.targets import count_rows
+from neurolingua.shine.decoding.blend import Blend, Outputs
 from neurolingua.shine.decoding.decoder import Decoder
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
-from neurolingua.shine.network.shine import Network, Shine
+from neurolingua.shine.network.shine import Network, NoNetwork, Shine
 from neurolingua.shine.training.datamodule import ShineDataModule
 
 
@@ -32,12 +33,19 @@ def build_decoder(
         pairs = data.pairs("train"), data.pairs("val")
         linear = LinearPath.fit(*pairs, data.sfreq, pretrained.linear if pretrained else None)
         decoder = replace(decoder, linear=linear)
+        if "speech" in data.kinds and not decoder.has_network:  # no epoch will set the threshold
+            val = [
+                Outputs(subject, [linear.predict(signal, subject)], target.read())
+                for _, subject, signal, target in data.examples("val")
+            ]
+            decoder = replace(decoder, blend=Blend.choose(val, data.kinds))
     if not (checkpoint and pretrained):
         return decoder
     absent = absent_subjects(data.input_spec.subjects, data.split)
     earlier = Earlier.keep(checkpoint, absent, Decoder.from_checkpoint)
-    blend = pretrained.blend if bool(pretrained.linear) == settings["linear"] else decoder.blend
-    return replace(decoder, blend=blend, earlier=earlier)
+    if decoder.has_network and bool(pretrained.linear) == settings["linear"]:
+        decoder = replace(decoder, blend=pretrained.blend)
+    return replace(decoder, earlier=earlier)
 
 
 def check_targets(decoder: Decoder, data: ShineDataModule) -> None:
@@ -57,7 +65,7 @@ def _build_network(
         options["ablations"] = settings["ablations"] or ()
         network: Network = Shine(*shape, width or data.sizes.width, **options)
     else:
-        network = NETWORKS[settings["network"]](*shape)
+        network = NETWORKS.get(settings["network"], NoNetwork)(*shape)
     if pretrained:
         try:
             network.load_state_dict(pretrained.state_dict())

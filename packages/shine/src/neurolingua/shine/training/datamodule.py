@@ -22,6 +22,7 @@ from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
 from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
 from neurolingua.shine.data.sizes import Sizes, default_sizes
+from neurolingua.shine.data.spans import without_blur
 from neurolingua.shine.data.stories import check_comparable, comparable
 from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
 
@@ -55,6 +56,8 @@ class ShineDataModule(RecordingDataModule):
         Length of a training window, in seconds; by default 2 to 8, by the amount of data.
     sampling : {"random", "fixed"}
         Shuffled random crops, or the paper's fixed windows in order.
+    refit : bool
+        Once validation has chosen, fit the linear path and ridge on the validation data as well.
     batch_size : int
         Windows per step, in each process.
     preprocessing : Preprocessing
@@ -79,6 +82,7 @@ class ShineDataModule(RecordingDataModule):
         detection: bool = False,
         window: float | None = None,
         sampling: Sampling = "random",
+        refit: bool = True,
         batch_size: int = 32,
         preprocessing: Preprocessing = PRESETS["shine"],
         simulation: Listening = Listening(),
@@ -92,6 +96,8 @@ class ShineDataModule(RecordingDataModule):
         check_choice("sampling", sampling, Sampling)
         self.targets, self.sampling, self.simulation = targets, sampling, simulation
         self.detection, self.batch_size = detection or targets == "speech", batch_size
+        # A subset measures what less data gives, so it gets no more.
+        self.refit = refit and self.subset.amount == self.subset.stimuli == 1
         self.splitter = replace(self.splitter, key=_PAPER_KEYS.get(self.reader, ""))
         self._window = None if window is None else round(window * self.sfreq)
         if self._window is not None and self._window < MIN_WINDOW:
@@ -213,6 +219,15 @@ class ShineDataModule(RecordingDataModule):
         pairs = defaultdict(list)
         for example in self.examples(part):
             pairs[example.subject].append((example.signal, example.target))
+        return dict(pairs)
+
+    def refit_pairs(self) -> dict[str, list[tuple[Signal, Signal]]]:
+        """Return the validation data that a refit may add: none that filters mixed with test."""
+        pairs = defaultdict(list)
+        for s in without_blur(self.split.val, self.split.test) if self.refit else ():
+            if s.duration >= MIN_SCORED:
+                signal = self.preprocessing.scale(s.signal)
+                pairs[s.subject].append((signal, make_target(s, self.kinds)))
         return dict(pairs)
 
     def batches(self, part: Part) -> RandomCrops | FixedWindows | WholeExamples:

@@ -1,5 +1,6 @@
 """SHINE's LightningModule."""
 
+import logging
 from dataclasses import replace
 from typing import Literal
 
@@ -17,7 +18,7 @@ from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.batches import SpeechExample, mix_windows
 from neurolingua.shine.data.targets import count_rows, rows_of
-from neurolingua.shine.decoding.blend import Blend, Outputs
+from neurolingua.shine.decoding.blend import SHARES, Blend, Outputs
 from neurolingua.shine.decoding.decoder import Decoder
 from neurolingua.shine.decoding.detection import macro_f1
 from neurolingua.shine.network.baselines import NETWORKS
@@ -27,11 +28,14 @@ from neurolingua.shine.training.building import build_decoder, check_targets
 from neurolingua.shine.training.datamodule import ShineDataModule
 from neurolingua.shine.upgrade import has_other_default_sizes
 
+logger = logging.getLogger(__name__)
+
 Correlation = Literal["batch", "window"]
 Schedule = Literal["warmup", "plateau"]
 Scoring = Literal["subject", "pooled"]
 
 _WARMUP_STEPS = 20
+_LUCKY_R = 0.5  # on a second of speech, at two standard errors; it falls with the root of time
 
 
 class ShineModule(AveragingModule[ShineDataModule]):
@@ -39,14 +43,17 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     Parameters
     ----------
-    network : str
+    network : str or None
         shine, or one of the paper's baselines: brainmagick, vlaai, happyquokka, convconcatnet,
-        awavenet, cnn-lstm, dilatedconv, ssm2mel, dmf2mel.
+        awavenet, cnn-lstm, dilatedconv, ssm2mel, dmf2mel. null leaves the linear path alone.
     ablations : list of str or None
         Changes to SHINE: single_projection, no_gate, no_hierarchy, no_context, fixed_fusion,
         guidance.
     linear : bool
         Blend the network with a linear filter per listener.
+    probation : float or None
+        Stop once the network has seen the training data this many times, if it has earned no
+        share of the blend.
     width : int or None
         SHINE's features per time step, a multiple of 4; by default 32 to 96, by the amount of data.
     dropout : float
@@ -88,7 +95,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     def __init__(
         self,
-        network: str = "shine",
+        network: str | None = "shine",
         ablations: list[Ablation] | None = None,
         linear: bool = True,
         width: int | None = None,
@@ -104,13 +111,16 @@ class ShineModule(AveragingModule[ShineDataModule]):
         overlap: float = 0.5,
         scoring: Scoring = "subject",
         compile: bool = False,
+        probation: float | None = 10.0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
         check_choice("schedule", schedule, Schedule)
         check_choice("scoring", scoring, Scoring)
         check_choice("correlation", correlation, Correlation)
-        if network not in NETWORKS:
+        if network is None and not linear:
+            raise InputError("With no network and no linear path, nothing decodes. Keep either.")
+        if network is not None and network not in NETWORKS:
             raise InputError(f"network must be one of {', '.join(NETWORKS)}; got {network!r}.")
         if ablations and network != "shine":
             raise InputError(f"ablations change the network shine, not {network}.")
@@ -127,6 +137,13 @@ class ShineModule(AveragingModule[ShineDataModule]):
             self.hparams["average_decay"] = data.sizes.average_decay
         self.decoder = build_decoder(self.hparams, data, self.pretrained)
         self.adopt(self.decoder.network)
+
+    def refit(self, data: ShineDataModule) -> None:
+        """Add the validation data to the linear path. Call this once, after all training."""
+        if linear := self.decoder.linear:
+            is_new = not (self.pretrained and self.pretrained["linear"])  # else the generic stays
+            refitted = linear.refit(data.refit_pairs(), data.sfreq, generic=is_new)
+            self.decoder = replace(self.decoder, linear=refitted)
 
     def check_data(self, data: ShineDataModule) -> None:
         self.decoder.input_spec.check_same_input(data.input_spec)
@@ -170,6 +187,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     def on_train_start(self) -> None:
         self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
+        self._stop_if_useless()  # a resumed run may have stopped already
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         signal, target = mix_windows(*batch, self.hparams["mixing"])
@@ -179,7 +197,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
 
     def validation_step(self, batch: list[SpeechExample]) -> None:
         for position, subject, signal, target in batch:
-            paths = [self.decoder.apply_network(signal)]
+            paths = [self.decoder.apply_network(signal)] if self.decoder.has_network else []
             if linear := self.decoder.linear:
                 if position not in self._linear_outputs:  # it does not change in training
                     self._linear_outputs[position] = linear.predict(signal, subject)
@@ -191,8 +209,13 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def on_validation_epoch_end(self) -> None:
         segments = self._all_outputs()
         if self.trainer.state.fn == "fit":
-            self.decoder = replace(self.decoder, blend=Blend.choose(segments, self.decoder.targets))
-        if self.decoder.linear:
+            seconds = sum(segment.target.shape[1] for segment in segments) / self.decoder.sfreq
+            has_share = self.decoder.blend.weights and self.decoder.blend.share > SHARES[0]
+            luck = _LUCKY_R**2 / seconds if self._is_past_probation() and not has_share else 0
+            blend = Blend.choose(segments, self.decoder.targets, luck)
+            self.decoder = replace(self.decoder, blend=blend)
+            self._stop_if_useless()
+        if self.decoder.linear and self.decoder.has_network:
             self.log("val/network_share", self.decoder.blend.share)
         self.log("val/score", self._log_scores("val", segments, self.hparams["scoring"]))
 
@@ -204,6 +227,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
         return {e.position: self.decoder.reconstruct(e.signal, e.subject) for e in batch}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
+        if not self.decoder.has_network:
+            raise InputError("There is no network to train. Call the Trainer's test, not its fit.")
         optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
         schedulers = torch.optim.lr_scheduler
         if self.hparams["schedule"] == "plateau":
@@ -215,6 +240,19 @@ class ShineModule(AveragingModule[ShineDataModule]):
             }
         warmup = schedulers.LinearLR(optimizer, 1 / _WARMUP_STEPS, total_iters=_WARMUP_STEPS)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
+
+    def _is_past_probation(self) -> bool:
+        """Return whether the network has had its chance. A pretrained one is exempt."""
+        if self.pretrained or self.hparams["probation"] is None:
+            return False
+        n_windows = self.global_step * self.trainer.world_size * self.data.batch_size
+        n_times = sum(segment.n_times for segment in self.data.split.train)
+        return bool(n_windows * self.decoder.window > self.hparams["probation"] * n_times)
+
+    def _stop_if_useless(self) -> None:
+        if self.decoder.blend.share == SHARES[0] and self._is_past_probation():
+            logger.info("The network adds nothing to the linear path, so its training stops.")
+            self.trainer.should_stop = True
 
     def _all_outputs(self) -> list[Outputs]:
         """Return the outputs of all processes, in the order of their segments."""

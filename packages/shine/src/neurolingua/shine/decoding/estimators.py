@@ -1,0 +1,226 @@
+"""The linear models as scikit-learn estimators, whose samples are trials."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from neurolingua.common.linear.forward import Sums, lagged
+from neurolingua.common.linear.wiener import Settings
+from neurolingua.common.statistics import Doubles, standardise
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recordings.signals import ArraySignal
+from neurolingua.shine.decoding.linear import LinearPath
+
+Trials = Sequence[ArrayLike] | Doubles
+
+_VAL_FRACTION = 0.2
+_PENALTIES = np.logspace(-5, 3, 17)  # of a TRF, relative to its features' variance
+_LAYOUT = "Give a list of trials, each channels x times; transpose any that are times x channels."
+
+
+class _TrialRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Maps trials of ``(n_rows, n_times)`` to trials of the same lengths."""
+
+    sfreq: float
+    penalty: float | None
+
+    def predict(self, X: Trials) -> Doubles | list[Doubles]:
+        """Return trials shaped like those of ``y``: an array if ``X`` is one, and else a list."""
+        check_is_fitted(self)
+        trials = _read_trials("X", X, self.n_features_in_)
+        outputs = [self._predict(trial).reshape(*self.output_shape_, -1) for trial in trials]
+        return np.stack(outputs) if isinstance(X, np.ndarray) and X.ndim > 1 else outputs
+
+    def score(self, X: Trials, y: Trials, sample_weight: ArrayLike | None = None) -> float:
+        """Return Pearson r over time, averaged over rows and trials."""
+        pairs = _read_pairs(self.predict(X), y, math.prod(self.output_shape_))
+        r = [(standardise(output) * standardise(target)).mean() for output, target in pairs]
+        return float(np.average(r, weights=sample_weight))
+
+    def _start_fit(self, X: Trials, y: Trials) -> list[tuple[Doubles, Doubles]]:
+        """Check the settings and the trials, and note their shapes."""
+        for name, value in {"sfreq": self.sfreq, "penalty": self.penalty}.items():
+            if (name, value) != ("penalty", None) and not (value and 0 < value < math.inf):
+                raise InputError(f"{name} must be a number above 0, got {value}.")
+        pairs = _read_pairs(X, y)
+        for name, trials in zip("Xy", zip(*pairs, strict=True), strict=True):
+            if not any(np.ptp(row) for trial in trials for row in trial):
+                raise InputError(f"{name} is constant over time, so nothing can be fitted.")
+        self.n_features_in_, self.output_shape_ = len(pairs[0][0]), np.shape(next(iter(y)))[:-1]
+        return pairs
+
+    def _predict(self, trial: Doubles) -> Doubles:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class LinearDecoder(_TrialRegressor):
+    """Reconstructs stimulus features from one listener's signal, by SHINE's linear path.
+
+    ``X`` is trials of ``(n_chans, n_times)``, and ``y`` of ``(n_features, n_times)`` or
+    ``(n_times,)``. Each trial is standardised alone, and nothing else is preprocessed.
+
+    Parameters
+    ----------
+    sfreq : float
+        The rate of both, in Hz.
+    penalty : float or None
+        Added to the covariance of the standardised signal. By default it is tuned, with the
+        other settings, on the last fifth of the trials, which then join the fit.
+
+    Attributes
+    ----------
+    penalty_ : float
+    path_ : LinearPath
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).standard_normal((5, 8, 640))
+    >>> LinearDecoder(sfreq=64).fit(X, X[:, 0]).predict(X).shape
+    (5, 640)
+    """
+
+    def __init__(self, sfreq: float, penalty: float | None = None) -> None:
+        self.sfreq, self.penalty = sfreq, penalty
+
+    def fit(self, X: Trials, y: Trials) -> Self:
+        """Fit trials of signal to their features."""
+        trials = self._start_fit(X, y)
+        pairs: list[Any] = [(_scaled(signal), _scaled(features)) for signal, features in trials]
+        if self.penalty:
+            settings = Settings(log_penalty=math.log10(self.penalty), adaptation=0.0)
+            self.path_ = LinearPath.fit({"": pairs}, {}, self.sfreq, settings=settings)
+        else:
+            if len(pairs) == 1:  # then the end of the trial validates
+                cut = int((1 - _VAL_FRACTION) * (stop := pairs[0][0].n_times))
+                pairs = [[s.crop(*span) for s in pairs[0]] for span in [(0, cut), (cut, stop)]]
+            n_val = max(1, round(_VAL_FRACTION * len(pairs)))
+            train, val = {"": pairs[:-n_val]}, {"": pairs[-n_val:]}
+            self.path_ = LinearPath.fit(train, val, self.sfreq).refit(val, self.sfreq)
+        self.penalty_ = 10 ** self.path_.everyone[1].log_penalty
+        features = np.hstack([features for _, features in trials])
+        self.mean_, self.scale_ = features.mean(1, keepdims=True), features.std(1, keepdims=True)
+        return self
+
+    def _predict(self, trial: Doubles) -> Doubles:
+        output: Doubles = self.mean_ + self.scale_ * self.path_.predict(_scaled(trial), None)
+        return output
+
+
+class TRF(_TrialRegressor):
+    """A temporal response function: ridge regression from lagged stimulus features to the signal.
+
+    ``X`` is trials of ``(n_features, n_times)`` or ``(n_times,)``, and ``y`` of
+    ``(n_chans, n_times)``. Neither is scaled. The penalty and the weights are in mTRFpy's units.
+
+    Parameters
+    ----------
+    sfreq : float
+        The rate of both, in Hz.
+    tmin, tmax : float
+        The first and last lag, in seconds. At a positive lag the signal follows the stimulus.
+    penalty : float or None
+        By default it is chosen by cross-validation over the trials, in up to five folds.
+
+    Attributes
+    ----------
+    coef_ : array, shape (n_chans, n_features, n_lags)
+        The response per second: a prediction is the sum over lags, divided by ``sfreq``.
+    intercept_ : array, shape (n_chans,)
+    times_ : array, shape (n_lags,)
+        The lags, in seconds.
+    penalty_ : float
+
+    Examples
+    --------
+    >>> envelopes = np.random.default_rng(0).standard_normal((5, 640))
+    >>> trf = TRF(sfreq=100, tmin=-0.1, tmax=0.4).fit(envelopes, np.roll(envelopes, 12, axis=1))
+    >>> float(trf.times_[trf.coef_.argmax()])
+    0.12
+    """
+
+    def __init__(self, sfreq: float, tmin: float, tmax: float, penalty: float | None = None):
+        self.sfreq, self.tmin, self.tmax, self.penalty = sfreq, tmin, tmax, penalty
+
+    def fit(self, X: Trials, y: Trials) -> Self:
+        """Fit trials of features to their signal."""
+        trials = self._start_fit(X, y)
+        longest = max(signal.shape[1] for _, signal in trials) / self.sfreq
+        if not -longest < self.tmin <= self.tmax < longest:
+            raise InputError(
+                f"tmin and tmax must be in order, and within the {longest:g} s of a trial; "
+                f"got {self.tmin} and {self.tmax}. They are in seconds."
+            )
+        self.lags_ = range(
+            math.floor(self.tmin * self.sfreq), math.ceil(self.tmax * self.sfreq) + 1
+        )
+        folds = Sums.by_fold(trials, self.lags_)
+        total, unit = reduce(Sums.add, folds), len(trials) * self.sfreq
+        if not (penalty := self.penalty):
+            # A fold's fit has fewer samples, and so takes a smaller share of each penalty.
+            candidates = _PENALTIES * total.centred()[0].diagonal().mean()
+            rests = [total.add(fold, -1) for fold in folds]
+            r = [
+                rest.score(fold, candidates * rest.gram[-1, -1] / total.gram[-1, -1])
+                for rest, fold in zip(rests, folds, strict=True)
+            ]
+            penalty = float(candidates[np.mean(r, axis=0).argmax()] / unit)
+        weights = total.solve(penalty * unit)
+        self.coef_ = self.sfreq * weights[:-1].T.reshape(-1, self.n_features_in_, len(self.lags_))
+        self.intercept_, self.penalty_ = weights[-1], penalty
+        self.times_ = np.array(self.lags_) / self.sfreq
+        return self
+
+    def _predict(self, trial: Doubles) -> Doubles:
+        weights = np.c_[self.coef_.reshape(len(self.coef_), -1) / self.sfreq, self.intercept_]
+        return np.hstack([weights @ rows for _, rows in lagged(trial, self.lags_)])
+
+
+def _scaled(trial: Doubles) -> ArraySignal:
+    """Standardise each row, taking off its mean before the rounding to single precision."""
+    return ArraySignal(Scaled(ArraySignal(trial - trial.mean(axis=1, keepdims=True))).read())
+
+
+def _read_trials(name: str, trials: Trials, n_rows: int | None = None) -> list[Doubles]:
+    """Return each trial as ``(n_rows, n_times)``; by default with as many rows as the first."""
+    arrays = [np.asarray(trial) for trial in trials] if np.iterable(trials) else []
+    if not arrays or any(a.ndim not in (1, 2) or a.dtype.kind not in "biuf" for a in arrays):
+        raise InputError(f"{name} does not hold trials of real numbers. {_LAYOUT}")
+    arrays = [np.atleast_2d(array).astype(float, copy=False) for array in arrays]
+    for index, array in enumerate(arrays):
+        if len(array) != (expected := n_rows or len(arrays[0])) or array.shape[1] < 2:
+            raise InputError(
+                f"Trial {index} of {name} has shape {array.shape}, "
+                f"not {expected} rows of several samples. {_LAYOUT}"
+            )
+        if not np.isfinite(array).all():
+            raise InputError(f"Trial {index} of {name} holds NaN or infinity. Fill or cut them.")
+    return arrays
+
+
+def _read_pairs(
+    X: Trials, y: Trials, n_outputs: int | None = None
+) -> list[tuple[Doubles, Doubles]]:
+    inputs, targets = _read_trials("X", X), _read_trials("y", y, n_outputs)
+    if len(inputs) != len(targets):
+        raise InputError(f"X has {len(inputs)} trials, and y has {len(targets)}. {_LAYOUT}")
+    for index, (a, b) in enumerate(zip(inputs, targets, strict=True)):
+        if a.shape[1] != b.shape[1] or (not n_outputs and len(a) == len(b) > a.shape[1]):
+            raise InputError(
+                f"Trial {index} has shape {a.shape} in X and {b.shape} in y, "
+                f"which must end in the same number of samples. {_LAYOUT}"
+            )
+    return list(zip(inputs, targets, strict=True))
