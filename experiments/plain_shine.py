@@ -131,16 +131,20 @@ def to_tuned(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 @torch.inference_mode()
-def decode(file: str | Path) -> np.ndarray:
+def decode(file: str | Path, network: PlainShine | None = None) -> np.ndarray:
     """Decode a FIF file as a lab's script would, with random weights, in the paper's windows."""
     import mne
 
     with mne.use_log_level("error"):
         signal = mne.io.read_raw_fif(file, preload=True).resample(64).get_data()
     signal = (signal - signal.mean(1, keepdims=True)) / signal.std(1, keepdims=True)
-    network, windows = PlainShine(len(signal)).eval(), torch.tensor(signal).float().split(1920, 1)
+    network = network or PlainShine(len(signal)).eval()
+    windows = torch.tensor(signal).float().split(1920, 1)
     return np.hstack([network(window[None])[0][0] for window in windows])
 
 
 if __name__ == "__main__":
-    np.save(sys.argv[2], decode(sys.argv[1]))
+    *files, out = map(Path, sys.argv[1:])  # for several files of 64 channels, a folder
+    model = PlainShine(64).eval()
+    for file in files:
+        np.save(out / f"{file.stem}.npy" if len(files) > 1 else out, decode(file, model))

@@ -1,5 +1,6 @@
 """SHINE's commands and its Python decoder, on real EEG."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,13 +13,30 @@ from experiments.benchmarks.timing import DATA, Command, race
 from neurolingua.shine import load
 
 
-def decode(run: Path, minutes: int) -> None:
-    """Race on a FIF file of noise at 512 Hz."""
-    decoder, file, out = load(run), run.with_name("new_raw.fif"), run.with_name("out.npy")
-    noise = 1e-5 * np.random.default_rng(0).standard_normal((64, minutes * 60 * 512))
-    info = mne.create_info(list(decoder.input_spec.channels), 512, "eeg")
+def write_noise(file: Path, channels: Sequence[str], seconds: int, seed: int = 0) -> None:
+    """Write a FIF file of noise at 512 Hz."""
+    noise = 1e-5 * np.random.default_rng(seed).standard_normal((len(channels), seconds * 512))
+    info = mne.create_info(list(channels), 512, "eeg")
     mne.io.RawArray(noise, info, verbose="error").save(file, overwrite=True, verbose="error")
-    del noise
+
+
+def decode_many(run: Path, n_files: int = 100, seconds: int = 50, rounds: int = 1) -> None:
+    """Race on files as long as DTU's trials, against one script that loops over them."""
+    channels, out = load(run).input_spec.channels, run.with_name("decoded")
+    out.mkdir(exist_ok=True)
+    files = [run.with_name(f"trial{number}_raw.fif") for number in range(n_files)]
+    for seed, file in enumerate(files):
+        write_noise(file, channels, seconds, seed)
+    theirs = Command("python", plain_shine.__file__, *files, out)
+    ours = Command("shine", "decode", run, *files, "--out", out, "--overwrite")
+    work = f"`shine decode`, {n_files} files of {seconds} s x 64 channels at 512 Hz"
+    race(work, "One script of MNE and plain SHINE", theirs, ours, rounds)
+
+
+def decode(run: Path, minutes: int) -> None:
+    """Race on one long file."""
+    decoder, file, out = load(run), run.with_name("new_raw.fif"), run.with_name("out.npy")
+    write_noise(file, decoder.input_spec.channels, minutes * 60)
     size, peer = f"{minutes} min x 64 channels at 512 Hz", "MNE and plain SHINE"
     theirs = Command("python", plain_shine.__file__, file, out)
     ours = Command("shine", "decode", run, file, "--out", out, "--overwrite")
@@ -43,3 +61,4 @@ def run() -> None:
         )
         for minutes in (3, 30):
             decode(dtu, minutes)
+        decode_many(dtu)
