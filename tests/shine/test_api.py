@@ -81,6 +81,8 @@ def test_a_run_from_memory_works_with_the_commands(shine, tmp_path):
         ("a.csv", {"seed": 1}, "seed_everything"),
         ("a.csv", {"data": {"flods": 2}}, "data.folds"),
         ("a.csv", {"folds": "many"}, "folds"),
+        ("a.csv", {"batch_size": None}, "batch_size"),
+        ("a.csv", {"data": "b.csv"}, "group of options"),
         ("a.csv", {"skip_test": True}, "run folder"),
         ("a.csv", {"config": ["paper", "nothing"]}, "nothing"),
         ([], {}, "empty"),

@@ -129,8 +129,10 @@ class _Options(LightningCLI):
         keywords = spell_out(self.keywords, [*defaults.keys()])
         if isinstance(vectors := keywords.get("data.vectors"), Mapping):
             in_memory["vectors"], read = vectors, read_vectors(vectors)
-            keywords["data.vectors"] = placeholder([read.words, zlib.crc32(read.matrix)])
+            keywords["data.vectors"] = placeholder([read.words, zlib.crc32(read.matrix.data)])
         arguments = self._normalise(args, defaults) + [_as_option(keywords)] * bool(keywords)
+        # A config may set anything to null, whereas an argument's type is checked.
+        arguments += [f"--{key}=null" for key, value in keywords.items() if value is None]
         if {"-h", "--help"} & {*arguments}:
             arrange(parser, self._applies, (*_RARE, *self.system.rare_options))
         silent = [argument for argument in arguments if not argument.startswith("--print_config")]

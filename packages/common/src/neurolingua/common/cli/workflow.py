@@ -90,6 +90,7 @@ def _fit_fold(
     """Build, train, calibrate, evaluate and write one model."""
     config, run, data = settings.config, fold.run, fold.data
     top, dumped = RunFolder(config.out), settings.dump(fold.number)
+    has_report = run.path == top.path  # folds share one
     if is_first_process():
         run.path.mkdir(exist_ok=True)
         write_text(run.config, dumped)
@@ -113,11 +114,11 @@ def _fit_fold(
 
         if not (tested := _predict(system, fold, stages, fits_baseline=True)):
             return None
-        result, predictions = _judge(system, run, tested), tested[0].predictions
+        result, predictions = _judge(system, run, tested, has_report), tested[0].predictions
 
         system.save(predictions, data, run)
         KnownStimuli.save(run.stimuli, data.split, pretrained.known if pretrained else None)
-        if run.path == top.path:  # folds share one report
+        if has_report:
             _write_report(system, result)
         _write_scores(result)
         for tracker in module.trainer.loggers:
@@ -157,13 +158,14 @@ def _read_pretrained(settings: RunSettings) -> Pretrained | None:
 
 def _prepare(settings: RunSettings, run: RunFolder, pretrained: Pretrained | None) -> list[Fold]:
     """Load, split and check the data of each fold."""
-    asked, folds = settings.config.data, []
+    asked, folds = settings.config.data, list[Fold]()
     _, data = settings.build(0 if asked.folds else None)
     # Refuse the Trainer's settings before any download.
     settings.stages(run).trainers.for_training(run.path, [RunKeeper(run, None)])
     asked.folds = asked.folds or data.count_marked_folds()
     for number, folder in _fold_folders(run, asked.folds, asked.fold).items():
         _, data = settings.build(number)
+        data.is_checked = bool(folds)
         if pretrained:
             data.setup_for_tuning(*pretrained)
         data.setup("fit")
@@ -193,13 +195,13 @@ def _predict(
     return [fold._replace(predictions=system.collect(outputs, fold.data, fold.run))]
 
 
-def _judge(system: AnySystem, run: RunFolder, folds: Sequence[Fold]) -> Result:
+def _judge(system: AnySystem, run: RunFolder, folds: Sequence[Fold], hints: bool = True) -> Result:
     """Score the folds together. Check a success for crosstalk, and a failure for misalignment."""
     findings = system.assess({fold.number or 0: fold.predictions for fold in folds})
     segments, is_significant = folds[0].data.design, findings.evidence[0].is_significant
     if is_significant and system.has_neural_delay:
         findings = replace(findings, artefact=find_crosstalk(segments))
-    elif not is_significant and not findings.confound:
+    elif hints and not is_significant and not findings.confound:
         findings = replace(findings, hint=find_misalignment(segments))
     return Result(run, folds, findings)
 

@@ -113,6 +113,7 @@ class RecordingDataModule(LightningDataModule):
     split: Split
     design: Sequence[Segment]  # all segments, before splitting, in order of time
     learnt: Sequence[Segment] = ()  # the training and validation data, where the source has them
+    is_checked = False  # whether another fold has checked the channels of these very segments
     simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
 
     def __init__(
@@ -356,7 +357,7 @@ class RecordingDataModule(LightningDataModule):
     def _checked_segments(self, recordings: Sequence[Recording]) -> list[Segment]:
         segments = self.segments(recordings)
         self.design = in_order_of_time(segments)
-        for segment in segments:
+        for segment in () if self.is_checked else segments:
             check_no_stimulus_channel(segment)
         note_bad_spans(segments)
         return segments

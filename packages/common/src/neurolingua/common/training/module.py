@@ -1,10 +1,11 @@
 """The base LightningModule: a network with a running average of its weights."""
 
 import copy
+import inspect
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import lightning
 import torch
@@ -148,7 +149,9 @@ class AveragingModule(LightningModule, Generic[Data]):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
         _refuse_damage(checkpoint_path)
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+        # Lightning's wrapper inspects the whole call stack, which takes longer than the loading.
+        load = inspect.unwrap(super().load_from_checkpoint)
+        return cast(Self, load(cls, checkpoint_path, *args, **kwargs))
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         _refuse_damage(self._trainer and self._trainer.ckpt_path)
