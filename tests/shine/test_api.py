@@ -64,7 +64,7 @@ def test_arrays_score_as_the_command_scores_files_and_leave_no_trace(
 
 def test_a_run_from_memory_works_with_the_commands(shine, tmp_path):
     rows, out = simulated_rows(), tmp_path / "run"
-    result = fit(pd.DataFrame(rows), out=out, folds=2, max_epochs=1, **TINY)
+    result = fit(pd.DataFrame(rows), out=out, folds=2, config="linear")
     second = load(out / "fold-1")
     np.testing.assert_array_equal(result.decoders[1](SIGNAL, 64), second(SIGNAL, 64))
     assert "in memory" in shine("test", out, status=2).err
