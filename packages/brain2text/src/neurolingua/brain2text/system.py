@@ -1,4 +1,4 @@
-"""Brain2Qwerty, as the shared commands see it."""
+"""Brain2Qwerty's steps in the commands ``demo``, ``fit`` and ``test``."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata import ArraySignal, Preprocessing, Recording, Segment, Signal
 from neurolingua.neurodata.preprocessing.running import RunningScaled
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.recordings.recording import Recording, Segment
-from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Floats, Signal
+from neurolingua.neurodata.recordings.signals import Derived, Floats
 
 GENERIC = -1  # the index of a subject without an input layer of their own
 _N_SAMPLES = 4096  # enough to know a spread to 2%

@@ -12,10 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from neurolingua.brain2text.data.alphabet import Alphabet
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata import InputError, Recording, Segment, make_events
+from neurolingua.neurodata.errors import name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
-from neurolingua.neurodata.recordings.events import make_events
-from neurolingua.neurodata.recordings.recording import Recording, Segment
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ class Sentence(Segment):
         return make_events([(self.onset, self.duration, self.text, "sentence")])
 
     def without_bad_spans(self) -> list[Segment]:
-        """Return the sentence whole: those that meet a bad span were never cut."""
+        """Return the whole sentence, since `cut_sentences` drops those that meet a bad span."""
         return [self]
 
 
@@ -188,8 +187,7 @@ def _time_keys(
 ) -> tuple[str, list[float]]:
     """Keep the presses of letters and of the space bar."""
     keys = list(map(alphabet.spell_key, names))
-    kept = [index for index, key in enumerate(keys) if key]
-    return "".join(keys[index] for index in kept), onsets[kept].tolist()
+    return "".join(keys), [onset for onset, key in zip(onsets, keys, strict=True) if key]
 
 
 def _time_words(

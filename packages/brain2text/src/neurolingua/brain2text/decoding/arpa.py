@@ -2,10 +2,10 @@
 
 import math
 import re
-import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,9 +43,7 @@ def write_arpa(ngram: NGram, path: Path) -> None:
             contexts = np.repeat(np.arange(len(texts)), levels[n - 1]["n_children"])
             pairs = zip(contexts.tolist(), level["token"].tolist(), strict=True)
             texts = [f"{texts[context]} {names[token]}" for context, token in pairs]
-            log_probs, backoffs = (
-                level[name] / np.float64(_LN10) for name in ("log_prob", "backoff")
-            )
+            log_probs, backoffs = np.array([level["log_prob"], level["backoff"]], float) / _LN10
             file.write(f"\n\\{n}-grams:\n")
             if n == 1:
                 file.write(f"{_NEVER:g}\t<unk>\t0\n")
@@ -137,9 +135,8 @@ class _Parser:
 
     def _unexpected(self, expected: str, mend: str = "Export the model again.") -> InputError:
         found = repr(self._line[:40].decode(errors="replace")) if self._line else "the file's end"
-        return _error(
-            self.path, max(self._number, 1), f"expected {expected}, found {found}. {mend}"
-        )
+        line = max(self._number, 1)
+        return _error(self.path, line, f"expected {expected}, found {found}. {mend}")
 
 
 def _match_tokens(
@@ -154,9 +151,7 @@ def _match_tokens(
             raise _error(path, row[0], "the token is not UTF-8. Save the file as UTF-8.") from None
         if rows.setdefault(name, row) is not row:
             raise _error(path, row[0], "this 1-gram is listed twice. Export the model again.")
-    plain = {
-        name: unicodedata.normalize("NFC", name) for name in rows if not re.match("<.+>", name)
-    }
+    plain = {name: normalize("NFC", name) for name in rows if not re.match("<.+>", name)}
     words = [name for name, composed in plain.items() if len(composed) > 1]
     if 2 * len(words) > len(plain):
         raise _error(
@@ -169,22 +164,15 @@ def _match_tokens(
     names = {composed.lower(): name for name, composed in plain.items()}
     names |= {name: name for name in rows}  # an exact match wins
     spaces = [name for name in SPACES if name in rows and name not in alphabet.letters]
-    space = max(spaces, key=lambda name: rows[name][2], default=SPACES[0])
-    wanted = [
-        "</s>",
-        *alphabet.letters,
-        space if spaces else f"a space ({' '.join(SPACES)})",
-        "<s>",
-    ]
+    space = max(spaces, key=lambda name: rows[name][2], default=f"a space ({' '.join(SPACES)})")
+    wanted = ["</s>", *alphabet.letters, space, "<s>"]
     missing = [name for name in wanted if name not in names]
     if "<unk>" in rows and any(letter in names for letter in alphabet.letters):
         missing = [name for name in missing if len(name) > 1]
     if missing:
-        raise _error(
-            path,
-            unigrams[0][0] if unigrams else 1,
-            f"the 1-grams lack {name_some(missing)}. Give a model of sentences in this alphabet.",
-        )
+        cause = f"the 1-grams lack {name_some(missing)}."
+        line = unigrams[0][0] if unigrams else 1
+        raise _error(path, line, f"{cause} Give a model of sentences in this alphabet.")
 
     tokens: dict[bytes, int | None] = dict.fromkeys(row[1][0] for row in unigrams)
     tokens |= {names[name].encode(): token for token, name in enumerate(wanted) if name in names}

@@ -40,9 +40,8 @@ class Logistic:
         for _ in range(50):  # Newton's method, at half steps so that it cannot overshoot
             p = special.expit(x @ weights)
             gradient = x.T @ (counts * (p - outcomes)) + penalties * weights
-            weights -= (
-                np.linalg.solve(x.T * (counts * p * (1 - p)) @ x + np.diag(penalties), gradient) / 2
-            )
+            hessian = x.T * (counts * p * (1 - p)) @ x + np.diag(penalties)
+            weights -= np.linalg.solve(hessian, gradient) / 2
         return cls(np.r_[weights[0] - weights[1:] @ (mean / std), weights[1:] / std])
 
     def __call__(self, features: ArrayLike) -> Doubles:
@@ -69,9 +68,8 @@ class ConfidenceFeatures:
         words, n = text.split(), len(text) + 1
         agreement = posterior @ np.array([matched_words(text, other) for other in candidates.texts])
         ctc, language = candidates.features[candidates.texts.index(text), :2]
-        shortfall = (
-            ctc_scores(candidates.log_probs, [candidates.proposals["greedy"]], alphabet)[0] - ctc
-        ) / n
+        (greedy_ctc,) = ctc_scores(candidates.log_probs, [candidates.proposals["greedy"]], alphabet)
+        shortfall = (greedy_ctc - ctc) / n
         sentence = np.array([support.sum() / n, min(shortfall, 3), language / n, max(ctc / n, -5)])
 
         lengths = np.array(list(map(len, words)), int)
@@ -146,9 +144,8 @@ class Confidence:
     def __call__(self, features: ConfidenceFeatures) -> tuple[float, Doubles]:
         """Return the confidence of a sentence, 0 if it is empty, and of each of its words."""
         is_real = float(self.signal(features.signal)) * bool(len(features.words))
-        return is_real * float(self.sentence(features.sentence)), is_real * self.words(
-            features.words
-        )
+        sentence, words = float(self.sentence(features.sentence)), self.words(features.words)
+        return is_real * sentence, is_real * words
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values, for a checkpoint."""

@@ -22,11 +22,7 @@ from neurolingua.brain2text.decoding.segments import (
     read_segments,
     split_at_pauses,
 )
-from neurolingua.brain2text.decoding.sentence_decoder import (
-    Decoded,
-    SentenceDecoder,
-    restore_ngram,
-)
+from neurolingua.brain2text.decoding.sentence_decoder import Decoded, SentenceDecoder
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
 from neurolingua.brain2text.decoding.stream.stream import Stream
 from neurolingua.brain2text.network.causal import CausalEncoder
@@ -39,11 +35,10 @@ from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata import ArraySignal, InputError, Recording
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
-from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.recordings.signals import ArraySignal, check_not_flat
+from neurolingua.neurodata.recordings.signals import check_not_flat
 from neurolingua.neurodata.recordings.windows import covering_windows
 
 Output = TypeVar("Output")
@@ -69,7 +64,6 @@ class Decoder(BaseDecoder[Encoder]):
 
     Attributes
     ----------
-    alphabet : Alphabet
     longest : float
         Seconds of the longest training sentence.
     sentence_decoder : SentenceDecoder or None
@@ -143,10 +137,8 @@ class Decoder(BaseDecoder[Encoder]):
                 spans = decoder._find_sentences(recording, whole, pause)
             else:
                 spans = check_segments(segments, recording)
-            examples = cut_examples(
-                recording, whole, spans, presses if self.needs_presses else None
-            )
-            results = decoder.apply(examples, decoder.tuned)
+            keys = presses if self.needs_presses else None
+            results = decoder.apply(cut_examples(recording, whole, spans, keys), decoder.tuned)
         return Transcript(
             replace(result, onset=onset, duration=duration)
             for result, (onset, duration) in zip(results, spans.tolist(), strict=True)
@@ -276,11 +268,9 @@ def tuned_decoder(checkpoint: Checkpoint, llm: str | None = None) -> Decoder:
     """Rebuild the whole decoder, with its base LLM from ``llm`` if that has moved."""
     decoder, saved = Decoder.from_checkpoint(checkpoint), checkpoint["reader"]
     llm_decoder = saved and LlmDecoder.from_checkpoint(saved, decoder.alphabet, llm)
-    sentence_decoder = SentenceDecoder.from_checkpoint(
-        checkpoint["writer"], decoder.alphabet, llm_decoder
-    )
+    tuned = SentenceDecoder.from_checkpoint(checkpoint["writer"], decoder.alphabet, llm_decoder)
     earlier = Earlier.read(checkpoint, partial(tuned_decoder, llm=llm))
-    return replace(decoder, sentence_decoder=sentence_decoder, earlier=earlier)
+    return replace(decoder, sentence_decoder=tuned, earlier=earlier)
 
 
 def load(run: str | Path, llm: str | None = None, device: str | torch.device = "cpu") -> Decoder:
@@ -293,8 +283,8 @@ def load(run: str | Path, llm: str | None = None, device: str | torch.device = "
 
 def load_ngram(run: str | Path) -> NGram:
     """Return the character n-gram of a run, without loading its networks."""
-    checkpoint = _read_tuned(run)
-    return restore_ngram(checkpoint["writer"], Alphabet(checkpoint["decoder"]["alphabet"]))
+    saved = _read_tuned(run)
+    return SentenceDecoder.stored_ngram(saved["writer"], Alphabet(saved["decoder"]["alphabet"]))
 
 
 def _read_tuned(run: str | Path) -> Checkpoint:

@@ -103,9 +103,7 @@ class NGram:
             "log_prob": [level.log_probs for level in levels],
             "backoff": [level.backoffs for level in levels],
         }
-        arrays = {
-            name: np.concatenate(columns[name]).astype(kind) for name, kind in _STORED.items()
-        }
+        arrays = {name: np.concatenate(columns[name]).astype(_STORED[name]) for name in columns}
         return cls.from_arrays(arrays, alphabet)
 
     @classmethod
@@ -155,11 +153,8 @@ def _count(
         starts = starts[tokens[starts + last - 1] != END]
         if not len(starts):
             break
-        keys, found, counts = np.unique(
-            places[starts] * n_tokens + tokens[starts + last],
-            return_inverse=True,
-            return_counts=True,
-        )
+        grams = places[starts] * n_tokens + tokens[starts + last]
+        keys, found, counts = np.unique(grams, return_inverse=True, return_counts=True)
         suffixes = np.empty_like(keys)
         suffixes[found] = places[starts + 1]
         places[starts] = found

@@ -114,10 +114,8 @@ class SentenceDecoder:
         return [self._choose(candidates) for candidates in self.finder(encoded)]
 
     def _choose(self, candidates: Candidates) -> Decoded:
-        text = candidates.choose(self.weights)
-        features = ConfidenceFeatures.measure(
-            candidates, text, self.weights, self.finder.search.ngram
-        )
+        text, ngram = candidates.choose(self.weights), self.finder.search.ngram
+        features = ConfidenceFeatures.measure(candidates, text, self.weights, ngram)
         sure, words = self.confidence(features)
         abstained = not sure >= self.confidence.threshold
         return Decoded(text, sure, abstained, tuple(words.tolist()), candidates.proposals)
@@ -137,12 +135,12 @@ class SentenceDecoder:
         cls, saved: Checkpoint, alphabet: Alphabet, llm_decoder: LlmDecoder | None
     ) -> Self:
         """Undo `to_checkpoint`."""
-        search = BeamSearch(restore_ngram(saved, alphabet), Search(**saved["search"]))
+        search = BeamSearch(cls.stored_ngram(saved, alphabet), Search(**saved["search"]))
         weights = np.array([saved["weights"][name] for name in FEATURES])
         confidence = Confidence.from_dict(saved["confidence"])
         return cls(CandidateSearch(search, llm_decoder), weights, confidence)
 
-
-def restore_ngram(saved: Checkpoint, alphabet: Alphabet) -> NGram:
-    """Return the n-gram of a stored `SentenceDecoder`."""
-    return NGram.from_arrays({name: t.numpy() for name, t in saved["ngram"].items()}, alphabet)
+    @staticmethod
+    def stored_ngram(saved: Checkpoint, alphabet: Alphabet) -> NGram:
+        """Rebuild the n-gram alone."""
+        return NGram.from_arrays({name: t.numpy() for name, t in saved["ngram"].items()}, alphabet)

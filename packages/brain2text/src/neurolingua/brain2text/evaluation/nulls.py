@@ -55,10 +55,8 @@ class Decoys:
     def confound(self) -> str | None:
         """Why the design cannot show decoding, if the decoys are nearly the real sentences."""
         references = self.tested["reference"].repeat(_N_DECOYS)
-        if (
-            min(error_rates(texts, references, str).mean() for texts in self._texts.values())
-            > _MIN_CHANGE
-        ):
+        changes = (error_rates(texts, references, str).mean() for texts in self._texts.values())
+        if min(changes) > _MIN_CHANGE:
             return None
         return (
             "Nearly every word has a length of its own, so its timing alone tells the word. "
@@ -69,14 +67,11 @@ class Decoys:
         """Return the nulls of the error rate over the tokens that ``tokenize`` gives."""
         shape = self._sentences.max() + 1, N_DRAWS
         chosen = np.random.default_rng(0).integers(_N_DECOYS, size=shape)[self._sentences]
+        guesses = [self.tested[name].repeat(_N_DECOYS) for name in ("prediction", "ridge")]
         nulls = []
         for nuisance, decoys in self._texts.items():
-            model, ridge = (
-                error_rates(self.tested[name].repeat(_N_DECOYS), decoys, tokenize).reshape(
-                    -1, _N_DECOYS
-                )
-                for name in ("prediction", "ridge")
-            )
+            rates = [error_rates(texts, decoys, tokenize) for texts in guesses]
+            model, ridge = np.reshape(rates, (2, -1, _N_DECOYS))
             means = model.mean(axis=1, keepdims=True)
             draws = means + _SPREAD * (np.take_along_axis(model, chosen, axis=1) - means)
             nulls.append(Null(nuisance, draws, means[:, 0], ridge.mean(axis=1)))

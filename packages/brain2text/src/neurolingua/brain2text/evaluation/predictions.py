@@ -40,7 +40,11 @@ def tabulate(
         {
             "subject": sentence.subject,
             "reference": sentence.text,
-            **_cells(result),
+            "prediction": result.text,
+            "confidence": round(result.confidence, 4),
+            "abstained": result.abstained,
+            "word_confidences": " ".join(f"{p:.3f}" for p in result.word_confidences),
+            **result.alternatives,
             "ridge": linear,
             "recording": sentence.recording.name,
             "condition": sentence.recording.condition,
@@ -58,16 +62,6 @@ def tabulate(
             table[f"semer_{name}"] = embedder.distances([*table[name]], [*table["reference"]])
     design = [(s.subject, s.text) for s in cast(Sequence[Sentence], data.design)]
     return Predictions(table, pd.DataFrame(design, columns=["subject", "text"]))
-
-
-def _cells(result: Decoded) -> dict[str, object]:
-    return {
-        "prediction": result.text,
-        "confidence": round(result.confidence, 4),
-        "abstained": result.abstained,
-        "word_confidences": " ".join(f"{p:.3f}" for p in result.word_confidences),
-        **result.alternatives,
-    }
 
 
 def decoders_in(table: pd.DataFrame) -> list[str]:

@@ -6,12 +6,8 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from rapidfuzz.distance import Levenshtein
 
+from neurolingua.brain2text.evaluation import scoring
 from neurolingua.brain2text.evaluation.predictions import DECODERS, decoders_in
-from neurolingua.brain2text.evaluation.scoring import (
-    compare_decoders,
-    sentence_scores,
-    word_outcomes,
-)
 from neurolingua.common.evaluation.findings import Section
 from neurolingua.common.evaluation.report.figures import INK, MODEL, NEW, NULL, WIDTH, style
 
@@ -28,7 +24,7 @@ _RANKS = {"Best": 0.0, "Upper quartile": 0.25, "Median": 0.5, "Lower quartile": 
 def illustrate(table: pd.DataFrame) -> list[Section]:
     """Compare the decoders on the headline sentences, and show what confidence is worth."""
     table = table[table["is_headline"]]
-    scores = compare_decoders(table).rename(index=DECODERS, columns=_SCORES)
+    scores = scoring.compare_decoders(table).rename(index=DECODERS, columns=_SCORES)
     with style():
         figure = _plot_confidence(table)
     return [
@@ -65,27 +61,22 @@ def mark_edits(text: str, reference: str) -> Markup:
 
 
 def _examples(table: pd.DataFrame) -> pd.DataFrame:
-    ordered = table.loc[sentence_scores(table, "prediction")["cer"].sort_values().index]
+    ordered = table.loc[scoring.sentence_scores(table, "prediction")["cer"].sort_values().index]
     rows: list[tuple[str, str, str]] = []
     for rank, share in _RANKS.items():
         row = ordered.iloc[round(share * (len(ordered) - 1))]
         heading = Markup("<b>{}</b>").format
         rows.append((heading(rank), heading(row["reference"]), f"subject {row['subject']}"))
         verdict = f"confidence {row['confidence']:.2f}" + ", abstained" * bool(row["abstained"])
-        rows += [
-            (
-                DECODERS[name],
-                mark_edits(row[name], row["reference"]),
-                verdict * (name == "prediction"),
-            )
-            for name in decoders_in(table)[1:]
-        ]
+        for name in decoders_in(table)[1:]:
+            note = verdict if name == "prediction" else ""
+            rows.append((DECODERS[name], mark_edits(row[name], row["reference"]), note))
     return pd.DataFrame(rows, columns=["Decoder", "Text", ""])
 
 
 def _plot_confidence(table: pd.DataFrame) -> Figure:
     table = table.sort_values("confidence", ascending=False)
-    scores = sentence_scores(table, "prediction")
+    scores = scoring.sentence_scores(table, "prediction")
     figure = Figure(figsize=(WIDTH, 3))
     left, right = figure.subplots(1, 2, width_ratios=(2, 1))
     coverage = np.arange(1, len(table) + 1) / len(table)
@@ -96,20 +87,13 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     left.legend()
 
     right.plot([0, 1], [0, 1], color=NULL, linewidth=1)
-    sentences = table["confidence"].to_numpy(), (1 - scores["cer"]).clip(lower=0).to_numpy()
-    for label, pair, color in (
-        ("Sentences", sentences, MODEL),
-        ("Words", word_outcomes(table), NEW),
-    ):
-        sure, right_share = map(pd.Series, pair)
+    sentences = table["confidence"], (1 - scores["cer"]).clip(lower=0)
+    words = scoring.word_outcomes(table)
+    for label, pair, color in (("Sentences", sentences, MODEL), ("Words", words, NEW)):
+        sure, outcomes = map(pd.Series, pair)
         bins = (sure * 10).clip(upper=9).astype(int)
-        right.plot(
-            sure.groupby(bins).mean(),
-            right_share.groupby(bins).mean(),
-            ".-",
-            color=color,
-            label=label,
-        )
+        x, y = sure.groupby(bins).mean(), outcomes.groupby(bins).mean()
+        right.plot(x, y, ".-", color=color, label=label)
     right.set(xlabel="Confidence", ylabel="Share right")
     right.legend()
     return figure

@@ -9,27 +9,25 @@ from neurolingua.brain2text.decoding.confidence import matched_words
 from neurolingua.brain2text.evaluation.baseline import MAX_SENTENCES
 from neurolingua.brain2text.evaluation.nulls import Decoys
 from neurolingua.brain2text.evaluation.predictions import Predictions, decoders_in
-from neurolingua.common import statistics
 from neurolingua.common.evaluation.evidence import Scores, weigh
 from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate, error_rates
-from neurolingua.common.statistics import Doubles
+from neurolingua.common.statistics import Doubles, calibration_error
 
 _RATES = {"cer": CharErrorRate.tokenize, "wer": WordErrorRate.tokenize}
+_NOT_RULED_OUT = ["movements of the hands, face or eyes", "the rhythm of typing within a word"]
 
 
 def assess(folds: Mapping[int, Predictions]) -> Findings:
     """Score the sentences of all ``folds`` together."""
     table = pd.concat([fold.table.assign(fold=at) for at, fold in folds.items()], ignore_index=True)
     decoys = Decoys(table, next(iter(folds.values())).design)
-    items = table.assign(item=table["reference"])
-    units = {"sentences, so they hold for these subjects": table["reference"]}
+    references, items = table["reference"], table.assign(item=table["reference"])
+    units = {"sentences, so they hold for these subjects": references}
     evidence = []
     for name, tokenize in _RATES.items():
-        rates = (
-            error_rates(table[c], table["reference"], tokenize) for c in ("prediction", "ridge")
-        )
-        model, ridge = rates
+        model = error_rates(table["prediction"], references, tokenize)
+        ridge = error_rates(table["ridge"], references, tokenize)
         each = Scores(f"test/{name}", name.upper(), model, ridge, decoys.nulls(tokenize), False)
         evidence.append(weigh(each, items, units))
     headline = table[table["is_headline"]]
@@ -43,11 +41,10 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     extras["test/coverage"] = kept.mean()
     if kept.any():
         extras |= {f"test/{name}_kept": own[name][kept].mean() for name in _RATES}
-    extras["test/calibration_error"] = statistics.calibration_error(
-        headline["confidence"], (1 - own["cer"]).clip(lower=0)
-    )
+    share_right = (1 - own["cer"]).clip(lower=0)
+    extras["test/calibration_error"] = calibration_error(headline["confidence"], share_right)
     if len((words := word_outcomes(headline))[0]):
-        extras["test/word_calibration_error"] = statistics.calibration_error(*words)
+        extras["test/word_calibration_error"] = calibration_error(*words)
     return Findings(
         evidence,
         {key: float(value) for key, value in extras.items()},
@@ -57,10 +54,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
         "replaced by one of the same length, from a like context or from nearby in time.",
         simulated=bool(table["simulated"].any()),
         confound=decoys.confound,
-        not_ruled_out=[
-            "movements of the hands, face or eyes",
-            "the rhythm of typing within a word",
-        ],
+        not_ruled_out=_NOT_RULED_OUT,
     )
 
 

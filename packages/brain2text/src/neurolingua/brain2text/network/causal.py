@@ -16,10 +16,9 @@ from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded
 from neurolingua.brain2text.network.layers import (
     ConformerLayer,
     ConvBlock,
-    length_mask,
+    signal_mask,
     split_heads,
 )
-from neurolingua.brain2text.settings import Architecture
 from neurolingua.common.network.layers import TimeConv
 
 _WINDOW = 64  # earlier frames that attention sees
@@ -55,16 +54,17 @@ class CausalEncoder(AsynchronousEncoder):
 
     Examples
     --------
+    >>> from neurolingua.brain2text import Architecture
     >>> encoder = CausalEncoder(6, 1, 28, 100, Architecture("causal", 8, 8, 1))
     >>> encoder.lookahead <= 0.32
     True
     """
 
-    def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:
-        super().build(n_classes, sfreq, shape)
+    def build(self, n_classes: int) -> None:
+        super().build(n_classes)
         stride, size = self.downsampling.stride, self.downsampling.size
         least = size - 1 - float(self.frame_centres(1))  # the downsampling filter's later half
-        spare = max(0, int((shape.lookahead * sfreq - least) / stride + 1e-6))
+        spare = max(0, int((self.shape.lookahead * self.sfreq - least) / stride + 1e-6))
         convs = [cast(ConvBlock, block).conv for block in self.blocks] + [self.widening]
         room = sum(conv.span // 2 for conv in convs)
         early = min(spare // 2, room // stride)
@@ -79,7 +79,7 @@ class CausalEncoder(AsynchronousEncoder):
         for at in range(self.n_layers):
             self.ahead[f"context.{at}.depthwise"] = (late + at) // self.n_layers
         self.delay = size // stride - 1 + early + late
-        self.lookahead = (least + (early + late) * stride) / sfreq
+        self.lookahead = (least + (early + late) * stride) / self.sfreq
         self._late = late
 
     def n_padded(self, n_times: int) -> int:
@@ -91,8 +91,7 @@ class CausalEncoder(AsynchronousEncoder):
         n_times = inputs.signal.shape[1]
         signal = F.pad(inputs.signal, (0, 0, 0, self.n_padded(n_times) - n_times))
         x = self.sensors(signal, inputs.subjects)
-        mask = length_mask(inputs.lengths, x.shape[1])[..., None].to(x)
-        logits, frames, early = self.step(x, Memory(), mask)
+        logits, frames, early = self.step(x, Memory(), signal_mask(inputs.lengths, x))
         first = self.delay * self.n_labels
         early = early.narrow(1, first - self._late * self.n_labels, logits.shape[1] - first)
         return Encoded(logits[:, first:], self.n_frames(inputs.lengths), frames[:, first:], early)

@@ -9,12 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from neurolingua.brain2text.data.batches import Inputs
-from neurolingua.brain2text.network.layers import (
-    ConformerLayer,
-    ConvBlock,
-    Downsampling,
-    length_mask,
-)
+from neurolingua.brain2text.network import layers
 from neurolingua.brain2text.network.sensors import InputLayer, MergingLayer, SubjectLayer
 from neurolingua.brain2text.settings import Architecture
 from neurolingua.common.network.layers import TimeConv
@@ -89,6 +84,7 @@ class Encoder(nn.Module):
         }
         if not (shape.conv_width and shape.width and shape.n_layers):
             raise ValueError("The architecture has open sizes. Fill them in, or call sized().")
+        self.shape, self.sfreq = shape, sfreq
         self.conv_width, self.width, self.n_layers = shape.conv_width, shape.width, shape.n_layers
         self.sensors: InputLayer
         if shape.virtual_channels:
@@ -96,9 +92,9 @@ class Encoder(nn.Module):
             self.sensors = MergingLayer(n_chans, n_subjects, *sizes, has_positions)
         else:
             self.sensors = SubjectLayer(n_chans, n_subjects, self.conv_width)
-        self.build(n_classes, sfreq, shape)
+        self.build(n_classes)
 
-    def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:
+    def build(self, n_classes: int) -> None:
         """Create the layers that follow the input layer."""
         raise NotImplementedError
 
@@ -108,16 +104,16 @@ class Encoder(nn.Module):
         return next(self.parameters()).device
 
     def conv_blocks(
-        self, n_blocks: int, kernel_size: int, shape: Architecture, bare_last: bool = False
+        self, n_blocks: int, kernel_size: int, bare_last: bool = False
     ) -> nn.ModuleList:
         """Return residual convolutions whose dilations cycle through 1, 2 and 4."""
         return nn.ModuleList(
-            ConvBlock(
+            layers.ConvBlock(
                 self.conv_width,
                 kernel_size,
                 2 ** (index % 3),
-                shape.conv_dropout,
-                shape.input_dropout * (index == 0),
+                self.shape.conv_dropout,
+                self.shape.input_dropout * (index == 0),
                 bare=bare_last and index == n_blocks - 1,
             )
             for index in range(n_blocks)
@@ -137,17 +133,17 @@ class AsynchronousEncoder(Encoder):
     tensor([47])
     """
 
-    def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:
-        self.blocks = self.conv_blocks(3, 5, shape)
+    def build(self, n_classes: int) -> None:
+        self.blocks = self.conv_blocks(3, 5)
         self.widening = TimeConv(self.conv_width, self.width, 5)
-        self.downsampling = Downsampling(self.width, frame_stride(sfreq))
-        self.n_labels = shape.labels_per_frame
+        self.downsampling = layers.Downsampling(self.width, frame_stride(self.sfreq))
+        self.n_labels = self.shape.labels_per_frame
         self.norm = nn.LayerNorm(self.width)
         self.head = nn.Linear(self.width, self.n_labels * n_classes)
         self.feedback = nn.Linear(self.n_labels * n_classes, self.width)
+        dropouts = self.shape.dropout, self.shape.attention_dropout
         self.context = nn.ModuleList(
-            ConformerLayer(self.width, 4, 17, shape.dropout, shape.attention_dropout)
-            for _ in range(self.n_layers)
+            layers.ConformerLayer(self.width, 4, 17, *dropouts) for _ in range(self.n_layers)
         )
 
     def n_frames(self, n_times: Tensor) -> Tensor:
@@ -162,11 +158,11 @@ class AsynchronousEncoder(Encoder):
 
     def forward(self, inputs: Inputs) -> Encoded:
         x = self.sensors(inputs.signal, inputs.subjects)
-        mask = length_mask(inputs.lengths, x.shape[1])[..., None].to(x)
+        mask = layers.signal_mask(inputs.lengths, x)
         for block in self.blocks:
             x = block(x, mask)
         x = self.norm(self.downsampling(self.widening(x * mask) * mask))
-        mask = length_mask(self.downsampling.n_frames(inputs.lengths), x.shape[1])[..., None].to(x)
+        mask = layers.signal_mask(self.downsampling.n_frames(inputs.lengths), x)
         x, early_logits = self._condition(x)
         for layer in self.context:
             x = layer(x, mask)

@@ -19,6 +19,11 @@ def length_mask(lengths: Tensor, n_times: int) -> Tensor:
     return torch.arange(n_times, device=lengths.device) < lengths[:, None]
 
 
+def signal_mask(lengths: Tensor, x: Tensor) -> Tensor:
+    """Return the mask that the blocks take with ``x``."""
+    return length_mask(lengths, x.shape[1])[..., None].to(x)
+
+
 class MaskedBatchNorm(nn.Module):
     """Batch normalisation whose statistics leave the padding out."""
 

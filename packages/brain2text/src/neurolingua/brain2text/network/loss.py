@@ -55,8 +55,8 @@ def timing_loss(
     logits: Tensor, lengths: Tensor, batch: Batch, encoder: AsynchronousEncoder
 ) -> Tensor:
     """Return the cross-entropy of the frames' ``logits`` against `label_frames`."""
-    centres, sfreq = encoder.frame_centres(logits.shape[1]), encoder.settings["sfreq"]
-    labels = label_frames(centres, batch.targets, batch.inputs.times, sfreq)
+    centres = encoder.frame_centres(logits.shape[1])
+    labels = label_frames(centres, batch.targets, batch.inputs.times, encoder.sfreq)
     labels = labels.masked_fill(~length_mask(lengths, logits.shape[1]), UNKNOWN)
     total = F.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="sum")
     return total / (labels != UNKNOWN).sum().clamp(min=1)

@@ -84,10 +84,9 @@ class MergingLayer(InputLayer):
         scale = n_keys**-0.5 if has_positions else 1.0
         self.own_heads = nn.Parameter(torch.randn(n_subjects, n_keys, n_virtual) * scale)
         self.projection = nn.Linear(n_virtual, n_projected)
-        self.own_weight = nn.Parameter(
-            torch.randn(n_subjects, n_projected, width) / n_projected**0.5
-        )
-        self.own_bias = nn.Parameter(torch.randn(n_subjects, 1, width) / n_projected**0.5)
+        root = n_projected**0.5
+        self.own_weight = nn.Parameter(torch.randn(n_subjects, n_projected, width) / root)
+        self.own_bias = nn.Parameter(torch.randn(n_subjects, 1, width) / root)
 
     def place(self, positions: NDArray[np.float64]) -> None:
         """Take the sensors' ``(n_chans, 3)`` positions."""

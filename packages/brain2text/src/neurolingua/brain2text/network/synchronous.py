@@ -10,7 +10,6 @@ from neurolingua.brain2text.data.alphabet import BLANK
 from neurolingua.brain2text.data.batches import Inputs
 from neurolingua.brain2text.network.encoder import Encoded, Encoder
 from neurolingua.brain2text.network.layers import split_heads
-from neurolingua.brain2text.settings import Architecture
 
 _BEFORE, _AFTER = 0.2, 0.3  # s around a press
 _CLIP = 5.0
@@ -26,15 +25,17 @@ class SynchronousEncoder(Encoder):
 
     Examples
     --------
+    >>> from neurolingua.brain2text import Architecture
     >>> encoder = SynchronousEncoder(6, 1, 28, 50, Architecture("synchronous", 8, 8, 1))
     >>> signal, presses = torch.randn(1, 99, 6), torch.tensor([[20.0, 50, 70]])
     >>> encoder(Inputs(signal, torch.tensor([99]), torch.tensor([0]), presses)).logits.shape
     torch.Size([1, 6, 28])
     """
 
-    def build(self, n_classes: int, sfreq: float, shape: Architecture) -> None:
+    def build(self, n_classes: int) -> None:
+        sfreq, dropout = self.sfreq, self.shape.attention_dropout
         self.n_before, self.n_after = max(1, round(_BEFORE * sfreq)), round(_AFTER * sfreq)
-        self.blocks = self.conv_blocks(8, 3, shape, bare_last=True)
+        self.blocks = self.conv_blocks(8, 3, bare_last=True)
         n_hidden = max(1, self.conv_width // 8)
         self.pooling = nn.Sequential(
             nn.Linear(self.conv_width, n_hidden), nn.Tanh(), nn.Linear(n_hidden, 1), nn.Softmax(1)
@@ -42,7 +43,7 @@ class SynchronousEncoder(Encoder):
         is_same = self.conv_width == self.width
         self.widening = nn.Identity() if is_same else nn.Linear(self.conv_width, self.width)
         self.context = nn.ModuleList(
-            _TransformerLayer(self.width, shape.attention_dropout) for _ in range(self.n_layers)
+            _TransformerLayer(self.width, dropout) for _ in range(self.n_layers)
         )
         self.norm, self.head = _ScaleNorm(), nn.Linear(self.width, n_classes - 1)
 

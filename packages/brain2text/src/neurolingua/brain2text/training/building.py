@@ -1,5 +1,6 @@
 """Building the networks for a data set, and checking that they can learn from it."""
 
+import itertools
 import logging
 from dataclasses import replace
 
@@ -94,10 +95,9 @@ def check_targets(encoder: Encoder, data: Brain2TextDataModule) -> None:
         return
     train = data.sentences("train")
     n_frames = encoder.n_frames(torch.tensor([sentence.n_times for sentence in train]))
-    needed = [int(frames_needed(torch.from_numpy(data.alphabet.encode(s.typed)))) for s in train]
-    if short := [
-        str(s) for s, has, needs in zip(train, n_frames, needed, strict=True) if has < needs
-    ]:
+    targets = (torch.from_numpy(data.alphabet.encode(sentence.typed)) for sentence in train)
+    is_short = n_frames < torch.tensor([int(frames_needed(labels)) for labels in targets])
+    if short := list(itertools.compress(train, is_short)):
         cause = (
             f"{share(len(short), len(train), 'training sentences')} have more characters than "
             f"frames, such as {short[0]}"

@@ -99,9 +99,8 @@ class Brain2TextDataModule(RecordingDataModule):
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Let the preprocessing turn causal, for a causal encoder that starts from another."""
         if self.preprocessing.causal:
-            input_spec = checkpoint["schema"]
-            causal = {"preprocessing": input_spec["preprocessing"] | {"causal": True}}
-            checkpoint = checkpoint | {"schema": input_spec | causal}
+            causal = {"preprocessing": checkpoint["schema"]["preprocessing"] | {"causal": True}}
+            checkpoint = checkpoint | {"schema": checkpoint["schema"] | causal}
         super().setup_for_tuning(checkpoint, known)
 
     def setup_for_model(
@@ -114,9 +113,8 @@ class Brain2TextDataModule(RecordingDataModule):
         new: list[Segment] = [s for s, mark in zip(test, marks, strict=True) if mark not in met]
         if len(new) == len(test):
             return
-        cause = (
-            f"{share(len(test) - len(new), len(test), 'test sentences')} are in the run's lm_text"
-        )
+        n_met = len(test) - len(new)
+        cause = f"{share(n_met, len(test), 'test sentences')} are in the run's lm_text"
         if self.splitter.allow_shared_stimuli:
             self.split = replace(self.split, shared_stimulus=cause)
             return

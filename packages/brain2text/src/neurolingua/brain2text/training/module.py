@@ -14,11 +14,7 @@ from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.network.augmentation import augment
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
-from neurolingua.brain2text.network.loss import (
-    ctc_loss,
-    frames_needed,
-    timing_loss,
-)
+from neurolingua.brain2text.network.loss import ctc_loss, frames_needed, timing_loss
 from neurolingua.brain2text.settings import (
     Architecture,
     Augmentation,
@@ -27,20 +23,8 @@ from neurolingua.brain2text.settings import (
     check_least,
     check_shares,
 )
-from neurolingua.brain2text.training.building import (
-    check_data,
-    check_targets,
-    new_decoder,
-    new_llm_decoder,
-    new_timing_head,
-)
+from neurolingua.brain2text.training import building, finetuning
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
-from neurolingua.brain2text.training.finetuning import (
-    KeepPretrained,
-    Teacher,
-    continued_decoder,
-    is_distillation,
-)
 from neurolingua.brain2text.training.optimizer import Muon, group_parameters, warm_cosine
 from neurolingua.brain2text.training.tuning import train_ngram, tune
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate
@@ -130,14 +114,15 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         check_shares(self.hparams, "early_weight", "lr", "average_decay")
         self.reader: LlmDecoder | None = None  # only while it trains along with the encoder
         self.timing: nn.Linear | None = None
-        self.teacher: Teacher | None = None
+        self.teacher: finetuning.Teacher | None = None
         self.sentences: tuple[str, ...] = ()  # of this and all earlier training, for the n-gram
         self._tuned: Checkpoint = {"writer": None, "reader": None}
 
     @property
     def is_fine_tuning(self) -> bool:
         """Whether training continues a pretrained encoder, rather than distilling it."""
-        return self.pretrained is not None and not is_distillation(self.pretrained, self.shape)
+        start = self.pretrained
+        return start is not None and not finetuning.is_distillation(start, self.shape)
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         super().start_from(checkpoint)
@@ -153,14 +138,14 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
 
     def create(self, data: Brain2TextDataModule) -> None:
         if self.pretrained:
-            decoder, self.teacher = continued_decoder(self.pretrained, self.shape, data)
+            decoder, self.teacher = finetuning.continued_decoder(self.pretrained, self.shape, data)
         else:
-            decoder = new_decoder(self.shape, data)
-        check_targets(decoder.network, data)
+            decoder = building.new_decoder(self.shape, data)
+        building.check_targets(decoder.network, data)
         earlier = self.pretrained["sentences"] if self.pretrained else ()
         self._use(decoder, sorted({*earlier, *(s.text for s in data.sentences("train"))}))
         if self.llm.last_start is not None:
-            self.reader = new_llm_decoder(self.llm, decoder, self.pretrained)
+            self.reader = building.new_llm_decoder(self.llm, decoder, self.pretrained)
 
     def rebuild(self, checkpoint: Checkpoint) -> None:
         rebuilt = tuned_decoder if checkpoint["writer"] else Decoder.from_checkpoint
@@ -174,10 +159,10 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         if self.hparams["freeze_context"]:
             self.learner.get_submodule("context").requires_grad_(False)
         if self.hparams["timing_weight"]:
-            self.timing = new_timing_head(decoder, self.pretrained)
+            self.timing = building.new_timing_head(decoder, self.pretrained)
 
     def check_data(self, data: Brain2TextDataModule) -> None:
-        check_data(self.decoder, data)
+        building.check_data(self.decoder, data)
 
     def tune(self, data: Brain2TextDataModule) -> Decoder:
         """After a plain ``Trainer.fit``: train the n-gram, tune the decoder, and return it."""
@@ -211,7 +196,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         return checkpoint
 
     def configure_callbacks(self) -> list[Callback]:
-        return [KeepPretrained()] if self.pretrained else []
+        return [finetuning.KeepPretrained()] if self.pretrained else []
 
     def on_fit_start(self) -> None:
         if self.reader:
@@ -243,10 +228,8 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         ctc = ctc_loss(encoded.logits, encoded.lengths, batch.targets)
         if encoded.early_logits is not None and (share := self.hparams["early_weight"]):
             ctc = ctc.lerp(ctc_loss(encoded.early_logits, encoded.lengths, batch.targets), share)
-        aligns, reads = (
-            start is not None and epoch >= start
-            for start in (self.llm.align_from, self.llm.read_from)
-        )
+        aligns = self.llm.align_from is not None and epoch >= self.llm.align_from
+        reads = self.llm.read_from is not None and epoch >= self.llm.read_from
         losses = {"ctc": ctc}
         if self.reader and (aligns or reads):
             prompts = self.reader.prompts(encoded)

@@ -75,16 +75,12 @@ def tune(
     weights = fit_weights(found, references, np.array([1, settings.weight, settings.bonus, 0, 0]))
 
     texts = [candidates.choose(weights) for candidates in found]
-    features = [
-        ConfidenceFeatures.measure(*pair, weights, ngram) for pair in zip(found, texts, strict=True)
-    ]
+    pairs = zip(found, texts, strict=True)
+    features = [ConfidenceFeatures.measure(*pair, weights, ngram) for pair in pairs]
     noises = list(map(as_noise, itertools.cycle(evenly_spaced(val, _N_NOISES)), range(_N_NOISES)))
-    of_noise = [
-        signal_features(frames, ngram) for frames in decoder.apply(noises, Encoded.log_probs)
-    ]
-    are_right = list(map(matched_words, texts, references))
-    confidence = Confidence.fit(features, error_rates(texts, references, str), are_right, of_noise)
-    return SentenceDecoder(finder, weights, confidence)
+    of_noise = [signal_features(each, ngram) for each in decoder.apply(noises, Encoded.log_probs)]
+    cers, are_right = error_rates(texts, references, str), [*map(matched_words, texts, references)]
+    return SentenceDecoder(finder, weights, Confidence.fit(features, cers, are_right, of_noise))
 
 
 def _tune_search(

@@ -25,15 +25,13 @@ class FaultLog:
         self, is_invalid: NDArray[np.bool_], is_flat: NDArray[np.bool_], start: float, stop: float
     ) -> list[str]:
         """Return what is new, given which channels failed from ``start`` to ``stop`` seconds."""
-        is_faulty = np.array([is_invalid, is_flat])
+        are_new = np.array([is_invalid, is_flat]) & ~self._is_reported
         messages = [
             f"{kind} at {max(0, start - delay):.1f} s on {self._name(is_new)}."
-            for (kind, delay), is_new in zip(
-                _KINDS.items(), is_faulty & ~self._is_reported, strict=True
-            )
+            for (kind, delay), is_new in zip(_KINDS.items(), are_new, strict=True)
             if is_new.any()
         ]
-        self._is_reported |= is_faulty
+        self._is_reported |= are_new
         self._latest[is_invalid | is_flat] = stop
         if (is_back := self._is_reported.any(axis=0) & (self._latest <= stop - _CALM)).any():
             since = self._latest[is_back].max()

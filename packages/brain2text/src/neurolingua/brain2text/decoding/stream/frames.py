@@ -55,7 +55,7 @@ class FrameStream:
         output = _numbered(self.filter.n_chans)
         filtered = emg.with_features(chosen, output) if settings.emg_features else chosen
         self._order = _numbers(input_spec.arrange(replace(filtered, signal=output)))
-        sfreq, stride = encoder.settings["sfreq"], encoder.downsampling.stride
+        sfreq, stride = encoder.sfreq, encoder.downsampling.stride
         self._scale = settings.running_scale(input_spec.n_chans, sfreq)
 
         self.encoder, self._memory = packed(encoder), Memory()

@@ -24,11 +24,8 @@ def piped(file: BinaryIO, n_chans: int, n_times: int, dtype: str) -> Iterator[np
         n_read, n_left = divmod(len(data), size)
         yield np.frombuffer(data, kind, n_read * n_chans).reshape(n_read, n_chans).T
         if n_left:
-            logger.warning(
-                "The input ends within a sample. Check that it has %d channels of %s.",
-                n_chans,
-                dtype,
-            )
+            expected = f"{n_chans} channels of {dtype}"
+            logger.warning("The input ends within a sample. Check that it has %s.", expected)
 
 
 def paced(chunks: Iterable[np.ndarray], sfreq: float) -> Iterator[np.ndarray]:

@@ -12,10 +12,9 @@ from neurolingua.brain2text.decoding.sentence_decoder import Decoded, SentenceDe
 from neurolingua.brain2text.decoding.stream.channel_faults import FaultLog
 from neurolingua.brain2text.decoding.stream.endpoints import SentenceFinder
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata import InputError, Recording
 from neurolingua.neurodata.preprocessing.breaks import blank_bad_spans
 from neurolingua.neurodata.recordings.corrected import as_stored
-from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 
 logger = logging.getLogger(__name__)

@@ -70,10 +70,8 @@ class LlmDecoder(nn.Module):
     def embed_prompts(self, prompts: Sequence[Prompt]) -> list[Tensor]:
         """Embed ``CTC: guess MEG: vectors Output:``, each ``(n_positions, llm_width)``."""
         ctc, meg, output = map(self.llm.embed, self._labels)
-        embedded = []
-        for prompt, tokens in zip(
-            prompts, self.llm.tokens([p.guess for p in prompts]), strict=True
-        ):
+        guesses, embedded = self.llm.tokens([prompt.guess for prompt in prompts]), []
+        for prompt, tokens in zip(prompts, guesses, strict=True):
             pieces = [ctc, self._drop_some(self.llm.embed(tokens))]
             if self.settings.neuro_tokens:
                 # Alignment fixes only their direction, so they take the length of an embedding.

@@ -109,15 +109,13 @@ class Alignment(_Stage):
     """Aligns the word vectors, on samples of `Encoded` rows."""
 
     def __init__(self, llm_decoder: LlmDecoder) -> None:
-        super().__init__(
-            llm_decoder, llm_decoder.words, 5 * llm_decoder.settings.lr
-        )  # it starts from nothing
+        lr = 5 * llm_decoder.settings.lr  # the word tokenizer starts untrained
+        super().__init__(llm_decoder, llm_decoder.words, lr)
 
     def loss(self, samples: Sequence[StageSample]) -> Tensor:
         rows, texts, _ = zip(*samples, strict=True)
-        return self.llm_decoder.alignment_loss(
-            self.llm_decoder.prompts(Encoded.join(rows, self.device)), texts
-        )
+        prompts = self.llm_decoder.prompts(Encoded.join(rows, self.device))
+        return self.llm_decoder.alignment_loss(prompts, texts)
 
     def learned(self) -> dict[str, Tensor]:
         return self.llm_decoder.export()["words"]

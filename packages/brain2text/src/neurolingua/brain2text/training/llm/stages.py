@@ -13,12 +13,8 @@ from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder, Prompt
 from neurolingua.brain2text.network.llm.model import Adapter, average_factors, average_products
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
-from neurolingua.brain2text.training.llm.modules import (
-    Adaptation,
-    Alignment,
-    StageData,
-    StageSample,
-)
+from neurolingua.brain2text.training.llm import modules
+from neurolingua.brain2text.training.llm.modules import StageData, StageSample
 from neurolingua.brain2text.training.tuning import MAX_VALIDATION
 from neurolingua.common.metrics import error_rates
 from neurolingua.common.storage.checkpoints import Checkpoint
@@ -60,7 +56,7 @@ def train_llm_stages(
         logger.info("Aligning word vectors with %s.", settings.name)
         train_rows, val_rows = samples(train, _compact_rows), samples(val, _compact_rows)
         rows = StageData(train_rows, val_rows, _ALIGNMENT_BATCH)
-        best = stages.fit(Alignment(llm_decoder), rows, "alignment", settings.align_epochs)
+        best = stages.fit(modules.Alignment(llm_decoder), rows, "alignment", settings.align_epochs)
         llm_decoder.place(device).words.load_state_dict(best["learned"])
         train_rows = evenly_spaced(train_rows, settings.max_sentences)
         parts = [list(map(with_prompt, part)) for part in (train_rows, val_rows)]
@@ -79,7 +75,7 @@ def _adapt(llm_decoder: LlmDecoder, parts: list[list[StageSample]], stages: Stag
         logger.info("Training %s on %d sentences.", name, len(train))
         llm_decoder.llm.load_adapter(start)
         rows = StageData(train, evenly_spaced(val, _MAX_VALIDATED), settings.batch_size)
-        return stages.fit(Adaptation(llm_decoder), rows, name, settings.epochs)["learned"]
+        return stages.fit(modules.Adaptation(llm_decoder), rows, name, settings.epochs)["learned"]
 
     if settings.adapters == "joint":
         return llm_decoder.export() | {"adapter": adapt("adapter", *parts)}
