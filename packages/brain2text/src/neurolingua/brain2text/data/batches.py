@@ -1,6 +1,5 @@
 """Padded batches of sentences of similar length."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,6 +14,7 @@ from torch.utils.data import Dataset
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.data.examples import Example, can_be_spliced, splice
 from neurolingua.neurodata.recordings.signals import ArraySignal
+from neurolingua.neurodata.recordings.windows import grouped
 
 Item = TypeVar("Item")
 
@@ -131,9 +131,7 @@ class TrainingBatches(Dataset[Batch]):
     def __post_init__(self) -> None:
         self.lengths = tuple(example.signal.n_times for example in self.examples)
         self.n_batches = -(-len(self.examples) // self.batch_size)
-        self.donors: dict[int, list[Example]] = defaultdict(list)
-        for example in filter(can_be_spliced, self.examples):
-            self.donors[example.subject].append(example)
+        self.donors = grouped(filter(can_be_spliced, self.examples), lambda donor: donor.subject)
 
     def __getitem__(self, key: tuple[int, int]) -> Batch:
         epoch, number = key

@@ -3,13 +3,13 @@
 import hashlib
 import itertools
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.io.tables import MAX_BYTES, read_sentences
+from neurolingua.neurodata.recordings.windows import grouped
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +53,8 @@ def without(sentences: Sequence[str], held_out: Collection[str]) -> list[str]:
     Occurrences are sought in the running text, since "Mr. Holmes" looks like two sentences.
     """
     held_out = {*held_out}
-    by_start = defaultdict(list)
-    for phrase in map(str.split, held_out):
-        if len(phrase) >= _N_DISTINCTIVE:
-            by_start[tuple(phrase[:2])].append(phrase)
+    phrases = [phrase for phrase in map(str.split, held_out) if len(phrase) >= _N_DISTINCTIVE]
+    by_start = grouped(phrases, lambda phrase: tuple(phrase[:2]))
     dropped = {index for index, sentence in enumerate(sentences) if sentence in held_out}
     words = [word for sentence in sentences for word in sentence.split()]
     owners = [index for index, s in enumerate(sentences) for _ in range(s.count(" ") + 1)]

@@ -1,6 +1,5 @@
 """The DataModule: recordings of people who type or speak, cut into sentences."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +21,7 @@ from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.recordings.signals import Signal, check_not_flat
+from neurolingua.neurodata.recordings.windows import grouped
 from neurolingua.neurodata.simulators import Typing
 
 
@@ -160,12 +160,10 @@ class Brain2TextDataModule(RecordingDataModule):
         For training and validation, those statistics leave the test sentences out.
         """
         if part not in self._examples:
-            hidden = defaultdict(list)
-            for segment in self.split.test * (part != "test"):
-                hidden[segment.recording].append(segment)
+            hidden = grouped(self.split.test * (part != "test"), lambda segment: segment.recording)
             sentences = self.sentences(part)
             scaled = {
-                recording: scale_recording(recording, self.preprocessing, hidden[recording])
+                recording: scale_recording(recording, self.preprocessing, hidden.get(recording, ()))
                 for recording in dict.fromkeys(sentence.recording for sentence in sentences)
             }
             for recording, signal in scaled.items():

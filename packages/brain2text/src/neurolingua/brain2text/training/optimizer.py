@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from neurolingua.neurodata.recordings.windows import grouped
+
 _FIRST, _LAST = 0.01, 0.00125  # shares of the peak rate
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
@@ -66,10 +68,7 @@ class Muon(AdamW):
         return loss
 
     def _step_matrices(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        by_shape = defaultdict(list)
-        for matrix in parameters:
-            by_shape[matrix.shape].append(matrix)
-        for matrices in by_shape.values():
+        for matrices in grouped(parameters, lambda matrix: matrix.shape).values():
             updates = orthogonalise(torch.stack([self._look_ahead(m) for m in matrices]))
             size = 0.2 * max(updates.shape[1:]) ** 0.5  # that of AdamW's usual update
             for matrix, update in zip(matrices, updates, strict=True):
