@@ -70,9 +70,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     def fit_baseline(self, data: BenjiDataModule, run: RunFolder) -> None:
         model = _read_model(run)
         ridges = fit_ridges(model, data.trials["train"], data.trials["val"])
-        if pretrained := read_config(run.config).get(
-            "from"
-        ):  # for subjects whom the new data lacks
+        if pretrained := read_config(run.config).get("from"):  # keep the absent subjects' ridges
             earlier = load_ridges(RunFolder(pretrained).path / _RIDGE)
             ridges = {key: earlier[key] for key in model.transforms if key in earlier} | ridges
         save_ridges(run.path / _RIDGE, ridges)

@@ -4,7 +4,6 @@ A batch depends only on its epoch and number, so workers and resumed runs see th
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from torch.utils.data import Dataset
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.trials import Key, Trial, read_windows
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import grouped
 
 _GENERIC_SHARE = 0.2
 _MIN_BATCHES = 20  # per epoch, so that little data still trains between checks
@@ -62,16 +62,11 @@ class OrderedTrials(Dataset[Batch]):
         return self._read(range(len(self.trials))[key[1] * self.batch_size :][: self.batch_size])
 
     def _read(self, positions: Iterable[int]) -> Batch:
-        by_subject = defaultdict(list)
-        for position in positions:
-            by_subject[self.trials[position].key].append(position)
-        trials = self.trials
-        return [
-            SubjectBatch(
-                key, own, [trials[i].word for i in own], read_windows([trials[i] for i in own])
-            )
-            for key, own in by_subject.items()
-        ]
+        batch = []
+        for key, own in grouped(positions, lambda at: self.trials[at].key).items():
+            trials = [self.trials[at] for at in own]
+            batch.append(SubjectBatch(key, own, [t.word for t in trials], read_windows(trials)))
+        return batch
 
 
 class RandomTrials(OrderedTrials):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, read_windows
+from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, read_windows, words_by_layout
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.corrected import before_cleaning
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
@@ -15,11 +15,12 @@ MIN_TRAINING_TRIALS = 4  # per subject and modality
 def check_sizes(parts: Trials, held_out: str) -> None:
     """Refuse a part, or a subject's training data, that is too small to use."""
     mend = f"Holding out {held_out} leaves too little. Add data, or change --data.split."
-    for name in sorted({trial.layout.name for trials in parts.values() for trial in trials}):
-        for part, trials in parts.items():
-            if len({trial.word for trial in trials if trial.layout.name == name}) < 2:
+    words = {part: words_by_layout(trials) for part, trials in parts.items()}
+    for name in sorted(set().union(*words.values())):
+        for part in parts:
+            if len(words[part][name]) < 2:
                 raise InputError(f"The {part} part has fewer than two words in {name}.\n{mend}")
-        known = {t.word for t in parts["train"] + parts["val"] if t.layout.name == name}
+        known = words["train"][name] | words["val"][name]
         tested = [trial.word for trial in parts["test"] if trial.layout.name == name]
         new = [word for word in tested if word not in known]
         if len({*new}) == 1 and 2 * len(new) > len(tested):

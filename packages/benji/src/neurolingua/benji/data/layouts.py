@@ -98,9 +98,7 @@ class Layout:
         """Whether ``recording`` is of this modality and, but for some channels, this device."""
         if self.is_fmri or recording.modality == FMRI:
             return self.modality == recording.modality
-        kinds = (
-            {*recording.modality.split("+")} if recording.modality else {*self.modality.split("+")}
-        )
+        kinds = {*(recording.modality or self.modality).split("+")}
         is_of_kind = self.modality == UNKNOWN or kinds >= {*self.modality.split("+")}
         return is_of_kind and _are_alike(self.channels, self.n_chans, recording)
 

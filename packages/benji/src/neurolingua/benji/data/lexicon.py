@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from neurolingua.common.network.pretrained import load_pretrained
-from neurolingua.neurodata.cache import Cache
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata import Cache, InputError, WordVectors, read_vectors
 from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.neurodata.vectors import WordVectors, read_vectors
 
 MAX_STORED_WORDS = 50_000
 MAX_LISTED_WORDS = 500_000
@@ -28,16 +26,9 @@ _WORDS_PER_PASS = 256
 class Lexicon:
     """Word vectors, and the file or text encoder that can supply those of other words.
 
-    Attributes
-    ----------
-    vectors : WordVectors
-    checksum : str or None
-        If these are an excerpt, the checksum of all vectors in their file.
-    encoder : str or None
-        The Hugging Face model that made them, if one did.
-    layer : int or None
-        For a causal language model, the layer that was read. None stands for the last layer
-        and the bare word, as other models are read.
+    If they are an excerpt, ``checksum`` is that of all vectors in their file. If a Hugging Face
+    model made them, ``encoder`` is its name. A causal language model was read at ``layer``; None
+    stands for the last layer and the bare word, as other models are read.
     """
 
     vectors: WordVectors
@@ -94,13 +85,8 @@ class Lexicon:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values and arrays, for a checkpoint."""
-        vectors = {"words": self.vectors.words, "matrix": self.vectors.matrix}
-        return {
-            "vectors": vectors,
-            "checksum": self.checksum,
-            "encoder": self.encoder,
-            "layer": self.layer,
-        }
+        origin = {"checksum": self.checksum, "encoder": self.encoder, "layer": self.layer}
+        return {"vectors": {"words": self.vectors.words, "matrix": self.vectors.matrix}, **origin}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":

@@ -10,10 +10,11 @@ from functools import partial
 import numpy as np
 
 from neurolingua.benji.data.overlap import kept_apart
-from neurolingua.benji.data.trials import Item, Trial, Trials, by_key, word_events
+from neurolingua.benji.data.trials import Trial, Trials, by_key, word_events, words_by_layout
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recordings.recording import PARTS, Segment
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import Item, grouped
 from neurolingua.neurodata.splitting.splits import Split, Splitter
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
 
@@ -30,7 +31,6 @@ class TrialSplitter:
     ----------
     splitter : Splitter
         The rule for recordings and subjects.
-    fold : int or None
     rows : mapping of str to int
         The words' places in their vector file, in whose order they are dealt out.
     by_word : bool
@@ -149,7 +149,8 @@ class TrialSplitter:
         losses, names = [], {trial.layout.name for trial in trials}
         for fold in range(self.splitter.folds or 1):
             kept = kept_apart(parts := _by_family(trials, *deal(fold)))
-            if any(len({t.word for t in kept["val"] if t.layout.name == n}) < 2 for n in names):
+            validated = words_by_layout(kept["val"])
+            if any(len(validated[name]) < 2 for name in names):
                 return 1.0
             losses.append(1 - len(kept["train"]) / max(1, len(parts["train"])))
         return max(losses)
@@ -214,15 +215,13 @@ def _in_order_of_time(families: Families, trials: Sequence[Trial]) -> Families:
 
 def trials_in(segments: Iterable[Segment], trials: Sequence[Trial]) -> list[Trial]:
     """Return the trials whose word begins in one of ``segments``, or that are one themselves."""
-    of_recording = defaultdict(list)
-    for trial in trials:
-        of_recording[trial.recording].append(trial)
+    of_recording = grouped(trials, lambda trial: trial.recording)
     found = []
     for segment in segments:
         if isinstance(segment, Trial):
             found.append(segment)
             continue
-        own, sfreq = of_recording[segment.recording], segment.recording.sfreq
+        own, sfreq = of_recording.get(segment.recording, []), segment.recording.sfreq
         first, last = (
             bisect.bisect_left(own, edge / sfreq, key=lambda trial: trial.onset)
             for edge in (segment.start, segment.stop)
@@ -265,17 +264,13 @@ def _word_families(trials: Sequence[Trial], rows: Mapping[str, int]) -> Families
             group = "" if groups is None else groups.iloc[trial.number]
             for context in filter(None, (group, texts[bisect.bisect(starts, trial.onset)])):
                 linked.merge(trial.word, first_in.setdefault(context, trial.word))
-    families = defaultdict(list)
-    for word in words:
-        families[linked[word]].append(word)
-    return [tuple(family) for family in families.values()]
+    return [tuple(family) for family in grouped(words, lambda word: linked[word]).values()]
 
 
 def _commonest(parts: Trials, n_words: int, exempt: Collection[Segment]) -> Trials:
     """Keep each modality's commonest training words, and the trials that are ``exempt``."""
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for trial in parts["train"]:
-        counts[trial.layout.name][trial.word] += 1
+    by_layout = grouped(parts["train"], lambda trial: trial.layout.name)
+    counts = {name: Counter(trial.word for trial in own) for name, own in by_layout.items()}
     kept = {(name, word) for name, own in counts.items() for word, _ in own.most_common(n_words)}
     return {
         part: [t for t in trials if (t.layout.name, t.word) in kept or t in exempt]

@@ -32,7 +32,6 @@ class SubjectTransform:
 
     Attributes
     ----------
-    layout : Layout
     index : int
         The subject's row in the encoder's subject layers; 0 is the generic subject.
     centre, gain : array, shape (n_chans, 1)
@@ -61,17 +60,13 @@ class SubjectTransform:
     ) -> "SubjectTransform":
         """Measure ``trials``, which share a layout."""
         layout = trials[0].layout
-        sample = read_windows(
-            evenly_spaced(
-                trials, _SAMPLE_VALUES // (layout.n_chans * layout.n_times) + 2, endpoint=True
-            )
-        )
+        n_sampled = _SAMPLE_VALUES // (layout.n_chans * layout.n_times) + 2
+        sample = read_windows(evenly_spaced(trials, n_sampled, endpoint=True))
         scaled = preprocessing.scale(ArraySignal(np.hstack(list(sample))))
         # Windows of EEG and MEG are centred on their baselines, in whatever unit they come.
         centre, zero = scaled.centre * layout.is_fmri, np.zeros(1, np.float32)
-        transform = cls(
-            layout, index, centre, scaled.gain, preprocessing.clip or np.inf, zero, zero
-        )
+        clip = preprocessing.clip or np.inf
+        transform = cls(layout, index, centre, scaled.gain, clip, mean=zero, mean_features=zero)
         trials = evenly_spaced(trials, MAX_TRIALS, endpoint=True)
         transform = replace(
             transform,

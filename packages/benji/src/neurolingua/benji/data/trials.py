@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import grouped
 
-Item = TypeVar("Item")
 Indices = NDArray[np.int64]
 
 ANYONE = ""  # the generic subject, who stands for anyone who was not in training
@@ -136,7 +136,12 @@ def transformed(transform: Callable[[Floats], Floats], trials: Sequence[Trial]) 
 
 def by_key(trials: Iterable[Trial]) -> dict[Key, list[Trial]]:
     """Group trials by subject and encoder."""
-    groups = defaultdict(list)
+    return grouped(trials, lambda trial: trial.key)
+
+
+def words_by_layout(trials: Iterable[Trial]) -> defaultdict[str, set[str]]:
+    """Return the words that occur for each encoder."""
+    words = defaultdict[str, set[str]](set)
     for trial in trials:
-        groups[trial.key].append(trial)
-    return dict(groups)
+        words[trial.layout.name].add(trial.word)
+    return words

@@ -19,9 +19,8 @@ from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.trials import Key
 from neurolingua.benji.decoding.linear import SETTINGS, Sample, best_setting, fit_paths
-from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.signals import ArraySignal
-from neurolingua.neurodata.vectors import GLOVE_NAMES, read_vectors
+from neurolingua.neurodata import ArraySignal, InputError, read_vectors
+from neurolingua.neurodata.vectors import GLOVE_NAMES
 
 Array = NDArray[Any]
 

@@ -14,14 +14,12 @@ from neurolingua.benji.data.layouts import FMRI, Layout
 from neurolingua.benji.data.lexicon import Lexicon, read_words
 from neurolingua.benji.data.trials import Trial, cut_trials, word_events
 from neurolingua.common.decoding.input_spec import InputSpec
-from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.formats.events import read_events, split_bad_spans
+from neurolingua.neurodata import InputError, Preprocessing, Recording, make_events, read_events
+from neurolingua.neurodata.errors import name_some
+from neurolingua.neurodata.formats.events import split_bad_spans
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.io.tables import read_table
-from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.readers.bids import open_with_sidecars
-from neurolingua.neurodata.recordings.events import make_events
-from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats, check_not_flat
 
 logger = logging.getLogger(__name__)
@@ -65,7 +63,7 @@ def open_with_words(
 
 
 def _numbered(events: pd.DataFrame, onsets: Sequence[float | None]) -> pd.DataFrame:
-    """Give sorted ``events`` their rows among the user's ``onsets``, of which some may lack."""
+    """Give sorted ``events`` their rows among the user's ``onsets``; a missing onset is None."""
     rows = np.array(onsets, float).argsort(kind="stable")[: len(events)]
     return events.assign(row=rows, given_onset=events["onset"])
 
@@ -79,10 +77,8 @@ def _with_all_epochs(recording: Recording, source: Source) -> Recording:
     n_epochs = recording.signal.n_times // (recording.epoch_length or 1)
     period = recording.duration / n_epochs
     rows = ((words["onset"] + 1e-6) // period).astype(int).tolist()
-    texts, zero = (
-        dict(zip(rows, words["text"], strict=True)),
-        words["onset"].iloc[0] - rows[0] * period,
-    )
+    texts = dict(zip(rows, words["text"], strict=True))
+    zero = words["onset"].iloc[0] - rows[0] * period
     events = make_events(
         (n * period + zero, 0.0, texts.get(n, ""), "word") for n in range(n_epochs)
     )

@@ -78,14 +78,8 @@ class LinearMaps:
 class Sample:
     """One subject's trials, decomposed once for all settings.
 
-    Parameters
-    ----------
-    trials : TrialMatrix
-        Centred features.
-    words : sequence of str
-        Each trial's word.
-    vectors : mapping of str to array
-        Centred unit vectors.
+    ``trials`` has their centred features, ``words`` the word of each, and ``vectors`` the words'
+    centred unit vectors.
     """
 
     def __init__(

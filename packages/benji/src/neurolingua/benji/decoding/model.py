@@ -12,15 +12,8 @@ from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import ANYONE, Key
-from neurolingua.benji.decoding.experts import (
-    NETWORK,
-    Ensemble,
-    Expert,
-    LinearExpert,
-    NetworkExpert,
-    Weights,
-    path_name,
-)
+from neurolingua.benji.decoding import experts
+from neurolingua.benji.decoding.experts import NETWORK, Ensemble, Expert, LinearExpert, Weights
 from neurolingua.benji.decoding.linear import LinearMaps, Profile
 from neurolingua.benji.decoding.plausibility import Plausibility
 from neurolingua.benji.decoding.ranking import unit
@@ -28,8 +21,7 @@ from neurolingua.benji.network.encoders import Benji
 from neurolingua.benji.network.generators import Generators
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.storage.checkpoints import Checkpoint, converted, network_weights
-from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata import Preprocessing, Recording
 from neurolingua.neurodata.recordings.signals import Floats
 
 
@@ -49,17 +41,12 @@ class Model:
     ----------
     network : Benji
         Stage 1.
-    preprocessing : Preprocessing
-    lexicon : Lexicon
     centre : array, shape (n_dims,)
         The mean direction of the training words' vectors.
-    transforms : dict of Key to SubjectTransform
     words : dict of str to tuple of str
         For each encoder, the words of training and validation.
-    record : TrainingRecord
     generators : Generators or None
         Stage 2.
-    paths : dict of Key to LinearMaps
     inherited : set of Key
         The subjects whose linear paths came from a pretrained model, and are not fitted again.
     decoding_weights, generation_weights : dict of Key to dict of str to float
@@ -106,13 +93,12 @@ class Model:
         """Return the experts of a subject. Before calibration, only the network has a weight."""
         model = self.for_subject(key := self.known(key))
         transform = model.transforms[key]
-        experts: dict[str, Expert] = {
-            NETWORK: NetworkExpert(transform, model.network, model.generators)
-        }
+        network = experts.NetworkExpert(transform, model.network, model.generators)
+        named: dict[str, Expert] = {NETWORK: network}
         for own in filter(model.paths.__contains__, (key, key.generic)):
-            experts[path_name(own)] = LinearExpert(model.transforms[own], model.paths[own])
+            named[experts.path_name(own)] = LinearExpert(model.transforms[own], model.paths[own])
         weights = model.decoding_weights.get(key, {NETWORK: 1.0})
-        return Ensemble(transform, experts, weights, model.generation_weights.get(key, {}))
+        return Ensemble(transform, named, weights, model.generation_weights.get(key, {}))
 
     def known(self, key: Key) -> Key:
         """Return ``key`` or, for a subject who was not in training, the generic one."""
@@ -141,22 +127,19 @@ class Model:
             "blend": self.generation_weights,
             "plausibility": {key: vars(own) for key, own in self.plausibility.items()},
         }
-        return converted(
-            {
-                "preprocessing": asdict(self.preprocessing),
-                "lexicon": self.lexicon.to_dict(),
-                "centre": self.centre,
-                "words": self.words,
-                "fingerprints": np.array(sorted(self.record.fingerprints), np.int64),
-                "simulated": self.record.simulated,
-                "splits_by_time": self.record.splits_by_time,
-                "inherited": sorted(self.inherited),
-                "generators": self.generators and dict(self.generators.state_dict()),
-                **{name: list(values.items()) for name, values in by_key.items()},
-            },
-            np.ndarray,
-            torch.tensor,
-        )
+        values = {
+            "preprocessing": asdict(self.preprocessing),
+            "lexicon": self.lexicon.to_dict(),
+            "centre": self.centre,
+            "words": self.words,
+            "fingerprints": np.array(sorted(self.record.fingerprints), np.int64),
+            "simulated": self.record.simulated,
+            "splits_by_time": self.record.splits_by_time,
+            "inherited": sorted(self.inherited),
+            "generators": self.generators and dict(self.generators.state_dict()),
+            **{name: list(own.items()) for name, own in by_key.items()},
+        }
+        return converted(values, np.ndarray, torch.tensor)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
@@ -167,6 +150,7 @@ class Model:
             generators = Generators(network.settings).eval()
             generators.load_state_dict(state)
         saved = converted(checkpoint["model"], Tensor, lambda tensor: tensor.cpu().numpy())
+        fingerprints = {*saved["fingerprints"].tolist()}
         return cls(
             network,
             Preprocessing(**saved["preprocessing"]),
@@ -174,9 +158,7 @@ class Model:
             saved["centre"],
             {Key(*key): SubjectTransform.from_dict(own) for key, own in saved["views"]},
             saved["words"],
-            TrainingRecord(
-                {*saved["fingerprints"].tolist()}, saved["simulated"], saved["splits_by_time"]
-            ),
+            TrainingRecord(fingerprints, saved["simulated"], saved["splits_by_time"]),
             generators,
             {
                 Key(*key): LinearMaps(**path | {"profile": Profile(*path["profile"])})

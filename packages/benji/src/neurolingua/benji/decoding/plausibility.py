@@ -65,9 +65,8 @@ class Plausibility:
         shifts = np.transpose([own.mean(axis=0) - real.mean(axis=0) for own in corrupted])
         directions = unit((shifts / spread).T).T / spread
         directions /= (real @ directions).std(axis=0, ddof=1).clip(1)  # features are correlated
-        limits = (_OWN_LEEWAY if transform.index else _GENERIC_LEEWAY) * (shifts * directions).sum(
-            0
-        )
+        leeway = _OWN_LEEWAY if transform.index else _GENERIC_LEEWAY
+        limits = leeway * (shifts * directions).sum(axis=0)
         return cls(axes, real.mean(axis=0), directions, limits, len(real))
 
     def judge(

@@ -33,13 +33,8 @@ def best_words(
 ) -> tuple[Indices, Floats]:
     """Return each trial's ``top`` words, best first, and their probabilities among all words.
 
-    Parameters
-    ----------
-    trials : array, shape (n_trials, width)
-    blocks : iterable of array, shape (n_words, width)
-        The words, in order. Their products with the trials are logits.
-    top : int
-    device : str or torch.device
+    ``trials`` is ``(n_trials, width)``. ``blocks`` gives the words in order, ``(n_words, width)``
+    at a time. Their products with the trials are logits.
     """
     queries = torch.from_numpy(trials).to(device)
     logits = torch.full((len(trials), top), -torch.inf, device=device)
@@ -71,10 +66,8 @@ def ranks_of(trials: Floats, words: Floats, asked: Indices) -> Indices:
     for first in range(0, len(trials), step):
         scores, columns = trials[first : first + step] @ words.T, asked[first : first + step]
         if asked.shape[1] == 1:  # counting is quicker than sorting
-            own, is_earlier = (
-                np.take_along_axis(scores, columns, 1),
-                np.arange(len(words)) < columns,
-            )
+            own = np.take_along_axis(scores, columns, 1)
+            is_earlier = np.arange(len(words)) < columns
             is_ahead = np.where(is_earlier, ~(scores < own), scores > own)  # NaN is a tie
             ranks.append(1 + is_ahead.sum(axis=1, keepdims=True))
         else:

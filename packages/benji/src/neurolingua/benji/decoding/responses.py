@@ -46,10 +46,9 @@ def as_object(response: Floats, layout: Layout, word: str, origin: str) -> Any:
         kind = layout.modality if layout.modality in ("eeg", "emg") else "misc"
         names = list(layout.channels or map(str, range(layout.n_chans)))
         info = mne.create_info(names, layout.sfreq, layout.channel_types or kind, verbose="error")
-        for channel, position in zip(
-            info["chs"], () if layout.positions is None else layout.positions, strict=False
-        ):
-            channel["loc"][:3] = position
+        if layout.positions is not None:
+            for channel, position in zip(info["chs"], layout.positions, strict=False):
+                channel["loc"][:3] = position
         info["description"] = origin
         return mne.EvokedArray(response, info, layout.tmin, comment=word, verbose="error")
     if layout.grid is None:

@@ -43,7 +43,6 @@ TIMING = Nuisance(
     "Each word has a length or a gap of its own, so a response that is the same for all words "
     "tells them apart. Make the timing independent of the word.",
 )
-
 CONDITION = Nuisance(
     "the condition",
     "Each word has a condition of its own, so anything that differs between conditions tells the "
@@ -126,10 +125,8 @@ def with_blocks(trials: pd.DataFrame) -> pd.DataFrame:
 def guess_words(blocks: pd.DataFrame, words: Indices, vectors: Floats) -> Iterator[Guess]:
     """Yield each nuisance's guesses of the tested ``blocks``. ``words`` index ``vectors``."""
     (tested,) = np.nonzero(blocks["is_tested"].to_numpy())
-    presented = sparse.csr_array(
-        (np.ones(len(words), np.float32), (np.arange(len(words)), words)),
-        (len(words), len(vectors)),
-    )
+    ones, every = np.ones(len(words), np.float32), np.arange(len(words))
+    presented = sparse.csr_array((ones, (every, words)), (len(words), len(vectors)))
     own = words[tested]
     for width in _WIDTHS:
         weights = _neighbours(blocks["key"].to_numpy(), tested, width)
@@ -140,17 +137,13 @@ def guess_words(blocks: pd.DataFrame, words: Indices, vectors: Floats) -> Iterat
     # recordings of the same subject stand in for them.
     side, shared = blocks["is_learnt"].to_numpy(int), blocks["layout"]
     if not side.any():
-        side, shared = (
-            blocks.groupby("key")["recording"].rank("dense").to_numpy(int) % 2,
-            blocks["key"],
-        )
+        side = blocks.groupby("key")["recording"].rank("dense").to_numpy(int) % 2
+        shared = blocks["key"]
     shares = side @ presented / max(1, side.sum())
     for nuisance, columns in _classes(blocks, shared):
         classes = blocks.groupby(columns, sort=False).ngroup().to_numpy()
-        members = sparse.csr_array(
-            (np.ones(len(words), np.float32), (2 * classes + side, np.arange(len(words)))),
-            (2 * classes.max() + 2, len(words)),
-        )
+        shape = 2 * classes.max() + 2, len(words)
+        members = sparse.csr_array((ones, (2 * classes + side, every)), shape)
         asked, which = np.unique((2 * classes + 1 - side)[tested], return_inverse=True)
         counts = members[asked] @ presented
         means = counts @ vectors / (counts.sum(axis=1)[:, None] + 0.5)
@@ -175,7 +168,7 @@ def _fit_counts(counts: Any, which: Indices, shares: Floats, own: Indices, rows:
 def _fit_neighbours(
     means: Floats, weights: Any, vectors: Floats, own: Indices, rows: Indices
 ) -> Floats:
-    """Compare each word with each block's neighbours. One that gives its word takes the block's."""
+    """Compare each word with each block's neighbours, as if it were swapped with the block's."""
     likeness = vectors[own[rows]] @ vectors[own[rows]].T
     given = weights[rows][:, rows].toarray() * (likeness.diagonal() - likeness)
     return means[rows] @ vectors[own[rows]].T - given
@@ -220,9 +213,8 @@ def _neighbours(keys: Indices, tested: Indices, width: int) -> Any:
     """Return the weights ``(n_tested, n_blocks)`` of the same subject's nearby blocks."""
     steps = np.r_[-3 * width : 0, 1 : 3 * width + 1]
     columns = tested[:, None] + steps
-    is_own = (columns == columns.clip(0, len(keys) - 1)) & (
-        keys[columns.clip(0, len(keys) - 1)] == keys[tested, None]
-    )
+    inside = columns.clip(0, len(keys) - 1)
+    is_own = (columns == inside) & (keys[inside] == keys[tested, None])
     rows, places = np.nonzero(is_own)
     weights = np.exp(-np.abs(steps[places]) / width, dtype=np.float32) / width
     return sparse.csr_array((weights, (rows, columns[is_own])), (len(tested), len(keys)))

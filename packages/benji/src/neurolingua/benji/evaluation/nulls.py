@@ -81,6 +81,7 @@ class Strata:
         words, names = pd.factorize(blocks["word"])
         vectors = (vectors := look_up(names.tolist())) - vectors[words].mean(axis=0)
         guesses = list(guess_words(blocks, words, vectors))
+        nuisances = [guess.nuisance for guess in guesses]
         blocks = blocks[blocks["is_tested"]].reset_index(drop=True)
         is_known = [pair in known for pair in zip(blocks["layout"], blocks["word"], strict=True)]
         strata, places = list[Stratum](), dict[int, tuple[int, int]]()
@@ -89,7 +90,6 @@ class Strata:
                 places |= dict.fromkeys(blocks["block"].to_numpy()[slot], (len(strata), place))
             first = np.array([slot[0] for slot in slots])
             fits = np.stack([guess.fits(first) for guess in guesses], dtype=np.float32)
-            nuisances = [guess.nuisance for guess in guesses]
             strata.append(Stratum(blocks["word"][first].tolist(), fits, nuisances))
         trials = trials[trials["is_tested"]]
         rows = zip(trials.index.tolist(), trials["block"], strict=True)
@@ -173,13 +173,11 @@ def _fit_strengths(strata: Sequence[Stratum], rng: np.random.Generator) -> tuple
         variances += np.square(centred).sum(axis=(1, 2)) / max(1, fits.shape[1] - 1)
         a, b = rng.permutation(np.transpose(np.triu_indices(fits.shape[1], 1))).T
         a, b = (pair[: 1 + _MAX_PAIRS // len(strata)] for pair in (a, b))
-        margins.append(
-            (centred[:, a, a] + centred[:, b, b] - centred[:, a, b] - centred[:, b, a]).T
-        )
+        margins.append(centred[:, a, a] + centred[:, b, b] - centred[:, a, b] - centred[:, b, a])
     scores = leads / np.sqrt(variances + 1e-9)
     strengths, (telling,) = np.zeros(len(scores)), np.nonzero(scores > _MIN_Z)
     if len(telling):
-        x = np.vstack(margins)[:, telling]
+        x = np.hstack(margins).T[:, telling]
         x /= (scales := np.sqrt(np.square(x).mean(axis=0)))
 
         def loss(weights: Doubles) -> tuple[float, Doubles]:
@@ -204,11 +202,9 @@ def _draw(log_odds: Doubles, rng: np.random.Generator) -> NDArray[np.int8]:
     for sweeps, n_copies in ((pairings[::-1], 1), (pairings, N_DRAWS)):
         words = words.repeat(n_copies, axis=0)
         for a, b in sweeps:
-            first, second = words[:, a], words[:, b]
-            gain = (
-                log_odds[a, second] + log_odds[b, first] - log_odds[a, first] - log_odds[b, second]
-            )
+            at_a, at_b = words[:, a], words[:, b]
+            gain = log_odds[a, at_b] + log_odds[b, at_a] - log_odds[a, at_a] - log_odds[b, at_b]
             is_swapped = rng.random(gain.shape) < special.expit(gain)
-            words[:, a] = np.where(is_swapped, second, first)
-            words[:, b] = np.where(is_swapped, first, second)
+            words[:, a] = np.where(is_swapped, at_b, at_a)
+            words[:, b] = np.where(is_swapped, at_a, at_b)
     return words

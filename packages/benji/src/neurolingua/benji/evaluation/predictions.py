@@ -14,15 +14,10 @@ from neurolingua.neurodata.recordings.signals import Floats
 
 
 class Ranked(NamedTuple):
-    """A row per trial, and what the null needs.
+    """A ``table`` with a row per trial, whose ``stratum`` and ``slot`` place it in ``strata``.
 
-    Attributes
-    ----------
-    table : DataFrame
-        Its ``stratum`` and ``slot`` say where each trial stands in ``strata``.
-    rivals : array, shape (2, n_trials, MAX_SLOTS)
-        The ranks that the model and ridge give to the word of each slot in the trial's stratum.
-    strata : list of Stratum
+    ``rivals``, ``(2, n_trials, MAX_SLOTS)``, is for the null: the ranks that the model and ridge
+    give to the word of each slot in the trial's stratum.
     """
 
     table: pd.DataFrame
@@ -74,8 +69,6 @@ class Predictions:
         Agreement of generated with measured fMRI, by subject and region.
     weights : DataFrame
         The experts' weights.
-    evoked : dict of str to Evoked
-    simulated : bool
     """
 
     decoded: Ranked

@@ -1,7 +1,7 @@
 """Ranking words and generated responses for the test trials, by the model and by ridge."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from neurolingua.benji.data.layouts import FMRI
 from neurolingua.benji.data.subject_transform import SubjectTransform
-from neurolingua.benji.data.trials import ANYONE, Indices, Key, Trial, by_key, transformed
+from neurolingua.benji.data.trials import ANYONE, Key, Trial, by_key, transformed, words_by_layout
 from neurolingua.benji.decoding.decoder import Decoder, default_threshold
 from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble
 from neurolingua.benji.decoding.model import Model
@@ -24,7 +25,7 @@ from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.neurodata.recordings.windows import evenly_spaced
+from neurolingua.neurodata.recordings.windows import Indices, evenly_spaced, grouped
 
 Ranks = tuple[pd.DataFrame, Indices]  # the table and the rivals of a `Ranked`
 
@@ -56,12 +57,14 @@ def evaluate(
         tables, rivals = zip(*(method(group, strata) for group in groups), strict=True)
         return Ranked(pd.concat(tables, ignore_index=True), np.hstack(rivals), strata.strata)
 
+    headline = [group for group in generating if group.is_headline]
+    by_layout = grouped(headline, lambda group: group.key.layout)
     return Predictions(
         rank(groups, partial(_Group.decoded, embedded=embedded)),
         rank(generating, _Group.generated) if generating else None,
-        pd.DataFrame([row for group in generating if group.is_headline for row in group.regions()]),
+        pd.DataFrame([row for group in headline for row in group.regions()]),
         _weights(model),
-        _evoked([g for g in generating if g.is_headline and not g.transform.layout.is_fmri]),
+        {name: _evoked(own) for name, own in by_layout.items() if name != FMRI},
         data.simulated,
     )
 
@@ -100,6 +103,11 @@ class _Group:
         words = sorted({trial.word for trial in trials})
         return replace(self, trials=trials, candidates=words)
 
+    @property
+    def vectors(self) -> Floats:
+        """The candidates' centred vectors."""
+        return self.model.vectors(self.candidates)
+
     @cached_property
     def right(self) -> Indices:
         """Each trial's right candidate."""
@@ -116,14 +124,8 @@ class _Group:
         return np.where(asked < 0, self.right[:, None], asked)
 
     def decoded(self, strata: Strata, embedded: Mapping[Trial, ByExpert]) -> Ranks:
-        model, ensemble, right, asked = (
-            self.model,
-            self.ensemble,
-            self.right[:, None],
-            self.asked(strata),
-        )
+        ensemble, vectors, asked = self.ensemble, self.vectors, self.asked(strata)
         trials = {n: np.stack([embedded[t][n] for t in self.trials]) for n in ensemble.experts}
-        vectors = model.vectors(self.candidates)
         words = {name: expert.embed_words(vectors) for name, expert in ensemble.experts.items()}
         fused = ensemble.join(trials)
         ranks = ranks_of(fused, ensemble.join(words), asked)
@@ -133,14 +135,14 @@ class _Group:
         by_ridge = transformed(
             lambda windows: unit(transform.plain_features(windows) @ ridge.decoding), self.trials
         )
-        everything = ensemble.embed_words(model.vectors(self.all_words))
+        everything = ensemble.embed_words(self.model.vectors(self.all_words))
         among_all = np.searchsorted(self.all_words, [[trial.word] for trial in self.trials])
         rivals = np.stack([ranks, ranks_of(by_ridge, vectors, asked)])
         table = self._table(rivals, strata).assign(
             prediction=np.array(self.candidates)[best[:, 0]],
             confidence=confidence,
             abstained=confidence < default_threshold(len(self.candidates)),
-            rank_network=ranks_of(trials[NETWORK], words[NETWORK], right)[:, 0],
+            rank_network=ranks_of(trials[NETWORK], words[NETWORK], self.right[:, None])[:, 0],
             rank_among_all=ranks_of(fused, everything, among_all)[:, 0],
             n_words=len(self.all_words),
         )
@@ -155,42 +157,32 @@ class _Group:
         return np.array(judged)
 
     def generated(self, strata: Strata) -> Ranks:
-        vectors, right, asked = self.model.vectors(self.candidates), self.right, self.asked(strata)
-        deviations, (transform, ridge) = self.deviations(), self.ridge
+        vectors, right, asked = self.vectors, self.right, self.asked(strata)
+        deviations, (transform, ridge) = self.ensemble.deviations(vectors), self.ridge
         measured = transformed(self.transform.plain_features, self.trials)
         expected = self.transform.binned(deviations)
         ranks = ranks_of(standardised(measured), standardised(expected), asked)
-        by_ridge = ranks_of(
-            standardised(transformed(transform.plain_features, self.trials)),
-            standardised(vectors @ ridge.encoding.T),
-            asked,
-        )
-        rivals = np.stack([ranks, by_ridge])
+        plain = standardised(transformed(transform.plain_features, self.trials))
+        rivals = np.stack([ranks, ranks_of(plain, standardised(vectors @ ridge.encoding.T), asked)])
         # A round trip decodes each word's generated response, among the same words.
         again = self.ensemble.embed_trials(self.transform.restore(deviations))
         returned, _ = best_words(again, [self.ensemble.embed_words(vectors)], 1)
+        shuffled = np.random.default_rng(0).permutation(right)
         table = self._table(rivals, strata).assign(
             power=np.square(measured).mean(axis=1),
             error=np.square(measured - expected[right]).mean(axis=1),
-            error_shuffled=np.square(
-                measured - expected[np.random.default_rng(0).permutation(right)]
-            ).mean(axis=1),
+            error_shuffled=np.square(measured - expected[shuffled]).mean(axis=1),
             round_trip=returned[right, 0] == right,
         )
         return table, rivals
 
-    def deviations(self) -> Floats:
-        """Return the candidates' generated departures from the mean response."""
-        return self.ensemble.deviations(self.model.vectors(self.candidates))
-
     def mean_responses(self) -> Floats:
         """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
         known, right = self.model.vectors(self.model.words[self.key.layout]), self.right
-        along = self.model.vectors(self.candidates) @ np.linalg.eigh(known.T @ known)[1][:, -1]
+        along = self.vectors @ np.linalg.eigh(known.T @ known)[1][:, -1]
         is_high = (along.argsort().argsort() >= len(along) // 2)[right]
-        both = np.stack(
-            [transformed(self.transform.deviations, self.trials), self.deviations()[right]]
-        )
+        expected = self.ensemble.deviations(self.vectors)[right]
+        both = np.stack([transformed(self.transform.deviations, self.trials), expected])
         contrast = both[:, is_high].mean(axis=1) - both[:, ~is_high].mean(axis=1)
         return np.stack([self.transform.mean + both.mean(axis=1), contrast])
 
@@ -199,7 +191,7 @@ class _Group:
         if (grid := self.transform.layout.grid) is None:
             return
         measured = transformed(self.transform.plain_features, self.trials)
-        expected = self.deviations()[..., 0]
+        expected = self.ensemble.deviations(self.vectors)[..., 0]
         is_live = self.transform.gain[:, 0] > 0
         regions = {"whole mask": is_live}
         for label in np.unique(grid.labels) if grid.labels is not None else ():
@@ -252,9 +244,7 @@ def _groups(
     The larger group counts toward the headline. If subjects are held out, only theirs do.
     """
     only_new = holds_out_subjects and any(trial.key not in model.transforms for trial in trials)
-    tested = defaultdict(set)
-    for trial in trials:
-        tested[trial.layout.name].add(trial.word)
+    tested = words_by_layout(trials)
     for key, own in by_key(trials).items():
         known = {*model.words[key.layout]}
         candidates = {False: sorted(known), True: sorted(tested[key.layout] - known)}
@@ -275,34 +265,25 @@ def _groups(
 
 def _weights(model: Model) -> pd.DataFrame:
     """List the experts' weights, averaged over the known subjects of each layout."""
+    stages = {"decoding": model.decoding_weights, "generation": model.generation_weights}
     rows = [
         (stage, key.layout, "anyone" if key.subject == ANYONE else "known", expert, weight)
-        for stage, fitted in (
-            ("decoding", model.decoding_weights),
-            ("generation", model.generation_weights),
-        )
+        for stage, fitted in stages.items()
         for key, weights in fitted.items()
         for expert, weight in weights.items()
     ]
-    columns = ["stage", "layout", "subjects", "expert", "weight"]
-    return (
-        pd.DataFrame(rows, columns=columns).groupby(columns[:-1], sort=False).mean().reset_index()
+    keys = ["stage", "layout", "subjects", "expert"]
+    table = pd.DataFrame(rows, columns=[*keys, "weight"])
+    return table.groupby(keys, sort=False).mean().reset_index()
+
+
+def _evoked(groups: Sequence[_Group]) -> Evoked:
+    """Average the mean responses over the subjects of one layout."""
+    layout = groups[-1].transform.layout
+    return Evoked(
+        np.mean([group.mean_responses() for group in groups], axis=0, dtype=np.float32),
+        layout.times,
+        np.array(layout.channels or [f"row {row}" for row in range(layout.n_chans)]),
+        np.array(layout.channel_types or [layout.modality] * layout.n_chans),
+        np.full((layout.n_chans, 3), np.nan) if layout.positions is None else layout.positions,
     )
-
-
-def _evoked(groups: Sequence[_Group]) -> dict[str, Evoked]:
-    """Average the mean responses over the subjects of each layout."""
-    responses, layouts = defaultdict(list), {}
-    for group in groups:
-        responses[group.key.layout].append(group.mean_responses())
-        layouts[group.key.layout] = group.transform.layout
-    return {
-        name: Evoked(
-            np.mean(responses[name], axis=0, dtype=np.float32),
-            layout.times,
-            np.array(layout.channels or [f"row {row}" for row in range(layout.n_chans)]),
-            np.array(layout.channel_types or [layout.modality] * layout.n_chans),
-            np.full((layout.n_chans, 3), np.nan) if layout.positions is None else layout.positions,
-        )
-        for name, layout in layouts.items()
-    }

@@ -101,26 +101,24 @@ def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
         )
     if len(regions := pd.concat([fold.regions for fold in folds])):
         means = regions.groupby("region", sort=False)[["voxels", "r", "r_shuffled"]].mean()
+        means = means.astype({"voxels": int}).reset_index()
         yield Section(
             "fMRI agreement per region",
             "Correlation over voxels between a trial and its word's generated response, both less "
             "the mean response. A mask with whole-number labels gives a row for each.",
-            table=means.astype({"voxels": int})
-            .reset_index()
-            .set_axis(["Region", "Voxels", "r", "r, shuffled words"], axis=1),
+            table=means.set_axis(["Region", "Voxels", "r", "r, shuffled words"], axis=1),
         )
 
 
 def _experts(weights: pd.DataFrame) -> Section:
     table = weights.pivot_table("weight", ["stage", "layout", "subjects"], "expert", fill_value=0.0)
+    table = table.reindex(columns=list(_EXPERTS), fill_value=0.0).reset_index()
     names = {"stage": "Stage", "layout": "Modality", "subjects": "Subjects"} | _EXPERTS
     return Section(
         "Who decides",
         "The weights that validation trials gave the network and the linear paths. The network "
         "gets none unless it clearly helps.",
-        table=table.reindex(columns=list(_EXPERTS), fill_value=0.0)
-        .reset_index()
-        .rename(columns=names),
+        table=table.rename(columns=names),
     )
 
 
@@ -133,7 +131,7 @@ def _spoken(condition: object) -> str:
 
 
 def _figure(height: float, left: float, bottom: float, top: float) -> Figure:
-    """Return a figure with margins in inches. Having them measured would double its time."""
+    """Return a figure with margins in inches. An automatic layout would take twice as long."""
     figure = Figure((WIDTH, height), layout="none")  # type: ignore[arg-type]
     figure.subplots_adjust(left / WIDTH, bottom / height, 0.99, 1 - top / height, 0.2, 0.45)
     return figure
@@ -164,9 +162,8 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     order = np.argsort(-confidence)
     bins = np.array_split(order, np.clip(len(order) // 30, 1, 10))
     left.plot([0, 1], [0, 1], ":", color=NULL)
-    left.plot(
-        *([x[rows].mean() for rows in bins] for x in (confidence, is_right)), "o-", color=MODEL
-    )
+    x, y = ([values[rows].mean() for rows in bins] for values in (confidence, is_right))
+    left.plot(x, y, "o-", color=MODEL)
     left.set(xlabel="Probability of the best word", ylabel="Share right", title="Calibration")
     n_answered = np.arange(1, len(order) + 1)
     right.plot(n_answered / len(order), is_right[order].cumsum() / n_answered, color=MODEL)
@@ -210,12 +207,5 @@ def _plot_map(axes: Axes, values: np.ndarray, evoked: Evoked, limit: float) -> N
     x, y, z = (places - [0, 0, np.percentile(places[:, 2], 20)]).T
     angle, turn = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)
     flat = 0.095 * (angle / angle.max() * np.array([np.cos(turn), np.sin(turn)])).T
-    mne.viz.plot_topomap(
-        values[rows][first],
-        flat,
-        axes=axes,
-        vlim=(-limit, limit),
-        sensors=False,
-        contours=0,
-        show=False,
-    )
+    plain = {"sensors": False, "contours": 0, "show": False}
+    mne.viz.plot_topomap(values[rows][first], flat, axes=axes, vlim=(-limit, limit), **plain)

@@ -22,6 +22,7 @@ from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.metrics import rank_accuracy, top_k
 from neurolingua.common.statistics import Doubles
 
+Summary = Callable[[pd.DataFrame], dict[str, float]]
 Score = Callable[[Any, Any], Any]  # from ranks and numbers of candidates to a score per trial
 
 SCORES: dict[str, tuple[str, Score]] = {
@@ -48,21 +49,13 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     exchanges = exchange(decoded.strata)
     evidence = [_weigh(f"test/{name}", *s, decoded, exchanges) for name, s in SCORES.items()]
     confound = _confound(exchanges, evidence[0], decoded.table)
-    extras = {
-        f"test/{name}{suffix}": value
-        for suffix, table in slices(decoded.table).items()
-        for name, value in summarise(table).items()
-    }
+    extras = _by_slice(decoded.table, summarise)
     if (generated := join_generated(folds)) is not None:
         if [*map(id, generated.strata)] != [*map(id, decoded.strata)]:
             exchanges = exchange(generated.strata)
         names = "test/generation_accuracy", "Generation: right word closer"
         evidence.append(_weigh(*names, rank_accuracy, generated, exchanges))
-        extras |= {
-            f"test/{name}{suffix}": value
-            for suffix, table in slices(generated.table).items()
-            for name, value in summarise_generation(table).items()
-        }
+        extras |= _by_slice(generated.table, summarise_generation)
     return Findings(
         evidence,
         extras,
@@ -90,14 +83,16 @@ def conditions(table: pd.DataFrame) -> pd.Series:
     return pd.Series([CONDITIONS[pair] for pair in pairs], table.index)
 
 
-def slices(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Return the headline's trials, those of each modality in it, and of each condition, by key."""
+def _by_slice(table: pd.DataFrame, summary: Summary) -> dict[str, float]:
+    """Summarise the headline's trials, those of each modality in it, and of each condition."""
     headline = table[table["is_headline"]]
-    return (
-        {"": headline}
-        | {f"/{name}": rows for name, rows in headline.groupby("modality")}
-        | {f"/{name}": rows for name, rows in table.groupby(conditions(table))}
-    )
+    slices = [*headline.groupby("modality"), *table.groupby(conditions(table))]
+    named = {"": headline} | {f"/{name}": rows for name, rows in slices}
+    return {
+        f"test/{name}{suffix}": value
+        for suffix, rows in named.items()
+        for name, value in summary(rows).items()
+    }
 
 
 def _balanced_weights(table: pd.DataFrame) -> Doubles:
@@ -122,12 +117,12 @@ def summarise(table: pd.DataFrame) -> dict[str, float]:
         for suffix in ("", "_ridge", "_network"):
             scores[name + suffix] = shares @ SCORES[source][1](table[f"rank{suffix}"], n)
         scores[f"{name}_chance"] = shares @ chance[source]
+    among_all = rank_accuracy(table["rank_among_all"].to_numpy(), table["n_words"].to_numpy())
     by_word = table.groupby(["subject", "modality", "word"])["rank"].transform("size")
     commonest = by_word.groupby([table["subject"], table["modality"]])
     scores |= {
         "top1_majority": weights @ (commonest.transform("max") / commonest.transform("size")),
-        "rank_accuracy_among_all": weights
-        @ rank_accuracy(table["rank_among_all"].to_numpy(), table["n_words"].to_numpy()),
+        "rank_accuracy_among_all": weights @ among_all,
         "calibration_error": statistics.calibration_error(table["confidence"], is_right),
         "abstained": weights @ table["abstained"],
     }
@@ -137,12 +132,12 @@ def summarise(table: pd.DataFrame) -> dict[str, float]:
 def summarise_generation(table: pd.DataFrame) -> dict[str, float]:
     """Return the scores of stage 2. Explained variance is 0 for each subject's mean response."""
     weights, n = item_weights(table), table["n_candidates"].to_numpy()
+    power = weights @ table["power"]
     scores = {
         "generation_accuracy": weights @ rank_accuracy(table["rank"].to_numpy(), n),
         "generation_accuracy_ridge": weights @ rank_accuracy(table["rank_ridge"].to_numpy(), n),
-        "generation_r2": 1 - weights @ table["error"] / (weights @ table["power"]),
-        "generation_r2_shuffled": 1
-        - weights @ table["error_shuffled"] / (weights @ table["power"]),
+        "generation_r2": 1 - weights @ table["error"] / power,
+        "generation_r2_shuffled": 1 - weights @ table["error_shuffled"] / power,
         "round_trip": weights @ table["round_trip"],
         "round_trip_chance": weights @ (1 / n),
     }

@@ -179,11 +179,10 @@ class Benji(nn.Module):
         self.encoders, self.adversaries = nn.ModuleDict(), nn.ModuleDict()
         for name, shape in shapes.items():
             own: Shape = {**shape, "n_subjects": shape["n_subjects"] * subject_layers}
-            self.encoders[name] = (
-                VoxelEncoder(own, width, dropout, hidden)
-                if name == FMRI
-                else EEGNet(own, width, dropout)
-            )
+            if name == FMRI:
+                self.encoders[name] = VoxelEncoder(own, width, dropout, hidden)
+            else:
+                self.encoders[name] = EEGNet(own, width, dropout)
             # Each data set has its own people: one adversary for all would learn the modality.
             self.adversaries[name] = nn.Sequential(
                 nn.Linear(width, 128), *mlp([128, shape["n_subjects"]], 0.0)

@@ -70,9 +70,6 @@ class Generators(nn.ModuleDict):
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         sizes = [settings["width"], *reversed(settings["hidden"])]
-        super().__init__(
-            {
-                name: Generator(name, shape, sizes, settings["subject_layers"])
-                for name, shape in settings["shapes"].items()
-            }
-        )
+        super().__init__()
+        for name, shape in settings["shapes"].items():
+            self[name] = Generator(name, shape, sizes, settings["subject_layers"])

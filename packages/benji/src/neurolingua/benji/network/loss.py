@@ -22,12 +22,8 @@ def supervised_contrastive(
 ) -> Tensor:
     """Return SupCon (Khosla et al. 2020): every match counts as a right answer.
 
-    Parameters
-    ----------
-    logits, is_match : Tensor, shape (n_anchors, n_candidates)
-        Anchors without a match are skipped.
-    is_rival : Tensor or None
-        The candidates that each anchor is compared with; by default, all.
+    All arguments are ``(n_anchors, n_candidates)``. Anchors without a match are skipped.
+    ``is_rival`` marks the candidates that each anchor is compared with; by default, all.
     """
     if is_rival is not None:
         logits, is_match = logits.masked_fill(~is_rival, -1e4), is_match & is_rival

@@ -1,6 +1,5 @@
 """The base of both stages' LightningModules."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +14,7 @@ from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.module import AveragingModule
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import grouped
 
 
 class TrialModule(AveragingModule[BenjiDataModule]):
@@ -38,19 +38,17 @@ class TrialModule(AveragingModule[BenjiDataModule]):
         self, batch: Batch, prepare: Callable[[SubjectTransform, Floats], Floats]
     ) -> dict[str, EncoderBatch]:
         """``prepare`` each subject's windows with their transform, and join them by encoder."""
-        groups = defaultdict(list)
-        for own in batch:
-            groups[own.key.layout].append((self.model.transforms[self.model.known(own.key)], own))
-        return {
-            name: EncoderBatch(
+        joined = {}
+        for name, group in grouped(batch, lambda own: own.key.layout).items():
+            pairs = [(self.model.transforms[self.model.known(own.key)], own) for own in group]
+            joined[name] = EncoderBatch(
                 pairs[0][0].layout,
                 self.tensor(np.vstack([prepare(how, own.windows) for how, own in pairs])),
                 self.tensor(np.array([how.index for how, own in pairs for _ in own.words])),
-                [word for _, own in pairs for word in own.words],
+                [word for own in group for word in own.words],
                 [(how.index, len(own.words)) for how, own in pairs],
             )
-            for name, pairs in groups.items()
-        }
+        return joined
 
     def finish_step(self, loss: Tensor) -> Tensor:
         """Log ``loss``, and return it. Under DDP it is made to depend on every weight."""

@@ -1,11 +1,10 @@
 """Building an untrained model for some data, from scratch or from a pretrained one."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from neurolingua.benji.data.subject_transform import SubjectTransform, with_generic
-from neurolingua.benji.data.trials import ANYONE, Key, by_key
+from neurolingua.benji.data.trials import ANYONE, Key, by_key, words_by_layout
 from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.decoding.model import Model, TrainingRecord
 from neurolingua.benji.decoding.ranking import unit
@@ -26,9 +25,8 @@ def new_model(
 
     ``settings`` are the hyperparameters of a `BenjiModule`.
     """
-    pretrained, words = Model.from_checkpoint(checkpoint) if checkpoint else None, defaultdict(set)
-    for trial in data.trials["train"] + data.trials["val"]:
-        words[trial.layout.name].add(trial.word)
+    pretrained = Model.from_checkpoint(checkpoint) if checkpoint else None
+    words = words_by_layout(data.trials["train"] + data.trials["val"])
     transforms = dict(pretrained.transforms) if pretrained else {}
     for name, known in pretrained.words.items() if pretrained else ():
         words[name].update(known)
@@ -82,7 +80,7 @@ def _absent(pretrained: Model, present: set[Key], holds_out_subjects: bool) -> s
     fitted = pretrained.decoding_weights.keys()
     absent = {key for key in fitted - present if key.subject != ANYONE}
     scored = {key.generic for key in present if holds_out_subjects}
-    return absent | {key.generic for key in absent} & fitted - scored
+    return absent | (({key.generic for key in absent} & fitted) - scored)
 
 
 def _inherit(model: Model, pretrained: Model, with_paths: bool, present: set[Key]) -> None:

@@ -12,16 +12,9 @@ from scipy import optimize, special
 from neurolingua.benji.data.matrices import TrialMatrix
 from neurolingua.benji.data.subject_transform import MAX_TRIALS, with_generic
 from neurolingua.benji.data.trials import Key, Trial, Trials, in_blocks, read_windows
+from neurolingua.benji.decoding import linear
 from neurolingua.benji.decoding.experts import NETWORK, OWN, POOLED, Weights, path_name
-from neurolingua.benji.decoding.linear import (
-    SETTINGS,
-    LinearMaps,
-    Sample,
-    Setting,
-    best_setting,
-    fit_paths,
-    is_clear,
-)
+from neurolingua.benji.decoding.linear import SETTINGS, LinearMaps, Setting
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.plausibility import Plausibility
 from neurolingua.common.statistics import Doubles
@@ -35,20 +28,20 @@ _MIN_MEASURED, _MAX_MEASURED = 6, 128  # validation trials of a subject, for pla
 _WEIGHT_RANGE = 1e-3, 1e3  # never 0, so that there is a best guess
 
 
-def calibrate(model: Model, trials: Trials, linear: bool) -> None:
-    """Give ``model`` its experts' weights, plausibility checks and, if ``linear``, linear paths."""
+def calibrate(model: Model, trials: Trials, with_paths: bool) -> None:
+    """Give ``model`` its experts' weights, plausibility checks and, if asked, linear paths."""
     train, val = trials["train"], trials["val"]
     for name in dict.fromkeys(trial.layout.name for trial in train):
         own_train, own_val = ([t for t in part if t.layout.name == name] for part in (train, val))
         judged = _by_path(model, evenly_spaced(own_val, _MAX_VALIDATION_TRIALS, endpoint=True))
-        chosen = _choose_settings(model, own_train, judged) if linear else {}
+        chosen = _choose_settings(model, own_train, judged) if with_paths else {}
         fitted = {kind: _weigh_experts(model, groups) for kind, groups in judged.items()}
         for key in [key for key in model.transforms if key.layout == name]:
             if not (key in model.inherited and key in model.decoding_weights):
                 weights = fitted.get(path_name(key)) or fitted[POOLED]
                 model.decoding_weights[key], model.generation_weights[key] = weights
         _fit_plausibility(model, own_val)  # while the linear paths have not met these trials
-        if linear:
+        if with_paths:
             paths = _fit_paths(model, own_train + own_val, {*chosen.values()})
             for kind in (OWN, POOLED):
                 if setting := chosen.get(kind) or chosen.get(POOLED):
@@ -87,10 +80,10 @@ def _fit_paths(
         if key in fitted:
             own = evenly_spaced(own, MAX_TRIALS, endpoint=True)
             matrix = TrialMatrix.of(model.transforms[key].features, own)
-            samples[key] = Sample(matrix, [trial.word for trial in own], vectors)
+            samples[key] = linear.Sample(matrix, [trial.word for trial in own], vectors)
     name = trials[0].layout.name
     earlier = {key: path.profile for key, path in model.paths.items() if key.layout == name}
-    return fit_paths(samples, earlier, settings)
+    return linear.fit_paths(samples, earlier, settings)
 
 
 def _choose_settings(
@@ -105,7 +98,7 @@ def _choose_settings(
             _install(model, paths, kind)
             cosines, right = _cosines(model, groups, [kind])
             ranks[setting] = (cosines[..., 0] >= cosines[range(len(right)), right]).sum(axis=1)
-        chosen[kind] = best_setting(ranks)
+        chosen[kind] = linear.best_setting(ranks)
         _install(model, candidates[chosen[kind]], kind)
     return chosen
 
@@ -161,12 +154,11 @@ def _fit_weights(names: Sequence[str], losses: Losses) -> Weights:
         bounds = [_WEIGHT_RANGE if name in used else (0, 0) for name in names]
         start = [float(name in used) for name in names]
         options = {"gtol": 1e-8, "ftol": 1e-12}
-        return optimize.minimize(
-            lambda w: losses(w).mean(), start, bounds=bounds, options=options
-        ).x
+        best = optimize.minimize(lambda w: losses(w).mean(), start, bounds=bounds, options=options)
+        return best.x
 
     weights = fit(names)
     if NETWORK in names and len(names) > 1:
         without = fit([name for name in names if name != NETWORK])
-        weights = weights if is_clear(losses(without) - losses(weights), 2) else without
+        weights = weights if linear.is_clear(losses(without) - losses(weights), 2) else without
     return {name: float(weight) for name, weight in zip(names, weights, strict=True) if weight}

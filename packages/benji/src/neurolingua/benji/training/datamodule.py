@@ -1,19 +1,15 @@
 """BENJI's DataModule: a window of EEG, MEG or fMRI for each word, with the words' vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from neurolingua.benji.data import checks
 from neurolingua.benji.data.batches import OrderedTrials, RandomTrials
-from neurolingua.benji.data.checks import (
-    check_channels,
-    check_no_copies,
-    check_sizes,
-    check_subjects_continue,
-)
 from neurolingua.benji.data.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
 from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.benji.data.overlap import without_overlapping_epochs
@@ -27,11 +23,10 @@ from neurolingua.common.training.datamodule import RecordingDataModule, by_name,
 from neurolingua.common.training.new_data import without_known_signal
 from neurolingua.common.training.seeding import run_seed
 from neurolingua.common.training.subsets import Subset
-from neurolingua.neurodata.errors import InputError, check_choice
+from neurolingua.neurodata import PRESETS, InputError, Listing, Preprocessing, Recording
+from neurolingua.neurodata.errors import check_choice
 from neurolingua.neurodata.io.omissions import leave_out, share
-from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
-from neurolingua.neurodata.recordings.listing import Listing
-from neurolingua.neurodata.recordings.recording import PARTS, Part, Recording
+from neurolingua.neurodata.recordings.recording import PARTS, Part
 from neurolingua.neurodata.simulators import Words
 from neurolingua.neurodata.sources import find_recordings, select_subjects, simulated_root
 from neurolingua.neurodata.splitting.leaks import check_no_copied_signal
@@ -124,10 +119,8 @@ class BenjiDataModule(RecordingDataModule):
         if any(reader.endswith(".py") for reader in (datasets or {}).values()):
             # A run's settings may be a stranger's, and testing it must run no code.
             raise InputError("datasets takes readers by name. Install yours as an entry point.")
-        if not MIN_WINDOW <= tmax - tmin <= 30:
-            raise InputError(
-                f"tmax must be {MIN_WINDOW:g} to 30 s after tmin, got {tmax - tmin:g}."
-            )
+        if not MIN_WINDOW <= (window := tmax - tmin) <= 30:
+            raise InputError(f"tmax must be {MIN_WINDOW:g} to 30 s after tmin, got {window:g}.")
         if fmri_window is not None and not 0 < fmri_window <= 600:
             raise InputError(f"fmri_window must be above 0 and at most 600 s, got {fmri_window}.")
         if not 0 <= unseen_words < 1:
@@ -159,18 +152,16 @@ class BenjiDataModule(RecordingDataModule):
         if self.preprocessing != model.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
         self._set_up_training(model)
-        check_subjects_continue(self.trials["train"], model.transforms, model.record.fingerprints)
+        train = self.trials["train"]
+        checks.check_subjects_continue(train, model.transforms, model.record.fingerprints)
         self._check_test_is_new(model, known)
 
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         """Set up a test part alone. Data that the model was trained on is split as it was."""
         model = Model.from_checkpoint(checkpoint)
         trials = self._cut(model)
-        for trial in trials:
-            if trial.layout.name not in model.words:
-                raise InputError(
-                    f"The model has no encoder for the channels of {trial.recording.name}."
-                )
+        if unknown := [t.recording.name for t in trials if t.layout.name not in model.words]:
+            raise InputError(f"The model has no encoder for the channels of {unknown[0]}.")
         if is_own_data or any(trial.fingerprint() in model.record.fingerprints for trial in trials):
             self._divide(trials, by_time=model.record.splits_by_time)
             self.split, test = replace(self.split, train=[], val=[]), self.trials["test"]
@@ -195,13 +186,13 @@ class BenjiDataModule(RecordingDataModule):
         self._divide(self._cut(model))
         known = {*by_key(self.trials["train"]), *(model.transforms if model else ())}
         self.trials = with_known_voxels(self.trials, known, self.split.holds_out_subjects)
-        check_sizes(self.trials, self.split.held_out)
-        check_channels(self.trials["train"])
+        checks.check_sizes(self.trials, self.split.held_out)
+        checks.check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
         prints = check_no_copied_signal(*(self.trials[part] for part in PARTS))
         self.split = replace(self.split, shared_stimulus=shared, fingerprints=prints)
         self.fingerprints = {*filter(None, (trial.fingerprint() for trial in self.learnt))}
-        check_no_copies(self.trials["test"], self.fingerprints)
+        checks.check_no_copies(self.trials["test"], self.fingerprints)
 
     def _cut(self, model: Model | None) -> list[Trial]:
         """Return all trials of words that have a vector, and read the lexicon."""
@@ -282,7 +273,7 @@ class BenjiDataModule(RecordingDataModule):
         self.trials["test"] = without_known_signal(self.trials["test"], known)
         if len({trial.word for trial in self.trials["test"]}) < 2:
             raise InputError(f"{self.source} has under two words whose signal is new to the run.")
-        check_no_copies(self.trials["test"], model.record.fingerprints)
+        checks.check_no_copies(self.trials["test"], model.record.fingerprints)
         shared = self.splitter.check_stimuli({"training": known.segments, "test": self.split.test})
         self.split = replace(self.split, shared_stimulus=self.split.shared_stimulus or shared)
 
@@ -290,9 +281,5 @@ class BenjiDataModule(RecordingDataModule):
 def _within(folder: str, listing: Listing) -> Listing:
     """Name a recording and its subject after their data set, since each has its own people."""
     name, subject = f"{folder}/{listing.name}", f"{folder}/{listing.subject}"
-    return replace(
-        listing,
-        name=name,
-        subject=subject,
-        read=lambda: replace(listing.read(), name=name, subject=subject),
-    )
+    rename: Callable[..., Any] = partial(replace, name=name, subject=subject)
+    return rename(listing, read=lambda: rename(listing.read()))

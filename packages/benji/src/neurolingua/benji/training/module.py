@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neurolingua.benji.data.batches import Batch
 from neurolingua.benji.data.subject_transform import SubjectTransform
-from neurolingua.benji.data.trials import Key, by_key
+from neurolingua.benji.data.trials import Key, by_key, words_by_layout
 from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import ranks_of
@@ -171,8 +171,7 @@ class BenjiModule(TrialModule):
             vectors = self._ensemble(own.key).embed_trials(own.windows)
             self._embedded.update(zip(own.positions, vectors, strict=True))
 
-    def test_step(self, batch: Batch) -> None:
-        self.validation_step(batch)
+    test_step = validation_step
 
     def predict_step(self, batch: Batch) -> dict[int, ByExpert]:
         """Return each expert's vector, by the test trial's position."""
@@ -204,18 +203,17 @@ class BenjiModule(TrialModule):
 
     def _ensemble(self, key: Key) -> Ensemble:
         """Return the calibrated experts in a test and, in validation, the network alone."""
-        ensemble = self.model.ensemble(key)
-        return (
-            ensemble if self.trainer.testing else replace(ensemble, decoding_weights={NETWORK: 1.0})
-        )
+        if self.trainer.testing:
+            return self.model.ensemble(key)
+        return replace(self.model.ensemble(key), decoding_weights={NETWORK: 1.0})
 
     def _log_scores(self, part: Part) -> float:
         """Rank the part's words of each modality, and return the mean rank accuracy of subjects."""
         trials, scores = self.data.trials[part], []
         embedded = {trials[at]: x for own in gathered(self._embedded) for at, x in own.items()}
-        self._embedded = {}
+        self._embedded, candidates = {}, words_by_layout(trials)
         for key, own in by_key(filter(embedded.__contains__, trials)).items():
-            words = sorted({trial.word for trial in trials if trial.layout.name == key.layout})
+            words = sorted(candidates[key.layout])
             vectors = self.model.centred(self.data.lexicon.vectors.lookup(words))
             ranks = ranks_of(
                 np.stack([embedded[trial] for trial in own]),

@@ -79,9 +79,8 @@ class ReconstructionModule(TrialModule):
     def validation_step(self, batch: Batch) -> None:
         for name, trials in self.by_encoder(batch, _targets).items():
             with torch.autocast(self.device.type, enabled=False):
-                error = (
-                    self.network[name](self._projected(trials), trials.subjects) - trials.signals
-                )
+                output = self.network[name](self._projected(trials), trials.subjects)
+            error = output - trials.signals
             self._sums += [float(x.square().mean((1, 2)).sum()) for x in (error, trials.signals)]
 
     def on_validation_epoch_end(self) -> None:
