@@ -87,7 +87,7 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     left.legend()
 
     right.plot([0, 1], [0, 1], color=NULL, linewidth=1)
-    sentences = table["confidence"], (1 - scores["cer"]).clip(lower=0)
+    sentences = table["confidence"].to_numpy(), (1 - scores["cer"]).clip(lower=0).to_numpy()
     words = scoring.word_outcomes(table)
     for label, pair, color in (("Sentences", sentences, MODEL), ("Words", words, NEW)):
         sure, outcomes = map(pd.Series, pair)

@@ -58,15 +58,17 @@ def continued_decoder(
     asked = replace(shape, kind="asynchronous", lookahead=old.network.shape.lookahead)
     teacher = with_more_subjects(old.network, asked, len(subjects)).requires_grad_(False).eval()
     causal = replace(teacher.shape, kind="causal", lookahead=shape.lookahead)
-    student = CausalEncoder(**teacher.settings | {"shape": causal})
+    settings: dict[str, Any] = teacher.settings | {"shape": causal}
+    student = CausalEncoder(**settings)
     student.take_weights(teacher.state_dict())
     return Decoder(student, data.input_spec, data.alphabet, longest), Teacher(teacher)
 
 
 def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:
     """Copy an encoder, with the dropout of ``shape``. New subjects start as the generic one."""
-    changes = {"n_subjects": n_subjects, "shape": trained.shape.with_dropout_of(shape)}
-    encoder, weights = type(trained)(**trained.settings | changes), trained.state_dict()
+    shape = trained.shape.with_dropout_of(shape)
+    settings: dict[str, Any] = trained.settings | {"n_subjects": n_subjects, "shape": shape}
+    encoder, weights = type(trained)(**settings), trained.state_dict()
     for name, own in weights.items():
         if name.startswith("sensors.own_"):
             weights[name] = torch.cat([own, own.mean(0).expand(n_subjects - len(own), -1, -1)])
