@@ -27,6 +27,6 @@ def test_a_causal_model_reads_words_as_in_text_but_stored_runs_keep_their_way(tm
     found = Lexicon.from_dict(saved).covering(["b", "abab"], None).vectors.lookup(["b"])
     np.testing.assert_allclose(found[0], in_text[0, 1:].mean(0), atol=1e-5)
     del saved["layer"]
-    upgrade_checkpoint({"format": 2, "model": {"lexicon": saved}})
+    upgrade_checkpoint({"format": 2, "model": {"lexicon": saved, "preprocessing": {}}})
     found = Lexicon.from_dict(saved).covering(["b"], None).vectors.lookup(["b"])
     np.testing.assert_allclose(found, bare[0], atol=1e-5)
