@@ -105,6 +105,9 @@ OUTCOMES = {
         [(item.name, type(item)) for item in find(Path())]
         == [("01_lost.bdf", Skipped), ("01_story.bdf", Listing)]
     ),
+    "docs/estimators.md": lambda r, latency, time_course, **_: (
+        r.min() > 0.5 and latency == 0.125 and time_course.argmax() == 2
+    ),
     "docs/features.md": lambda features, vectors, **_: (
         features.shape == (11, 64) and vectors.lookup(["cat"]).tolist() == [[0, 1]]
     ),

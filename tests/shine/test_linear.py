@@ -8,10 +8,11 @@ from scipy.signal import correlate, csd
 
 from neurolingua.common.linear import spectra
 from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.common.linear.ridge import Moments
 from neurolingua.neurodata import ArraySignal, InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings import signals
-from neurolingua.shine import load
+from neurolingua.shine import ShineDataModule, load
 from neurolingua.shine.decoding.blend import Blend, Outputs
 from neurolingua.shine.decoding.linear import LinearPath
 from tests.helpers import simulated_rows, write_manifest
@@ -112,3 +113,59 @@ def test_fine_tuning_adds_a_listener_and_keeps_the_others_filters(shine, run, tm
     for subject in ("01", None):
         outputs = [load(r)(rows[0]["recording"], 64, subject=subject) for r in (run, options[1])]
         np.testing.assert_array_equal(*outputs)
+
+
+def test_a_refit_equals_a_fit_to_all_the_data_at_the_chosen_settings():
+    toy = Toy(duration=8, n_chans=4)
+    train, val, both = (pairs(toy, [0, 1], stories) for stories in ([0], [1], [0, 1]))
+    path, signal = LinearPath.fit(train, val, 64), toy.recording(0, 2).signal
+    whole = LinearPath.fit(both, {}, 64, settings=path.everyone[1])
+    ridge = RidgeBaseline.fit(train, val, 64)
+    for subject in ("0", None):
+        refitted = path.refit(val, 64).predict(signal, subject)
+        np.testing.assert_allclose(refitted, whole.predict(signal, subject), atol=1e-4)
+    expected = Moments.measure(both["1"], 33).solve(ridge.penalties["subject"])
+    np.testing.assert_allclose(
+        ridge.refit(both).decoders["subject"][2].weights, expected.weights, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("fold", [0, 2, 4])
+def test_no_signal_near_a_test_span_enters_the_refit(fold, tmp_path):
+    source = write_manifest(tmp_path, simulated_rows(["01"], n_stories=1, duration=80))
+    (data := ShineDataModule(source, folds=5, fold=fold, val_fraction=0.06)).setup()
+    (val,), (test,), ((signal, _),) = data.split.val, data.split.test, data.refit_pairs()["01"]
+    gap = round(test.recording.blur * 64)
+    clear = [
+        at for at in range(val.start, val.stop) if not test.start - gap <= at < test.stop + gap
+    ]
+    assert (len(clear) < val.n_times) == (fold > 0)
+    expected = data.preprocessing.scale(val.recording.signal.crop(clear[0], clear[-1] + 1))
+    np.testing.assert_array_equal(signal.read(), expected.read())
+
+
+def test_a_linear_run_does_what_any_run_does(shine, tmp_path):
+    rows, out = simulated_rows(n_stories=8), tmp_path / "run"
+    data = "--data.source", write_manifest(tmp_path / "data", rows[:4]), "--data.detection=true"
+    shine("fit", "--config", "linear", *data, "--out", out, "--skip_test")
+    scores = json.loads(shine("fit", "--out", out, "--resume", "--json").out)
+    assert scores["test/envelope_r"] > 0.6
+    assert json.loads(shine("test", out, "--json").out) == pytest.approx(scores, nan_ok=True)
+    decoder = load(out)
+    assert not sum(parameter.numel() for parameter in decoder.network.parameters())
+    assert decoder.linear.listeners["01"][0].n_times == 3 * 12 * 64  # with the validation story
+    assert decoder.blend.threshold
+    assert "linear path" in (out / "report.html").read_text(encoding="utf-8")
+    new = write_manifest(tmp_path / "new", rows[-4:])
+    shine("fit", "--from", out, "--data.source", new, "--out", tmp_path / "tuned")
+    output = load(tmp_path / "tuned")(rows[8]["recording"], 64, subject="10")
+    assert np.corrcoef(output[0], rows[8]["stimulus"][0])[0, 1] > 0.6
+
+
+@pytest.mark.parametrize(("probation", "n_epochs"), [(1, 1), (1000, 2)])
+def test_a_network_that_earns_no_share_stops(fit, shine, probation, n_epochs):
+    options = "--model.lr", 1e-9, "--trainer.limit_train_batches", 4
+    out, _ = fit(simulated_rows(["01"]), "--model.probation", probation, *options)
+    (out / "metrics.json").unlink()
+    shine("fit", "--out", out, "--resume")
+    assert len((out / "history.csv").read_text().splitlines()) == 1 + n_epochs

@@ -4,7 +4,6 @@ Unlike in `ridge`, the lagged matrix is narrow, so it is built, a block at a tim
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,74 +12,33 @@ from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
 
 _N_FOLDS = 5
+_PENALTIES = np.logspace(-5, 3, 17)  # relative to the features' sum of squares
 
 
-@dataclass(frozen=True)
-class Sums:
-    """Sums over samples, of ``size`` lagged features and a last one that is always 1.
+def fit_forward(
+    trials: Sequence[tuple[Doubles, Doubles]], lags: range, penalty: float | None
+) -> tuple[Doubles, float]:
+    """Return weights ``(n_features * n_lags + 1, n_chans)``, ending in the bias, and the penalty.
 
-    Attributes
-    ----------
-    gram : array, shape (size + 1, size + 1)
-    cross : array, shape (size + 1, n_chans)
-        Of each feature times the signal.
-    squares : array, shape (n_chans,)
-        Of the squared signal.
+    Without one, it is tuned in up to five folds: of the trials, or of time in a single trial.
     """
-
-    gram: Doubles
-    cross: Doubles
-    squares: Doubles
-
-    @classmethod
-    def by_fold(cls, trials: Sequence[tuple[Doubles, Doubles]], lags: range) -> list["Sums"]:
-        """Measure (features, signal) in up to five folds: of trials, or of time in a single one."""
-        folds: dict[int, Sums] = {}
-        for index, (features, signal) in enumerate(trials):
-            for span, rows in lagged(features, lags, 1 if trials[1:] else _N_FOLDS):
-                block = signal[:, span]
-                sums = cls(rows @ rows.T, rows @ block.T, np.vecdot(block, block))
-                place = index / len(trials) if trials[1:] else (span.stop - 1) / signal.shape[1]
-                fold = int(_N_FOLDS * place)
-                folds[fold] = folds[fold].add(sums) if fold in folds else sums
-        return list(folds.values())
-
-    def add(self, other: "Sums", sign: int = 1) -> "Sums":
-        """Include the samples of ``other`` or, with a sign of -1, exclude them."""
-        return Sums(*(own + sign * vars(other)[name] for name, own in vars(self).items()))
-
-    def centred(self) -> tuple[Doubles, Doubles, Doubles]:
-        """Return the three sums about the means, without the constant feature."""
-        n_times, features, signal = self.gram[-1, -1], self.gram[-1, :-1], self.cross[-1]
-        return (
-            self.gram[:-1, :-1] - np.outer(features, features / n_times),
-            self.cross[:-1] - np.outer(features, signal / n_times),
-            self.squares - signal**2 / n_times,
-        )
-
-    def solve(self, penalty: float) -> Doubles:
-        """Return the weights ``(size + 1, n_chans)``, ending in the unpenalised bias."""
-        penalties = np.r_[np.full(len(self.gram) - 1, penalty), 0]
-        return np.linalg.solve(self.gram + np.diag(penalties), self.cross)
-
-    def score(self, held_out: "Sums", penalties: Doubles) -> Doubles:
-        """Return r on ``held_out`` for each penalty, averaged over channels."""
-        gram, cross, _ = self.centred()
-        test_gram, test_cross, test_squares = held_out.centred()
-        powers, axes = np.linalg.eigh(gram)
-        weights = (axes.T @ cross) / (powers + penalties[:, None])[..., None]
-        products = np.einsum("pfc,fc->pc", weights, axes.T @ test_cross)
-        squares = np.einsum("pfc,pfc->pc", weights, (axes.T @ test_gram @ axes) @ weights)
-        norms = np.sqrt((squares * test_squares).clip(0))
-        r: Doubles = np.divide(products, norms, out=np.zeros_like(norms), where=norms > 0).mean(1)
-        return r
+    sums: dict[int, list[Doubles]] = {}
+    for index, (features, signal) in enumerate(trials):
+        for span, rows in lagged(features, lags, 1 if trials[1:] else _N_FOLDS):
+            place = index / len(trials) if trials[1:] else (span.stop - 1) / signal.shape[1]
+            block, fold = signal[:, span], int(_N_FOLDS * place)
+            added = rows @ rows.T, rows @ block.T, np.vecdot(block, block)
+            sums[fold] = list(map(np.add, sums.get(fold, (0, 0, 0)), added))
+    gram, cross, _ = total = [sum(parts) for parts in zip(*sums.values(), strict=True)]
+    if penalty is None:
+        folds = [(_centre(*map(np.subtract, total, own)), _centre(*own)) for own in sums.values()]
+        best = np.mean([_scores(*fold) for fold in folds], axis=0).argmax()
+        penalty = float(_PENALTIES[best] * _centre(*total)[0].diagonal().mean())
+    return np.linalg.solve(gram + np.diag([penalty] * (len(gram) - 1) + [0]), cross), penalty
 
 
 def lagged(features: Doubles, lags: range, n_blocks: int = 1) -> Iterator[tuple[slice, Doubles]]:
-    """Yield spans of time, each with its ``(n_features * n_lags + 1, length)`` matrix.
-
-    At a positive lag the signal follows the feature. Features are 0 outside the trial.
-    """
+    """Yield spans of time, each with its lagged features (0 outside the trial) and a row of 1."""
     n_times, size, reach = features.shape[1], len(features) * len(lags), max(map(abs, lags))
     windows = sliding_window_view(np.pad(features, [(0, 0), (reach, reach)]), n_times, axis=1)
     delayed = windows[:, reach - lags[-1] : reach - lags[0] + 1][:, ::-1]
@@ -90,3 +48,21 @@ def lagged(features: Doubles, lags: range, n_blocks: int = 1) -> Iterator[tuple[
         rows = np.ones((size + 1, block.shape[-1]))
         rows[:-1].reshape(block.shape)[:] = block
         yield slice(start, start + block.shape[-1]), rows
+
+
+def _centre(gram: Doubles, cross: Doubles, squares: Doubles) -> list[Doubles]:
+    """Take sums of products about the means, which the row of 1 gives, and drop that row."""
+    n_times, means = gram[-1, -1], gram[-1, :-1] / gram[-1, -1]
+    products = [sums[:-1] - np.outer(means, sums[-1]) for sums in (gram[:, :-1], cross)]
+    return [*products, squares - cross[-1] ** 2 / n_times]
+
+
+def _scores(train: list[Doubles], test: list[Doubles]) -> Doubles:
+    """Return the mean r over channels for each penalty, from sums alone."""
+    (powers, axes), (gram, cross, squares) = np.linalg.eigh(train[0]), test
+    divisors = powers + _PENALTIES[:, None] * (powers.mean() or 1)
+    weights = (axes.T @ train[1]) / divisors[..., None]
+    products = np.einsum("pfc,fc->pc", weights, axes.T @ cross)
+    norms = np.einsum("pfc,pfc->pc", weights, (axes.T @ gram @ axes) @ weights) * squares
+    r: Doubles = (products / np.sqrt(np.where(norms > 0, norms, np.inf))).mean(axis=1)
+    return r

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +10,16 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from neurolingua.common.linear.forward import Sums, lagged
+from neurolingua.common.linear.forward import fit_forward, lagged
 from neurolingua.common.linear.wiener import Settings
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.signals import ArraySignal
 from neurolingua.shine.decoding.linear import LinearPath
 
 Trials = Sequence[ArrayLike] | Doubles
 
 _VAL_FRACTION = 0.2
-_PENALTIES = np.logspace(-5, 3, 17)  # of a TRF, relative to its features' variance
 _LAYOUT = "Give a list of trials, each channels x times; transpose any that are times x channels."
 
 
@@ -79,12 +76,7 @@ class LinearDecoder(_TrialRegressor):
         The rate of both, in Hz.
     penalty : float or None
         Added to the covariance of the standardised signal. By default it is tuned, with the
-        other settings, on the last fifth of the trials, which then join the fit.
-
-    Attributes
-    ----------
-    penalty_ : float
-    path_ : LinearPath
+        other settings, on the last fifth of the trials, which then join the fit. See ``penalty_``.
 
     Examples
     --------
@@ -133,7 +125,7 @@ class TRF(_TrialRegressor):
     tmin, tmax : float
         The first and last lag, in seconds. At a positive lag the signal follows the stimulus.
     penalty : float or None
-        By default it is chosen by cross-validation over the trials, in up to five folds.
+        By default it is chosen by cross-validation over the trials, and kept in ``penalty_``.
 
     Attributes
     ----------
@@ -142,7 +134,6 @@ class TRF(_TrialRegressor):
     intercept_ : array, shape (n_chans,)
     times_ : array, shape (n_lags,)
         The lags, in seconds.
-    penalty_ : float
 
     Examples
     --------
@@ -167,20 +158,10 @@ class TRF(_TrialRegressor):
         self.lags_ = range(
             math.floor(self.tmin * self.sfreq), math.ceil(self.tmax * self.sfreq) + 1
         )
-        folds = Sums.by_fold(trials, self.lags_)
-        total, unit = reduce(Sums.add, folds), len(trials) * self.sfreq
-        if not (penalty := self.penalty):
-            # A fold's fit has fewer samples, and so takes a smaller share of each penalty.
-            candidates = _PENALTIES * total.centred()[0].diagonal().mean()
-            rests = [total.add(fold, -1) for fold in folds]
-            r = [
-                rest.score(fold, candidates * rest.gram[-1, -1] / total.gram[-1, -1])
-                for rest, fold in zip(rests, folds, strict=True)
-            ]
-            penalty = float(candidates[np.mean(r, axis=0).argmax()] / unit)
-        weights = total.solve(penalty * unit)
+        unit = len(trials) * self.sfreq  # mTRFpy averages over trials, and scales by the rate
+        weights, penalty = fit_forward(trials, self.lags_, self.penalty and self.penalty * unit)
         self.coef_ = self.sfreq * weights[:-1].T.reshape(-1, self.n_features_in_, len(self.lags_))
-        self.intercept_, self.penalty_ = weights[-1], penalty
+        self.intercept_, self.penalty_ = weights[-1], self.penalty or penalty / unit
         self.times_ = np.array(self.lags_) / self.sfreq
         return self
 
@@ -190,8 +171,7 @@ class TRF(_TrialRegressor):
 
 
 def _scaled(trial: Doubles) -> ArraySignal:
-    """Standardise each row, taking off its mean before the rounding to single precision."""
-    return ArraySignal(Scaled(ArraySignal(trial - trial.mean(axis=1, keepdims=True))).read())
+    return ArraySignal(standardise(trial).astype(np.float32))
 
 
 def _read_trials(name: str, trials: Trials, n_rows: int | None = None) -> list[Doubles]:

@@ -22,7 +22,6 @@ from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
 from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
 from neurolingua.shine.data.sizes import Sizes, default_sizes
-from neurolingua.shine.data.spans import without_blur
 from neurolingua.shine.data.stories import check_comparable, comparable
 from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
 
@@ -224,8 +223,12 @@ class ShineDataModule(RecordingDataModule):
     def refit_pairs(self) -> dict[str, list[tuple[Signal, Signal]]]:
         """Return the validation data that a refit may add: none that filters mixed with test."""
         pairs = defaultdict(list)
-        for s in without_blur(self.split.val, self.split.test) if self.refit else ():
-            if s.duration >= MIN_SCORED:
+        for val in self.split.val if self.refit else ():
+            gap = round(val.recording.blur * self.sfreq)
+            tests = [test for test in self.split.test if test.recording is val.recording]
+            start = max([val.start, *(t.stop + gap for t in tests if t.start < val.start)])
+            stop = min([val.stop, *(t.start - gap for t in tests if t.start >= val.start)])
+            if (s := replace(val, start=start, stop=stop)).duration >= MIN_SCORED:
                 signal = self.preprocessing.scale(s.signal)
                 pairs[s.subject].append((signal, make_target(s, self.kinds)))
         return dict(pairs)
