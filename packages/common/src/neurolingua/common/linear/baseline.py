@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -130,7 +131,8 @@ def score(path: Ridge, pairs: Pairs) -> Doubles:
 
 def _measure(pairs: Pairs, n_lags: int) -> Moments:
     groups = [pairs] if len(pairs) > _MAX_MEASURED_APART else [[pair] for pair in pairs]
-    return Moments.mix([remembered(Moments.measure, group, n_lags) for group in groups])
+    parts = (remembered(Moments.measure, group, n_lags) for group in groups)
+    return reduce(lambda a, b: Moments.mix([a, b]), parts)
 
 
 def _solve(moments: Moments, penalties: Doubles) -> Ridge:
