@@ -1,6 +1,7 @@
 """Whole jobs on the two-talker EEG, leaving one trial out, against mTRFpy with tuning."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,7 +66,7 @@ def run() -> None:
     """Time the peer once, and each of our ways beside it; then race the forward models."""
     eeg, envelopes = read_trials()
 
-    def timed(decode: object) -> tuple[float, float]:
+    def timed(decode: Callable[[np.ndarray, np.ndarray], float]) -> tuple[float, float]:
         scores = []
         return measure(lambda: scores.append(decode(eeg, envelopes)))[0], scores[0]
 

@@ -4,6 +4,7 @@ Unlike in `ridge`, the lagged matrix is narrow, so it is built, a block at a tim
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -29,12 +30,12 @@ def fit_forward(
             block, fold = signal[:, span], int(_N_FOLDS * place)
             added = rows @ rows.T, rows @ block.T, np.vecdot(block, block)
             sums[fold] = list(map(np.add, sums.get(fold, (0, 0, 0)), added))
-    gram, cross, _ = total = [sum(parts) for parts in zip(*sums.values(), strict=True)]
+    gram, cross, _ = total = [reduce(np.add, parts) for parts in zip(*sums.values(), strict=True)]
     if penalty is None:
         folds = [(_centre(*map(np.subtract, total, own)), _centre(*own)) for own in sums.values()]
         best = np.mean([_scores(*fold) for fold in folds], axis=0).argmax()
         penalty = float(_PENALTIES[best] * _centre(*total)[0].diagonal().mean())
-    return np.linalg.solve(gram + np.diag([penalty] * (len(gram) - 1) + [0]), cross), penalty
+    return np.linalg.solve(gram + np.diag(np.r_[[penalty] * (len(gram) - 1), 0]), cross), penalty
 
 
 def lagged(features: Doubles, lags: range, n_blocks: int = 1) -> Iterator[tuple[slice, Doubles]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +37,7 @@ class _TrialRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         outputs = [self._predict(trial).reshape(*self.output_shape_, -1) for trial in trials]
         return np.stack(outputs) if isinstance(X, np.ndarray) and X.ndim > 1 else outputs
 
-    def score(self, X: Trials, y: Trials, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Trials, y: Trials, sample_weight: Any = None) -> float:
         """Return Pearson r over time, averaged over rows and trials."""
         pairs = _read_pairs(self.predict(X), y, math.prod(self.output_shape_))
         r = [(standardise(output) * standardise(target)).mean() for output, target in pairs]
@@ -45,8 +46,9 @@ class _TrialRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _start_fit(self, X: Trials, y: Trials) -> list[tuple[Doubles, Doubles]]:
         """Check the settings and the trials, and note their shapes."""
         for name, value in {"sfreq": self.sfreq, "penalty": self.penalty}.items():
-            if (name, value) != ("penalty", None) and not (value and 0 < value < math.inf):
-                raise InputError(f"{name} must be a number above 0, got {value}.")
+            is_positive = isinstance(value, Real) and 0 < float(value) < math.inf
+            if not is_positive and not (name == "penalty" and value is None):
+                raise InputError(f"{name} must be one number above 0, got {value}.")
         pairs = _read_pairs(X, y)
         for name, trials in zip("Xy", zip(*pairs, strict=True), strict=True):
             if not any(np.ptp(row) for trial in trials for row in trial):

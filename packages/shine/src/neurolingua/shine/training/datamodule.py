@@ -229,7 +229,7 @@ class ShineDataModule(RecordingDataModule):
             start = max([val.start, *(t.stop + gap for t in tests if t.start < val.start)])
             stop = min([val.stop, *(t.start - gap for t in tests if t.start >= val.start)])
             if (s := replace(val, start=start, stop=stop)).duration >= MIN_SCORED:
-                signal = self.preprocessing.scale(s.signal)
+                signal: Signal = self.preprocessing.scale(s.signal)
                 pairs[s.subject].append((signal, make_target(s, self.kinds)))
         return dict(pairs)
 
