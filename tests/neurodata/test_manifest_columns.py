@@ -227,6 +227,9 @@ def test_a_dataframe_is_a_manifest_whose_cells_hold_objects(tmp_path):
     np.testing.assert_allclose(second.stimulus.read()[0], SIGNAL[2, :400], rtol=1e-6)
     assert (array.bad_channels, array.stimulus.n_times) == (("a", "c"), 1000)
     assert (run.signal.n_chans, run.duration) == (7, 18)
+    named = ROW | {"subject": "01", "channels": np.array([*"abc"]), "stimulus": SIGNAL[1, :100]}
+    trials = read_frame(pd.DataFrame([named | {"onset": 0}, named | {"onset": 5}]))
+    assert [trial.channels for trial in trials] == [("a", "b", "c")] * 2
 
 
 def test_bad_volumes_cost_no_good_one():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
@@ -47,7 +48,8 @@ def read_frame(frame: pd.DataFrame) -> list[Recording]:
         if isinstance(cell, Path) or pd.api.types.is_scalar(cell):
             return cell
         key = names.setdefault(id(cell), f"{type(cell).__name__} {len(names) + 1}")
-        objects[key] = tuple(cell) if isinstance(cell, list) else cell
+        are_names = isinstance(cell, pd.Index | np.ndarray) and cell.dtype.kind in "OUT"
+        objects[key] = tuple(cell) if are_names or isinstance(cell, list) else cell
         return key
 
     named = {

@@ -134,7 +134,6 @@ def _list_block(
 
 
 def _read(name: str, subject: str, path: Path, sessions: Mapping[Path, str]) -> Recording:
-    import mne  # slow to import
 
     from neurolingua.neurodata.formats import meeg, triggers
 
@@ -150,5 +149,4 @@ def _read(name: str, subject: str, path: Path, sessions: Mapping[Path, str]) -> 
     recording = open_recording(path, name=name, subject=subject, session=session, events=events)
     if path.suffix == ".fif":
         return choose_channels(recording, "meg")
-    is_renamed = "colin27_1005" in mne.channels.get_builtin_montages()  # in newer versions
-    return with_montage(recording, "colin27_1005" if is_renamed else "standard_1005")
+    return with_montage(recording, "colin27_1005")
