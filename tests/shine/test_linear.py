@@ -126,7 +126,7 @@ def test_a_refit_equals_a_fit_to_all_the_data_at_the_chosen_settings():
         np.testing.assert_allclose(refitted, whole.predict(signal, subject), atol=1e-4)
     expected = Moments.measure(both["1"], 33).solve(ridge.penalties["subject"])
     np.testing.assert_allclose(
-        ridge.refit(both).decoders["subject"][2].weights, expected.weights, atol=1e-5
+        ridge.refit(val).decoders["subject"][2].weights, expected.weights, atol=1e-5
     )
 
 

@@ -64,12 +64,9 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         return checkpoint | module.learned()
 
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
-        train, more = data.pairs("train"), data.refit_pairs()
-        baseline = tuned = RidgeBaseline.fit(
-            train, data.pairs("val"), data.sfreq, ROUGH if more else EXACT
-        )
-        if more:
-            baseline = tuned.refit({s: train.get(s, []) + more.get(s, []) for s in train | more})
+        pairs, more = (data.pairs("train"), data.pairs("val")), data.refit_pairs()
+        tuned = RidgeBaseline.fit(*pairs, data.sfreq, ROUGH if more else EXACT)
+        baseline = tuned.refit(more) if more else tuned
         if "speech" in data.kinds:
             baseline = _with_threshold(baseline, tuned, data.examples("val"))
         baseline.save(run.path / _RIDGE)

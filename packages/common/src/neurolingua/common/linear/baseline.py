@@ -42,13 +42,16 @@ class RidgeBaseline:
     best : str
         The kind whose first target scored highest on validation data.
     penalties : mapping of str to array, shape (n_targets,)
-        What each kind chose. They are not saved.
+        What each kind chose.
+    moments : list of Moments
+        Of each subject's training data. Like the penalties, they serve `refit` and are not saved.
     """
 
     subjects: list[str]
     decoders: Mapping[str, list[Ridge]]
     best: str
     penalties: Mapping[str, Doubles] = field(default_factory=dict)
+    moments: Sequence[Moments] = ()
 
     @classmethod
     def fit(
@@ -79,12 +82,15 @@ class RidgeBaseline:
                 each = list((pooled_scores | scores).values())
                 chosen, penalties[kind], val_r[kind] = _choose(paths, each)
                 decoders[kind] = [fallback, *chosen]
-        return cls(subjects, decoders, max(val_r, key=val_r.__getitem__), penalties)
+        return cls(subjects, decoders, max(val_r, key=val_r.__getitem__), penalties, own)
 
-    def refit(self, pairs: Mapping[str, Pairs]) -> "RidgeBaseline":
-        """Fit all decoders anew, at the chosen penalties. New subjects join the pooled one."""
+    def refit(self, more: Mapping[str, Pairs]) -> "RidgeBaseline":
+        """Add pairs to the fit, at the chosen penalties. New subjects join the pooled decoder."""
         n_lags = len(self.decoders["pooled"][0].weights)
-        own = {subject: _measure(pairs[subject], n_lags) for subject in sorted(pairs)}
+        own = dict(zip(self.subjects, self.moments, strict=True))
+        for subject in sorted(more):
+            added = _measure(more[subject], n_lags)
+            own[subject] = Moments.mix([own[subject], added]) if subject in own else added
         everyone = Moments.mix(list(own.values()))
         fallback = _solve(everyone, self.penalties["pooled"])
         decoders = {"pooled": [fallback] * (1 + len(self.subjects))}

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
 
@@ -16,6 +17,7 @@ _N_FOLDS = 5
 _PENALTIES = np.logspace(-5, 3, 17)  # relative to the features' sum of squares
 
 
+@one_thread()
 def fit_forward(
     trials: Sequence[tuple[Doubles, Doubles]], lags: range, penalty: float | None
 ) -> tuple[Doubles, float]:

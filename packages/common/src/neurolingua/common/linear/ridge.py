@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
+from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.linear.toeplitz import EXACT, LaggedCovariance
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import Signal
@@ -28,6 +29,7 @@ class Ridge:
     weights: Doubles
     bias: Doubles
 
+    @one_thread()
     def predict(self, signal: Signal) -> Doubles:
         """Return ``(n_targets, n_times)`` for a ``(n_chans, n_times)`` signal."""
         prediction = np.repeat(self.bias[:, None], signal.n_times, axis=1)
@@ -68,6 +70,7 @@ class Moments:
     n_times: int
 
     @classmethod
+    @one_thread()
     def measure(cls, pairs: Sequence[tuple[Signal, Signal]], n_lags: int) -> "Moments":
         """Measure (signal, target) pairs, in bounded memory."""
         n_chans, n_targets = pairs[0][0].n_chans, pairs[0][1].n_chans

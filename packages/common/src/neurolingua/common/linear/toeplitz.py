@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, linalg
 
+from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.statistics import Doubles
 
 EXACT, ROUGH = 1e-6, 1e-2  # tolerances for the residual, relative to the right-hand side
@@ -49,6 +50,7 @@ class LaggedCovariance:
         solution = linalg.cho_solve(factor, cross.reshape(len(matrix), -1), check_finite=False)
         return np.reshape(solution, cross.shape)
 
+    @one_thread()
     def iterate(self, cross: Doubles, penalty: float) -> Doubles:
         """Solve by preconditioned conjugate gradients or, should they stall, by `factorise`."""
         inverse = np.linalg.inv(self._smooth_spectrum + penalty * np.eye(cross.shape[1]))

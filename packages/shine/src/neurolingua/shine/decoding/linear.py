@@ -13,6 +13,7 @@ from neurolingua.common.linear.baseline import Pairs
 from neurolingua.common.linear.memory import remembered
 from neurolingua.common.linear.ridge import MAX_CHANNELS
 from neurolingua.common.linear.spectra import Complexes
+from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.linear.wiener import Settings, Statistics, Wiener
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.io.console import track
@@ -57,6 +58,7 @@ class LinearPath:
     _filters: dict[str | None, Wiener] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
+    @one_thread()
     def fit(
         cls,
         train: Mapping[str, Pairs],
@@ -86,6 +88,7 @@ class LinearPath:
         listeners = kept | {subject: (statistics, settings) for subject, statistics in own.items()}
         return cls(basis, earlier.everyone if earlier else (pooled, settings), listeners)
 
+    @one_thread()
     def refit(self, more: Mapping[str, Pairs], sfreq: float, generic: bool = True) -> "LinearPath":
         """Add pairs to their listeners' filters and the ``generic`` one. The settings stay."""
         added = {subject: x.project(self.basis) for subject, x in _measure(more, sfreq).items()}
@@ -96,6 +99,7 @@ class LinearPath:
         pooled = Statistics.pool([self.everyone[0], *(added.values() if generic else ())])
         return LinearPath(self.basis, (pooled, self.everyone[1]), listeners)
 
+    @one_thread()
     def predict(self, signal: Signal, subject: str | None) -> Floats:
         """Return ``(n_outputs, n_times)`` for a scaled signal."""
         name = subject if subject in self.listeners else None
