@@ -1,6 +1,10 @@
-"""One kernel for all of a recording's filters, which MNE designs."""
+"""One kernel for all of a recording's filters.
 
-from functools import lru_cache, reduce
+They equal MNE's defaults. Its `create_filter` imports scipy.signal, which takes half a second.
+"""
+
+import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +12,8 @@ from numpy.typing import NDArray
 from neurolingua.neurodata.errors import InputError
 
 MAX_TAPS = 2**22
+
+Edge = tuple[float, float]  # where a pass band ends and a stop band begins, in Hz
 
 
 @lru_cache(maxsize=16)
@@ -21,32 +27,40 @@ def design(
     """Return the symmetric kernel, at ``sfreq``, of all filters that have an effect."""
     nyquist = min(sfreq, new_sfreq) / 2
     lowpass = lowpass if lowpass and lowpass < nyquist else None
-    bands: list[tuple[object, object, object]] = []  # lower edge, upper edge, transition width
+    bands: list[list[Edge]] = [[]]
     if highpass:
         _check_length("highpass", highpass, 4 * sfreq / min(highpass, 2))
-    if highpass or lowpass:
-        bands.append((highpass, lowpass, "auto"))
-    if notch and len(lines := np.arange(notch, min(nyquist + 1, sfreq / 2 * 0.997 - 1), notch)):
-        half_width = lines / 400 + 0.5
-        bands.append((lines + half_width, lines - half_width, 0.5))
+        bands[0].append((highpass, highpass - min(max(highpass / 4, 2), highpass)))
+    if lowpass:
+        bands[0].append((lowpass, min(lowpass + max(lowpass / 4, 2), sfreq / 2)))
+    if notch:
+        lines = np.arange(notch, min(nyquist + 1, sfreq / 2 * 0.997 - 1), notch).tolist()
+        sides = [(line, line / 400, sign) for line in lines for sign in (-1, 1)]
+        bands.append([(f + sign * (half + 0.5), f + sign * half) for f, half, sign in sides])
     if new_sfreq != sfreq:
         # Against aliasing. Beside a low-pass it is steep, so as not to change that one's shape.
         width = nyquist * (0.02 if lowpass and lowpass > 0.7 * nyquist else 0.2)
         _check_length("sfreq", new_sfreq, 4 * sfreq / width)
-        bands.append((None, 0.999 * nyquist - width, width))
-    if not bands:
+        bands.append([(0.999 * nyquist - width, 0.999 * nyquist)])
+    if not (kernels := [_windowed_sincs(edges, sfreq) for edges in bands if edges]):
         return np.ones(1)
-
-    from mne.filter import create_filter  # these are slow to import, and often not needed
-    from scipy.signal import fftconvolve
-
-    kernels = [
-        create_filter(None, sfreq, low, high, "auto", width, width, verbose="error")
-        for low, high, width in bands
-    ]
-    joined = reduce(fftconvolve, kernels)
+    n_taps = sum(map(len, kernels)) - len(kernels) + 1
+    n_fft = 2 ** n_taps.bit_length()
+    joined = np.fft.irfft(np.prod([np.fft.rfft(k, n_fft) for k in kernels], axis=0))[:n_taps]
     excess = (len(joined) - max(map(len, kernels))) // 2  # the tails are products of tails
     return joined[excess : len(joined) - excess]
+
+
+def _windowed_sincs(edges: list[Edge], sfreq: float) -> NDArray[np.float64]:
+    """Return the kernel with these ascending ``edges``: a Hamming low-pass for each, summed."""
+    lengths = [3.3 * sfreq / abs(passed - stopped) for passed, stopped in edges]
+    kernel = np.zeros(math.ceil(round(max(lengths), 6)) | 1)
+    kernel[middle := len(kernel) // 2] = edges[-1][0] > edges[-1][1]  # if it passes the top
+    for (passed, stopped), length in zip(edges, lengths, strict=True):
+        taps = np.arange(-(reach := round(length) // 2), reach + 1)
+        low = np.sinc((passed + stopped) / sfreq * taps) * np.hamming(len(taps))
+        kernel[middle + taps] += np.sign(stopped - passed) * low / low.sum()
+    return kernel
 
 
 def _check_length(name: str, frequency: float, n_taps: float) -> None:
