@@ -20,19 +20,6 @@ def write_noise(file: Path, channels: Sequence[str], seconds: int, seed: int = 0
     mne.io.RawArray(noise, info, verbose="error").save(file, overwrite=True, verbose="error")
 
 
-def decode_many(run: Path, n_files: int = 100, seconds: int = 50, rounds: int = 1) -> None:
-    """Race on files as long as DTU's trials, against one script that loops over them."""
-    channels, out = load(run).input_spec.channels, run.with_name("decoded")
-    out.mkdir(exist_ok=True)
-    files = [run.with_name(f"trial{number}_raw.fif") for number in range(n_files)]
-    for seed, file in enumerate(files):
-        write_noise(file, channels, seconds, seed)
-    theirs = Command("python", plain_shine.__file__, *files, out)
-    ours = Command("shine", "decode", run, *files, "--out", out, "--overwrite")
-    work = f"`shine decode`, {n_files} files of {seconds} s x 64 channels at 512 Hz"
-    race(work, "One script of MNE and plain SHINE", theirs, ours, rounds)
-
-
 def decode(run: Path, minutes: int) -> None:
     """Race on one long file."""
     decoder, file, out = load(run), run.with_name("new_raw.fif"), run.with_name("out.npy")
@@ -61,4 +48,3 @@ def run() -> None:
         )
         for minutes in (3, 30):
             decode(dtu, minutes)
-        decode_many(dtu)

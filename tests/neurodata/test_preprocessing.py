@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import pairwise
 
 import mne
 import numpy as np
@@ -19,7 +20,6 @@ from neurolingua.neurodata import (
     make_events,
     open_recording,
 )
-from neurolingua.neurodata.preprocessing import filtering, scaling
 from neurolingua.neurodata.preprocessing.filtering import resample
 from neurolingua.neurodata.preprocessing.kernels import design
 from neurolingua.neurodata.preprocessing.scaling import Scaled
@@ -35,15 +35,14 @@ def prepared(settings, *arguments, **fields):
 
 @pytest.mark.parametrize("sfreq", [1000, 2048, 600.614990234375])
 @pytest.mark.parametrize("preset", ["brain2qwerty", "benji"])
-def test_presets_equal_mnes_steps_away_from_the_edges(preset, sfreq, monkeypatch):
-    monkeypatch.setattr(signals, "BLOCK_VALUES", 1000)
-    monkeypatch.setattr(filtering, "_REACHES_PER_BLOCK", 2)
-    monkeypatch.setattr(filtering, "_MAX_VALUES", 100_000)
+def test_presets_equal_mnes_steps_away_from_the_edges(preset, sfreq):
     settings, times = PRESETS[preset], np.arange(round(100 * sfreq)) / sfreq
     noise = dsp.lfilter([1], [1, -0.95], np.random.default_rng(0).standard_normal((3, len(times))))
     data = 1e-13 * (noise + 500 + 5 * times + 10 * np.sin(2 * np.pi * 50 * times))
     raw = mne.io.RawArray(data, mne.create_info(3, sfreq, "mag"))
-    ours = np.hstack([block for _, block in prepared(settings, raw).signal.blocks()])
+    signal = prepared(settings, raw).signal
+    cuts = np.linspace(0, signal.n_times, 4).astype(int).tolist()
+    ours = np.hstack([signal.read(start, stop) for start, stop in pairwise(cuts)])
     raw.notch_filter([50, 100, 150]).filter(settings.highpass, settings.lowpass)
     # MNE rounds a resampled length and so drifts; a spline at the exact times does not.
     spline = CubicSpline(times, raw.get_data(), axis=1)
@@ -136,11 +135,17 @@ def test_scaling_in_blocks_equals_the_libraries_in_any_unit(unit, robust, oracle
     np.testing.assert_allclose(scaled.read(), oracle(NOISE, axis=1), atol=1e-4)
 
 
-def test_quantiles_of_a_long_signal_come_from_a_sample_of_it(monkeypatch):
-    monkeypatch.setattr(signals, "BLOCK_VALUES", 1000)
-    monkeypatch.setattr(scaling, "_MAX_SORTED", 3000)
-    centre = Scaled(ArraySignal(NOISE), robust=True).centre[:, 0]
-    np.testing.assert_allclose(centre, np.median(NOISE[:, ::4], axis=1))
+def test_quantiles_of_a_long_signal_come_from_a_sample_of_it():
+    row = np.tile(np.float32([1, 5]), 2**19)
+    scaled = Scaled(ArraySignal(np.broadcast_to(row, (65, len(row)))), robust=True)
+    assert (scaled.centre == 1).all()  # the median of every second sample
+
+
+def test_many_long_channels_are_filtered_as_each_is_alone():
+    data = np.tile(NOISE[0], 130) * np.arange(1, 41, dtype=np.float32)[:, None]
+    output = resample(ArraySignal(data), 1000, 100).read()
+    alone = resample(ArraySignal(data[0]), 1000, 100).read()
+    assert np.abs(output / np.arange(1, 41)[:, None] - alone).max() < 1e-5
 
 
 @pytest.mark.parametrize("highpass", [None, 1])

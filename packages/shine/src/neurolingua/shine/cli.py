@@ -58,4 +58,4 @@ def decode(arguments: Sequence[str]) -> None:
         described = {"out": str(out), "shape": output.shape}
         return described if is_submission else described | {"sfreq": decoder.sfreq}
 
-    decode_each(args, outputs, decode_file)
+    decode_each(args, outputs, decode_file, can_fork=decoder.device.type == "cpu")

@@ -1,10 +1,13 @@
 """``decode`` for one file or many. This imports little, so that mistakes are refused quickly."""
 
+import gc
 import json
 import logging
 import re
+import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -37,22 +40,53 @@ def name_outputs(args: Namespace, suffixes: Sequence[str], *others: Path | None)
     return outputs
 
 
-def decode_each(args: Namespace, outputs: dict[Path, Any], decode: Callable[..., object]) -> None:
+def decode_each(
+    args: Namespace, outputs: dict[Path, Any], decode: Callable[..., object], can_fork: bool = False
+) -> None:
     """Call ``decode(file, out)``, whose result ``--json`` prints. A failure stops no other."""
-    described, failures = {}, dict[str, list[str]]()
-    for file, out in outputs.items():
+
+    def attempt(file: Path) -> tuple[object, str | None]:
         try:
-            described[str(file)] = decode(file, out)
+            return decode(file, outputs[file]), None
         except (InputError, OSError) as error:
             if len(outputs) == 1 or isinstance(error, BrokenPipeError):
                 raise
-            failures.setdefault(str(error), []).append(str(file))
+            return None, str(error)
+
+    results = _map_forked(attempt, [*outputs]) if can_fork else map(attempt, outputs)
+    by_file, failures = dict(zip(outputs, results, strict=True)), dict[str, list[str]]()
+    described = {str(file): value for file, (value, cause) in by_file.items() if cause is None}
+    for file, (_, cause) in by_file.items():
+        if cause is not None:
+            failures.setdefault(cause, []).append(str(file))
     if args.json:
         print(json.dumps(described if _is_many(args) else described[str(args.files[0])]))
     for cause, files in failures.items():
         logger.error("%s", cause if files[0] in cause else f"{name_some(files, 3)}: {cause}")
     if failures:
         raise InputError(f"{len(outputs) - len(described)} of {len(outputs)} files failed.")
+
+
+def _map_forked(work: Callable[[Path], Any], files: Any) -> Iterator[Any]:
+    """Yield results, and log messages, in order. MNE's log level would not be safe in threads."""
+    from torch import get_num_threads, utils
+
+    def in_worker(file: Any) -> tuple[object, list[tuple[int, str]]]:
+        gc.freeze()
+        logging.getLogger("neurolingua").handlers = [held := BufferingHandler(sys.maxsize)]
+        result = work(file)
+        gc.collect()  # removes scratch files, which a worker does not do at its exit
+        return result, [(record.levelno, record.getMessage()) for record in held.buffer]
+
+    n_workers = min(get_num_threads(), len(files) // 4, 8)  # each costs a start and memory
+    if n_workers < 2 or sys.platform != "linux":
+        yield from map(work, files)
+        return
+    options: Any = {"num_workers": n_workers, "multiprocessing_context": "fork"}
+    for result, messages in utils.data.DataLoader(files, None, collate_fn=in_worker, **options):
+        for level, message in messages:
+            logger.log(level, "%s", message)
+        yield result
 
 
 def _is_many(args: Namespace) -> bool:

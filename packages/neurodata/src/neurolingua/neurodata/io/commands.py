@@ -45,6 +45,7 @@ def run(
     if argv is None:  # we own the process; garbage collection during imports costs seconds
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        bytes(31 * 2**20)  # once it has freed a block this large, glibc reuses smaller ones
     os.environ.setdefault("MNE_USE_NUMBA", "false")  # compiling takes longer than our uses of it
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,9 +1,5 @@
-"""One kernel for all of a recording's filters.
+"""One kernel for all of a recording's filters, as MNE's but without its slow scipy.signal."""
 
-They equal MNE's defaults. Its `create_filter` imports scipy.signal, which takes half a second.
-"""
-
-import math
 from functools import lru_cache
 
 import numpy as np
@@ -12,8 +8,6 @@ from numpy.typing import NDArray
 from neurolingua.neurodata.errors import InputError
 
 MAX_TAPS = 2**22
-
-Edge = tuple[float, float]  # where a pass band ends and a stop band begins, in Hz
 
 
 @lru_cache(maxsize=16)
@@ -27,7 +21,7 @@ def design(
     """Return the symmetric kernel, at ``sfreq``, of all filters that have an effect."""
     nyquist = min(sfreq, new_sfreq) / 2
     lowpass = lowpass if lowpass and lowpass < nyquist else None
-    bands: list[list[Edge]] = [[]]
+    bands: list[list[tuple[float, float]]] = [[]]  # each kernel's (pass, stop) edges, in Hz
     if highpass:
         _check_length("highpass", highpass, 4 * sfreq / min(highpass, 2))
         bands[0].append((highpass, highpass - min(max(highpass / 4, 2), highpass)))
@@ -35,26 +29,23 @@ def design(
         bands[0].append((lowpass, min(lowpass + max(lowpass / 4, 2), sfreq / 2)))
     if notch:
         lines = np.arange(notch, min(nyquist + 1, sfreq / 2 * 0.997 - 1), notch).tolist()
-        sides = [(line, line / 400, sign) for line in lines for sign in (-1, 1)]
-        bands.append([(f + sign * (half + 0.5), f + sign * half) for f, half, sign in sides])
+        bands.append([(f + s * (f / 400 + 0.5), f + s * f / 400) for f in lines for s in (-1, 1)])
     if new_sfreq != sfreq:
         # Against aliasing. Beside a low-pass it is steep, so as not to change that one's shape.
         width = nyquist * (0.02 if lowpass and lowpass > 0.7 * nyquist else 0.2)
         _check_length("sfreq", new_sfreq, 4 * sfreq / width)
         bands.append([(0.999 * nyquist - width, 0.999 * nyquist)])
-    if not (kernels := [_windowed_sincs(edges, sfreq) for edges in bands if edges]):
-        return np.ones(1)
+    kernels = [_windowed_sincs(edges, sfreq) for edges in bands if edges] or [np.ones(1)]
     n_taps = sum(map(len, kernels)) - len(kernels) + 1
-    n_fft = 2 ** n_taps.bit_length()
-    joined = np.fft.irfft(np.prod([np.fft.rfft(k, n_fft) for k in kernels], axis=0))[:n_taps]
-    excess = (len(joined) - max(map(len, kernels))) // 2  # the tails are products of tails
-    return joined[excess : len(joined) - excess]
+    spectra = [np.fft.rfft(kernel, 2 ** n_taps.bit_length()) for kernel in kernels]
+    excess = (n_taps - max(map(len, kernels))) // 2  # the tails are products of tails
+    return np.fft.irfft(np.prod(spectra, axis=0))[excess : n_taps - excess]
 
 
-def _windowed_sincs(edges: list[Edge], sfreq: float) -> NDArray[np.float64]:
+def _windowed_sincs(edges: list[tuple[float, float]], sfreq: float) -> NDArray[np.float64]:
     """Return the kernel with these ascending ``edges``: a Hamming low-pass for each, summed."""
     lengths = [3.3 * sfreq / abs(passed - stopped) for passed, stopped in edges]
-    kernel = np.zeros(math.ceil(round(max(lengths), 6)) | 1)
+    kernel = np.zeros(int(np.ceil(round(max(lengths), 6))) | 1)
     kernel[middle := len(kernel) // 2] = edges[-1][0] > edges[-1][1]  # if it passes the top
     for (passed, stopped), length in zip(edges, lengths, strict=True):
         taps = np.arange(-(reach := round(length) // 2), reach + 1)
