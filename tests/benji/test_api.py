@@ -4,6 +4,7 @@ import pandas as pd
 
 from neurolingua.benji import fit
 from neurolingua.neurodata import read_vectors
+from tests.benji import people
 
 TINY = {"width": 8, "hidden": [16], "n_components": 8, "generator_epochs": 0, "max_epochs": 1}
 PREPROCESSING = {"sfreq": 40, "lag": 4, "notch": None, "highpass": None, "lowpass": None}
@@ -30,3 +31,13 @@ def test_objects_and_a_mapping_of_vectors_make_a_run(benji, source, vectors, tmp
     benji("decode", run, *files, "--out", tmp_path / "ranked")
     written = pd.read_csv(tmp_path / "ranked/p0r1_raw.csv")
     assert [*written["word"]] == [*result.decoder(files[1])["word"]]
+
+
+def test_one_epochs_object_is_a_source():
+    words = people.WORDS[:30]
+    trials = people.voxels("a", words, gain=2).reshape(30, 6, 8).repeat(5, axis=2)
+    info, metadata = mne.create_info(6, 40, "eeg"), pd.DataFrame({"word": words})
+    epochs = mne.EpochsArray(trials, info, tmin=-0.1, metadata=metadata, verbose="error")
+    model = people.TINY | {"generator_epochs": 0}
+    result = fit(epochs, vectors=people.VECTORS, model=model, max_epochs=1, limit_train_batches=1)
+    assert {*result.scores["subject"]} == {"01"}

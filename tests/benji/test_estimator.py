@@ -119,6 +119,12 @@ def test_mistakes_are_named():
             decoder.set_params(candidates=candidates).predict(trials)
 
 
+def test_codes_are_not_taken_for_numerals():
+    vectors = dict(zip(map(str, range(20)), np.eye(20), strict=True))
+    with pytest.raises(InputError, match="not codes"):
+        WordDecoder(vectors).fit(np.eye(20), np.arange(20))
+
+
 def test_it_is_imported_without_torch_and_the_commands_without_scikit_learn():
     code = (
         "import sys, neurolingua.benji.cli; assert 'sklearn' not in sys.modules\n"

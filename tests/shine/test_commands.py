@@ -119,6 +119,17 @@ def test_folds_are_aggregated_and_one_can_run_alone(shine, fit):
     assert "fold-0" in shine("decode", run, "x.npy", "--out", run / "p.npy", status=2).err
 
 
+def test_resumed_folds_keep_their_scores_and_refuse_data_that_has_changed(shine, fit):
+    rows = simulated_rows(["01"], n_stories=6)
+    run, scores = fit(rows, "--data.folds", 3, "--config", "linear")
+    (run / "metrics.json").unlink()
+    shine("fit", "--out", run, "--resume")
+    assert scores_of(run) == pytest.approx(scores, abs=1e-6)
+    (run / "metrics.json").unlink()
+    write_manifest(run.with_name("run-data"), rows[::-1])
+    shine("fit", "--out", run, "--resume", status=2)
+
+
 def test_later_configs_win_and_names_stay_text(shine, capfd, tmp_path):
     (tmp_path / "mine.yaml").write_text("data:\n  subjects: [01, 010, no]\nmodel: {lr: 1e-2}")
     configs = "--config", "paper", "--config=dtu", "-c", tmp_path / "mine.yaml"

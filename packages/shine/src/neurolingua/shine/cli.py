@@ -32,13 +32,13 @@ def decode(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("files", type=Path, nargs="+", help=".npy (channels by times), or MNE's")
     parser.add_argument("--out", type=Path, required=True, help="the file to write, or a folder")
-    parser.add_argument("--format", choices=_FORMATS, default="npy", help="in a folder (npy)")
+    parser.add_argument("--format", choices=_FORMATS, help="in a folder (npy)")
     parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     parser.add_argument("--json", action="store_true", help="describe the output as JSON")
     args = parser.parse_args(arguments)
-    suffixes = [f".{name}" for name in dict.fromkeys((args.format, *_FORMATS))]
+    suffixes = [f".{name}" for name in ([args.format] if args.format else _FORMATS)]
     outputs = name_outputs(args, suffixes, args.channels)
 
     from neurolingua.neurodata.recordings.channels import read_channel_names

@@ -157,6 +157,12 @@ class _Vocabulary:
 
     def unit_vectors(self, words: Array) -> Array:
         texts, source = [str(word) for word in words], self.source
+        if not isinstance(source, Mapping | str | Path):
+            raise InputError(f"vectors must be a mapping, a file or a model, not a {type(source)}.")
+        # Event codes, and labels that cross_val_predict has numbered, would find "0" and "1".
+        keys = source if isinstance(source, Mapping) else ()
+        if codes := [word for word in words if not isinstance(word, str) and word not in keys]:
+            raise InputError(f"The labels must be words, not codes such as {codes[0]}.")
         if self.lexicon is None and (isinstance(source, Mapping) or _is_file(str(source))):
             self.lexicon = Lexicon(read_vectors(source))
         known = self.lexicon or Lexicon.from_encoder(str(source), texts)

@@ -4,13 +4,14 @@ import logging
 import os
 import signal
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from lightning.pytorch.utilities.seed import isolate_rng
 
@@ -57,6 +58,11 @@ def fit(
         None with ``skip_test``, and in all but the first of several processes.
     """
     system, configs = System.of(package), [config] if isinstance(config, str | Path) else config
+    if isinstance(source, np.ndarray) or isinstance(config, np.ndarray):
+        raise InputError(
+            "Give arrays as the cells of a DataFrame, with a row for each recording and the "
+            "columns recording, subject, sfreq, and stimulus or events."
+        )
     with _restoring_process(), TemporaryDirectory() as scratch:
         given = [] if source is None or isinstance(source, str | Path) else _list(source)
         if source is not None:
@@ -77,7 +83,7 @@ def _list(source: Any) -> list[Listing]:
     """List data that is in memory. A lone recording needs no subject."""
     if isinstance(source, pd.DataFrame | dict):
         return find_recordings(pd.DataFrame(source))
-    items = source if isinstance(source, list | tuple | Iterator) else [source]
+    items = source if isinstance(source, list | tuple | Generator | map) else [source]
     opened = [item if isinstance(item, Recording) else open_recording(item) for item in items]
     if not opened:
         raise InputError("The source is empty. Give at least one recording.")

@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, is_dataclass
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -36,6 +37,8 @@ def spell_out(keywords: Mapping[str, Any], options: Collection[str]) -> dict[str
             spelt |= spell_out({f"{key}.{inner}": item for inner, item in value.items()}, options)
         elif key in ("data.subjects", "data.test_subjects") and value is not None:
             spelt[key] = [str(subject) for subject in np.atleast_1d(value)]
+        elif key == "from" and not isinstance(value, str | Path | None):
+            raise InputError(f"{keyword} takes a run folder. Write one with the result's save().")
         else:
             spelt[key] = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     return spelt

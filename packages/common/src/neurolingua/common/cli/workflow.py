@@ -169,8 +169,19 @@ def _prepare(settings: RunSettings, run: RunFolder, pretrained: Pretrained | Non
         if pretrained:
             data.setup_for_tuning(*pretrained)
         data.setup("fit")
-        folds.append(Fold(number, folder, data))
+        folds.append(fold := Fold(number, folder, data))
+        if number is not None and folder.is_finished:
+            _check_same_test(settings, fold)
     return folds
+
+
+def _check_same_test(settings: RunSettings, fold: Fold) -> None:
+    """Refuse to score a finished fold again on a split whose test part it may have learnt."""
+    _, stored = settings.build(fold.number)
+    checkpoint = read_checkpoint(fold.run.path, settings.package)
+    stored.setup_for_model(checkpoint, KnownStimuli.load(fold.run.stimuli), is_own_data=True)
+    if [*map(str, stored.split.test)] != [*map(str, fold.data.split.test)]:
+        raise InputError(f"The data or its split has changed since {fold.run.path}. Start anew.")
 
 
 def _fold_folders(

@@ -21,7 +21,10 @@ from neurolingua.shine.decoding.linear import LinearPath
 Trials = Sequence[ArrayLike] | Doubles
 
 _VAL_FRACTION = 0.2
-_LAYOUT = "Give a list of trials, each channels x times; transpose any that are times x channels."
+_LAYOUT = (
+    "Give a list of trials, each channels x times: [x] for one trial, epochs.get_data() for "
+    "epochs, and transpose any that are times x channels."
+)
 
 
 class _TrialRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -181,6 +184,7 @@ def _read_trials(name: str, trials: Trials, n_rows: int | None = None) -> list[D
     arrays = [np.asarray(trial) for trial in trials] if np.iterable(trials) else []
     if not arrays or any(a.ndim not in (1, 2) or a.dtype.kind not in "biuf" for a in arrays):
         raise InputError(f"{name} does not hold trials of real numbers. {_LAYOUT}")
+    arrays = [array.T if array.shape[1:] == (1,) else array for array in arrays]  # a lone column
     arrays = [np.atleast_2d(array).astype(float, copy=False) for array in arrays]
     for index, array in enumerate(arrays):
         if len(array) != (expected := n_rows or len(arrays[0])) or array.shape[1] < 2:
