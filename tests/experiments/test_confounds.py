@@ -21,6 +21,7 @@ def test_a_confound_alone_is_not_above_chance(name):
     result = judge(DESIGNS[name], seed=0)
     assert not result["above_chance"]
     assert REASONS.get(name, "chance") in result["verdict"]
+    assert "There is a response" not in result["verdict"]
     if name == "position":
         assert result["null"] == pytest.approx(result["score"], abs=0.1)
         assert result["null"] > 0.3

@@ -61,7 +61,8 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
     """Return a warning if preprocessed ``segments`` respond long before or after the stimulus."""
     found: dict[str, dict[str, Floats]] = defaultdict(dict)
     steps = np.arange(-320, 321)
-    for kind, own in (groups := _by_subject([s for s in segments if not s.recording.epoch_length])):
+    timed = {r for r in {s.recording for s in segments} if not (r.epoch_length or _is_steady(r))}
+    for kind, own in (groups := _by_subject([s for s in segments if s.recording in timed])):
         first, (signal, stimulus) = own[0].recording, _read(own, is_search=True)
         *_, width, reach = _RESPONSES[kind]
         rate = steps[-1] / reach
@@ -76,7 +77,7 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
         pooled = np.sum([*scores.values()], axis=0) / len(scores) ** 0.5
         for name, z in [("", pooled), *scores.items()]:
             offset, whose = offsets[z.argmax()], f" for the subject of {name}" if name else ""
-            # A steady rhythm of events fits at many lags, and then nothing can be said.
+            # A rhythmic stimulus fits at many lags, and then nothing can be said.
             rival = z[(np.abs(offsets - offset) > 2 * tolerance) | (abs(offsets) < width)].max()
             if z.max() > max(threshold, 1.3 * rival) and abs(offset) > tolerance:
                 seconds = f"about {abs(offset):.{0 if kind == 'fmri' else 1}f} s"
@@ -86,6 +87,14 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
                     f"too {when}. {mend} the onset of each sound or event by {seconds}."
                 )
     return None
+
+
+def _is_steady(recording: Recording) -> bool:
+    """Return whether events come at one fixed interval, so that every lag has equal rivals."""
+    gaps = np.diff(np.unique(recording.events["onset"]))
+    if recording.stimulus or len(gaps) < 2:
+        return False
+    return bool(np.isclose(gaps, np.median(gaps), rtol=0.02).mean() > 0.8)
 
 
 def _has_baseline(epochs: Recording) -> bool:
