@@ -2,7 +2,7 @@
 
 Words are exchanged within small groups of blocks. Where a nuisance foretells them, an exchange is
 made only as often as it fits that nuisance, so the null keeps what the nuisance alone would score.
-This is the conditional permutation test of Berrett, Wang, Barber and Samworth (2020).
+This is known as a conditional permutation test.
 """
 
 import itertools
