@@ -92,11 +92,15 @@ def tabulate_trials(
     )
 
 
+def as_arrays(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Return the columns as arrays of numbers or text, which ``np.savez`` needs no pickle for."""
+    return {str(name): np.array(column.tolist()) for name, column in table.items()}
+
+
 def save_learnt(path: Path, design: Sequence[Trial], learnt: Sequence[Trial]) -> None:
     """Store the training trials' circumstances, which the null of a test on other data needs."""
     table = tabulate_trials(design, {*map(identify, learnt)}, ()).query("is_learnt")
-    columns = {str(name): np.array(column.tolist()) for name, column in table.items()}
-    np.savez_compressed(path, allow_pickle=False, **columns)
+    np.savez_compressed(path, allow_pickle=False, **as_arrays(table))
 
 
 def load_learnt(path: Path) -> pd.DataFrame | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from neurolingua.benji.evaluation.nuisances import as_arrays
 from neurolingua.benji.evaluation.nulls import Stratum
 from neurolingua.neurodata.io.files import atomic
 from neurolingua.neurodata.recordings.signals import Floats
@@ -80,15 +81,11 @@ class Predictions:
 
     def save(self, path: Path) -> None:
         """Write a ``.npz`` file, whose names are such as ``decoded/rank``."""
-        groups = {"regions": _columns(self.regions), "weights": _columns(self.weights)}
+        groups = {"regions": as_arrays(self.regions), "weights": as_arrays(self.weights)}
         for name, ranked in (("decoded", self.decoded), ("generated", self.generated)):
             if ranked:
-                groups[name] = _columns(ranked.table)
+                groups[name] = as_arrays(ranked.table)
         groups |= {f"evoked/{name}": evoked._asdict() for name, evoked in self.evoked.items()}
         arrays = {f"{name}/{k}": v for name, group in groups.items() for k, v in group.items()}
         with atomic(path) as scratch:
             np.savez_compressed(scratch, allow_pickle=False, simulated=self.simulated, **arrays)
-
-
-def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
-    return {str(name): np.array(column.tolist()) for name, column in table.items()}

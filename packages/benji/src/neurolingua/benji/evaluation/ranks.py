@@ -23,6 +23,7 @@ from neurolingua.benji.evaluation.nuisances import identify
 from neurolingua.benji.evaluation.nulls import MAX_SLOTS, Strata
 from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
 from neurolingua.benji.training.datamodule import BenjiDataModule
+from neurolingua.common.evaluation.evidence import in_headline
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import Indices, evenly_spaced, grouped
@@ -243,9 +244,9 @@ def _groups(
 
     The larger group counts toward the headline. If subjects are held out, only theirs do.
     """
-    only_new = holds_out_subjects and any(trial.key not in model.transforms for trial in trials)
-    tested = words_by_layout(trials)
-    for key, own in by_key(trials).items():
+    tested, of_keys = words_by_layout(trials), by_key(trials)
+    counted = in_headline([key not in model.transforms for key in of_keys], holds_out_subjects)
+    for (key, own), is_counted in zip(of_keys.items(), counted, strict=True):
         known = {*model.words[key.layout]}
         candidates = {False: sorted(known), True: sorted(tested[key.layout] - known)}
         all_words = sorted(known | tested[key.layout])
@@ -259,7 +260,7 @@ def _groups(
                 candidates[is_new],
                 all_words,
                 is_new,
-                place == 0 and (key not in model.transforms or not only_new),
+                place == 0 and is_counted,
             )
 
 
