@@ -12,7 +12,7 @@ from neurolingua.common.storage.upgrade import upgrade_checkpoint
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.files import atomic, is_intact_zip
 
-FORMAT = 3
+FORMAT = 4
 
 Checkpoint = dict[str, Any]
 
