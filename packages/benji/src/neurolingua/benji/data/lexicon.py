@@ -1,19 +1,27 @@
 """The frozen vectors of words: from a file such as GloVe's, or from a text encoder."""
 
 import hashlib
+import logging
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from neurolingua.benji.data.text_encoder import TextEncoder
 from neurolingua.common.network.pretrained import load_pretrained
 from neurolingua.neurodata import Cache, InputError, WordVectors, read_vectors
+from neurolingua.neurodata.errors import name_some
 from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.recordings.signals import Floats
+
+logger = logging.getLogger(__name__)
+
+VectorSource = str | Path | Mapping[str, Any]
 
 MAX_STORED_WORDS = 50_000
 MAX_LISTED_WORDS = 500_000
@@ -28,13 +36,64 @@ class Lexicon:
 
     If they are an excerpt, ``checksum`` is that of all vectors in their file. If a Hugging Face
     model made them, ``encoder`` is its name. A causal language model was read at ``layer``; None
-    stands for the last layer and the bare word, as other models are read.
+    stands for the last layer and the bare word, as other models are read. ``layers`` are those
+    among which validation may still choose, and ``weights_checksum`` identifies the model.
     """
 
     vectors: WordVectors
     checksum: str | None = None
     encoder: str | None = None
     layer: int | None = None
+    layers: tuple[int, ...] = ()
+    weights_checksum: str | None = None
+
+    @classmethod
+    def open(cls, source: VectorSource, cache: Cache | None = None) -> "Lexicon":
+        """Open a mapping, a vector file, or a text encoder as ``NAME`` or ``NAME@LAYER``."""
+        if isinstance(source, Mapping) or _is_file(str(source)):
+            return cls(read_vectors(source, cache=cache))
+        name, layer = split_layer(str(source))
+        if _is_file(name):
+            raise InputError(f"{name} is a vector file, which has no layers. Leave out @{layer}.")
+        model = _text_encoder(name)
+        thirds = {-(-n * model.n_layers // 3) for n in (1, 2, 3)} if layer is None else {layer}
+        empty = WordVectors((), np.empty((0, model.n_dims), np.float32))
+        layers = tuple(sorted(thirds))
+        return cls(empty, None, name, layers[len(layers) // 2], layers, model.checksum)
+
+    def at(self, layer: int) -> "Lexicon":
+        """Settle a text encoder's layer. A file stays as it is."""
+        return replace(self, layer=layer, layers=(layer,)) if self.encoder else self
+
+    def in_context(
+        self, words: Sequence[str], device: Any = "cpu", cache: Cache | None = None
+    ) -> Floats:
+        """Return a vector for each word of a running text, from it and the words before it.
+
+        The shape is ``(len(layers), n_words, n_dims)``. A file counts as one layer, and gives
+        zeros, with a warning, to the words that it lacks.
+        """
+        if self.encoder:
+            return self._model().encode([words], self.layers, device=device, cache=cache)
+        spelt = {word: self.spell(word) for word in words}
+        found = [at for at, word in enumerate(words) if spelt[word] is not None]
+        vectors = np.zeros((1, len(words), self.vectors.matrix.shape[1]), np.float32)
+        vectors[0, found] = self.vectors.lookup([spelt[words[at]] or "" for at in found])
+        if missing := [repr(word) for word in spelt if spelt[word] is None]:
+            logger.warning(
+                "%d of %d words are not in the vector file, and get zeros from it: %s.",
+                *(len(words) - len(found), len(words), name_some(missing)),
+            )
+        return vectors
+
+    def _model(self) -> TextEncoder:
+        model = _text_encoder(self.encoder)
+        if self.weights_checksum not in (None, model.checksum):
+            raise InputError(
+                f"{self.encoder} has other weights than the run was trained with. "
+                "Restore that model, or fit again."
+            )
+        return model
 
     @classmethod
     def from_encoder(cls, name: str, texts: Iterable[str]) -> "Lexicon":
@@ -85,8 +144,8 @@ class Lexicon:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values and arrays, for a checkpoint."""
-        origin = {"checksum": self.checksum, "encoder": self.encoder, "layer": self.layer}
-        return {"vectors": {"words": self.vectors.words, "matrix": self.vectors.matrix}, **origin}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {"vectors": {"words": self.vectors.words, "matrix": self.vectors.matrix}}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":
@@ -115,6 +174,20 @@ def read_words(path: Path) -> list[str]:
             f"{path} has over {MAX_LISTED_WORDS:,} lines. Shorten it, or use --all-words."
         )
     return [word for line in lines if (word := line.strip())]
+
+
+def split_layer(source: str) -> tuple[str, int | None]:
+    """Split ``NAME@LAYER``."""
+    match = re.fullmatch(r"(.+)@(-?\d+)", source)
+    return (match[1], int(match[2])) if match else (source, None)
+
+
+def _is_file(name: str) -> bool:
+    is_named_so = name.endswith((".txt", ".vec", ".gz", ".zip")) or name.startswith("glove.")
+    return is_named_so or Path(name).expanduser().is_file()
+
+
+_text_encoder = lru_cache(maxsize=1)(TextEncoder)  # one model at a time stays in memory
 
 
 def _bare(text: str) -> str:
