@@ -150,7 +150,7 @@ def test_a_near_miss_column_is_refused(tmp_path, column, meant):
 
 def test_labels_are_kept_and_other_columns_listed(tmp_path):
     others = (
-        "competitor",
+        "voice",
         "task",
         "trial",
         "age",

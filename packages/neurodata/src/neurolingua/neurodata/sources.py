@@ -142,10 +142,11 @@ def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
         if not recording.subject:
             raise InputError(f"{recording.name} has no subject. Pass one to open_recording.")
         digest = hashlib.sha256()
-        for signal in filter(None, (recording.signal, recording.stimulus, recording.auxiliary)):
+        talkers = recording.stimulus, recording.competitor
+        for signal in filter(None, (recording.signal, *talkers, recording.auxiliary)):
             for _, block in signal.blocks():
                 digest.update(block.tobytes())
-        sounds = [describe_file(sound.path) for sound in recording.sounds]
+        sounds = [describe_file(p) for s in recording.sounds for p in (s.path, s.competitor) if p]
         details = {"samples": digest.hexdigest(), "sounds": sounds, "about": describe(recording)}
         listings.append(
             Listing(recording.name, recording.subject, partial(replace, recording), (), details)

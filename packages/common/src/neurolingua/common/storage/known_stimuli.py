@@ -44,21 +44,24 @@ class KnownStimuli:
 
         A fine-tuned model also knows the ``earlier`` stimuli of the model that it started from.
         """
-        distinct: dict[bytes, str] = {}
+        distinct: dict[tuple[bytes, bytes], str] = {}
         named: set[str] = set()
         for segment in split.train + split.val + (earlier.segments if earlier else []):
             if (envelope := read_envelope(segment)) is None:
                 named |= labels(segment)
             else:
-                distinct.setdefault(envelope.tobytes(), str(segment))
+                ignored = segment.competitor
+                other = ignored.pick([0]).read() if ignored else np.full_like(envelope, np.nan)
+                distinct.setdefault((envelope.tobytes(), other.tobytes()), str(segment))
         np.savez_compressed(
             path,
             sfreq=split.train[0].recording.sfreq,
             are_spans=split.holds_out_span,
             names=np.array(list(distinct.values()), dtype=str),
             labels=np.array(sorted(named), dtype=str),
-            lengths=np.array([len(e) // np.float32().itemsize for e in distinct], dtype=int),
-            envelopes=np.frombuffer(b"".join(distinct), np.float32),
+            lengths=np.array([len(e) // np.float32().itemsize for e, _ in distinct], dtype=int),
+            envelopes=np.frombuffer(b"".join(e for e, _ in distinct), np.float32),
+            competitors=np.frombuffer(b"".join(e for _, e in distinct), np.float32),  # or NaN
             **(vars(split.fingerprints) if split.fingerprints else {}),
         )
 
@@ -70,6 +73,12 @@ class KnownStimuli:
             named = zip(saved["names"].tolist(), map(ArraySignal, rows[:-1]), strict=True)
             sfreq = float(saved["sfreq"])
             segments = [Recording(name, row, sfreq, stimulus=row).whole() for name, row in named]
+            ignored = np.split(saved.get("competitors", np.empty(0)), saved["lengths"].cumsum())
+            for at, row in enumerate(ignored):  # none before format 4
+                if np.isfinite(row).any():
+                    segments[at] = (
+                        segments[at].recording.with_competitor(ArraySignal(row[None])).whole()
+                    )
             if texts := saved.get("labels", np.empty(0)).tolist():
                 events = make_events((0.0, 0.0, text, "sentence") for text in texts)
                 nothing = ArraySignal(np.zeros((1, 1)))

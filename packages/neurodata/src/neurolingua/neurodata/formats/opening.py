@@ -53,6 +53,7 @@ def open_recording(
     *,
     bads: Sequence[str] | str = (),
     stimulus: Any = None,
+    competitor: Any = None,
     stimulus_sfreq: float | None = None,
     audio_channel: str | None = None,
     events: str | Path | pd.DataFrame | None = None,
@@ -76,7 +77,7 @@ def open_recording(
         Samples per second. Arrays and tables need it, or ``tr``.
     channels, bads : sequence of str
         Names for the channels of an array, and the channels to treat as bad.
-    stimulus : path, array or None
+    stimulus, competitor : path, array or None
         Audio, of which ``audio_channel`` is taken, or features at ``stimulus_sfreq``.
     events : path, DataFrame or None
         Their times count from the trial's start. ``tier`` names the words of a TextGrid.
@@ -99,7 +100,7 @@ def open_recording(
     (6.0, ('Cz',))
     """
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
-    presented = Presentation(stimulus, stimulus_sfreq, audio_channel, events, tier)
+    presented = Presentation(stimulus, stimulus_sfreq, audio_channel, events, tier, competitor)
     whole = with_bads(open_signal(source, presented, sfreq, channels, **options), bads)
     trials = Trials(source)
     trials.add(trigger, onset, end_trigger)

@@ -19,11 +19,14 @@ from neurolingua.neurodata.formats.events import events_from_frame, read_events,
 from neurolingua.neurodata.formats.features import check_coverage, read_features
 from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
 from neurolingua.neurodata.preprocessing.filtering import resample
+from neurolingua.neurodata.preprocessing.trials import compute_features
 from neurolingua.neurodata.recordings.recording import Recording, Sound
-from neurolingua.neurodata.recordings.signals import Finite, Signal
+from neurolingua.neurodata.recordings.signals import ArraySignal, Finite, Signal
 
 MAX_OVERRUN = 1.0  # s by which features may outlast their recording
 MAX_DRIFT = 0.02  # of the stimulus's length
+_MIN_COMPETING = 0.65  # of a trial; features that cover less are likely at another rate
+_FEATURE_RATE = 128.0  # Hz
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Presentation:
         audio_channel: Any,
         events: Any,
         tier: str | None,
+        competitor: Any = None,
     ) -> None:
         self.sound: Sound | None = None
         self.features: Signal | None = None
@@ -63,6 +67,11 @@ class Presentation:
             self.features = stimulus
         elif stimulus is not None:
             self.features, self.sfreq = read_features(stimulus, stimulus_sfreq)
+        self.competitor: Presentation | None = None
+        if competitor is not None:
+            if stimulus is None:
+                raise InputError("a competitor needs a stimulus. Name the attended talker too.")
+            self.competitor = Presentation(competitor, stimulus_sfreq, audio_channel, None, None)
         if isinstance(events, str | Path):
             events = read_events(Path(events).expanduser(), tier)
         elif events is not None:
@@ -143,6 +152,8 @@ class Trials:
             if (rate := (presented.sfreq or sfreq) / stretch) != sfreq:
                 features = resample(Finite(features, "The stimulus", rate), rate, sfreq)
             trial = trial.with_stimulus(features.crop(round(missed * sfreq), features.n_times))
+        if presented.competitor:
+            trial = _with_competitor(trial, presented.competitor, stretch, missed)
         if (events := presented.events) is None:
             return trial
         # Events are on the stimulus's clock. A trial of fMRI starts on a volume, a little off.
@@ -200,3 +211,26 @@ class Trials:
                 f"the stimulus lasts {duration:g} s: too far apart for clock drift. Check both."
             )
         return tmax
+
+
+def _with_competitor(
+    trial: Recording, talker: Presentation, stretch: float, missed: float
+) -> Recording:
+    """Add a talker who started with the stimulus, ``missed`` seconds before the trial."""
+    sfreq, features = trial.sfreq, talker.features
+    rate = talker.sfreq or sfreq
+    if sound := talker.sound:
+        if trial.sounds:  # preprocessing computes the features of both, once for all subjects
+            return replace(trial, sounds=(replace(trial.sounds[0], competitor=sound.path),))
+        rate = _FEATURE_RATE
+        features = ArraySignal(compute_features(sound.path, rate, sound.channel))
+    assert features
+    if (seconds := features.n_times / rate) < _MIN_COMPETING * trial.duration and not sound:
+        raise InputError(
+            f"at {rate:g} Hz the competitor lasts {seconds:g} s, but the trial {trial.duration:g}. "
+            "Give both talkers' features at stimulus_sfreq, and pad a short one with silence."
+        )
+    if (rate := rate / stretch) != sfreq:
+        features = resample(Finite(features, "The competitor", rate), rate, sfreq)
+    first = min(round(missed * sfreq), features.n_times - 1)
+    return trial.with_competitor(features.crop(first, features.n_times))

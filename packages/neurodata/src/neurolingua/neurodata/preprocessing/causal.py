@@ -25,7 +25,7 @@ from neurolingua.neurodata.preprocessing.breaks import (
     find_runs,
     n_resampled,
 )
-from neurolingua.neurodata.preprocessing.filtering import check_rates, resample, with_epochs
+from neurolingua.neurodata.preprocessing.filtering import check_rates, resample_talkers, with_epochs
 from neurolingua.neurodata.preprocessing.reference import reference_rows
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Doubles, Finite, Floats, Signal
@@ -293,7 +293,8 @@ def filter_causally(recording: Recording, settings: FilterSettings) -> Recording
     finite = Finite(bridge_bad_spans(recording).signal, recording.name, old)
     source = blank_bad_spans(replace(recording, signal=finite)).signal
     new_filter = partial(CausalFilter, recording, settings)
-    stimulus, recording = recording.stimulus, replace(recording, stimulus=None)
+    talkers = resample_talkers(recording, new)
+    recording = replace(recording, stimulus=None, competitor=None)
     signal = _Replayed(source, new_filter)
     if settings.emg_features:
         recording = emg.with_features(recording, signal)
@@ -301,9 +302,8 @@ def filter_causally(recording: Recording, settings: FilterSettings) -> Recording
         starts = range(0, source.n_times, length)
         epochs = [new_filter().push(source.read(at, at + length), True) for at in starts]
         return with_epochs(recording, np.stack(epochs, axis=1), new)
-    stimulus = stimulus and resample(stimulus, old, new)
     blur = signal.filter.lookahead + (1 / settings.highpass if settings.highpass else 0)
-    return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
+    return replace(recording, signal=signal, sfreq=new, blur=blur, **talkers)
 
 
 class _Replayed(Derived):

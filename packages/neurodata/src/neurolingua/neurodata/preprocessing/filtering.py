@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,13 +45,21 @@ def filter_recording(
     kernel, keeps_mean = design(old, new, notch, highpass, lowpass), not highpass
     if length:
         return _by_epoch(replace(recording, signal=signal), kernel, keeps_mean, new)
-    stimulus = recording.stimulus
-    if stimulus is not None:
-        stimulus = resample(Finite(stimulus, f"The stimulus of {recording.name}", old), old, new)
+    talkers = resample_talkers(recording, new)
     if len(kernel) > 1:
         signal = Filtered(signal, old, new, kernel, keeps_mean, find_runs(recording))
     blur = recording.blur + len(kernel) // 2 / old
-    return replace(recording, signal=signal, stimulus=stimulus, sfreq=new, blur=blur)
+    return replace(recording, signal=signal, sfreq=new, blur=blur, **talkers)
+
+
+def resample_talkers(recording: Recording, sfreq: float) -> dict[str, Any]:
+    """Return the stimulus and the competitor at ``sfreq``, by name, refusing NaN."""
+    old = recording.sfreq
+    return {
+        role: resample(Finite(talker, f"The {role} of {recording.name}", old), old, sfreq)
+        for role in ("stimulus", "competitor")
+        if (talker := getattr(recording, role))
+    }
 
 
 def check_rates(recording: Recording, highpass: float | None, new_sfreq: float) -> None:

@@ -52,11 +52,18 @@ def cut_trials(recording: Recording) -> Iterator[tuple[Recording, Sound]]:
 
 
 def attach_features(trial: Recording, sound: Sound, features: Features) -> Recording:
-    """Give a prepared trial its stimulus, with silence where playback paused."""
-    values = features(sound.path, trial.sfreq, sound.channel)
-    if sound.pauses:
-        times, lengths = np.array(sorted(sound.pauses)).T * trial.sfreq
-        n_silent = np.diff(np.rint(lengths.cumsum()), prepend=0).astype(int)  # errors do not add up
-        places = np.rint(times).astype(int).clip(0, values.shape[1])
-        values = np.insert(values, places.repeat(n_silent), 0, axis=1)
-    return trial.with_stimulus(ArraySignal(values[:, round(sound.skip * trial.sfreq) :]))
+    """Give a prepared trial its stimulus and any competitor, with silence where playback paused."""
+
+    def played(path: Path, channel: str | None) -> ArraySignal:
+        values = features(path, trial.sfreq, channel)
+        if sound.pauses:
+            times, lengths = np.array(sorted(sound.pauses)).T * trial.sfreq
+            n_silent = np.diff(np.rint(lengths.cumsum()), prepend=0)  # errors do not add up
+            places = np.rint(times).astype(int).clip(0, values.shape[1])
+            values = np.insert(values, places.repeat(n_silent.astype(int)), 0, axis=1)
+        return ArraySignal(values[:, min(round(sound.skip * trial.sfreq), values.shape[1] - 1) :])
+
+    trial = trial.with_stimulus(played(sound.path, sound.channel))
+    if sound.competitor:
+        return trial.with_competitor(played(sound.competitor, sound.competitor_channel))
+    return trial

@@ -57,12 +57,21 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
     marks = find_marks(timed)
     bad = {(at := _span(row)[0], at + marks[row.line]) for row in timed if row.line in marks}
     timed = [row for row in timed if row.line not in marks]
+    competing = [row for row in timed if _label(row).lower() == "competitor" and _sound_name(row)]
+    timed = [row for row in timed if row not in competing]
     texts = _read_texts(timed, notes)
     sounds = [
         sound
         for path, its_rows in group_by_sound(timed, root).items()
         for sound in _presentations(path, its_rows, texts, notes)
     ]
+    for path, its_rows in group_by_sound(competing, root).items():
+        for row in its_rows:
+            together = [abs(sound.onset - _span(row)[0]) < 0.01 for sound in sounds]
+            if not any(together):
+                raise row.error("no sound starts with this competitor. Give both one onset.")
+            at = together.index(True)
+            sounds[at] = replace(sounds[at], competitor=path)
     return replace(
         recording,
         events=make_events((*_span(row), *texts[row.line]) for row in timed if row.line in texts),

@@ -17,6 +17,7 @@ from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
 
 _HEAD_RADIUS = 0.095  # m; EEGLAB's positions have no fixed unit
+_IGNORED = re.compile(r"(un|non|not).?att|ignor|compet|distract|masker")  # in a feature's name
 
 
 def find(folder: Path) -> Iterator[Listing]:
@@ -39,11 +40,17 @@ def _cells(arrays: dict[str, Any], pattern: str) -> list[str]:
     return [*filter(re.compile(pattern.replace("*", r"\d+")).fullmatch, arrays)]
 
 
-def _envelopes(path: Path) -> list[str]:
-    """Name each trial's cell of the first feature called an envelope, or else of the first."""
+def _envelopes(path: Path, ignored: bool = False) -> list[str]:
+    """Name each trial's cell of the attended or the ``ignored`` talker's envelope.
+
+    That is the talker's first feature called an envelope, or else the first.
+    """
     arrays = read_arrays(path)
     names = [str(arrays[name]).lower() for name in _cells(arrays, "stim/names/*")]
-    row = next((at for at, name in enumerate(names) if "env" in name and "deriv" not in name), 0)
+    rows = [at for at, name in enumerate(names) if bool(_IGNORED.search(name)) == ignored]
+    if ignored and not 0 < len(rows) < len(names):
+        return []
+    row = min(rows, key=lambda at: "env" not in names[at] or "deriv" in names[at], default=0)
     column = _cells(arrays, "stim/data/*")  # one feature, or one trial
     found = _cells(arrays, f"stim/data/{row}/*") or (column[row:][:1] if names[1:] else column)
     if not found or "stim/fs" not in arrays:
@@ -74,12 +81,15 @@ def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
     # The two start together, after any padding, and either may run on for longer.
     n_padded = int(np.ravel(arrays.get(f"{struct}/paddingStartSample", 0))[0])
     n_heard = round((max(arrays[member].shape) - n_padded) * feature_rate / rate)
+    ignored = _envelopes(stimuli, ignored=True)
+    is_alone = not ignored or 0 in stim[ignored[trial]].shape
     external = _cells(arrays, f"{struct}/extChan/*/data/0")
     return open_recording(
         Path(f"{path}#{member}"),
         channels=[str(arrays[f"{place}labels"]) for place in places] or None,
         modality=kind if kind in ("eeg", "meg", "ieeg") else None,
         stimulus=features.crop(0, min(n_heard, features.n_times)),
+        competitor=None if is_alone else Path(f"{stimuli}#{ignored[trial]}"),
         stimulus_sfreq=feature_rate,
         onset=n_padded / rate,
         positions=_positions(arrays, places),

@@ -19,10 +19,10 @@ from neurolingua.neurodata.io.tables import Row, check_columns, read_table
 from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
 
-_FILES = ("recording", "channels", "mask", "stimulus", "events")
+_FILES = ("recording", "channels", "mask", "stimulus", "competitor", "events")
 _LABELS = ("session", "split", "fold", "condition")
 _SIGNAL = ("sfreq", "channels", "modality", "montage", "mask", "tr", "word_column")
-_PRESENTED = ("stimulus", "stimulus_sfreq", "audio_channel", "events", "tier")
+_PRESENTED = ("stimulus", "competitor", "stimulus_sfreq", "audio_channel", "events", "tier")
 _PLACED = ("recording", "subject", "trigger", "end_trigger", "onset")
 _COLUMNS = (*_PLACED, *_SIGNAL, *_PRESENTED, *_LABELS, "bads")
 

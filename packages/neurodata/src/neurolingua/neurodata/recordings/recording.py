@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.events import crop_events, make_events
-from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.recordings.signals import ArraySignal, Signal
 
 Part = Literal["train", "val", "test"]
 PARTS: tuple[Part, ...] = ("train", "val", "test")
@@ -37,6 +37,8 @@ class Sound:
         Seconds of the audio that had played before the recording began.
     channel : {"left", "right", "mix"} or None
         What to take of audio whose channels differ.
+    competitor : Path or None
+        The audio of a talker who started with it, and was ignored.
 
     Examples
     --------
@@ -50,9 +52,17 @@ class Sound:
     pauses: tuple[tuple[float, float], ...] = ()
     skip: float = 0.0
     channel: str | None = None
+    competitor: Path | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
+        object.__setattr__(self, "competitor", self.competitor and Path(self.competitor))
+
+    @property
+    def competitor_channel(self) -> str | None:
+        """What to take of the competitor's audio: of the sound's own file, the other side."""
+        sides = {"left": "right", "right": "left"} if self.competitor == self.path else {}
+        return sides.get(self.channel or "", self.channel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +112,9 @@ class Recording:
         See `make_events`. It may have further columns.
     sounds : tuple of Sound
         The audio that was played. Preprocessing for speech turns each into a recording.
-    stimulus : Signal or None
-        ``(n_features, n_times)``, sample for sample with the signal, envelope first.
+    stimulus, competitor : Signal or None
+        ``(n_features, n_times)``, sample for sample with the signal, envelope first. Of two
+        talkers, the stimulus is the attended one and the competitor the ignored one.
     split : {"train", "val", "test"} or None
         The part that the data set assigns it to.
     fold, condition : str
@@ -166,6 +177,7 @@ class Recording:
     cleaning: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     simulated: bool = False
+    competitor: Signal | None = None
 
     def __post_init__(self) -> None:
         if not MIN_SFREQ <= self.sfreq <= MAX_SFREQ:
@@ -178,11 +190,12 @@ class Recording:
                 f"{self.name} has {self.signal.n_chans} channels but {len(self.channels)} "
                 "channel names. Give one name per row."
             )
-        if self.stimulus is not None and self.stimulus.n_times != self.signal.n_times:
-            raise InputError(
-                f"{self.name} has {self.signal.n_times} samples but its stimulus has "
-                f"{self.stimulus.n_times}. Cut both to the same stretch."
-            )
+        for role, talker in ("stimulus", self.stimulus), ("competitor", self.competitor):
+            if talker is not None and talker.n_times != self.signal.n_times:
+                raise InputError(
+                    f"{self.name} has {self.signal.n_times} samples but its {role} has "
+                    f"{talker.n_times}. Cut both to the same stretch."
+                )
 
     @property
     def duration(self) -> float:
@@ -215,6 +228,7 @@ class Recording:
             self,
             signal=self.signal.crop(start, stop),
             stimulus=self.stimulus and self.stimulus.crop(start, stop),
+            competitor=self.competitor and self.competitor.crop(start, stop),
             auxiliary=self.auxiliary and self.auxiliary.crop(start, stop),
             events=crop_events(self.events, tmin, tmax),
             bad_spans=tuple(spans),
@@ -226,7 +240,18 @@ class Recording:
         """Add features that start with the signal, at its rate, and cut the longer of the two."""
         n_times = min(self.signal.n_times, stimulus.n_times)
         signal = self.signal if n_times == self.signal.n_times else self.signal.crop(0, n_times)
-        return replace(self, signal=signal, stimulus=stimulus.crop(0, n_times))
+        competitor = self.competitor and self.competitor.crop(0, n_times)
+        return replace(
+            self, signal=signal, stimulus=stimulus.crop(0, n_times), competitor=competitor
+        )
+
+    def with_competitor(self, competitor: Signal) -> "Recording":
+        """Add the ignored talker's features, at the signal's rate, with silence past their end."""
+        if (n_missing := self.signal.n_times - competitor.n_times) > 0:
+            competitor = ArraySignal(np.pad(competitor.read(), ((0, 0), (0, n_missing)), "minimum"))
+        added = replace(self, competitor=competitor.crop(0, self.signal.n_times))
+        note = f"Its competitor falls silent {n_missing / self.sfreq:.1f} s before the end."
+        return added.with_note(note) if n_missing > self.sfreq else added
 
     def with_note(self, note: str) -> "Recording":
         """Return the recording with one more note."""
@@ -283,6 +308,12 @@ class Segment:
         """The segment's ``(n_features, n_times)`` stimulus, if there is one."""
         stimulus = self.recording.stimulus
         return None if stimulus is None else stimulus.crop(self.start, self.stop)
+
+    @property
+    def competitor(self) -> Signal | None:
+        """The ignored talker's ``(n_features, n_times)``, if there is one."""
+        competitor = self.recording.competitor
+        return competitor and competitor.crop(self.start, self.stop)
 
     @property
     def events(self) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from neurolingua.neurodata.recordings.recording import Grid, Recording, Sound
 from neurolingua.neurodata.recordings.signals import NpySignal, Signal
 
 INDEX = "recordings.json"
-_SIGNALS = ("signal", "stimulus")
+_SIGNALS = ("signal", "stimulus", "competitor")
 
 
 def write_recordings(folder: Path, recordings: Sequence[Recording]) -> None:
@@ -55,7 +55,10 @@ def describe(recording: Recording) -> dict[str, Any]:
     names = [f.name for f in fields(recording) if f.name not in (*_SIGNALS, "auxiliary")]
     info = {name: getattr(recording, name) for name in names}
     info["events"] = recording.events.to_dict("list")
-    info["sounds"] = [asdict(s) | {"path": str(s.path.absolute())} for s in recording.sounds]
+    info["sounds"] = [
+        {k: str(v.absolute()) if isinstance(v, Path) else v for k, v in asdict(sound).items()}
+        for sound in recording.sounds
+    ]
     if recording.positions is not None:
         info["positions"] = recording.positions.tolist()
     if grid := recording.grid:

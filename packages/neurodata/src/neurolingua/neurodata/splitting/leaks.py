@@ -28,7 +28,8 @@ def find_shared_stimulus(parts: Mapping[str, Sequence[Segment]]) -> str | None:
     for first, second in shared_content([segment for _, segment in placed]):
         (part, segment), (other_part, other) = placed[first], placed[second]
         if part != other_part:
-            return f"{segment} in {part} and {other} in {other_part} share a stimulus"
+            role = ", attended or ignored" if segment.competitor or other.competitor else ""
+            return f"{segment} in {part} and {other} in {other_part} share a stimulus{role}"
     return None
 
 

@@ -10,7 +10,7 @@ A short clip is aligned by half a second around a peak, and then compared as a w
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +46,28 @@ def shared_content(segments: Sequence[Segment], jingles: bool = True) -> Iterato
     Segments without stimulus features are compared by their sounds, the text of their
     sentences, and the ``group`` of their events. Unless ``jingles``, stories that share
     only their first or last seconds are not linked.
+
+    A competitor links too, if it is anyone's stimulus. One that is only ever ignored may recur,
+    since nothing is fitted to it.
     """
+    talkers, owners = _with_competitors(segments)
+    links = list(_links(talkers, jingles))
+    groups = _connect(len(talkers), links)
+    attended = {*groups[: len(segments)]}
+    yield from ((owners[a], owners[b]) for a, b in links if groups[a] in attended)
+
+
+def _with_competitors(segments: Sequence[Segment]) -> tuple[list[Segment], list[int]]:
+    """Append a copy of each segment with its competitor as the stimulus; and say whose each is."""
+    owners = [at for at, segment in enumerate(segments) if segment.competitor]
+    turned = [
+        replace(s, recording=replace(s.recording, stimulus=s.recording.competitor))
+        for s in (segments[at] for at in owners)
+    ]
+    return [*segments, *turned], [*range(len(segments)), *owners]
+
+
+def _links(segments: Sequence[Segment], jingles: bool) -> Iterator[tuple[int, int]]:
     labelled = defaultdict(list)
     for index, segment in enumerate(segments):
         for label in () if segment.stimulus else labels(segment):
@@ -62,11 +83,12 @@ def shared_content(segments: Sequence[Segment], jingles: bool = True) -> Iterato
 
 def without_jingles(segments: Sequence[Segment], known: Sequence[Segment] = ()) -> list[Segment]:
     """Cut off jingles: openings and endings shared with another story, or one of ``known``."""
-    everything = [*segments, *known]
+    everything, owners = _with_competitors([*segments, *known])
     edges = np.zeros((len(everything), 2), int)
     for first, second, cuts in _shared_stretches(_distinct_envelopes(everything)):
         for envelope, cut in zip((first, second), cuts or (), strict=False):
-            edges[envelope.owners] = np.maximum(edges[envelope.owners], cut)
+            rows = [owners[at] for at in envelope.owners]
+            edges[rows] = np.maximum(edges[rows], cut)
     return [
         replace(s, start=s.start + head, stop=s.stop - tail) if head or tail else s
         for s, (head, tail) in zip(segments, edges.tolist(), strict=False)
@@ -75,17 +97,30 @@ def without_jingles(segments: Sequence[Segment], known: Sequence[Segment] = ()) 
 
 def group_by_stimulus(segments: Sequence[Segment]) -> list[int]:
     """Number the segments' stimuli from 0, in order of appearance; shared content is one."""
-    parent = list(range(len(segments)))
+    return _connect(len(segments), shared_content(segments, jingles=False))
+
+
+def number_talkers(segments: Sequence[Segment]) -> tuple[list[int], list[int]]:
+    """Number each segment's stimulus, and its competitor (or -1), by their own content alone."""
+    talkers, owners = _with_competitors(segments)
+    numbers, n = _connect(len(talkers), _links(talkers, jingles=False)), len(segments)
+    ignored = dict(zip(owners[n:], numbers[n:], strict=True))
+    return numbers[:n], [ignored.get(at, -1) for at in range(n)]
+
+
+def _connect(n_items: int, links: Iterable[tuple[int, int]]) -> list[int]:
+    """Number the groups of linked items from 0, in order of appearance."""
+    parent = list(range(n_items))
 
     def root(index: int) -> int:
         while parent[index] != index:
             parent[index] = index = parent[parent[index]]
         return index
 
-    for first, second in shared_content(segments, jingles=False):
+    for first, second in links:
         parent[root(second)] = root(first)
     numbers: dict[int, int] = {}
-    return [numbers.setdefault(root(index), len(numbers)) for index in range(len(segments))]
+    return [numbers.setdefault(root(index), len(numbers)) for index in range(n_items)]
 
 
 def are_known(known: Sequence[Segment], segments: Sequence[Segment]) -> list[bool]:

@@ -20,7 +20,7 @@ def comparable(recordings: Sequence[Recording]) -> list[Recording]:
         )
     for recording in recordings:
         check_no_stimulus_channel(recording.whole())  # now, as it needs the audio
-    return [replace(with_short_passages(recording), stimulus=None) for recording in recordings]
+    return [replace(with_short_passages(r), stimulus=None, competitor=None) for r in recordings]
 
 
 def check_comparable(known: Sequence[Segment], tested: Sequence[Segment]) -> None:
