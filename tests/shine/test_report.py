@@ -16,10 +16,10 @@ from tests.helpers import envelope, simulated_rows
 
 
 def test_match_mismatch_is_chance_for_any_fixed_output_and_grows_with_the_window(run):
-    heard = envelope(0, duration=200)[0]
+    heard = envelope(0, duration=200)[:1]
     assert accuracy(heard, heard, 64, 64) == 1
-    assert accuracy(np.arange(len(heard), dtype=float), heard, 64, 64) == 0.5
-    noisy = heard + 5 * heard.std() * np.random.default_rng(0).standard_normal(len(heard))
+    assert accuracy(np.arange(heard.size, dtype=float)[None], heard, 64, 64) == 0.5
+    noisy = heard + 5 * heard.std() * np.random.default_rng(0).standard_normal(heard.shape)
     assert 0.6 < accuracy(noisy, heard, 32, 64) < accuracy(noisy, heard, 256, 64)
     scores = json.loads((run / "metrics.json").read_text())
     assert 0.7 < scores["test/match_mismatch/0.5s"] <= scores["test/match_mismatch/4s"]

@@ -16,9 +16,9 @@ from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
-from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.targets import count_rows, read_target
+from neurolingua.shine.decoding.decoder import Readout
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
 from neurolingua.shine.evaluation.patterns import Patterns
@@ -72,7 +72,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         baseline.save(run.path / _RIDGE)
 
     def collect(
-        self, outputs: Sequence[dict[int, Floats]], data: ShineDataModule, run: RunFolder
+        self, outputs: Sequence[dict[int, Readout]], data: ShineDataModule, run: RunFolder
     ) -> Predictions:
         baseline = RidgeBaseline.load(run.path / _RIDGE)
         predicted = {position: array for batch in outputs for position, array in batch.items()}
@@ -94,7 +94,8 @@ class ShineSystem(System[ShineDataModule, Predictions]):
                     is_new=is_new[position],
                     is_headline=is_headline[position],
                     is_trained=is_trained[position],
-                    prediction=predicted[position][rows],
+                    prediction=predicted[position].output[rows],
+                    cues=predicted[position].cues,
                     target=read_target(segment, data.kinds),
                     ridge={kind: y[rows].astype(np.float32) for kind, y in ridge.items()},
                     place=places[segment.recording],

@@ -4,8 +4,13 @@ from typing import Any
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
-    """Fill in what format 1 lacks: it had one network, no linear path and no speech detection."""
-    checkpoint.setdefault("linear", None)
+    """Fill in what format 1 lacks: it had one network, no linear path and no speech detection.
+
+    Before format 4 no cues were decoded. At zero, they leave matching to the envelope alone.
+    """
+    if linear := checkpoint.setdefault("linear", None):
+        for statistics in linear["statistics"]:
+            statistics.setdefault("cues", 0 * statistics["cross"][:, 0])
     checkpoint.setdefault("blend", {})
     settings = checkpoint["decoder"]
     if "name" not in settings:

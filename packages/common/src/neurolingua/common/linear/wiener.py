@@ -24,6 +24,7 @@ _FLOOR = 0.3  # added to powers before whitening by them
 
 # Trapezoids over lags in seconds, at a span of 0 and of 1.
 _CROSS_TAPERS = np.array([(-0.3, -0.1, 0.3, 0.7), (-0.75, -0.25, 0.25, 0.75)])
+_CUE_TAPER = np.array([-0.1, 0.0, 0.25, 0.4])
 _FILTER_TAPERS = np.array([(-0.2, -0.05, 0.3, 0.6), (-1.0, -0.5, 0.5, 1.0)])
 
 
@@ -65,23 +66,29 @@ class Statistics:
         Of the signal, by frequency.
     cross : array, shape (2, n_outputs, n_chans, n_lags)
         Mean of the lagged signal times the target, and times the target's square root.
+    cues : array, shape (n_cues, n_chans, n_lags)
+        The same for quick features of the sound. They are decoded after the outputs.
     n_times : int
         Number of samples.
     """
 
     covariance: Complexes
     cross: Floats
+    cues: Floats
     n_times: int
 
     @classmethod
-    def measure(cls, signal: Signal, target: Signal, sfreq: float) -> "Statistics":
+    def measure(cls, signal: Signal, target: Floats, cues: Floats, sfreq: float) -> "Statistics":
         """Measure one scaled segment."""
-        reach, values = max(4, round(sfreq)), target.read()
-        both = standardise(np.vstack([values, np.sqrt(values - values.min(1, keepdims=True))]))
-        cross = spectra.cross_correlate(signal, ArraySignal(both), reach)
+        reach = max(4, round(sfreq))
+        rows = standardise(
+            np.vstack([target, np.sqrt(target - target.min(1, keepdims=True)), cues])
+        )
+        cross = spectra.cross_correlate(signal, ArraySignal(rows), reach)
+        plain, compressed, cues = np.split(cross, [len(target), 2 * len(target)])
         n_bins = 1 + min(reach, round(2 * _MAX_FREQUENCY))
         covariance = spectra.covariance_by_frequency(signal, reach, n_bins)
-        return cls(covariance, np.stack(np.split(cross, 2)), signal.n_times)
+        return cls(covariance, np.stack([plain, compressed]), cues, signal.n_times)
 
     @classmethod
     def pool(cls, parts: Iterable["Statistics"]) -> "Statistics":
@@ -90,7 +97,8 @@ class Statistics:
         def join(a: Statistics, b: Statistics) -> Statistics:
             share = b.n_times / (n_times := a.n_times + b.n_times)
             covariance = _lerp(a.covariance, b.covariance, share)
-            return cls(covariance, _lerp(a.cross, b.cross, share), n_times)
+            cross, cues = _lerp(a.cross, b.cross, share), _lerp(a.cues, b.cues, share)
+            return cls(covariance, cross, cues, n_times)
 
         return reduce(join, parts)
 
@@ -98,7 +106,8 @@ class Statistics:
         """Keep the components along ``(n_chans, n_components)``."""
         if np.array_equal(basis, np.eye(len(basis))):
             return self
-        return Statistics(basis.T @ self.covariance @ basis, basis.T @ self.cross, self.n_times)
+        covariance = basis.T @ self.covariance @ basis
+        return Statistics(covariance, basis.T @ self.cross, basis.T @ self.cues, self.n_times)
 
     def covariance_of(self, signal: Signal, basis: Floats) -> Complexes:
         """Return the covariance of another signal's components, at the same frequencies."""
@@ -108,14 +117,16 @@ class Statistics:
     def to_dict(self) -> dict[str, Any]:
         """Return tensors and plain values. A Hermitian matrix fits in one real one."""
         packed = torch.tensor(self.covariance.real + self.covariance.imag)
-        return {"covariance": packed, "cross": torch.tensor(self.cross), "n_times": self.n_times}
+        cross, cues = torch.tensor(self.cross), torch.tensor(self.cues)
+        return {"covariance": packed, "cross": cross, "cues": cues, "n_times": self.n_times}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Statistics":
         """Undo `to_dict`."""
         packed = values["covariance"]
         covariance = torch.complex(packed + packed.mT, packed - packed.mT) / 2
-        return cls(covariance.numpy(), values["cross"].numpy(), values["n_times"])
+        cross, cues = values["cross"].numpy(), values["cues"].numpy()
+        return cls(covariance.numpy(), cross, cues, values["n_times"])
 
 
 @dataclass(frozen=True)
@@ -147,6 +158,8 @@ class Wiener:
             for tapers in (_CROSS_TAPERS, _FILTER_TAPERS)
         )
         cross = _lerp(plain, compressed, settings.compression) * cross_taper
+        cues = _lerp(everyone.cues, own.cues, settings.own_share)
+        cross = np.vstack([cross, cues * _trapezoid(cues.shape[-1] // 2, _CUE_TAPER)])
         shrunk = _shrink(cross, covariance, settings.shrinkage)
         return cls(covariance, shrunk, settings, np.tile(filter_taper, (len(cross), 1, 1)))
 

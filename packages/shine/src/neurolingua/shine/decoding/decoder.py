@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -25,6 +25,13 @@ from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.shine import Network, NoNetwork
 
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
+
+
+class Readout(NamedTuple):
+    """A decoder's ``(n_outputs, n_times)``, and its ``(3, n_times)`` cues for `cues.match`."""
+
+    output: Floats
+    cues: Floats
 
 
 @dataclass(frozen=True)
@@ -127,12 +134,19 @@ class Decoder(BaseDecoder[Network]):
 
     def reconstruct(self, signal: Signal, subject: str | None = None) -> Floats:
         """Return ``(n_outputs, n_times)`` for a scaled signal. A new subject is no error."""
+        return self.read_out(signal, subject).output
+
+    def read_out(self, signal: Signal, subject: str | None = None) -> Readout:
+        """Like `reconstruct`, with the cues. Without a linear path, the quick ones are 0."""
         subject = subject if subject in self.input_spec.subjects else None
         decoder = self.for_subject(subject)
         paths = [decoder.apply_network(signal)] if decoder.has_network else []
+        quick = np.zeros((2, signal.n_times), np.float32)
         if decoder.linear:
-            paths.append(decoder.linear.predict(signal, subject))
-        return decoder.blend(paths, decoder.targets)
+            linear, quick = decoder.linear.read_out(signal, subject)
+            paths.append(linear)
+        output = decoder.blend(paths, decoder.targets)
+        return Readout(output, np.vstack([output[0], quick]))
 
     @torch.inference_mode()
     def apply_network(self, signal: Signal) -> Floats:

@@ -18,6 +18,7 @@ from neurolingua.common.linear.wiener import Settings, Statistics, Wiener
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.io.console import track
 from neurolingua.neurodata.recordings.signals import Floats, Signal
+from neurolingua.shine.decoding.cues import sound_cues
 
 # The settings are tuned one at a time, in this order.
 _CANDIDATES = {
@@ -99,15 +100,20 @@ class LinearPath:
         pooled = Statistics.pool([self.everyone[0], *(added.values() if generic else ())])
         return LinearPath(self.basis, (pooled, self.everyone[1]), listeners)
 
-    @one_thread()
     def predict(self, signal: Signal, subject: str | None) -> Floats:
         """Return ``(n_outputs, n_times)`` for a scaled signal."""
+        return self.read_out(signal, subject)[0]
+
+    @one_thread()
+    def read_out(self, signal: Signal, subject: str | None) -> tuple[Floats, Floats]:
+        """Return the outputs, and the two quick rows of `sound_cues` as the signal gives them."""
         name = subject if subject in self.listeners else None
         statistics, settings = self.everyone if name is None else self.listeners[name]
         if name not in self._filters:
             self._filters[name] = Wiener.estimate(statistics, self.everyone[0], settings)
         covariance = statistics.covariance_of(signal, self.basis)
-        return self._filters[name].apply(signal, covariance, self.basis)
+        rows = self._filters[name].apply(signal, covariance, self.basis)
+        return rows[: -len(statistics.cues)], rows[-len(statistics.cues) :]
 
     def to_dict(self) -> dict[str, Any]:
         """Return tensors and plain values, for a checkpoint."""
@@ -132,9 +138,14 @@ class LinearPath:
 
 def _measure(pairs: Mapping[str, Pairs], sfreq: float) -> dict[str, Statistics]:
     return {
-        subject: Statistics.pool(remembered(Statistics.measure, *p, sfreq) for p in pairs[subject])
+        subject: Statistics.pool(remembered(_measure_one, *p, sfreq) for p in pairs[subject])
         for subject in track(sorted(pairs), "Linear path")
     }
+
+
+def _measure_one(signal: Signal, target: Signal, sfreq: float) -> Statistics:
+    values = target.read()
+    return Statistics.measure(signal, values, sound_cues(values[0], sfreq)[1:], sfreq)
 
 
 def _sample(val: Mapping[str, Pairs], basis: Floats, sfreq: float) -> list[_Validation]:
@@ -144,7 +155,7 @@ def _sample(val: Mapping[str, Pairs], basis: Floats, sfreq: float) -> list[_Vali
     for subject, whole, target in [*filter(None, itertools.chain(*turns))][:_MAX_SEGMENTS]:
         signal = whole.crop(0, min(whole.n_times, round(_MAX_SECONDS * sfreq)))
         values = standardise(target.read(0, signal.n_times)).astype(np.float32)
-        measured = remembered(Statistics.measure, signal, target.crop(0, signal.n_times), sfreq)
+        measured = remembered(_measure_one, signal, target.crop(0, signal.n_times), sfreq)
         sample.append(_Validation(subject, signal, measured.project(basis).covariance, values))
     return sample
 
@@ -170,7 +181,8 @@ def _tune(
         each = []
         for subject, signal, covariance, target in val:
             outputs = standardise(filters[subject].apply(signal, covariance, basis))
-            each.append((outputs.reshape(-1, *target.shape) * target).mean(axis=-1))
+            outputs = outputs.reshape(len(trials), -1, signal.n_times)[:, : len(target)]
+            each.append((outputs * target).mean(axis=-1))
         r: Doubles = np.mean(each, axis=0)
         return r
 

@@ -1,37 +1,48 @@
-"""Match-mismatch: whether a reconstruction picks the envelope that was heard, or another."""
+"""Match-mismatch: whether a decoder picks the sound that was heard, or another."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from neurolingua.common.statistics import standardise, subject_weights
+from neurolingua.common.statistics import subject_weights
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.shine.decoding.cues import match, sound_cues
 from neurolingua.shine.evaluation.predictions import PredictedTrial
 
 SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
 GAP = 1.0  # s between the matched and the mismatched window
 
 
-def accuracy(prediction: Floats, envelope: Floats, window: int, gap: int) -> float:
-    """Return the share of right choices between two windows of ``(n_times,)``, ``gap`` apart.
+def accuracy(decoded: Floats, heard: Floats, window: int, gap: int) -> float:
+    """Return the share of right choices between two windows of cues, ``gap`` apart.
 
     Each window of a pair is in turn the match and the mismatch, so a constant preference
     for one scores chance. Ties count half.
     """
-    first = np.arange(0, len(envelope) - 2 * window - gap + 1, max(1, window // 4))
+    first = np.arange(0, heard.shape[1] - 2 * window - gap + 1, max(1, window // 4))
     places = np.add.outer(np.add.outer([0, window + gap], first), np.arange(window))
-    r = np.einsum("ant,bnt->abn", standardise(prediction[places]), standardise(envelope[places]))
+    x, y = (np.moveaxis(cues[:, places], 0, -2) for cues in (decoded, heard))
+    r = match(x[:, None], y)
     margins = np.concatenate([r[0, 0] - r[0, 1], r[1, 1] - r[1, 0]])
     return float((1 + np.sign(margins)).mean() / 2)
 
 
 def match_mismatch(trials: Sequence[PredictedTrial], sfreq: float) -> pd.DataFrame:
-    """Return the accuracies ``score`` and ``ridge`` by window length, where trials fit two."""
+    """Return the accuracies ``score`` and ``ridge`` by window length, where trials fit two.
+
+    Ridge chooses in the usual way, by the r of its reconstruction with the envelope.
+    """
     gap, table = round(GAP * sfreq), pd.DataFrame(columns=["score", "ridge"], dtype=float)
+    heard = [sound_cues(trial.target[0], sfreq) for trial in trials]
     for seconds in SECONDS:
         window = max(2, round(seconds * sfreq))
-        if long := [trial for trial in trials if trial.target.shape[1] >= 2 * window + gap]:
-            each = [[accuracy(y[0], t.target[0], window, gap) for y in t.outputs] for t in long]
-            table.loc[seconds] = subject_weights([trial.subject for trial in long]) @ each
+        subjects, each = [], []
+        for trial, cues in zip(trials, heard, strict=True):
+            if cues.shape[1] >= 2 * window + gap:
+                pairs = (trial.cues, cues), (trial.ridge["best"][:1], cues[:1])
+                subjects.append(trial.subject)
+                each.append([accuracy(*pair, window, gap) for pair in pairs])
+        if each:
+            table.loc[seconds] = subject_weights(subjects) @ each
     return table

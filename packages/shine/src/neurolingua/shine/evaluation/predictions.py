@@ -12,7 +12,7 @@ from neurolingua.shine.data.targets import Kind
 from neurolingua.shine.evaluation.patterns import Patterns
 
 _LABELS = ("recording", "subject", "is_new", "is_headline", "is_trained")
-_SERIES = ("prediction", "target")
+_SERIES = ("prediction", "target", "cues")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class PredictedTrial:
         Whether the stimulus is in training or validation, which only a published split allows.
     prediction, target : array
         SHINE's output, and the standardised features. In a speech row, speech is above 0.5.
+    cues : array, shape (3, n_times)
+        The cues that SHINE decoded, for `cues.match`.
     ridge : dict of str to array
         The output of each kind of ridge; ``"best"`` is the kind that validated best.
     place, start : int
@@ -45,6 +47,7 @@ class PredictedTrial:
     is_trained: bool
     prediction: Floats
     target: Floats
+    cues: Floats
     ridge: dict[str, Floats]
     place: int
     start: int

@@ -39,8 +39,9 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
             sections.append(Section("Reconstructed envelopes", caption, figure))
         if "envelope" in rows and len(accuracies := match_mismatch(trials, sfreq)):
             caption = (
-                "How often a window of the reconstruction correlates better with what was heard "
-                f"than with the envelope {GAP:g} s before or after it. Chance is 50%."
+                "How often a window of signal matches what was heard better than the sound "
+                f"{GAP:g} s before or after it. Ridge compares envelopes; the model also compares "
+                "quick changes in loudness. Chance is 50%."
             )
             sections.append(Section("Match against mismatch", caption, _plot_matches(accuracies)))
         if bands := rows.get("mel"):

@@ -19,7 +19,7 @@ from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.batches import SpeechExample, mix_windows
 from neurolingua.shine.data.targets import count_rows, rows_of
 from neurolingua.shine.decoding.blend import SHARES, Blend, Outputs
-from neurolingua.shine.decoding.decoder import Decoder
+from neurolingua.shine.decoding.decoder import Decoder, Readout
 from neurolingua.shine.decoding.detection import macro_f1
 from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.loss import shine_loss
@@ -222,9 +222,9 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def on_test_epoch_end(self) -> None:
         self._log_scores("test", self._all_outputs(), "subject")
 
-    def predict_step(self, batch: list[SpeechExample]) -> dict[int, Floats]:
-        """Return ``(n_outputs, n_times)`` by each test segment's position."""
-        return {e.position: self.decoder.reconstruct(e.signal, e.subject) for e in batch}
+    def predict_step(self, batch: list[SpeechExample]) -> dict[int, Readout]:
+        """Return the output and the cues by each test segment's position."""
+        return {e.position: self.decoder.read_out(e.signal, e.subject) for e in batch}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         if not self.decoder.has_network:
