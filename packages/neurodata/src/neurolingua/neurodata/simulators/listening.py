@@ -23,6 +23,7 @@ _AUDITORY_CORTEX = (-1.0, 0.0, 0.15), (1.0, 0.0, 0.15)
 _LATENCIES = 0.05, 0.1, 0.18  # s; of the P1, N1 and P2 waves
 _WIDTHS = 0.012, 0.02, 0.035  # s
 _HEIGHTS = 0.5, -1.0, 0.8
+_IGNORED = 1 / 3  # of the response to a talker who is attended
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Listening:
         Signal power over noise power; at 0 there is nothing to decode.
     seed : int
         The same seed gives the same data.
+    competitor_level : float or None
+        Adds a second talker to each story, who is this many dB louder than the attended one.
+        The response to a talker who is ignored is a third as large.
+    n_switches : int
+        How often, in each story, attention moves to the other talker.
 
     Examples
     --------
@@ -72,9 +78,15 @@ class Listening:
     sfreq: float = 128.0
     snr: float = 0.005
     seed: int = 0
+    competitor_level: float | None = None
+    n_switches: int = 0
 
     def __post_init__(self) -> None:
-        check_settings(self, n_stories=(1, 1000), duration=(2, 3600))
+        check_settings(self, n_stories=(1, 1000), duration=(2, 3600), n_switches=(0, 1000))
+        if self.competitor_level is not None:
+            check_settings(self, competitor_level=(-40, 40))
+        elif self.n_switches:
+            raise InputError("n_switches needs two talkers. Give a competitor_level, such as 0.")
 
     def write(self, root: str | Path) -> None:
         """Create the folder ``root`` as a BIDS root, with the stories in ``stimuli``."""
@@ -100,19 +112,38 @@ class Listening:
                     dataset.add_raw(subject, run, head.record(activity, self.snr, rng), events)
 
     def _write_stories(self, dataset: "BidsRoot") -> Iterator[_Story]:
+        for name, audio, rate, words in self._sounds():
+            audio, seconds = audio / max(1, np.abs(audio).max()), len(audio) / rate
+            events = [Event(0.0, seconds, "n/a", "sound", name), *(Event(*w, "word") for w in words)]
+            if self.competitor_level is None:
+                yield _Story(events, self._write_sound(dataset.stimulus(name), audio, rate))
+                continue
+            rng, path = seeded_rng(self.seed, "competitor", name), dataset.stimulus(name)
+            talkers = _with_second_talker(audio, rate, self.competitor_level, rng)
+            places = np.arange(1, self.n_switches + 1) + rng.uniform(-0.25, 0.25, self.n_switches)
+            if len(switches := places * seconds / (self.n_switches + 1)):
+                for letter, talker in zip("AB", talkers, strict=True):
+                    self._write_sound(path.with_stem(f"{path.stem}_{letter}"), talker, rate)
+                is_turned = switches.searchsorted(np.arange(len(audio)) / rate) % 2
+                talkers = np.where(is_turned, talkers[::-1], talkers)
+                events[1:] = [Event(time, 0.0, "n/a", "switch") for time in switches]
+            other = path.with_stem(f"{path.stem}_ignored")
+            events.append(Event(0.0, seconds, "n/a", "competitor", other.name))
+            features = self._write_sound(path, talkers[0], rate)
+            yield _Story(events, features + _IGNORED * self._write_sound(other, talkers[1], rate))
+
+    def _write_sound(self, path: Path, audio: Floats, rate: int) -> Floats:
+        """Write a WAV file, and return the features to which the brain responds."""
         import soundfile
 
         from neurolingua.neurodata.speech import speech_features
 
-        for name, audio, rate, words in self._sounds():
-            audio = audio / max(1, np.abs(audio).max())
-            wav = io.BytesIO()  # libsndfile would not say that the disk is full
-            soundfile.write(wav, audio, rate, "PCM_16", format="WAV")
-            dataset.stimulus(name).write_bytes(wav.getbuffer())
-            features = speech_features(audio, rate, self.sfreq).clip(0)
-            features[1:] **= 0.3  # from power to loudness, which the envelope is already
-            sound = Event(0.0, len(audio) / rate, "n/a", "sound", name)
-            yield _Story([sound, *(Event(*word, "word") for word in words)], features)
+        wav = io.BytesIO()  # libsndfile would not say that the disk is full
+        soundfile.write(wav, audio, rate, "PCM_16", format="WAV")
+        path.write_bytes(wav.getbuffer())
+        features = speech_features(audio, rate, self.sfreq).clip(0)
+        features[1:] **= 0.3  # from power to loudness, which the envelope is already
+        return features
 
     def _sounds(self) -> Iterator[tuple[str, Floats, int, list[tuple[float, float, str]]]]:
         """Yield each story's file name, audio, rate and words."""
@@ -161,6 +192,18 @@ class Listening:
         adapted = features / (1 + lfilter([1 - decay], [1, -decay], features))
         n_times = features.shape[1]
         return oaconvolve(adapted[None], kernels, axes=-1)[..., :n_times].reshape(-1, n_times)
+
+
+def _with_second_talker(audio: Floats, rate: int, level: float, rng: np.random.Generator) -> Floats:
+    """Return ``(2, n_samples)``: the audio, and a generated story that is ``level`` dB louder."""
+    import soxr
+
+    from neurolingua.neurodata.simulators.voice import RATE, tell_story
+
+    other = soxr.resample(tell_story(max(2, len(audio) / rate), rng)[0], RATE, rate)
+    other = np.resize(other, len(audio))
+    both = np.stack([audio, other * 10 ** (level / 20) * audio.std() / (other.std() or 1)])
+    return both / max(1, np.abs(both).max())
 
 
 def _into_runs(stories: Sequence[_Story]) -> list[list[_Story]]:
