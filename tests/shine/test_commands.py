@@ -229,7 +229,7 @@ def test_real_eeg_through_the_dtu_config(shine, real_data, tmp_path):
     data = "--config", "dtu", "--data.source", real_data / "dtu", "--data.subjects", "[1,2]"
     shine("fit", *data, "--out", run := tmp_path / "run", *TINY)
     assert scores_of(run)["test/envelope_r_ridge"] > 0.08
-    assert "Seconds 40 to 50" in (run / "report.html").read_text()
+    assert "tested on seconds 40 to 50" in (run / "report.html").read_text()
     shine("decode", run, real_data / "dtu/DTU_S3_000.npz", "--out", tmp_path / "pred.npy")
     assert np.load(tmp_path / "pred.npy").shape == (1, 3200)
     moved = shutil.copytree(real_data / "dtu", tmp_path / "moved", ignore=ALL_BUT_THREE)

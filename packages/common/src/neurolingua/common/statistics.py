@@ -49,9 +49,7 @@ def bootstrap(values: ArrayLike, units: ArrayLike, weights: ArrayLike = 1.0) -> 
     weights : array, shape (n_items,)
         The items' weights in the mean.
     """
-    _, unit = np.unique(units, return_inverse=True)
-    weights = np.broadcast_to(weights, unit.shape)
-    totals, masses = np.bincount(unit, np.multiply(values, weights)), np.bincount(unit, weights)
+    totals, masses = _by_unit(values, units, weights)
     if (n := len(totals)) < 2:
         raise ValueError("An interval needs at least two independent units.")
     draws = np.random.default_rng(0).integers(n, size=(N_RESAMPLES, n))
@@ -60,6 +58,23 @@ def bootstrap(values: ArrayLike, units: ArrayLike, weights: ArrayLike = 1.0) -> 
     tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, 0.025))
     low, high = np.quantile(means, [tail, 1 - tail])
     return Interval(float(totals.sum() / masses.sum()), float(low), float(high))
+
+
+def t_interval(values: ArrayLike, units: ArrayLike, weights: ArrayLike = 1.0) -> Interval:
+    """Return what `bootstrap` does, more quickly, by Student's t. One unit gives NaN bounds."""
+    totals, masses = _by_unit(values, units, weights)
+    n, mean = len(totals), float(totals.sum() / masses.sum())
+    error = np.linalg.norm(totals - mean * masses) / masses.sum() * np.sqrt(n / max(n - 1, 1))
+    margin = float(special.stdtrit(n - 1, 0.975) * error)
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def _by_unit(values: ArrayLike, units: ArrayLike, weights: ArrayLike) -> tuple[Doubles, Doubles]:
+    """Return each unit's weighted sum of values, and its sum of weights."""
+    _, unit = np.unique(units, return_inverse=True)
+    weights = np.broadcast_to(weights, unit.shape)
+    totals, masses = np.bincount(unit, np.multiply(values, weights)), np.bincount(unit, weights)
+    return totals.astype(float), masses.astype(float)
 
 
 def standardise(series: NDArray[Any]) -> Doubles:

@@ -59,9 +59,11 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     return Findings(
         evidence,
         extras,
-        ridge_method="Ridge maps scaled trials to word vectors; validation chose its penalty.",
-        null_method="The same rankings, with the words exchanged between trials. Where time, "
-        "position or timing foretells the words, only exchanges that fit them are made.",
+        ridge_method="The baseline was a ridge regression from trials to word vectors, whose "
+        "penalty was chosen on validation data.",
+        null_method="To measure chance, the same rankings were scored with the words exchanged "
+        "between trials. Where time, position or timing predicted the words, only exchanges that "
+        "fitted them were made.",
         simulated=any(fold.simulated for fold in folds.values()),
         not_ruled_out=[
             "eye movements, and responses to how a word looks or sounds, not its meaning"

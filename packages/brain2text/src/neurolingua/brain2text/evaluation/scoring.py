@@ -48,10 +48,12 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     return Findings(
         evidence,
         {key: float(value) for key, value in extras.items()},
-        ridge_method="Ridge guesses each frame's character from the half second around it, with "
-        f"no language model, and learns from up to {MAX_SENTENCES['train']} sentences a subject.",
-        null_method="The same predictions, scored against decoy sentences in which each word is "
-        "replaced by one of the same length, from a like context or from nearby in time.",
+        ridge_method="The baseline was a ridge regression that named each frame from the half "
+        "second around it, with no language model, and learnt from up to "
+        f"{MAX_SENTENCES['train']} sentences a subject.",
+        null_method="To measure chance, the same predictions were scored against decoy sentences, "
+        "in which each word was replaced by one of the same length, from a like context or from "
+        "nearby in time.",
         simulated=bool(table["simulated"].any()),
         confound=decoys.confound,
         not_ruled_out=_NOT_RULED_OUT,

@@ -58,6 +58,10 @@ class System(ABC, Generic[Data, Predictions]):
         """Return what a report calls the model that has these ``--model`` settings."""
         return self.title
 
+    def describe(self, config: Mapping[str, Any], data: Data) -> list[str]:
+        """Return the sentences on the model for a paper's methods, from a run's settings."""
+        return []
+
     def train(self, module: Any, data: Data, stages: Stages) -> Checkpoint:
         """Train the built ``module`` through all its stages, and return the best checkpoint."""
         return stages.fit(module, data)

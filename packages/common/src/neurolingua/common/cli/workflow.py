@@ -17,6 +17,7 @@ import yaml
 from neurolingua.common.cli.settings import RunSettings
 from neurolingua.common.cli.system import AnySystem
 from neurolingua.common.evaluation.findings import Findings
+from neurolingua.common.evaluation.report.methods import write_methods
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from neurolingua.common.storage.configs import read_config
 from neurolingua.common.storage.known_stimuli import KnownStimuli
@@ -225,13 +226,14 @@ def _write_model(run: RunFolder, checkpoint: Checkpoint) -> None:
 
 
 def _write_report(system: AnySystem, result: Result) -> None:
-    from neurolingua.common.evaluation.report.page import render  # matplotlib is slow to import
+    from neurolingua.common.evaluation.report import page  # matplotlib is slow to import
 
     _, folders, data, predictions = zip(*result.folds, strict=True)
     run, splits = result.run, [own.split for own in data]
-    title = system.name_model(read_config(run.config)["model"])
-    page = render(title, run, folders, splits, result.findings, system.illustrate(predictions))
-    write_text(run.report, page)
+    config, findings = read_config(run.config), result.findings
+    title, sections = system.name_model(config["model"]), system.illustrate(predictions)
+    methods = write_methods(config, splits, system.describe(config, data[0]), findings)
+    page.write_report(title, run, folders, splits, findings, sections, methods)
 
 
 def _write_scores(result: Result) -> None:

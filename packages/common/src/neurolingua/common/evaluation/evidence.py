@@ -5,15 +5,22 @@ keeps a nuisance, such as the position in a trial, and removes only the item's t
 stimulus. All that follows from those scores is computed here, alike for every package.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from neurolingua.common.statistics import Doubles, Interval, bootstrap, p_value, subject_weights
+from neurolingua.common.statistics import (
+    Doubles,
+    Interval,
+    bootstrap,
+    p_value,
+    subject_weights,
+    t_interval,
+)
 
 SIGNIFICANCE = 0.025  # one-sided, to agree with the 95% intervals
 
@@ -90,7 +97,8 @@ class Evidence:
     unit : str
         What the intervals resample, with the count, such as "12 subjects".
     subjects, conditions : DataFrame
-        By name: ``score``, ``ridge``, ``null``, ``p``, ``seconds`` and ``is_new``.
+        By name: ``score`` with its ``low`` and ``high``, ``ridge`` with its ``ridge_low`` and
+        ``ridge_high``, ``null``, ``p``, ``seconds`` and ``is_new``.
     items : DataFrame
         The rows of ``scores.csv``.
     higher_is_better : bool
@@ -136,14 +144,16 @@ class Evidence:
             "_p": self.p_value,
         }
         means = self.subjects.groupby("is_new").mean().rename({True: "new", False: "seen"})
-        for group, table in (
-            ("", means),
-            ("/condition", self.conditions),
-            ("/subject", self.subjects),
+        columns = {"": "score", "_ridge": "ridge", "_null": "null"}
+        with_bounds = columns | {"_low": "low", "_high": "high"}
+        for group, table, wanted in (
+            ("", means, columns),
+            ("/condition", self.conditions, with_bounds),
+            ("/subject", self.subjects, with_bounds),
         ):
             for name, row in table.iterrows():
-                for suffix, column in (("", "score"), ("_ridge", "ridge"), ("_null", "null")):
-                    by_suffix[f"{suffix}{group}/{name}"] = row[column]
+                known = {suffix: row[key] for suffix, key in wanted.items() if pd.notna(row[key])}
+                by_suffix |= {f"{suffix}{group}/{name}": v for suffix, v in known.items()}
         return {self.key + suffix: float(value) for suffix, value in by_suffix.items()}
 
 
@@ -161,30 +171,21 @@ def weigh(scores: Scores, items: pd.DataFrame, units: Mapping[str, ArrayLike]) -
         What intervals may resample if subjects are too few, in order of preference: a
         description, and a label for each item or for each of its stretches.
     """
-    tally = _Tally(scores, items.reset_index(drop=True))
-    counted = items["is_headline"].to_numpy()
     choices = {"subjects, so they hold for these test stimuli": items["subject"], **units}
-    for unit, labels in choices.items():  # noqa: B007 (the last will have to do)
-        labels = np.broadcast_to(np.reshape(np.array(labels), (len(items), -1)), tally.model.shape)
-        if (n_units := len(np.unique(labels[counted]))) >= _MIN_UNITS:
-            break
-
-    def interval(values: Doubles) -> Interval:
-        weights = tally.weights(counted).repeat(values.shape[1])
-        return bootstrap(values[counted].ravel(), np.ravel(np.array(labels)[counted]), weights)
-
+    tally = _Tally(scores, items.reset_index(drop=True), choices)
+    counted = items["is_headline"].to_numpy()
     null, ridge_null = (tally.hardest(counted, decoder) for decoder in ("model", "ridge"))
     leads = tally.model - null[:, None], tally.ridge - ridge_null[:, None]
     has_headline = items.groupby("subject")["is_headline"].transform("any").to_numpy()
     return Evidence(
         scores.key,
         scores.label,
-        score=interval(tally.model),
-        ridge=interval(tally.ridge),
+        score=tally.interval(tally.model, counted, bootstrap),
+        ridge=tally.interval(tally.ridge, counted, bootstrap),
         chances=tally.chances(counted),
         ridge_null=float(tally.weights(counted) @ ridge_null[counted]),
-        gain=interval(tally.sign * (leads[0] - leads[1])),
-        unit=f"{n_units} {unit}",
+        gain=tally.interval(tally.sign * (leads[0] - leads[1]), counted, bootstrap),
+        unit=tally.units_of(counted)[0],
         subjects=tally.by("subject", counted | ~has_headline),
         conditions=tally.by("condition", counted & (items["condition"] != "").to_numpy()),
         items=items[["subject", "condition", "fold", "recording", "item", "is_headline"]].assign(
@@ -212,10 +213,29 @@ def in_headline(is_new: Sequence[bool], holds_out_subjects: bool) -> list[bool]:
 class _Tally:
     """Averages scores and nulls over any of the items, which a mask ``rows`` selects."""
 
-    def __init__(self, scores: Scores, items: pd.DataFrame) -> None:
+    def __init__(self, scores: Scores, items: pd.DataFrame, units: Mapping[str, ArrayLike]) -> None:
         self.items, self.nulls = items, scores.nulls
         self.model, self.ridge = (s.reshape(len(items), -1) for s in (scores.model, scores.ridge))
         self.sign = 1 if scores.higher_is_better else -1
+        self.units = {
+            name: np.broadcast_to(
+                np.unique(labels, return_inverse=True)[1].reshape(len(items), -1), self.model.shape
+            )
+            for name, labels in units.items()
+        }
+
+    def units_of(self, rows: NDArray[np.bool_]) -> tuple[str, NDArray[np.intp]]:
+        """Return the first kind of unit that these items have enough of, and its labels."""
+        for name, labels in self.units.items():  # noqa: B007 (the last will have to do)
+            if (n_units := len(np.unique(labels[rows]))) >= _MIN_UNITS:
+                break
+        return f"{n_units} {name}", labels[rows].ravel()
+
+    def interval(
+        self, values: Doubles, rows: NDArray[np.bool_], method: Callable[..., Interval]
+    ) -> Interval:
+        weights = self.weights(rows).repeat(values.shape[1])
+        return method(values[rows].ravel(), self.units_of(rows)[1], weights)
 
     def weights(self, rows: NDArray[np.bool_]) -> Doubles:
         return item_weights(self.items[rows])
@@ -241,9 +261,12 @@ class _Tally:
         lines = {}
         for name in sorted({*self.items[column][counted]}):
             rows = counted & (self.items[column] == name).to_numpy()
-            own, weights, chances = self.items[rows], self.weights(rows), self.chances(rows)
-            means = (weights @ values[rows].mean(axis=1) for values in (self.model, self.ridge))
+            own, chances = self.items[rows], self.chances(rows)
+            model, ridge = (
+                astuple(self.interval(of, rows, t_interval)) for of in (self.model, self.ridge)
+            )
             null = chances[0].mean, max(chance.p_value for chance in chances)
-            lines[name] = (own["is_new"].all(), own["seconds"].sum(), *means, *null)
-        columns = ["is_new", "seconds", "score", "ridge", "null", "p"]
+            lines[name] = (own["is_new"].all(), own["seconds"].sum(), *model, *ridge, *null)
+        scores = "score", "low", "high", "ridge", "ridge_low", "ridge_high"
+        columns = ["is_new", "seconds", *scores, "null", "p"]
         return pd.DataFrame.from_dict(lines, "index", columns=columns)

@@ -28,6 +28,8 @@ class RunFolder:
         self.stimuli = self.path / "stimuli.npz"
         self.history = self.path / "history.csv"
         self.report = self.path / "report.html"
+        self.figures = self.path / "figures"
+        self.methods = self.path / "methods.txt"
         self.scores = self.path / "scores.csv"
         self.metrics = self.path / "metrics.json"
 

@@ -68,8 +68,10 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     return Findings(
         evidence,
         extras,
-        ridge_method=f"Ridge sees lags to {MAX_LAG * 1000:.0f} ms; validation chose {chosen}.",
-        null_method="The same reconstructions, scored against sound that was not being played: "
+        ridge_method=f"The baseline was a ridge regression over lags of 0 to {MAX_LAG:g} s, for "
+        f"which validation data chose the penalty and {chosen}.",
+        null_method="To measure chance, the same reconstructions were scored against sound that "
+        "was not being played: "
         "other stimuli at the same position in the trial, and their own at other times.",
         simulated=first.simulated,
         not_ruled_out=open_causes,

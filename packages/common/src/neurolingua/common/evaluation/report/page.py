@@ -1,44 +1,65 @@
-"""Filling the report's template. The page is one file that loads nothing else."""
+"""Writing the report: a page that loads nothing else, with its figures and methods as files."""
 
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from matplotlib.figure import Figure
 
 from neurolingua.common.evaluation.evidence import SIGNIFICANCE, Chance
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.evaluation.report import figures
-from neurolingua.common.storage.run_folder import MONITOR, RunFolder, read_csv
+from neurolingua.common.evaluation.report.methods import say_duration
+from neurolingua.common.storage.run_folder import MONITOR, RunFolder, read_csv, write_text
 from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.neurodata.splitting.splits import Split
 
 _PART_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
-def render(
+def write_report(
     title: str,
     run: RunFolder,
     folds: Sequence[RunFolder],
     splits: Sequence[Split],
     findings: Findings,
     sections: Sequence[Section],
-) -> str:
-    """Return the report of ``run``, whose models lie in ``folds``."""
+    methods: str,
+) -> None:
+    """Write the report of ``run``, whose models lie in ``folds``."""
     headline = findings.evidence[0]
     histories = [h for fold in folds if len(h := read_csv(fold.history))]
+    run.figures.mkdir(exist_ok=True)
+    names: list[str] = []
+
+    def keep(name: str, figure: Figure) -> str:
+        """Write a figure's file, and return its data URL."""
+        names.append(name := re.sub(r"\W+", "-", name.lower()).strip("-")[:60])
+        suffix = f"-{n}" if (n := names.count(name)) > 1 else ""
+        svg = figures.as_svg(figure, findings.simulated)
+        write_text(run.figures / f"{name}{suffix}.svg", svg)
+        return figures.embed(svg)
+
     with figures.style():
-        pictures = {
-            "evidence": figures.embed(figures.plot_evidence(headline, title)),
-            "subjects": figures.embed(figures.plot_subjects(headline, title)),
-            "history": histories and figures.embed(figures.plot_history(histories, MONITOR)),
+        plots = {
+            "score": figures.plot_evidence(headline, title),
+            "subjects": figures.plot_subjects(headline, title),
         }
-        drawn = [(s, s.figure and figures.embed(s.figure)) for s in sections]
+        if len(conditions := headline.conditions):
+            plots["conditions"] = figures.plot_groups(
+                conditions, title, "Condition", headline.label
+            )
+        if histories:
+            plots["training"] = figures.plot_history(histories, MONITOR)
+        pictures = {name: keep(name, figure) for name, figure in plots.items()}
+        drawn = [(s, s.figure and keep(s.title, s.figure)) for s in sections]
     recordings = [s.recording for segments in splits[0].parts.values() for s in segments]
 
     def is_beaten(chance: Chance) -> bool:
         return chance.p_value < SIGNIFICANCE and not findings.confound
 
-    return template("report.html").render(
+    page = template("report.html").render(
         title=title,
         name=run.path.resolve().name,
         findings=findings,
@@ -50,6 +71,8 @@ def render(
             recording.name: recording.cleaning for recording in recordings if recording.cleaning
         },
         pictures=pictures,
+        methods=methods,
+        max_dots=figures.MAX_DOTS,
         sections=drawn,
         splits=splits,
         shared_stimulus=next(filter(None, (split.shared_stimulus for split in splits)), None),
@@ -62,6 +85,8 @@ def render(
         config=run.config.read_text(encoding="utf-8"),
         version=version("neurolingua-common"),
     )
+    write_text(run.methods, methods + "\n")
+    write_text(run.report, page)
 
 
 def template(name: str) -> Template:
@@ -71,7 +96,7 @@ def template(name: str) -> Template:
     )
     environment.filters["score"] = lambda value: f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
     environment.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
-    environment.filters["duration"] = _duration
+    environment.filters["duration"] = say_duration
     return environment.get_template(name)
 
 
@@ -82,9 +107,3 @@ def _describe(name: str, segments: Sequence[Segment]) -> dict[str, object]:
         "recordings": len({(s.subject, s.recording.name) for s in segments}),
         "seconds": sum(segment.duration for segment in segments),
     }
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
