@@ -1,71 +1,178 @@
-"""Ridge regression from a few lagged features to many channels: the forward model.
+"""Banded ridge regression from a few lagged features to many channels: the forward model.
 
-Unlike in `ridge`, the lagged matrix is narrow, so it is built, a block at a time.
+A stretch of data is reduced to `Sums`, which add up, so memory does not grow with its length.
+Each group of features has its own penalty; an infinite one leaves the group out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
 
 _N_FOLDS = 5
-_PENALTIES = np.logspace(-5, 3, 17)  # relative to the features' sum of squares
+_PENALTIES = np.logspace(-5, 3, 17)  # relative to the group's mean sum of squares
+_N_SWEEPS = 2
+
+Array = NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Sums over time of the lagged features, followed by a row of 1, and of the signal.
+
+    Attributes
+    ----------
+    gram : array, shape (n_features * n_lags + 1, n_features * n_lags + 1)
+    cross : array, shape (n_features * n_lags + 1, n_chans)
+    squares : array, shape (n_chans,)
+    """
+
+    gram: Doubles
+    cross: Doubles
+    squares: Doubles
+
+    @classmethod
+    def measure(cls, context: Array, signal: Array) -> "Sums":
+        """Sum over a stretch of ``signal``, given the features from `in_context`."""
+        n_rows, n_lags = len(context), context.shape[1] - signal.shape[1] + 1
+        rows = lagged(context, n_lags)
+        gram, first = np.empty((len(rows),) * 2), rows[:-1:n_lags] @ rows[:-1].T
+        gram[-1] = gram[:, -1] = rows.sum(axis=1)
+        # Delaying both features by a sample adds one product at the start and drops one at the
+        # end, so only the first lag's products need a pass over time.
+        blocks = np.empty((n_rows, n_lags, n_rows, n_lags))
+        blocks[:, 0] = first.reshape(n_rows, n_rows, n_lags)
+        blocks[..., 0] = blocks[:, 0].transpose(1, 2, 0)
+        starts, ends = context[:, : n_lags - 1][:, ::-1], context[:, :-n_lags:-1]
+        steps = np.multiply.outer(starts, starts) - np.multiply.outer(ends, ends)
+        for lag in range(1, n_lags):
+            blocks[:, lag, :, 1:] = blocks[:, lag - 1, :, :-1] + steps[:, lag - 1]
+        gram[:-1, :-1] = blocks.reshape(len(rows) - 1, -1)
+        return cls(gram, (rows @ signal.T).astype(float), np.vecdot(signal, signal).astype(float))
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.gram + other.gram, self.cross + other.cross, self.squares + other.squares)
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums(self.gram - other.gram, self.cross - other.cross, self.squares - other.squares)
+
+    def centred(self) -> "Sums":
+        """Take the sums about the means, which the row of 1 gives, and drop that row."""
+        n_times, means = self.gram[-1, -1], self.gram[-1, :-1] / self.gram[-1, -1]
+        gram, cross = (s[:-1] - np.outer(means, s[-1]) for s in (self.gram[:, :-1], self.cross))
+        return Sums(gram, cross, self.squares - self.cross[-1] ** 2 / n_times)
+
+    @one_thread()
+    def solve(self, penalties: Doubles) -> Doubles:
+        """Return weights like ``cross``, ending in the bias, given a penalty for each other row."""
+        diagonal, weights = np.r_[penalties, 0], np.zeros_like(self.cross)
+        used = np.isfinite(diagonal)
+        gram = self.gram[used][:, used] + np.diag(diagonal[used])
+        weights[used] = np.linalg.solve(gram, self.cross[used])
+        return weights
+
+
+class PenaltySearch:
+    """Chooses the penalties that explain most of the held-out variance, over channels and folds.
+
+    Parameters
+    ----------
+    folds : sequence of (Sums, Sums)
+        The data to fit, and the data held out from it.
+    groups : array of int, shape (n_features * n_lags,)
+        The group of each weight, from 0.
+    """
+
+    def __init__(self, folds: Sequence[tuple[Sums, Sums]], groups: NDArray[np.intp]) -> None:
+        self.groups, self.folds = groups, [(fit.centred(), held.centred()) for fit, held in folds]
+        sizes = np.mean([fit.gram.diagonal() + held.gram.diagonal() for fit, held in self.folds], 0)
+        self.units = np.bincount(groups, sizes) / np.bincount(groups)
+        self._known: dict[tuple[float, ...], float] = {}
+
+    @one_thread()
+    def best(self, without: int | None = None) -> Doubles:
+        """Return each group's penalty, in the model of all groups or of all but one."""
+        penalties = np.full(len(self.units), np.inf)
+        for group in [*np.flatnonzero(self.units > 0)] * _N_SWEEPS:
+            if group != without:
+                penalties[group] = np.inf
+                if (key := (group, *penalties)) not in self._known:
+                    tried = _PENALTIES * self.units[group]
+                    scores = sum(self._scores(*f, penalties, group, tried) for f in self.folds)
+                    self._known[key] = tried[np.argmax(scores)]
+                penalties[group] = self._known[key]
+        return penalties
+
+    def _scores(
+        self, fit: Sums, held: Sums, penalties: Doubles, group: int, tried: Doubles
+    ) -> Doubles:
+        """Score each of the penalties ``tried`` for one group, given those of the others."""
+        diagonal, own = penalties[self.groups], np.flatnonzero(self.groups == group)
+        rest = np.flatnonzero(np.isfinite(diagonal))
+        squares = fit.squares + held.squares
+        gains = np.where(squares > 0, squares, np.inf) ** -0.5  # channels count equally
+        cross, shared = fit.cross * gains, fit.gram[np.ix_(rest, own)]
+        # With the other groups regressed out, one eigendecomposition serves every penalty.
+        others = fit.gram[np.ix_(rest, rest)] + np.diag(diagonal[rest])
+        overlap, base = np.hsplit(np.linalg.solve(others, np.c_[shared, cross[rest]]), [len(own)])
+        powers, axes = np.linalg.eigh(fit.gram[np.ix_(own, own)] - shared.T @ overlap)
+        loadings = axes.T @ (cross[own] - shared.T @ base)
+        rows, directions = np.r_[rest, own], np.vstack([-overlap @ axes, axes])
+        gram = held.gram[np.ix_(rows, rows)]
+        residual = held.cross[rows] * gains - gram[:, : len(rest)] @ base
+        linear = np.vecdot(directions.T @ residual, loadings)
+        quadratic = (directions.T @ gram @ directions) * (loadings @ loadings.T)
+        shrinkage = 1 / (powers.clip(0) + tried[:, None])
+        scores: Doubles = 2 * shrinkage @ linear - np.vecdot(shrinkage @ quadratic, shrinkage)
+        return scores
+
+
+def lag_range(tmin: float, tmax: float, sfreq: float) -> range:
+    """Return the lags, in samples, that cover ``tmin`` to ``tmax`` seconds."""
+    return range(int(np.floor(tmin * sfreq)), int(np.ceil(tmax * sfreq)) + 1)
+
+
+def in_context(features: Array, span: slice, lags: range) -> Array:
+    """Return the features that the samples ``span`` depend on, with 0 outside the trial."""
+    samples = np.arange(span.start - lags[-1], span.stop - lags[0])
+    return features.take(samples, 1, mode="clip") * ((samples >= 0) & (samples < features.shape[1]))
+
+
+def lagged(context: Array, n_lags: int) -> Array:
+    """Return each feature at each lag, and a row of 1: ``(n_features * n_lags + 1, n_times)``."""
+    delayed = sliding_window_view(context, context.shape[1] - n_lags + 1, axis=1)[:, ::-1]
+    rows = np.ones((len(context) * n_lags + 1, delayed.shape[-1]), context.dtype)
+    rows[:-1].reshape(delayed.shape)[:] = delayed
+    return rows
+
+
+def spans(n_times: int, n_rows: int, at_least: int = 1) -> list[slice]:
+    """Cut a trial into equal spans, in which ``n_rows`` rows take bounded memory."""
+    n_spans = min(n_times, max(at_least, -(-n_times * n_rows // BLOCK_VALUES)))
+    return [slice(n_times * at // n_spans, n_times * (at + 1) // n_spans) for at in range(n_spans)]
 
 
 @one_thread()
-def fit_forward(
-    trials: Sequence[tuple[Doubles, Doubles]], lags: range, penalty: float | None
-) -> tuple[Doubles, float]:
-    """Return weights ``(n_features * n_lags + 1, n_chans)``, ending in the bias, and the penalty.
+def sum_folds(
+    lengths: Sequence[int], n_rows: int, read: Callable[[int, slice], tuple[Array, Array]]
+) -> tuple[Sums, list[Sums]]:
+    """Return the sums of all trials, and of up to five folds: of trials, or of a single one's time.
 
-    Without one, it is tuned in up to five folds: of the trials, or of time in a single trial.
+    ``read`` takes a trial's index and a span, and gives the arguments of `Sums.measure`.
     """
-    sums: dict[int, list[Doubles]] = {}
-    for index, (features, signal) in enumerate(trials):
-        for span, rows in lagged(features, lags, 1 if trials[1:] else _N_FOLDS):
-            place = index / len(trials) if trials[1:] else (span.stop - 1) / signal.shape[1]
-            block, fold = signal[:, span], int(_N_FOLDS * place)
-            added = rows @ rows.T, rows @ block.T, np.vecdot(block, block)
-            sums[fold] = list(map(np.add, sums.get(fold, (0, 0, 0)), added))
-    gram, cross, _ = total = [reduce(np.add, parts) for parts in zip(*sums.values(), strict=True)]
-    if penalty is None:
-        folds = [(_centre(*map(np.subtract, total, own)), _centre(*own)) for own in sums.values()]
-        best = np.mean([_scores(*fold) for fold in folds], axis=0).argmax()
-        penalty = float(_PENALTIES[best] * _centre(*total)[0].diagonal().mean())
-    return np.linalg.solve(gram + np.diag(np.r_[[penalty] * (len(gram) - 1), 0]), cross), penalty
-
-
-def lagged(features: Doubles, lags: range, n_blocks: int = 1) -> Iterator[tuple[slice, Doubles]]:
-    """Yield spans of time, each with its lagged features (0 outside the trial) and a row of 1."""
-    n_times, size, reach = features.shape[1], len(features) * len(lags), max(map(abs, lags))
-    windows = sliding_window_view(np.pad(features, [(0, 0), (reach, reach)]), n_times, axis=1)
-    delayed = windows[:, reach - lags[-1] : reach - lags[0] + 1][:, ::-1]
-    step = max(1, min(BLOCK_VALUES // size, n_times // n_blocks))
-    for start in range(0, n_times, step):
-        block = delayed[..., start : start + step]
-        rows = np.ones((size + 1, block.shape[-1]))
-        rows[:-1].reshape(block.shape)[:] = block
-        yield slice(start, start + block.shape[-1]), rows
-
-
-def _centre(gram: Doubles, cross: Doubles, squares: Doubles) -> list[Doubles]:
-    """Take sums of products about the means, which the row of 1 gives, and drop that row."""
-    n_times, means = gram[-1, -1], gram[-1, :-1] / gram[-1, -1]
-    products = [sums[:-1] - np.outer(means, sums[-1]) for sums in (gram[:, :-1], cross)]
-    return [*products, squares - cross[-1] ** 2 / n_times]
-
-
-def _scores(train: list[Doubles], test: list[Doubles]) -> Doubles:
-    """Return the mean r over channels for each penalty, from sums alone."""
-    (powers, axes), (gram, cross, squares) = np.linalg.eigh(train[0]), test
-    divisors = powers + _PENALTIES[:, None] * (powers.mean() or 1)
-    weights = (axes.T @ train[1]) / divisors[..., None]
-    products = np.einsum("pfc,fc->pc", weights, axes.T @ cross)
-    norms = np.einsum("pfc,pfc->pc", weights, (axes.T @ gram @ axes) @ weights) * squares
-    r: Doubles = (products / np.sqrt(np.where(norms > 0, norms, np.inf))).mean(axis=1)
-    return r
+    folds: dict[int, Sums] = {}
+    for trial, n_times in enumerate(lengths):
+        for span in spans(n_times, n_rows, 1 if lengths[1:] else _N_FOLDS):
+            place = trial / len(lengths) if lengths[1:] else (span.stop - 1) / n_times
+            sums, fold = Sums.measure(*read(trial, span)), int(_N_FOLDS * place)
+            folds[fold] = folds[fold] + sums if fold in folds else sums
+    return reduce(add, folds.values()), [*folds.values()]

@@ -1,7 +1,7 @@
 """The linear models as scikit-learn estimators, whose samples are trials."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -11,7 +11,15 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from neurolingua.common.linear.forward import fit_forward, lagged
+from neurolingua.common.linear.forward import (
+    Array,
+    PenaltySearch,
+    in_context,
+    lag_range,
+    lagged,
+    spans,
+    sum_folds,
+)
 from neurolingua.common.linear.wiener import Settings
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.errors import InputError
@@ -31,7 +39,7 @@ class _TrialRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Maps trials of ``(n_rows, n_times)`` to trials of the same lengths."""
 
     sfreq: float
-    penalty: float | None
+    penalty: Any
 
     def predict(self, X: Trials) -> Doubles | list[Doubles]:
         """Return trials shaped like those of ``y``: an array if ``X`` is one, and else a list."""
@@ -48,7 +56,9 @@ class _TrialRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _start_fit(self, X: Trials, y: Trials) -> list[tuple[Doubles, Doubles]]:
         """Check the settings and the trials, and note their shapes."""
-        for name, value in {"sfreq": self.sfreq, "penalty": self.penalty}.items():
+        is_banded = isinstance(self.penalty, Mapping) and hasattr(self, "groups")
+        penalties = self.penalty.values() if is_banded else [self.penalty]
+        for name, value in ("sfreq", self.sfreq), *(("penalty", each) for each in penalties):
             is_positive = isinstance(value, Real) and 0 < float(value) < math.inf
             if not is_positive and not (name == "penalty" and value is None):
                 raise InputError(f"{name} must be one number above 0, got {value}.")
@@ -129,8 +139,10 @@ class TRF(_TrialRegressor):
         The rate of both, in Hz.
     tmin, tmax : float
         The first and last lag, in seconds. At a positive lag the signal follows the stimulus.
-    penalty : float or None
+    penalty : float, mapping from group to float, or None
         By default it is chosen by cross-validation over the trials, and kept in ``penalty_``.
+    groups : sequence or None
+        A label for each feature. Each group gets its own penalty (banded ridge).
 
     Attributes
     ----------
@@ -148,31 +160,53 @@ class TRF(_TrialRegressor):
     0.12
     """
 
-    def __init__(self, sfreq: float, tmin: float, tmax: float, penalty: float | None = None):
-        self.sfreq, self.tmin, self.tmax, self.penalty = sfreq, tmin, tmax, penalty
+    def __init__(
+        self,
+        sfreq: float,
+        tmin: float,
+        tmax: float,
+        penalty: float | Mapping[Hashable, float] | None = None,
+        groups: Sequence[Hashable] | None = None,
+    ) -> None:
+        self.sfreq, self.tmin, self.tmax = sfreq, tmin, tmax
+        self.penalty, self.groups = penalty, groups
 
     def fit(self, X: Trials, y: Trials) -> Self:
         """Fit trials of features to their signal."""
         trials = self._start_fit(X, y)
-        longest = max(signal.shape[1] for _, signal in trials) / self.sfreq
-        if not -longest < self.tmin <= self.tmax < longest:
+        lengths = [signal.shape[1] for _, signal in trials]
+        if not -(longest := max(lengths) / self.sfreq) < self.tmin <= self.tmax < longest:
             raise InputError(
                 f"tmin and tmax must be in order, and within the {longest:g} s of a trial; "
                 f"got {self.tmin} and {self.tmax}. They are in seconds."
             )
-        self.lags_ = range(
-            math.floor(self.tmin * self.sfreq), math.ceil(self.tmax * self.sfreq) + 1
-        )
+        labels = [None] * self.n_features_in_ if self.groups is None else list(self.groups)
+        if len(labels) != self.n_features_in_:
+            raise InputError(f"groups has {len(labels)} labels for {self.n_features_in_} features.")
+        names, self.lags_ = [*dict.fromkeys(labels)], lag_range(self.tmin, self.tmax, self.sfreq)
+        groups = np.repeat([names.index(label) for label in labels], len(self.lags_))
+        if isinstance(self.penalty, Mapping) and {*self.penalty} != {*names}:
+            raise InputError(f"penalty names {[*self.penalty]}, but the groups are {names}.")
+
+        def read(trial: int, span: slice) -> tuple[Array, Array]:
+            return in_context(trials[trial][0], span, self.lags_), trials[trial][1][:, span]
+
+        total, folds = sum_folds(lengths, len(groups), read)
         unit = len(trials) * self.sfreq  # mTRFpy averages over trials, and scales by the rate
-        weights, penalty = fit_forward(trials, self.lags_, self.penalty and self.penalty * unit)
+        if (given := self.penalty) is None:
+            penalties = PenaltySearch([(total - f, f) for f in folds], groups).best() / unit
+        else:
+            penalties = np.array([given[n] if isinstance(given, Mapping) else given for n in names])
+        weights, each = total.solve(unit * penalties[groups]), penalties.tolist()
         self.coef_ = self.sfreq * weights[:-1].T.reshape(-1, self.n_features_in_, len(self.lags_))
-        self.intercept_, self.penalty_ = weights[-1], self.penalty or penalty / unit
-        self.times_ = np.array(self.lags_) / self.sfreq
+        self.penalty_ = each[0] if self.groups is None else dict(zip(names, each, strict=True))
+        self.intercept_, self.times_ = weights[-1], np.array(self.lags_) / self.sfreq
         return self
 
     def _predict(self, trial: Doubles) -> Doubles:
         weights = np.c_[self.coef_.reshape(len(self.coef_), -1) / self.sfreq, self.intercept_]
-        return np.hstack([weights @ rows for _, rows in lagged(trial, self.lags_)])
+        parts = (in_context(trial, s, self.lags_) for s in spans(trial.shape[1], weights.shape[1]))
+        return np.hstack([weights @ lagged(context, len(self.lags_)) for context in parts])
 
 
 def _scaled(trial: Doubles) -> ArraySignal:
