@@ -17,7 +17,7 @@ from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
 from neurolingua.shine.data.batches import SpeechExample
-from neurolingua.shine.data.targets import count_rows, read_target
+from neurolingua.shine.data.targets import read_target
 from neurolingua.shine.decoding.decoder import Readout
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
@@ -82,7 +82,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         is_trained = data.trained_stimuli()
         places = {r: at for at, r in enumerate(dict.fromkeys(s.recording for s in data.design))}
         # The data may lack the model's Mel bands.
-        rows = [*range(count_rows(data.kinds) - data.detection), *[-1] * data.detection]
+        rows = [*range(data.n_outputs - data.detection), *[-1] * data.detection]
         trials = []
         for position, subject, signal, _ in examples:
             segment, ridge = segments[position], baseline.predict(signal, subject)

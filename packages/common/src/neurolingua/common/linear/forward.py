@@ -90,9 +90,15 @@ class PenaltySearch:
         The data to fit, and the data held out from it.
     groups : array of int, shape (n_features * n_lags,)
         The group of each weight, from 0.
+    by_r : bool
+        Go by correlation instead, as mTRFpy does. It ignores the prediction's size, so it suits
+        only a single group.
     """
 
-    def __init__(self, folds: Sequence[tuple[Sums, Sums]], groups: NDArray[np.intp]) -> None:
+    def __init__(
+        self, folds: Sequence[tuple[Sums, Sums]], groups: NDArray[np.intp], by_r: bool = False
+    ) -> None:
+        self.by_r = by_r
         self.groups, self.folds = groups, [(fit.centred(), held.centred()) for fit, held in folds]
         sizes = np.mean([fit.gram.diagonal() + held.gram.diagonal() for fit, held in self.folds], 0)
         self.units = np.bincount(groups, sizes) / np.bincount(groups)
@@ -132,7 +138,8 @@ class PenaltySearch:
         linear = np.vecdot(directions.T @ residual, loadings)
         quadratic = (directions.T @ gram @ directions) * (loadings @ loadings.T)
         shrinkage = 1 / (powers.clip(0) + tried[:, None])
-        scores: Doubles = 2 * shrinkage @ linear - np.vecdot(shrinkage @ quadratic, shrinkage)
+        match, power = shrinkage @ linear, np.vecdot(shrinkage @ quadratic, shrinkage)
+        scores: Doubles = match / power.clip(1e-300) ** 0.5 if self.by_r else 2 * match - power
         return scores
 
 

@@ -133,6 +133,8 @@ class Recording:
         Those of ``dropped_channels`` that are marked bad, and so cannot be the reference.
     ignored_columns : tuple of str
         Columns of its manifest and events table that nothing reads.
+    feature_names : tuple of str
+        A name for each row of ``stimulus``, if its source has them.
     cleaning : tuple of str
         What cleaning found and did, in sentences.
     notes : tuple of str
@@ -174,6 +176,7 @@ class Recording:
     auxiliary: Signal | None = None
     bad_auxiliary: tuple[str, ...] = ()
     ignored_columns: tuple[str, ...] = ()
+    feature_names: tuple[str, ...] = ()
     cleaning: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     simulated: bool = False

@@ -1,4 +1,4 @@
-"""What a network predicts, row by row: the envelope, 10 Mel bands, and speech or silence."""
+"""What a network predicts, row by row: the envelope, any number of bands, and speech or silence."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -13,7 +13,6 @@ from neurolingua.neurodata.splitting.stimuli import read_envelope
 
 Kind = Literal["envelope", "mel", "speech"]
 
-N_ROWS: dict[Kind, int] = {"envelope": 1, "mel": 10, "speech": 1}
 SPEECH, SILENCE = 0.5, -1.5  # near mean 0 and deviation 1, like the other rows
 
 _MIN_PAUSE = 0.2  # s; an envelope's shorter dips are stops within words
@@ -22,21 +21,16 @@ _AUDIBLE = 0.1  # of the way from an envelope's quiet level to its loud one
 
 def rows_of(kinds: Sequence[Kind]) -> dict[Kind, slice]:
     """Return the rows of an output that each of ``kinds`` takes."""
-    stops = np.cumsum([N_ROWS[kind] for kind in kinds]).tolist()
-    return {kind: slice(stop - N_ROWS[kind], stop) for kind, stop in zip(kinds, stops, strict=True)}
-
-
-def count_rows(kinds: Sequence[Kind]) -> int:
-    """Return the number of rows in an output."""
-    return sum(N_ROWS[kind] for kind in kinds)
+    bands = slice(1, -1 if "speech" in kinds else None)
+    rows = {"envelope": slice(0, 1), "mel": bands, "speech": slice(-1, None)}
+    return {kind: rows[kind] for kind in kinds}
 
 
 def make_target(segment: Segment, kinds: Sequence[Kind]) -> Signal:
     """Return the ``(n_outputs, n_times)`` target, each feature scaled by its own statistics."""
     parts: list[Signal] = []
-    n_features = count_rows([kind for kind in kinds if kind != "speech"])
-    if n_features and segment.stimulus:
-        parts.append(Scaled(segment.stimulus.pick(range(n_features))))
+    if "envelope" in kinds and (stimulus := segment.stimulus):
+        parts.append(Scaled(stimulus if "mel" in kinds else stimulus.pick([0])))
     if "speech" not in kinds:
         return parts[0]
     labels = np.where(speech_mask(segment), SPEECH, SILENCE)

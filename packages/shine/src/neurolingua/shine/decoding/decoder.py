@@ -43,7 +43,7 @@ class Decoder(BaseDecoder[Network]):
     window, hop : int
         Length of the windows that it was trained on, and the step between them, in samples.
     targets : tuple of str
-        What the output's rows hold, in order: "envelope", "mel" (10 rows), "speech".
+        What the output's rows hold, in order: "envelope", "mel" (`n_bands` rows), "speech".
     linear : LinearPath or None
         The linear filters, whose output is blended with the network's.
     blend : Blend
@@ -70,6 +70,11 @@ class Decoder(BaseDecoder[Network]):
     def sfreq(self) -> float:
         """The rate of the output, in Hz."""
         return cast(float, self.input_spec.preprocessing.sfreq)  # training requires one
+
+    @property
+    def n_bands(self) -> int:
+        """The number of rows of "mel": 10 from audio, or those of the user's spectrogram."""
+        return self.network.n_outputs - len({*self.targets} - {"mel"})
 
     @property
     def has_network(self) -> bool:

@@ -194,7 +194,8 @@ class TRF(_TrialRegressor):
         total, folds = sum_folds(lengths, len(groups), read)
         unit = len(trials) * self.sfreq  # mTRFpy averages over trials, and scales by the rate
         if (given := self.penalty) is None:
-            penalties = PenaltySearch([(total - f, f) for f in folds], groups).best() / unit
+            search = PenaltySearch([(total - f, f) for f in folds], groups, by_r=len(names) == 1)
+            penalties = search.best() / unit
         else:
             penalties = np.array([given[n] if isinstance(given, Mapping) else given for n in names])
         weights, each = total.solve(unit * penalties[groups]), penalties.tolist()

@@ -7,13 +7,13 @@ import pandas as pd
 
 from neurolingua.neurodata.io.files import atomic
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.data.targets import N_ROWS
 from neurolingua.shine.decoding.decoder import Decoder
 
 
 def write_output(path: Path, output: Floats, decoder: Decoder) -> None:
     """Write ``([n_epochs,] n_outputs, n_times)``, or the ``(n_times,)`` of ``detect_speech``."""
-    names = [k + f"_{n + 1}" * (k == "mel") for k in decoder.targets for n in range(N_ROWS[k])]
+    bands = [f"mel_{band + 1}" for band in range(decoder.n_bands)]
+    names = [name for kind in decoder.targets for name in (bands if kind == "mel" else [kind])]
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as scratch:
         if path.suffix == ".npy":

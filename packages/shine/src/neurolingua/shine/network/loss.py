@@ -9,12 +9,16 @@ _FLOOR = 1e-6  # on each sum of squares, so that a silent window has a gradient
 
 
 def shine_loss(
-    output: Reconstruction, target: Tensor, auxiliary_weight: float = 0.2, per_window: bool = True
+    output: Reconstruction,
+    target: Tensor,
+    auxiliary_weight: float = 0.2,
+    per_window: bool = True,
+    n_bands: int = N_BANDS,
 ) -> Tensor:
     """Return the output's loss plus ``auxiliary_weight`` times the mean of the heads' losses.
 
     Each loss is the sum of ``1 - r`` over the rows of the ``(batch, n_outputs, n_times)``
-    target, of which the Mel bands together count as one. It runs in float32.
+    target, of which the ``n_bands`` after the first together count as one. It runs in float32.
 
     r is taken per window, or else over the whole batch. Per window it rewards a falling
     ramp, as speech starts abruptly and fades slowly, and that needs no brain signal.
@@ -26,8 +30,8 @@ def shine_loss(
         1
     )  # (n_heads + 1, n_outputs)
     losses = errors.sum(1)
-    if errors.shape[1] > N_BANDS:
-        losses = losses - (N_BANDS - 1) * errors[:, 1 : 1 + N_BANDS].mean(1)
+    if errors.shape[1] > n_bands > 0:
+        losses = losses - (n_bands - 1) * errors[:, 1 : 1 + n_bands].mean(1)
     return losses[0] + auxiliary_weight * losses[1:].mean() if len(losses) > 1 else losses[0]
 
 

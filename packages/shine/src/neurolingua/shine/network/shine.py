@@ -11,14 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neurolingua.neurodata.errors import InputError, check_choice
-from neurolingua.shine.data.targets import N_ROWS
 from neurolingua.shine.network.blocks import ContextBlock, DilatedBlock, SensorAdapter
 
 Ablation = Literal[
     "single_projection", "no_gate", "no_hierarchy", "no_context", "fixed_fusion", "guidance"
 ]
 
-N_BANDS = N_ROWS["mel"]
+N_BANDS = 10  # the Mel bands that are computed from audio
 N_DILATED_BLOCKS = 8
 N_CONTEXT_BLOCKS = 2
 
@@ -120,8 +119,8 @@ class Shine(Network):
         super().__init__(n_chans, n_outputs, **shape, ablations=list(ablations))
         for ablation in ablations:
             check_choice("ablations", ablation, Ablation)
-        if "guidance" in ablations and n_outputs <= N_BANDS:
-            raise InputError("The ablation guidance acts on Mel bands, and the targets have none.")
+        if "guidance" in ablations and n_outputs not in (1 + N_BANDS, 2 + N_BANDS):
+            raise InputError("The ablation guidance acts on 10 Mel bands, which the targets lack.")
         self.adapter = (
             nn.Sequential(nn.Linear(n_chans, width, bias=False), nn.LayerNorm(width))
             if "single_projection" in ablations

@@ -7,7 +7,6 @@ from typing import Any
 from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError
-from neurolingua.shine.data.targets import count_rows
 from neurolingua.shine.decoding.blend import Blend, Outputs
 from neurolingua.shine.decoding.decoder import Decoder
 from neurolingua.shine.decoding.linear import LinearPath
@@ -58,7 +57,7 @@ def check_targets(decoder: Decoder, data: ShineDataModule) -> None:
 def _build_network(
     settings: Mapping[str, Any], data: ShineDataModule, pretrained: Network | None
 ) -> Network:
-    shape = data.input_spec.n_chans, count_rows(data.kinds)
+    shape = data.input_spec.n_chans, data.n_outputs
     if settings["network"] == "shine":
         width = settings["width"] or (pretrained.settings.get("width") if pretrained else None)
         options = {name: settings[name] for name in ("dropout", "attention_dropout")}

@@ -21,9 +21,10 @@ from neurolingua.neurodata.simulators import Listening
 from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
 from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
+from neurolingua.shine.data.predictors import name_features
 from neurolingua.shine.data.sizes import Sizes, default_sizes
 from neurolingua.shine.data.stories import check_comparable, comparable
-from neurolingua.shine.data.targets import Kind, count_rows, make_target, speech_mask, timed_speech
+from neurolingua.shine.data.targets import Kind, make_target, speech_mask, timed_speech
 
 Targets = Literal["auto", "envelope", "mel", "speech"]
 Sampling = Literal["random", "fixed"]
@@ -47,7 +48,7 @@ class ShineDataModule(RecordingDataModule):
     Parameters
     ----------
     targets : {"auto", "envelope", "mel", "speech"}
-        The envelope alone, or with 10 Mel bands; auto takes the bands if all stimuli have them.
+        The envelope alone, or with all further rows; auto takes them if they are a spectrogram.
         speech is detection alone, for which the words' times will do in place of audio.
     detection : bool
         Also tell speech from silence, in a last row.
@@ -72,6 +73,7 @@ class ShineDataModule(RecordingDataModule):
     """
 
     kinds: tuple[Kind, ...]
+    n_outputs: int
 
     def __init__(
         self,
@@ -127,7 +129,7 @@ class ShineDataModule(RecordingDataModule):
         if self.targets == "auto" and "mel" not in checkpoint["decoder"]["targets"]:
             self.targets = "envelope"
         super().setup_for_tuning(checkpoint, known)
-        self._remember(known)
+        self._remember(checkpoint, known)
 
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
@@ -135,11 +137,19 @@ class ShineDataModule(RecordingDataModule):
         """Score the targets that the model and the data both have."""
         kinds = checkpoint["decoder"]["targets"]
         self.detection = "speech" in kinds
-        self.targets = "auto" if "mel" in kinds else "envelope" if "envelope" in kinds else "speech"
+        if not (is_own_data and self.targets == "mel"):
+            self.targets = "auto" if "mel" in kinds else kinds[0]
         super().setup_for_model(checkpoint, known, is_own_data)
-        self._remember(known)
+        self._remember(checkpoint, known)
 
-    def _remember(self, known: KnownStimuli) -> None:
+    def _remember(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
+        model = checkpoint["decoder"]
+        n_outputs = model["network"]["n_outputs"]
+        if self.kinds == tuple(model["targets"]) and self.n_outputs != n_outputs:
+            raise InputError(
+                f"The model predicts {n_outputs} rows, and the data has {self.n_outputs}. "
+                "Give stimuli with the bands that it was trained on."
+            )
         check_comparable(known.segments, self.split.test)
         self._known = known.segments
 
@@ -153,21 +163,25 @@ class ShineDataModule(RecordingDataModule):
                 raise InputError(f"No stimulus is given for {missing}. Name its {mend}.")
             lost = share(len(recordings) - len(kept), len(recordings), "recordings")
             leave_out(f"{lost} have no stimulus: {missing}.")
-        features = () if is_detection else self._features(kept)
-        self.kinds = (*features, "speech") if self.detection else features
+        n_bands, has_speech = self._count_bands(kept), self.detection
+        rows: dict[Kind, int] = {"envelope": not is_detection, "mel": n_bands, "speech": has_speech}
+        self.kinds, self.n_outputs = tuple(k for k in rows if rows[k]), sum(rows.values())
         return super().segments(comparable(kept))
 
-    def _features(self, recordings: Sequence[Recording]) -> tuple[Kind, ...]:
-        rows = {r.stimulus.n_chans: r.name for r in recordings if r.stimulus}
-        if self.targets == "envelope" or (self.targets == "auto" and min(rows) == 1):
-            return ("envelope",)
-        for n_rows, name in rows.items():
-            if n_rows != count_rows(("envelope", "mel")):
-                raise InputError(
-                    f"The stimulus of {name} has {n_rows} rows, not the envelope and 10 Mel "
-                    "bands. To train on the first row alone, pass --data.targets envelope."
-                )
-        return "envelope", "mel"
+    def _count_bands(self, recordings: Sequence[Recording]) -> int:
+        """Count the rows after the envelope that are targets: by default, only a spectrogram's."""
+        groups = {r.name: [*name_features(r).values()][1:] for r in recordings}
+        are_bands = all(len({*rows}) == 1 < len(rows) for rows in groups.values())
+        if self.targets != "mel" and not (self.targets == "auto" and are_bands):
+            return 0
+        names = {len(rows): name for name, rows in groups.items()}
+        if len(names) > 1 or 0 in names:
+            found = " and ".join(f"{name} has {n} rows" for n, name in names.items())
+            raise InputError(
+                f"Every stimulus needs the same bands, but after the envelope {found}. "
+                "To train on the first row alone, pass --data.targets envelope."
+            )
+        return min(names)
 
     def trained_stimuli(self) -> list[bool]:
         """Return, for each test segment, whether the model trained or validated on its story."""

@@ -17,7 +17,7 @@ from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.batches import SpeechExample, mix_windows
-from neurolingua.shine.data.targets import count_rows, rows_of
+from neurolingua.shine.data.targets import rows_of
 from neurolingua.shine.decoding.blend import SHARES, Blend, Outputs
 from neurolingua.shine.decoding.decoder import Decoder, Readout
 from neurolingua.shine.decoding.detection import macro_f1
@@ -183,7 +183,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def loss(self, signal: Tensor, target: Tensor) -> Tensor:
         """Return the training loss of one batch."""
         output, per_window = self.learner(signal), self.hparams["correlation"] == "window"
-        return shine_loss(output, target, self.hparams["auxiliary_weight"], per_window)
+        weight, n_bands = self.hparams["auxiliary_weight"], self.decoder.n_bands
+        return shine_loss(output, target, weight, per_window, n_bands)
 
     def on_train_start(self) -> None:
         self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
@@ -271,7 +272,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
 def score_outputs(segments: list[Outputs], decoder: Decoder, average: Scoring) -> dict[str, float]:
     """Return r for the envelope and the bands, and macro F1 for speech, after blending."""
     kinds, subjects = decoder.targets, [segment.subject for segment in segments]
-    metric, f1 = PearsonR(subjects, count_rows(kinds), average, sync_on_compute=False), []
+    metric, f1 = PearsonR(subjects, decoder.network.n_outputs, average, sync_on_compute=False), []
     for index, (_, paths, target) in enumerate(segments):
         output = decoder.blend(paths, kinds)
         metric.update(torch.from_numpy(output)[None], torch.from_numpy(target)[None], index)
