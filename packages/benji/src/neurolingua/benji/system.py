@@ -41,7 +41,8 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     free_in_test = ("data.vectors",)
     path_options = ("data.vectors", "data.text_encoder")
     hidden_options = tuple(
-        f"data.preprocessing.{name}" for name in ("speech", "causal", "emg_features")
+        f"data.preprocessing.{name}"
+        for name in ("speech", "causal", "emg_features", "activity", "smoothing")
     )
     rare_options = (
         *("data.datasets", "model.subject_layers", "model.warmup_epochs", "model.average_decay"),

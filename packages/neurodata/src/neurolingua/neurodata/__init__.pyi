@@ -12,6 +12,7 @@ from .recordings.recording import Segment as Segment
 from .recordings.recording import Sound as Sound
 from .recordings.signals import ArraySignal as ArraySignal
 from .recordings.signals import Signal as Signal
+from .simulators import Implant as Implant
 from .simulators import Listening as Listening
 from .simulators import Typing as Typing
 from .simulators import Words as Words

@@ -58,6 +58,7 @@ class Cache:
 
     def load(self, listing: Listing, preprocessing: Preprocessing) -> list[Recording]:
         """Return the preprocessed recording or its trials, computing them first if need be."""
+        preprocessing = preprocessing.suited_to(listing.read)
         settings = vars(preprocessing) | {"scaling": None, "clip": None}  # these are applied later
         files = [describe_file(path) for path in dict.fromkeys(listing.files)]
 

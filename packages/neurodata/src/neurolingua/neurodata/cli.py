@@ -19,7 +19,7 @@ _HERE = "neurolingua.neurodata.cli"
 _COMMANDS = {
     "inspect": Command("say what a source holds, and what is wrong with it", f"{_HERE}:inspect"),
     "prepare": Command("fill the cache ahead of training", f"{_HERE}:prepare"),
-    "simulate": Command("write simulated recordings as a BIDS root", f"{_HERE}:simulate"),
+    "simulate": Command("write simulated recordings", f"{_HERE}:simulate"),
     "cache": Command("list or clear the cache", f"{_HERE}:cache"),
 }
 

@@ -35,7 +35,8 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     title = "SHINE"
     module_class = ShineModule
     hidden_options = tuple(
-        f"data.preprocessing.{name}" for name in ("emg_features", "detrend", "lag", "causal")
+        f"data.preprocessing.{name}"
+        for name in ("emg_features", "detrend", "lag", "causal", "activity", "smoothing")
     )
     rare_options = (
         *("data.sampling", "data.preprocessing.speech", "model.ablations", "model.correlation"),

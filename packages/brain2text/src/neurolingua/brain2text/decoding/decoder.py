@@ -188,7 +188,8 @@ class Decoder(BaseDecoder[Encoder]):
 
     @property
     def _modality(self) -> str:
-        return "emg" if self.input_spec.preprocessing.emg_features else ""
+        settings = self.input_spec.preprocessing
+        return "emg" if settings.emg_features else "spikes" * (settings.activity == "spikes")
 
     @property
     def tuned(self) -> SentenceDecoder:

@@ -22,4 +22,5 @@ def upgrade_settings(settings: dict[str, Any], package: str) -> None:
     if isinstance(preprocessing := settings.get("data", {}).get("preprocessing"), dict):
         preprocessing.setdefault("clean", False)
         preprocessing.setdefault("project", False)
+        preprocessing.setdefault("activity", "voltage")
     import_module(f"neurolingua.{package}.upgrade").upgrade_settings(settings)

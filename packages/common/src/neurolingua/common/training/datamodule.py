@@ -197,7 +197,8 @@ class RecordingDataModule(LightningDataModule):
 
     def count_marked_folds(self) -> int | None:
         """Return the number of folds in the data's own ``fold`` column, if that is to be used."""
-        loaded = [r for one in self.listings() for r in self.cache.load(one, self.preprocessing)]
+        listings = self._suited_listings()
+        loaded = [r for one in listings for r in self.cache.load(one, self.preprocessing)]
         return len(marked_folds(loaded, self.splitter, self._is_own_data)) or None
 
     def _set_up(self) -> None:
@@ -226,6 +227,7 @@ class RecordingDataModule(LightningDataModule):
 
     def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         earlier = InputSpec.from_dict(checkpoint["schema"])
+        self.preprocessing = self.preprocessing.following(earlier.preprocessing.activity)
         if self.preprocessing != earlier.preprocessing:
             raise InputError("Fine-tuning keeps the run's preprocessing. Leave its settings out.")
         if self.subset.sensors < 1:
@@ -282,6 +284,7 @@ class RecordingDataModule(LightningDataModule):
 
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         self.input_spec = InputSpec.from_dict(checkpoint["schema"])
+        self.preprocessing = self.preprocessing.following(self.input_spec.preprocessing.activity)
         segments = self._checked_segments([self.input_spec.arrange(r) for r in self._load()])
         rule = self.splitter
         if is_own_data:
@@ -339,8 +342,14 @@ class RecordingDataModule(LightningDataModule):
         if is_fitting and state_dict != self.state_dict():
             raise InputError("The data or its split differs from the checkpoint's. Start anew.")
 
+    def _suited_listings(self) -> list[Listing]:
+        """List the recordings, and suit the preprocessing to the first."""
+        listings = self.listings()
+        self.preprocessing = self.preprocessing.suited_to(listings[0].read)
+        return listings
+
     def _load(self) -> list[Recording]:
-        recordings = load_listings(self.listings(), self.preprocessing, self.cache)
+        recordings = load_listings(self._suited_listings(), self.preprocessing, self.cache)
         note_reading_losses(recordings)
         if names := marked_folds(recordings, self.splitter, self._is_own_data):
             tested, self.fold = names[-1 if self.fold is None else self.fold], None

@@ -104,7 +104,10 @@ def _inspect(listing: Listing, scan: bool, count: Callable[[str], dict[str, int]
             recording = _in_memory(recording)
             _scan(recording, result)
             check_no_trigger_line(recording, recording)
-            if recording.modality not in ("fmri", "emg") and recording.sfreq >= _MIN_SFREQ:
+            if (
+                recording.modality not in ("fmri", "emg", "spikes")
+                and recording.sfreq >= _MIN_SFREQ
+            ):
                 _find_suspects(recording, result)
             if recording.modality != "fmri" and (recording.sounds or recording.stimulus):
                 for trial in _SPEECH.prepare(recording, _features):

@@ -112,6 +112,9 @@ def from_mne(
     if modality == "emg":  # many formats type every channel as EEG
         rows = np.flatnonzero(np.equal(types, "emg" if "emg" in types else "eeg")).tolist()
         return replace(pick_channels(recording, rows), modality="emg", channel_types=None)
+    if modality == "spikes":  # for which MNE has no type
+        rows = np.flatnonzero(np.isin(types, ["misc", *MODALITIES])).tolist()
+        return replace(pick_channels(recording, rows), modality="spikes", channel_types=None)
     kinds = {*types} & MODALITIES.keys()
     if (modality, kinds) in (("ieeg", {"eeg"}), ("eeg", {"ecog"})):  # EDF and NWB do not say which
         swap = {"eeg": "ecog", "ecog": "eeg"}

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = (
     "str | Path | NDArray[Any] | pd.DataFrame | mne.io.BaseRaw | mne.BaseEpochs | Nifti1Image"
 )
-Modality = Literal["eeg", "meg", "ieeg", "emg", "fmri"]
+Modality = Literal["eeg", "meg", "ieeg", "spikes", "emg", "fmri"]
 
 _SPLITS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -2,7 +2,7 @@
 
 The high-pass and the notch are recursive, and read no later sample. The low-pass, which also
 resamples, and the EMG features are short and centred, so events keep their times. Their reach
-is the look-ahead.
+is the look-ahead. Spikes and high gamma are smoothed in place of the low-pass.
 
 A sample is missing if it is not finite, or if its channel is flat. It comes out as 0, as the
 samples of a bad channel do, and nothing else does.
@@ -18,7 +18,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.preprocessing import emg
+from neurolingua.neurodata.preprocessing import emg, implants
 from neurolingua.neurodata.preprocessing.breaks import (
     blank_bad_spans,
     bridge_bad_spans,
@@ -50,6 +50,9 @@ class FilterSettings(Protocol):
     lowpass: float | None
     sfreq: float | None
     emg_features: bool
+    causal: bool
+    activity: implants.Activity
+    smoothing: float
 
 
 class CausalFilter:
@@ -68,31 +71,44 @@ class CausalFilter:
 
     def __init__(self, recording: Recording, settings: FilterSettings) -> None:
         old, new = recording.sfreq, settings.sfreq or recording.sfreq
-        check_rates(recording, settings.highpass, new)
+        is_open = settings.activity == "auto"
+        activity = implants.activity_of(recording) if is_open else settings.activity
+        highpass = settings.highpass if activity == "voltage" else None
+        check_rates(recording, highpass, new)
         self.n_chans, self.step = recording.signal.n_chans, old / new
         self._n_in = self._n_out = 0
         self._windows: list[_Windows] = []
         rate = old if settings.emg_features else new
         nyquist = min(old, rate) / 2
         cutoff = min(settings.lowpass or nyquist, nyquist)
-        if rate != old or cutoff < nyquist:
+        if activity != "voltage":
+            # However short the window is asked to be, it takes in every sample.
+            reach = max(implants.DEVIATIONS * settings.smoothing * old, self.step, 1)
+            mean = implants.smooth if activity == "spikes" else implants.amplitude
+            self._windows.append(_Windows(partial(mean, reach), self.step, reach, extends=True))
+        elif rate != old or cutoff < nyquist:
             reach = _PERIODS * old / cutoff
             self._windows.append(_Windows(partial(_low_pass, reach), old / rate, reach))
         # Higher harmonics fall in the low-pass's stop band.
         top = min(1.5 * cutoff, old / 2 - _NOTCH_WIDTH)
         lines = np.arange(settings.notch, top, settings.notch) if settings.notch else np.empty(0)
+        if activity == "high-gamma":
+            implants.check_high_gamma(recording)
+        lines = {"spikes": np.empty(0), "high-gamma": np.array(implants.MAINS)}.get(activity, lines)
         if settings.emg_features:
             features = partial(emg.features_at, old)
             self._windows.append(_Windows(features, self.step, emg.reach(old), len(emg.FEATURES)))
             self.n_chans *= len(emg.FEATURES)
         self.lookahead = sum(windows.reach for windows in self._windows) / old
         self._new_steps = lambda: (
-            _Recursive(recording.signal.n_chans, old, settings.highpass, lines),
+            _Recursive(recording.signal.n_chans, old, highpass, lines, activity, settings.causal),
             _Centring(_EMG_MEMORY * old) if settings.emg_features else None,
         )
         self._recursive, self._centring = self._new_steps()
         self._breaks = [first for first, _ in find_runs(recording)[1:]]
-        self._reference = settings.reference and reference_rows(recording, settings.reference)
+        kinds = implants.KINDS if activity == "high-gamma" else ("eeg",)
+        reference = settings.reference
+        self._reference = reference and reference_rows(recording, reference, kinds=kinds)
 
     @property
     def is_flat(self) -> NDArray[np.bool_]:
@@ -134,17 +150,31 @@ class CausalFilter:
 
 
 class _Recursive:
-    """The high-pass and the notches. Missing samples pass them by, and come out as NaN."""
+    """High-pass, band-pass and notches. Missing samples pass them by, and come out as NaN."""
 
-    def __init__(self, n_chans: int, sfreq: float, highpass: float | None, lines: Doubles) -> None:
+    def __init__(
+        self,
+        n_chans: int,
+        sfreq: float,
+        highpass: float | None,
+        lines: Doubles,
+        activity: str,
+        is_live: bool,
+    ) -> None:
         from scipy import signal  # slow to import
 
         notches = [signal.iirnotch(line, line / _NOTCH_WIDTH, sfreq) for line in lines]
         sections = [np.concatenate(notch) for notch in notches]
         if highpass:
             sections += [*signal.butter(2, highpass, "highpass", fs=sfreq, output="sos")]
+        if is_band := activity == "high-gamma":
+            sections += [*signal.butter(4, implants.HIGH_GAMMA, "bandpass", fs=sfreq, output="sos")]
         self.filter = partial(signal.sosfilt, np.array(sections)) if sections else None
-        self.state, self.keeps_mean = np.zeros((len(sections), n_chans, 2)), not highpass
+        self.state, self.keeps_mean = (
+            np.zeros((len(sections), n_chans, 2)),
+            not (highpass or is_band),
+        )
+        self.may_be_silent, self.is_live = activity == "spikes", is_live
         self.n_flat = max(2, round(FLAT * sfreq))
         self.activity = np.zeros(n_chans, int)  # changes so far, less some for each rest
         self.n_same = self.flat_limits(self.activity)  # a channel is flat until it first changes
@@ -159,7 +189,7 @@ class _Recursive:
         if not block.size:
             return block
         block[np.isinf(samples)] = np.nan
-        rows, times = self._blank_flat(block)
+        rows, times = self._blank_flat(block) if self.is_live else np.empty((2, 0), np.intp)
         if not self.filter:
             return block
         outputs = []
@@ -194,6 +224,8 @@ class _Recursive:
         """Write NaN where channels are flat, and return the rows and times of its onsets."""
         last = block[:, :1] if self.last is None else self.last
         is_same = np.hstack([block[:, :1] == last, block[:, 1:] == block[:, :-1]])
+        if self.may_be_silent:  # one channel may; all at once are a fault
+            is_same &= is_same.all(axis=0)
         rows, times = np.flatnonzero(is_same.any(axis=1)), np.arange(block.shape[1])
         changes = np.where(is_same[rows], -1 - self.n_same[rows, None], times)
         n_same = times - np.maximum.accumulate(changes, axis=1)
@@ -226,7 +258,8 @@ class _Centring:
 class _Windows:
     """Evaluates ``function(samples, centres)``, which reads within ``reach``, at each ``step``.
 
-    It gives ``n_features`` rows a channel, which are NaN where a sample within reach is.
+    It gives ``n_features`` rows a channel, which are NaN where a sample within reach is. What
+    precedes the signal is missing, unless it ``extends`` its first sample backwards.
     """
 
     def __init__(
@@ -235,9 +268,10 @@ class _Windows:
         step: float,
         reach: float,
         n_features: int = 1,
+        extends: bool = False,
     ) -> None:
         self.function, self.step, self.reach, self.n_features = function, step, reach, n_features
-        self.margin = math.ceil(reach)
+        self.margin, self.extends = math.ceil(reach), extends
         self.kept: Doubles | None = None
         self.first, self.n_done = -self.margin, 0  # the sample that `kept` starts with; outputs
 
@@ -246,7 +280,7 @@ class _Windows:
         if self.kept is None:
             if not block.size:
                 return outputs[0]
-            self.kept = np.full((len(block), self.margin), np.nan)
+            self.kept = np.full((len(block), self.margin), block[:, :1] if self.extends else np.nan)
         kept = np.hstack([self.kept, block])
         if is_last:
             kept = np.pad(kept, ((0, 0), (0, self.margin)), "edge")
@@ -287,11 +321,13 @@ def _taps(reach: float, n_times: int, centres: tuple[float, ...]) -> Doubles:
 def filter_causally(recording: Recording, settings: FilterSettings) -> Recording:
     """Send a stored recording, or each of its epochs, through a `CausalFilter`.
 
-    Its bad spans count as missing. NaN elsewhere is refused.
+    If ``settings`` are causal, its bad spans count as missing. NaN elsewhere is refused.
     """
     old, new = recording.sfreq, settings.sfreq or recording.sfreq
     finite = Finite(bridge_bad_spans(recording).signal, recording.name, old)
-    source = blank_bad_spans(replace(recording, signal=finite)).signal
+    source = (
+        blank_bad_spans(replace(recording, signal=finite)).signal if settings.causal else finite
+    )
     new_filter = partial(CausalFilter, recording, settings)
     talkers = resample_talkers(recording, new)
     recording = replace(recording, stimulus=None, competitor=None)

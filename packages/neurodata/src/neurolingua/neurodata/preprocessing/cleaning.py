@@ -62,7 +62,8 @@ def sensor_groups(recording: Recording) -> list[list[int]]:
     names, types = recording.row_names, recording.row_types
     good = [row for row, name in enumerate(names) if name not in recording.bad_channels]
     groups = grouped((row for row in good if types[row] in _SENSORS), types.__getitem__)
-    is_fit = recording.modality not in ("emg", "ieeg") and recording.signal.n_times >= _MIN_SAMPLES
+    is_outside = recording.modality not in ("emg", "ieeg", "spikes")
+    is_fit = is_outside and recording.signal.n_times >= _MIN_SAMPLES
     return [rows for rows in groups.values() if is_fit and len(rows) >= _MIN_CHANNELS]
 
 

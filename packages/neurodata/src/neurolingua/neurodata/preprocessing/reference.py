@@ -22,11 +22,14 @@ def rereference(recording: Recording, reference: str) -> Recording:
 
 
 def reference_rows(
-    recording: Recording, reference: str, is_live: np.ndarray | bool = True
+    recording: Recording,
+    reference: str,
+    is_live: np.ndarray | bool = True,
+    kinds: tuple[str, ...] = ("eeg",),
 ) -> tuple[list[int], list[int]] | None:
-    """Return the good EEG rows, if there are any, and the rows whose mean is their reference."""
+    """Return any good rows of these ``kinds``, and the rows whose mean is their reference."""
     is_bad = np.isin(recording.row_names, recording.bad_channels)
-    is_good = np.equal(recording.row_types, "eeg") & ~is_bad
+    is_good = np.isin(recording.row_types, kinds) & ~is_bad
     if not (rows := np.flatnonzero(is_good & is_live).tolist()):
         return None
     sources = rows if reference == "average" else find_channels(recording, reference.split(","))

@@ -23,13 +23,16 @@ class RunningScale:
     """Scales chunks by a running mean and deviation. Zeros are missing samples, and stay 0.
 
     ``clip`` limits the scaled samples. If ``robust``, normal noise gets an interquartile range
-    of 1, instead of a deviation of 1.
+    of 1, instead of a deviation of 1. If ``sparse``, as spikes are, neither a burst nor a silence
+    counts as an artefact.
     """
 
-    def __init__(self, n_chans: int, sfreq: float, clip: float | None, robust: bool) -> None:
+    def __init__(
+        self, n_chans: int, sfreq: float, clip: float | None, robust: bool, sparse: bool = False
+    ) -> None:
         self.clip, self.unit = clip, 1 / _QUARTILES if robust else 1.0
         self.period, self.memory = max(_MIN_SAMPLES, round(_PERIOD * sfreq)), _MEMORY * sfreq
-        self.fade = _FADE * sfreq
+        self.fade, self.sparse = _FADE * sfreq, sparse
         self.count, self.mean, self.variance = np.zeros((3, n_chans, 1))
         self.statistics = np.zeros((2, n_chans, 1), np.float32)  # the centre and the gain
         self.n_seen, self.renewal = 0, 1
@@ -62,8 +65,10 @@ class RunningScale:
         n = is_present.sum(axis=1, keepdims=True)
         quietest = self.variance / _COLLAPSE**2
         has_collapsed = (2 * n >= self.period) & (piece.var(axis=1, keepdims=True) < quietest)
-        self.count[has_collapsed | (self.variance == 0) & (self.count >= self.period)] = 0
-        limit = np.where(self.count >= self.period, _OUTLIER * self.variance**0.5, np.inf)
+        if not self.sparse:
+            self.count[has_collapsed | (self.variance == 0) & (self.count >= self.period)] = 0
+        is_limited = (self.count >= self.period) & (not self.sparse)
+        limit = np.where(is_limited, _OUTLIER * self.variance**0.5, np.inf)
         deviations = (piece - self.mean).clip(-limit, limit) * is_present
         self.count = np.minimum(self.count + n, self.memory)
         weight = 1 / self.count.clip(1)

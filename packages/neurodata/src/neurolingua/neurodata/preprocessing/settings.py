@@ -1,15 +1,17 @@
 """The settings of preprocessing, and the order of its steps."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
-from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.preprocessing.breaks import break_at_steps, bridge_bad_spans
 from neurolingua.neurodata.preprocessing.causal import filter_causally
 from neurolingua.neurodata.preprocessing.cleaning import can_clean, clean
 from neurolingua.neurodata.preprocessing.emg import emg_features
 from neurolingua.neurodata.preprocessing.filtering import filter_recording
+from neurolingua.neurodata.preprocessing.implants import Activity, activity_of
 from neurolingua.neurodata.preprocessing.padding import fill_padding, mark_padding
 from neurolingua.neurodata.preprocessing.reference import rereference
 from neurolingua.neurodata.preprocessing.running import RunningScale
@@ -37,7 +39,7 @@ class Preprocessing:
     channels : str or None
         Keep one type (eeg, meg, mag or grad), or the names given between commas.
     reference : str or None
-        For EEG: average, or the names of the reference channels between commas. They may be
+        For EEG and high gamma: average, or the reference channels between commas. They may be
         auxiliary channels, such as EXG1,EXG2.
     notch : float or None
         Mains frequency to remove, with its harmonics, in Hz.
@@ -66,6 +68,12 @@ class Preprocessing:
         blinks and other large transients.
     project : bool
         Apply the SSP projectors and the CTF compensation that a file stores.
+    activity : {"auto", "voltage", "spikes", "high-gamma"}
+        What to decode: the filtered signal; binned spike counts or band power; or the amplitude
+        from 70 to 150 Hz. The last two are smoothed, in place of notch, highpass and lowpass.
+        auto goes by the modality, and takes high gamma from ECoG and sEEG.
+    smoothing : float
+        For spikes and high gamma: the deviation of the Gaussian window, in seconds.
 
     Examples
     --------
@@ -92,6 +100,8 @@ class Preprocessing:
     causal: bool = False
     clean: bool = False  # the presets turn it on
     project: bool = True
+    activity: Activity = "voltage"
+    smoothing: float = 0.02
 
     def __post_init__(self) -> None:
         for name in ("notch", "highpass", "lowpass", "sfreq", "clip"):
@@ -110,6 +120,22 @@ class Preprocessing:
             raise InputError(f"preprocessing.notch is the mains frequency, got {self.notch:g} Hz.")
         if self.emg_features and self.sfreq is None:
             raise InputError("preprocessing.emg_features needs sfreq, the rate of the features.")
+        check_choice("preprocessing.activity", self.activity, Activity)
+        if self.emg_features and self.activity not in ("auto", "voltage"):
+            raise InputError(f"preprocessing.emg_features does not go with {self.activity}.")
+        if not 0 <= self.smoothing <= 0.2:
+            raise InputError(f"preprocessing.smoothing must be 0 to 0.2 s, got {self.smoothing}.")
+
+    def suited_to(self, read: Callable[[], Recording]) -> Self:
+        """Settle an ``activity`` of auto, for which alone a recording is opened with ``read``."""
+        if self.activity != "auto" or self.emg_features:
+            return self.following("voltage")
+        recording = choose_channels(read(), self.channels) if self.channels else read()
+        return self.following(activity_of(recording))
+
+    def following(self, activity: Activity) -> Self:
+        """Put ``activity``, such as a trained model's, in the place of auto."""
+        return replace(self, activity=activity) if self.activity == "auto" else self
 
     def prepare(
         self, recording: Recording, features: Features = compute_features
@@ -127,6 +153,8 @@ class Preprocessing:
 
     def prepare_signal(self, recording: Recording) -> Recording:
         """Apply the steps that change the signal. Event times, being seconds, stay."""
+        if self.activity == "auto":
+            return self.suited_to(lambda: recording).prepare_signal(recording)
         if recording.modality == "fmri":
             return clean_voxels(recording, self.detrend, self.lag)
         if self.channels:
@@ -135,7 +163,8 @@ class Preprocessing:
         n_added, recording = recording.signal.n_chans - n_chans, replace(recording, auxiliary=None)
         recording = recording if self.project else as_stored(recording)
         recording, unpadded = fill_padding(recording)
-        recording = filter_causally(recording, self) if self.causal else self._filter(recording)
+        is_causal = self.causal or self.activity != "voltage"
+        recording = filter_causally(recording, self) if is_causal else self._filter(recording)
         recording = mark_padding(recording, unpadded)
         return pick_channels(recording, range(n_chans)) if n_added else recording
 
@@ -163,11 +192,15 @@ class Preprocessing:
 
         Call this on each segment after splitting, so that no part's scaling knows another's.
         """
-        return Scaled(signal, self.clip, self.scaling == "robust", sample)
+        return Scaled(signal, self.clip, self._is_robust, sample)
 
     def running_scale(self, n_chans: int, sfreq: float) -> RunningScale:
         """Return what scales and clips a causally filtered signal by its past."""
-        return RunningScale(n_chans, sfreq, self.clip, self.scaling == "robust")
+        return RunningScale(n_chans, sfreq, self.clip, self._is_robust, self.activity == "spikes")
+
+    @property
+    def _is_robust(self) -> bool:
+        return self.scaling == "robust" and self.activity != "spikes"  # whose quartiles may be 0
 
 
 def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:
@@ -196,7 +229,14 @@ PRESETS = {
     "shine": Preprocessing(highpass=0.5, sfreq=64, speech=True, clean=True),
     "benji": Preprocessing(notch=50, highpass=0.1, lowpass=40, sfreq=256, lag=5, clean=True),
     "brain2qwerty": Preprocessing(
-        notch=50, highpass=0.5, lowpass=45, sfreq=100, scaling="robust", clip=5, clean=True
+        notch=50,
+        highpass=0.5,
+        lowpass=45,
+        sfreq=100,
+        scaling="robust",
+        clip=5,
+        clean=True,
+        activity="auto",
     ),
     "emg": Preprocessing(sfreq=100, emg_features=True),
 }

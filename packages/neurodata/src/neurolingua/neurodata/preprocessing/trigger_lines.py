@@ -54,7 +54,8 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
     one_way = [(row, jumps) for row, both in edges.items() for jumps in both if len(jumps)]
     lines = _at_onsets(one_way, raw.events, times)
     # Counts have few levels on all channels, and a neuron may fire only during the task.
-    if not (is_counts := np.quantile([len(np.unique(row[:2000])) for row in sizes], 0.9) < 20):
+    n_levels = np.quantile([len(np.unique(row[:2000])) for row in sizes], 0.9)
+    if not (is_counts := raw.modality == "spikes" or n_levels < 20):
         lines |= _during_events(clear, raw.events, times) | _with_envelope(one_way, prepared)
     if 2 * len(lines) > len(edges) or (lines and not is_counts and 2 * len(edges) < len(sizes)):
         listed = name_some([names[row] for row in sorted(lines)], limit=40)

@@ -24,7 +24,7 @@ _LABELS = ("session", "split", "fold", "condition")
 _SIGNAL = ("sfreq", "channels", "modality", "montage", "mask", "tr", "word_column")
 _PRESENTED = ("stimulus", "competitor", "stimulus_sfreq", "audio_channel", "events", "tier")
 _PLACED = ("recording", "subject", "trigger", "end_trigger", "onset")
-_COLUMNS = (*_PLACED, *_SIGNAL, *_PRESENTED, *_LABELS, "bads")
+_COLUMNS = (*_PLACED, *_SIGNAL, *_PRESENTED, *_LABELS, "bads", "simulated")
 
 
 def find(path: Path) -> Iterator[Listing]:
@@ -125,6 +125,7 @@ def _read(
         else:
             whole = open_signal(trials.source, presented, **options)
         labels |= {"name": f"{row.text('recording')}{start}", "subject": _subject(row)}
+        labels["simulated"] = (cells["simulated"] or "no").lower() not in ("no", "false", "0")
         labels["origin"] = whole.origin or row.text("recording")
         whole = with_fields(with_bads(whole, cells["bads"]), ignored_columns=ignored, **labels)
         return trials.cut(whole, start, presented)

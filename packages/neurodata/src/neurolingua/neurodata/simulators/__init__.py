@@ -1,13 +1,15 @@
-"""A simulator for each task, whose ``write`` creates a BIDS root. Only that imports MNE."""
+"""A simulator for each task, whose ``write`` creates a source. Only that imports MNE."""
 
+from neurolingua.neurodata.simulators.implant import Implant
 from neurolingua.neurodata.simulators.listening import Listening
 from neurolingua.neurodata.simulators.typing import Typing
 from neurolingua.neurodata.simulators.words import Words
 
-TASKS: dict[str, type[Listening | Words | Typing]] = {
+TASKS: dict[str, type[Listening | Words | Typing | Implant]] = {
     "listening": Listening,
     "words": Words,
     "typing": Typing,
+    "implant": Implant,
 }
 
-__all__ = ["TASKS", "Listening", "Typing", "Words"]
+__all__ = ["TASKS", "Implant", "Listening", "Typing", "Words"]

@@ -67,7 +67,9 @@ class BidsRoot:
 
 
 @contextmanager
-def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[BidsRoot]:
+def new_dataset(
+    root: str | Path, task: str, settings: Any, is_bids: bool = True
+) -> Iterator[BidsRoot]:
     """Yield an empty data set. It appears at ``root``, labelled as simulated, once complete."""
     root = Path(root).expanduser().resolve()
     if root == Path.cwd():  # a shell would be left in the folder that this one replaces
@@ -82,7 +84,9 @@ def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[BidsRoot
                 with atomic(root) as scratch:
                     scratch.mkdir()
                     yield BidsRoot(scratch, task)
-                    _write_description(scratch, task, asdict(settings))
+                    _write_readme(scratch, task, asdict(settings))
+                    if is_bids:
+                        _write_description(scratch, task)
             finally:
                 with suppress(OSError):  # Windows removes it on release
                     Path(lock.lock_file).unlink()
@@ -95,13 +99,16 @@ def new_dataset(root: str | Path, task: str, settings: Any) -> Iterator[BidsRoot
         ) from error
 
 
-def _write_description(root: Path, task: str, settings: dict[str, Any]) -> None:
+def _write_readme(root: Path, task: str, settings: dict[str, Any]) -> None:
     listed = "".join(f"- {name}: {value}\n" for name, value in settings.items())
     (root / "README").write_text(
         f"Simulated data: nobody was recorded. The {SIMULATOR} generated these signals for the\n"
         f"task '{task}', and scores on them say nothing about real brains.\n\nSettings:\n{listed}",
         encoding="utf-8",
     )
+
+
+def _write_description(root: Path, task: str) -> None:
     description = {
         "Name": f"Simulated {task}",
         "BIDSVersion": "1.9.0",

@@ -24,9 +24,9 @@ class Event(NamedTuple):
 
 def check_settings(settings: Any, **ranges: tuple[float, float]) -> None:
     """Refuse unknown ``sensors``, and numbers outside the shared ranges or the given ones."""
-    check_choice("sensors", settings.sensors, Sensors)
+    check_choice("sensors", getattr(settings, "sensors", "eeg"), Sensors)
     for name, (low, high) in (_SHARED_RANGES | ranges).items():
-        if not low <= (value := getattr(settings, name)) <= high:
+        if not low <= (value := getattr(settings, name, low)) <= high:
             raise InputError(f"{name} must be from {low:,.10g} to {high:,.10g}, got {value}.")
 
 

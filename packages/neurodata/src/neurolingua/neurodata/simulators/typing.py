@@ -84,7 +84,7 @@ class Typing:
         """Create the folder ``root`` as a BIDS root, with 25 sentences to a run."""
         from neurolingua.neurodata.simulators.dataset import new_dataset
 
-        prompts = self._prompts()
+        prompts = self.prompts()
         with new_dataset(root, "typing", self) as dataset:
             for subject in range(self.n_subjects):
                 rng = seeded_rng(self.seed, "subject", subject)
@@ -118,7 +118,7 @@ class Typing:
         interval = self.key_interval * own.uniform(0.85, 1.15)
 
         def record(prompts: Sequence[str], rng: np.random.Generator) -> "Run":
-            events = self._type(prompts, interval, rng)
+            events = self.type_out(prompts, interval, rng)
             keys = [event for event in events if event.trial_type == "key"]
             onsets = np.array([key.onset for key in keys]) - _LEAD
             heights = np.array([_movement(key.text) for key in keys])
@@ -128,7 +128,8 @@ class Typing:
 
         return record
 
-    def _prompts(self) -> list[str]:
+    def prompts(self) -> list[str]:
+        """Return the sentences to type."""
         rng = seeded_rng(self.seed, "sentences")
         if self.text is None:
             return list(itertools.islice(sentences(rng), self.n_sentences))
@@ -140,7 +141,7 @@ class Typing:
             )
         return [found[index] for index in rng.permutation(len(found))[: self.n_sentences]]
 
-    def _type(
+    def type_out(
         self, prompts: Sequence[str], interval: float, rng: np.random.Generator
     ) -> list[Event]:
         """Return the sentences and keys of one run."""

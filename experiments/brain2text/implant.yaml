@@ -1,0 +1,14 @@
+# After spikes and causal: a small model for the simulated implant.
+data:
+  batch_size: 4
+model:
+  lr: 0.012
+  encoder:
+    conv_width: 32
+    width: 48
+    n_layers: 1
+    dropout: 0.0
+  search:
+    width: 30
+trainer:
+  max_epochs: 8

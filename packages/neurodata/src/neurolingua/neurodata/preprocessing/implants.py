@@ -1,0 +1,46 @@
+"""What implants record: binned spikes or band power, and the high gamma of ECoG and sEEG."""
+
+from typing import Literal
+
+import numpy as np
+
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import Doubles
+
+Activity = Literal["auto", "voltage", "spikes", "high-gamma"]
+
+KINDS = "ecog", "seeg", "ieeg", "eeg"  # that get a reference; files often call them all EEG
+HIGH_GAMMA = 70.0, 150.0  # Hz
+MAINS = 50.0, 60.0, 100.0, 120.0, 150.0  # Hz; the lines of either mains that the band lets through
+DEVIATIONS = 3  # which the smoothing reaches to either side
+_MIN_SFREQ = 320.0  # Hz, for high gamma
+
+
+def activity_of(recording: Recording) -> Activity:
+    """Return what to take of a recording, by its modality and its rate."""
+    if recording.modality == "spikes":
+        return "spikes"
+    has_high_gamma = "ieeg" in recording.modality and recording.sfreq >= _MIN_SFREQ
+    return "high-gamma" if has_high_gamma else "voltage"
+
+
+def check_high_gamma(recording: Recording) -> None:
+    """Refuse a recording that is sampled too slowly to hold the band."""
+    if recording.sfreq < _MIN_SFREQ:
+        raise InputError(
+            f"{recording.name} is sampled at {recording.sfreq:g} Hz, but high gamma needs at "
+            f"least {_MIN_SFREQ:g}. Give the signal as it was recorded."
+        )
+
+
+def smooth(reach: float, samples: Doubles, centres: Doubles) -> Doubles:
+    """Return the Gaussian means of ``(n_chans, n_times)`` around ``centres``, within ``reach``."""
+    distances = ((np.arange(samples.shape[1])[:, None] - centres) / reach).round(9)
+    weights = np.exp(-0.5 * (DEVIATIONS * distances) ** 2) * (np.abs(distances) <= 1)
+    return samples @ (weights / weights.sum(axis=0))
+
+
+def amplitude(reach: float, samples: Doubles, centres: Doubles) -> Doubles:
+    """Return the root of the smoothed power."""
+    return np.sqrt(smooth(reach, samples**2, centres))
