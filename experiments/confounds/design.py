@@ -27,12 +27,15 @@ class Design:
         What ``fit`` must be told.
     is_decidable : bool
         Whether a real response can be told from the confound.
+    key : str
+        The score to judge, if not the package's headline.
     """
 
     package: str
     rows: Rows
     options: tuple[str, ...] = ()
     is_decidable: bool = True
+    key: str = ""
 
     @property
     def name(self) -> str:

@@ -110,11 +110,31 @@ def copied_audio(rng: np.random.Generator, response: float) -> Iterator[Row]:
     yield from (listener.hears(clip / 2) | {"split": "test"} for clip in clips[:4])
 
 
+def louder_talker(rng: np.random.Generator, response: float) -> Iterator[Row]:
+    """The attended talker is always 12 dB louder than the ignored one, in slow noise."""
+    listener = Listener(rng, response)
+    for _ in range(16):
+        row = listener.hears(4 * speech(rng, 10), drift(rng, 1, 10 * SFREQ, 8)[0])
+        yield row | {"competitor": speech(rng, 10)}
+
+
+def same_talker(rng: np.random.Generator, response: float) -> Iterator[Row]:
+    """The attended talker is always the one who pauses every 2 s; a wave has that rhythm too."""
+    listener, evoked = Listener(rng, response), bumps(range(1, 10, 2), 0.3, SFREQ, 10 * SFREQ)
+    for _ in range(16):
+        phrases = np.concatenate([speech(rng, 1, 0.375, 0.625) for _ in range(5)])
+        yield listener.hears(phrases, 2 * evoked.sum(axis=0)) | {"competitor": speech(rng, 10)}
+
+
 DESIGNS = [
     *(
         Design("shine", rows)
         for rows in (position, trigger_response, crescendo, rhythm, two_halves, padded)
     ),
     Design("shine", folds, ("--data.folds=3",)),
+    *(
+        Design("shine", rows, ("--data.test_fraction=0.4",), key="test/attention_accuracy/2s")
+        for rows in (louder_talker, same_talker)
+    ),
     *(Design("shine", rows, is_decidable=False) for rows in (crosstalk, copied_audio)),
 ]

@@ -10,6 +10,7 @@ from typing import Any
 
 from experiments.confounds import listening, sentences, words
 from experiments.confounds.design import Design
+from neurolingua.common.evaluation.evidence import SIGNIFICANCE
 
 DESIGNS = {d.name: d for d in (*listening.DESIGNS, *words.DESIGNS, *sentences.DESIGNS)}
 HEADLINES = {"shine": "test/envelope_r", "benji": "test/rank_accuracy", "brain2text": "test/cer"}
@@ -45,8 +46,9 @@ def judge(design: Design, seed: int, response: float = 0, short: bool = True) ->
             return {"above_chance": False, "refused": True, "verdict": refusal}
         metrics, key = (
             json.loads((folder / "run/metrics.json").read_bytes()),
-            HEADLINES[design.package],
+            design.key or HEADLINES[design.package],
         )
     verdict = out.getvalue().rpartition("p = ")[2].partition("\n")[2].strip()
     scores = {"score": metrics[key], "null": metrics[f"{key}_null"], "p": metrics[f"{key}_p"]}
-    return {"above_chance": metrics["above_chance"], "refused": False, "verdict": verdict, **scores}
+    is_above = scores["p"] < SIGNIFICANCE if design.key else metrics["above_chance"]
+    return {"above_chance": is_above, "refused": False, "verdict": verdict, **scores}

@@ -25,6 +25,8 @@ def test_a_confound_alone_is_not_above_chance(name):
     if name == "position":
         assert result["null"] == pytest.approx(result["score"], abs=0.1)
         assert result["null"] > 0.3
+    if name == "same_talker":  # the rhythm alone gives the talker away, and the null knows it
+        assert min(result["score"], result["null"]) > 0.75
 
 
 @pytest.mark.parametrize(

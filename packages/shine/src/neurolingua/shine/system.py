@@ -17,12 +17,13 @@ from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
 from neurolingua.shine.data.batches import SpeechExample
-from neurolingua.shine.data.targets import read_target
-from neurolingua.shine.decoding.decoder import Readout
+from neurolingua.shine.data.targets import read_competitor, read_target
+from neurolingua.shine.decoding.decoder import Decoder, Readout
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
 from neurolingua.shine.evaluation.patterns import Patterns
 from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
+from neurolingua.shine.training.calibration import calibrate_attention
 from neurolingua.shine.training.datamodule import ShineDataModule
 from neurolingua.shine.training.module import ShineModule
 
@@ -61,8 +62,12 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         self, checkpoint: Checkpoint, module: ShineModule, data: ShineDataModule, stages: Stages
     ) -> Checkpoint:
         module.restore(checkpoint)  # the best epoch's blend
+        slopes = None
+        if "envelope" in data.kinds:  # before the refit, which sees the validation data
+            best = Decoder.from_checkpoint(checkpoint).to(stages.device)
+            slopes = calibrate_attention(best, data.split.val)
         module.refit(data)
-        return checkpoint | module.learned()
+        return checkpoint | module.learned() | {"attention_slopes": slopes}
 
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
         pairs, more = (data.pairs("train"), data.pairs("val")), data.refit_pairs()
@@ -101,6 +106,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
                     ridge={kind: y[rows].astype(np.float32) for kind, y in ridge.items()},
                     place=places[segment.recording],
                     start=segment.start,
+                    competitor=read_competitor(segment) if "envelope" in data.kinds else None,
                 )
             )
         patterns = Patterns.measure(examples, [t.prediction for t in trials], segments[0].recording)
@@ -118,9 +124,9 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         return scoring.assess(folds)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
-        from neurolingua.shine.evaluation.report import illustrate  # matplotlib is slow to import
+        from neurolingua.shine.evaluation import attention_report, report  # slow to import
 
-        return illustrate(folds)
+        return attention_report.illustrate_attention(folds) + report.illustrate(folds)
 
 
 def _with_threshold(

@@ -12,6 +12,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
         for statistics in linear["statistics"]:
             statistics.setdefault("cues", 0 * statistics["cross"][:, 0])
     checkpoint.setdefault("blend", {})
+    checkpoint.setdefault("attention_slopes", None)
     settings = checkpoint["decoder"]
     if "name" not in settings:
         has_bands = settings["network"]["n_outputs"] > 1

@@ -114,7 +114,10 @@ class Listening:
     def _write_stories(self, dataset: "BidsRoot") -> Iterator[_Story]:
         for name, audio, rate, words in self._sounds():
             audio, seconds = audio / max(1, np.abs(audio).max()), len(audio) / rate
-            events = [Event(0.0, seconds, "n/a", "sound", name), *(Event(*w, "word") for w in words)]
+            events = [
+                Event(0.0, seconds, "n/a", "sound", name),
+                *(Event(*w, "word") for w in words),
+            ]
             if self.competitor_level is None:
                 yield _Story(events, self._write_sound(dataset.stimulus(name), audio, rate))
                 continue

@@ -45,6 +45,11 @@ def read_target(segment: Segment, kinds: Sequence[Kind]) -> Floats:
     return target
 
 
+def read_competitor(segment: Segment) -> Floats | None:
+    """Return the ignored talker's envelope, ``(1, n_times)``, scaled as the target is."""
+    return Scaled(segment.competitor.pick([0])).read() if segment.competitor else None
+
+
 def timed_speech(recording: Recording) -> NDArray[np.float64]:
     """Return the onset and duration of each word or, failing those, sentence: ``(n, 2)``, in s."""
     timed = recording.events[recording.events["duration"] > 0]

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 import torch
 
 from neurolingua.common.decoding.decoder import BaseDecoder, check_subject
@@ -19,7 +20,9 @@ from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats, Signal, check_not_flat
 from neurolingua.neurodata.recordings.windows import covering_windows
 from neurolingua.shine.data.targets import Kind
+from neurolingua.shine.decoding import attention
 from neurolingua.shine.decoding.blend import Blend
+from neurolingua.shine.decoding.cues import sound_cues
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.shine import Network, NoNetwork
@@ -48,6 +51,8 @@ class Decoder(BaseDecoder[Network]):
         The linear filters, whose output is blended with the network's.
     blend : Blend
         The weights of the two outputs, and the threshold for speech.
+    attention_slopes : tuple of float or None
+        The calibration of `attention`, with a subject's own filter and with the generic one.
 
     Examples
     --------
@@ -65,6 +70,7 @@ class Decoder(BaseDecoder[Network]):
     targets: tuple[Kind, ...]
     linear: LinearPath | None = None
     blend: Blend = field(default_factory=Blend)
+    attention_slopes: tuple[float, float] | None = None
 
     @property
     def sfreq(self) -> float:
@@ -126,6 +132,64 @@ class Decoder(BaseDecoder[Network]):
         samples = np.arange(recording.signal.n_times) * self.sfreq / recording.sfreq
         return np.interp(samples, np.arange(len(speech)), speech).astype(np.float32)
 
+    def attention(
+        self,
+        source: Source,
+        talkers: Any,
+        sfreq: float | None = None,
+        channels: Sequence[str] | None = None,
+        subject: str | None = None,
+        *,
+        window: float = 2.0,
+        dwell: float = 60.0,
+        onset: float = 0.0,
+        stimulus_sfreq: float | None = None,
+        audio_channel: str | None = None,
+    ) -> pd.DataFrame:
+        """Say, window by window, which of two talkers is attended.
+
+        Parameters
+        ----------
+        source, sfreq, channels, subject
+            As in calling the decoder.
+        talkers : pair of paths or arrays, or path
+            The audio or features of talkers A and B, or a stereo file with A on the left.
+        window : float
+            Seconds per decision.
+        dwell : float
+            The seconds to expect between switches. More is steadier, and follows later.
+        onset, stimulus_sfreq, audio_channel
+            As in a manifest, for both talkers.
+
+        Returns
+        -------
+        DataFrame
+            A row per window, with its ``onset`` and ``duration`` in seconds. ``attended`` (A or
+            B), its ``confidence`` and ``probability_a`` rest on this window and all earlier ones;
+            ``window_probability_a``, ``match_a`` and ``match_b`` on this window alone.
+        """
+        if not (slopes := self.for_subject(subject).attention_slopes):
+            raise InputError(
+                "This model is not calibrated for attention: it is older, or has no envelope. "
+                "Train it again with fit."
+            )
+        if not (0.25 <= window < np.inf and 0 < dwell < 1e9):
+            raise InputError("window must be at least 0.25 s, and dwell a positive number of s.")
+        opened = attention.open_talkers(talkers, stimulus_sfreq, audio_channel)
+        recording = open_with_sidecars(source, sfreq, channels)
+        trial, envelopes = attention.cut_to_talkers(recording, opened, onset, self.sfreq)
+        with self.input_spec.opened(trial) as prepared:
+            scaled = self.input_spec.preprocessing.scale(prepared.signal)
+            check_not_flat(recording.name, [scaled.gain])
+            decoded = self.read_out(scaled, subject).cues
+        n_times, length = min(map(len, [decoded[0], *envelopes])), round(window * self.sfreq)
+        if n_times < length:
+            raise InputError(f"{trial.name} has both talkers for under {window:g} s, the window.")
+        heard = np.stack([sound_cues(envelope[:n_times], self.sfreq) for envelope in envelopes])
+        matches = attention.match_windows(decoded, heard, length)
+        table = attention.follow(matches, length / self.sfreq, slopes[subject is None], dwell)
+        return table.assign(onset=table["onset"] + max(onset, 0))
+
     def _decode(self, recording: Recording, subject: str | None) -> Floats:
         check_subject(subject, self.input_spec.subjects)
         with self.input_spec.opened(recording) as recording:
@@ -185,7 +249,8 @@ class Decoder(BaseDecoder[Network]):
 
     def learned(self) -> Checkpoint:
         linear = self.linear and self.linear.to_dict()
-        return super().learned() | {"linear": linear, "blend": asdict(self.blend)}
+        own = {"linear": linear, "blend": asdict(self.blend)}
+        return super().learned() | own | {"attention_slopes": self.attention_slopes}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
@@ -206,7 +271,8 @@ class Decoder(BaseDecoder[Network]):
         """Return this decoder with the linear path, blend and earlier model of ``checkpoint``."""
         linear = checkpoint["linear"] and LinearPath.from_dict(checkpoint["linear"])
         earlier = Earlier.read(checkpoint, self.from_checkpoint)
-        return replace(self, linear=linear, blend=Blend(**checkpoint["blend"]), earlier=earlier)
+        blend, slopes = Blend(**checkpoint["blend"]), checkpoint["attention_slopes"]
+        return replace(self, linear=linear, blend=blend, attention_slopes=slopes, earlier=earlier)
 
 
 def _kinds() -> dict[str | None, type[Network]]:

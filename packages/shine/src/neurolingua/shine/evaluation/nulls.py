@@ -18,7 +18,7 @@ from scipy import fft, signal
 from neurolingua.common.evaluation.evidence import Null
 from neurolingua.common.statistics import N_DRAWS, Doubles, standardise
 from neurolingua.neurodata.recordings.recording import Recording
-from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
+from neurolingua.neurodata.splitting.stimuli import number_talkers
 from neurolingua.shine.data.targets import Kind, read_target
 from neurolingua.shine.evaluation.measures import Measure
 from neurolingua.shine.evaluation.predictions import PredictedTrial
@@ -34,6 +34,7 @@ _AUDIBLE = 0.05  # of an envelope's range
 
 POSITION = "the position in a trial, and any response that is the same in every trial"
 RHYTHM = "a regular rhythm in the stimulus"
+SLOW_CHANGES = "slow changes in the signal and the stimulus"
 
 
 class Decoy(NamedTuple):
@@ -44,14 +45,27 @@ class Decoy(NamedTuple):
 
 
 class Nulls:
-    """Chooses the decoys of the test ``trials``, from the ``design``: all recordings, in order."""
+    """Chooses the decoys of the test ``trials``, from the ``design``: all recordings, in order.
+
+    With ``in_pairs``, a decoy stands in for both talkers, so it must have two.
+    """
 
     def __init__(
-        self, trials: Sequence[PredictedTrial], design: Sequence[Recording], kinds: Sequence[Kind]
+        self,
+        trials: Sequence[PredictedTrial],
+        design: Sequence[Recording],
+        kinds: Sequence[Kind],
+        in_pairs: bool = False,
     ) -> None:
         self.trials, self.design, self.sfreq = trials, design, design[0].sfreq
         self._target = lru_cache(3 * _N_DECOYS)(lambda r: read_target(r.whole(), kinds))
-        self._stimuli = np.array(group_by_stimulus([recording.whole() for recording in design]))
+        self._stimuli, self._ignored = np.array(number_talkers([r.whole() for r in design]))
+        self._in_pairs = in_pairs
+        self.choosers = {
+            POSITION: self._alike_in_length,
+            "the time in the session": self._alike_in_time,
+            RHYTHM: self._alike_in_rhythm,
+        }
         # Listeners of one stimulus are not independent evidence, so they share their draws.
         keys = [(trial.fold, self._stimuli[trial.place]) for trial in trials]
         self.groups: Indices = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
@@ -59,12 +73,7 @@ class Nulls:
     def __call__(self, measure: Measure, rows: slice) -> list[Null]:
         """Return the nulls of one score of the target ``rows``."""
         shifted = self._shifted(measure, rows)
-        rivals = {
-            POSITION: self._alike_in_length,
-            "the time in the session": self._alike_in_time,
-            RHYTHM: self._alike_in_rhythm,
-        }
-        swapped = (self._swapped(name, rivals[name], measure, rows, shifted) for name in rivals)
+        swapped = (self._swapped(*each, measure, rows, shifted) for each in self.choosers.items())
         return [*filter(None, swapped), shifted]
 
     def _shifted(self, measure: Measure, rows: slice) -> Null:
@@ -83,7 +92,7 @@ class Nulls:
             products = fft.irfft(spectrum, n_times)[shifts] / n_times
             draws[at] = measure.finish(products, sums[0][0], sums[1])
             means[at] = measure.finish(sums[0] * sums[1], *sums)
-        return Null("slow changes in the signal and the stimulus", draws, *means.T)
+        return Null(SLOW_CHANGES, draws, *means.T)
 
     def _swapped(
         self,
@@ -127,7 +136,11 @@ class Nulls:
             [getattr(r, name) != getattr(own, name) for name in _SETTING] for r in self.design
         ]
         order = np.lexsort((distances, np.sum(is_foreign, axis=1)))
-        order = order[self._stimuli[order] != self._stimuli[trial.place]]
+        attended, ignored = self._stimuli[trial.place], self._ignored[trial.place]
+        is_unheard = (self._stimuli != attended) & (self._stimuli != ignored)
+        if self._in_pairs:
+            is_unheard &= (self._ignored != attended) & (self._ignored >= 0)
+        order = order[is_unheard[order]]
         firsts = np.sort(np.unique(self._stimuli[order], return_index=True)[1])
         return [self.design[at] for at in order[firsts][:_N_DECOYS]]
 
@@ -143,7 +156,7 @@ class Nulls:
         sides = (self._others(trial, np.where(way > 0, way, n - way)) for way in (-steps, steps))
         own = standardise(self._target(self.design[trial.place])[0])
         choices = (self._aligned(trial, others[: _N_DECOYS // 2]) for others in sides)
-        return max(choices, key=lambda decoys: self._mean_of(decoys) @ own)
+        return max(filter(None, choices), key=lambda d: self._mean_of(d) @ own, default=[])
 
     def _mean_of(self, decoys: Sequence[Decoy]) -> Doubles:
         series = np.stack([self._target(recording)[0, samples] for recording, samples in decoys])

@@ -38,6 +38,8 @@ class PredictedTrial:
     place, start : int
         The index of its recording in ``design``, and its first sample in that recording.
     fold : int
+    competitor : array, shape (1, n_times), or None
+        The ignored talker's envelope, standardised.
     """
 
     recording: str
@@ -52,6 +54,7 @@ class PredictedTrial:
     place: int
     start: int
     fold: int = 0
+    competitor: Floats | None = None
 
     @property
     def stop(self) -> int:
@@ -98,6 +101,10 @@ class Predictions:
         arrays |= {name: np.hstack([getattr(trial, name) for trial in trials]) for name in _SERIES}
         for kind in trials[0].ridge.keys() - {"best"}:
             arrays[f"ridge_{kind}"] = np.hstack([trial.ridge[kind] for trial in trials])
+        if any(trial.competitor is not None for trial in trials):
+            arrays["competitor"] = np.hstack(
+                [np.nan * t.target[:1] if t.competitor is None else t.competitor for t in trials]
+            )
         arrays["n_times"] = np.array([trial.target.shape[1] for trial in trials])
         for name in ("sfreq", "kinds", "best_ridge", "simulated"):
             arrays[name] = np.array(getattr(self, name))

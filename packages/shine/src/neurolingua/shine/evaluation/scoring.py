@@ -6,18 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from neurolingua.common.evaluation.evidence import Scores, weigh
+from neurolingua.common.evaluation.evidence import Evidence, Scores, weigh
 from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.linear.baseline import KINDS, MAX_LAG
 from neurolingua.common.statistics import Doubles, subject_weights
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.targets import Kind, rows_of
+from neurolingua.shine.evaluation.attention import Accuracy, accuracies
 from neurolingua.shine.evaluation.matching import match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES, Measure
 from neurolingua.shine.evaluation.nulls import POSITION, RHYTHM, Nulls
 from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
 
 _N_STRETCHES = 5
+_COMPETITOR = MEASURES["envelope"]._replace(key="test/competitor_r", label="Ignored talker's r")
 
 # A metric's suffix and the report's label, by (the subject is new, the stimulus was trained on).
 FAMILIARITY = {
@@ -35,21 +37,10 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     headline = [trial for trial in trials if trial.is_headline]
     ridges = [name for name in KINDS if all(name in trial.ridge for trial in trials)]
     items, nulls = _item_table(trials, first), Nulls(trials, first.design, first.kinds)
-    units = {
-        "stimuli, so they hold for these subjects": nulls.groups,
-        "stretches of time, so they hold for these subjects and stimuli": (
-            nulls.groups[:, None] * _N_STRETCHES + np.arange(_N_STRETCHES)
-        ),
-    }
     evidence, extras = [], {}
     for kind, rows in rows_of(first.kinds).items():
         key = (measure := MEASURES[kind]).key
-        each = [
-            [_by_stretch(measure, y, t.target[rows]) for y in t.outputs[:, rows]] for t in trials
-        ]
-        model, ridge = np.array(each).swapaxes(0, 1)
-        scores = Scores(key, measure.label, model, ridge, nulls(measure, rows))
-        evidence.append(weigh(scores, items, units))
+        evidence.append(_weigh(measure, rows, nulls, items))
         outputs = np.hstack([trial.prediction[rows] for trial in headline])
         targets = np.hstack([trial.target[rows] for trial in headline])
         extras[f"{key}_pooled"] = measure(outputs, targets)
@@ -63,6 +54,12 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
             extras[f"test/match_mismatch_ridge/{seconds:g}s"] = float(row["ridge"])
     chosen = " or ".join(sorted({KINDS[fold.best_ridge] for fold in folds.values()}))
     open_causes = ["eye or muscle movements that follow the sound"]
+    if any(trial.competitor is not None for trial in headline):
+        evidence.append(_weigh_competitor(_with_two_talkers(folds), first))
+        for accuracy in score_attention(folds):
+            evidence.append(accuracy.evidence)
+            extras |= accuracy.metrics()
+        open_causes.append("a stronger response to the attended talker's loudness, voice or side")
     if not {POSITION, RHYTHM} & {chance.nuisance for chance in evidence[0].chances}:
         open_causes.append("the position in a trial, as there is no other stimulus to compare with")
     return Findings(
@@ -76,6 +73,46 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
         simulated=first.simulated,
         not_ruled_out=open_causes,
     )
+
+
+def score_attention(folds: Mapping[int, Predictions], with_decoys: bool = True) -> list[Accuracy]:
+    """Return the accuracy of attention at each window length; none without a competitor."""
+    if not (trials := _with_two_talkers(folds)):
+        return []
+    first = next(iter(folds.values()))
+    return list(accuracies(trials, _item_table(trials, first), first.design, with_decoys))
+
+
+def _with_two_talkers(folds: Mapping[int, Predictions]) -> list[PredictedTrial]:
+    trials = (replace(trial, fold=at) for at, fold in folds.items() for trial in fold.trials)
+    return [trial for trial in trials if trial.competitor is not None]
+
+
+def _weigh_competitor(trials: Sequence[PredictedTrial], first: Predictions) -> Evidence:
+    """Score the reconstructions as if the ignored talkers had been the stimuli."""
+    turned = [replace(t, target=t.competitor) for t in trials if t.competitor is not None]
+    design = [
+        replace(r, stimulus=r.competitor, competitor=r.stimulus) if r.competitor else r
+        for r in first.design
+    ]
+    nulls = Nulls(turned, design, ("envelope",))
+    return _weigh(_COMPETITOR, slice(1), nulls, _item_table(trials, first))
+
+
+def _weigh(measure: Measure, rows: slice, nulls: Nulls, items: pd.DataFrame) -> Evidence:
+    """Return the evidence for one score of the trials of ``nulls``."""
+    units = {
+        "stimuli, so they hold for these subjects": nulls.groups,
+        "stretches of time, so they hold for these subjects and stimuli": (
+            nulls.groups[:, None] * _N_STRETCHES + np.arange(_N_STRETCHES)
+        ),
+    }
+    each = [
+        [_by_stretch(measure, y, t.target[rows]) for y in t.outputs[:, rows]] for t in nulls.trials
+    ]
+    model, ridge = np.array(each).swapaxes(0, 1)
+    scores = Scores(measure.key, measure.label, model, ridge, nulls(measure, rows))
+    return weigh(scores, items, units)
 
 
 def mean_score(kind: Kind, rows: slice, trials: Sequence[PredictedTrial], ridge: str = "") -> float:

@@ -23,7 +23,7 @@ from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
 from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
 from neurolingua.shine.data.predictors import name_features
 from neurolingua.shine.data.sizes import Sizes, default_sizes
-from neurolingua.shine.data.stories import check_comparable, comparable
+from neurolingua.shine.data.stories import check_comparable, checked_competitor, comparable
 from neurolingua.shine.data.targets import Kind, make_target, speech_mask, timed_speech
 
 Targets = Literal["auto", "envelope", "mel", "speech"]
@@ -166,7 +166,7 @@ class ShineDataModule(RecordingDataModule):
         n_bands, has_speech = self._count_bands(kept), self.detection
         rows: dict[Kind, int] = {"envelope": not is_detection, "mel": n_bands, "speech": has_speech}
         self.kinds, self.n_outputs = tuple(k for k in rows if rows[k]), sum(rows.values())
-        return super().segments(comparable(kept))
+        return super().segments(comparable([*map(checked_competitor, kept)]))
 
     def _count_bands(self, recordings: Sequence[Recording]) -> int:
         """Count the rows after the envelope that are targets: by default, only a spectrogram's."""
