@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,23 +11,31 @@ from neurolingua.common.cli.system import System
 from neurolingua.common.evaluation.evidence import in_headline
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.linear.baseline import RidgeBaseline
+from neurolingua.common.linear.forward import lag_range
 from neurolingua.common.linear.toeplitz import EXACT, ROUGH
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.shine.data.batches import SpeechExample
+from neurolingua.shine.data.predictors import Predictors
 from neurolingua.shine.data.targets import read_competitor, read_target
 from neurolingua.shine.decoding.decoder import Decoder, Readout
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
+from neurolingua.shine.evaluation.evoked import write_responses
+from neurolingua.shine.evaluation.forward import ForwardModel, Heard
 from neurolingua.shine.evaluation.patterns import Patterns
-from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
+from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions, responses_of
+from neurolingua.shine.evaluation.responses import Responses, ResponseScores
 from neurolingua.shine.training.calibration import calibrate_attention
 from neurolingua.shine.training.datamodule import ShineDataModule
 from neurolingua.shine.training.module import ShineModule
 
 _RIDGE, _PREDICTIONS, _SAMPLE = "ridge.npz", "predictions.npz", "sample.npy"
+_FORWARD = "forward.npz"
 
 
 class ShineSystem(System[ShineDataModule, Predictions]):
@@ -76,6 +84,12 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         if "speech" in data.kinds:
             baseline = _with_threshold(baseline, tuned, data.examples("val"))
         baseline.save(run.path / _RIDGE)
+        heard = _heard(data, "train") + [
+            Heard(s, data.preprocessing.scale(s.signal)) for s in data.refit_segments()
+        ]
+        if (predictors := Predictors.measure(data.predictors, data.split.train)).names:
+            lags = lag_range(data.responses.tmin, data.responses.tmax, data.sfreq)
+            ForwardModel.fit(heard, predictors, lags).save(run.path / _FORWARD)
 
     def collect(
         self, outputs: Sequence[dict[int, Readout]], data: ShineDataModule, run: RunFolder
@@ -111,8 +125,16 @@ class ShineSystem(System[ShineDataModule, Predictions]):
             )
         patterns = Patterns.measure(examples, [t.prediction for t in trials], segments[0].recording)
         simulated = data.input_spec.simulated or any(s.recording.simulated for s in segments)
+        responses = Responses.measure(run.path / _FORWARD, _heard(data, "test"), is_headline)
         return Predictions(
-            trials, data.sfreq, data.kinds, baseline.best, simulated, patterns, list(places)
+            trials,
+            data.sfreq,
+            data.kinds,
+            baseline.best,
+            simulated,
+            patterns,
+            list(places),
+            responses,
         )
 
     def save(self, predictions: Predictions, data: ShineDataModule, run: RunFolder) -> None:
@@ -121,12 +143,22 @@ class ShineSystem(System[ShineDataModule, Predictions]):
             np.save(run.path / _SAMPLE, data.split.test[0].signal.read())
 
     def assess(self, folds: Mapping[int, Predictions]) -> Findings:
-        return scoring.assess(folds)
+        findings, responses = scoring.assess(folds), responses_of(folds.values())
+        return ResponseScores(responses).extend(findings) if responses else findings
+
+    def save_joint(self, folds: Sequence[Predictions], run: RunFolder) -> None:
+        if responses := responses_of(folds):
+            write_responses(run, responses, folds[0].patterns.positions)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
         from neurolingua.shine.evaluation import attention_report, report  # slow to import
 
         return attention_report.illustrate_attention(folds) + report.illustrate(folds)
+
+
+def _heard(data: ShineDataModule, part: Part) -> list[Heard]:
+    segments = data.split.parts[part]
+    return [Heard(segments[e.position], cast(Scaled, e.signal)) for e in data.examples(part)]
 
 
 def _with_threshold(

@@ -46,6 +46,17 @@ class FitResult:
         """What ``load`` gives; with folds, for the first of them."""
         return self.decoders[0]
 
+    @cached_property
+    def responses(self) -> list[Any]:
+        """SHINE's response functions, as an ``mne.Evoked`` per subject and predictor."""
+        import mne
+
+        if not (content := self._files.get(name := RunFolder("").responses)):
+            return []
+        with TemporaryDirectory() as folder:
+            (folder / name).write_bytes(content)
+            return list(mne.read_evokeds(folder / name, verbose="error"))
+
     def save(self, folder: str | Path) -> None:
         """Write the run to a new or empty folder, which all commands then open."""
         (run := RunFolder(folder)).check_free(resume=False)

@@ -84,6 +84,9 @@ class System(ABC, Generic[Data, Predictions]):
     def save(self, predictions: Predictions, data: Data, run: RunFolder) -> None:
         """Write ``predictions.*``."""
 
+    def save_joint(self, folds: Sequence[Predictions], run: RunFolder) -> None:
+        """Write the files that, like the report, cover all folds; by default, none."""
+
     @abstractmethod
     def assess(self, folds: Mapping[int, Predictions]) -> Findings:
         """Score the predictions of one run, or of all folds together."""

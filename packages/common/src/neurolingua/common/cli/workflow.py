@@ -230,6 +230,7 @@ def _write_report(system: AnySystem, result: Result) -> None:
 
     _, folders, data, predictions = zip(*result.folds, strict=True)
     run, splits = result.run, [own.split for own in data]
+    system.save_joint(predictions, run)
     config, findings = read_config(run.config), result.findings
     title, sections = system.name_model(config["model"]), system.illustrate(predictions)
     methods = write_methods(config, splits, system.describe(config, data[0]), findings)

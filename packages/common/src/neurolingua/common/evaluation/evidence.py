@@ -24,10 +24,10 @@ from neurolingua.common.statistics import (
 
 SIGNIFICANCE = 0.025  # one-sided, to agree with the 95% intervals
 
-_MIN_UNITS = 5  # fewer give no usable interval
+MIN_UNITS = 5  # fewer give no usable interval
 # In cross-validation each item helps to predict those that help to predict it. A chance likeness
 # of two items then counts twice, which at most doubles the variance of a score.
-_SPREAD_OVER_FOLDS = 2**0.5
+SPREAD_OVER_FOLDS = 2**0.5
 
 
 class Null(NamedTuple):
@@ -227,7 +227,7 @@ class _Tally:
     def units_of(self, rows: NDArray[np.bool_]) -> tuple[str, NDArray[np.intp]]:
         """Return the first kind of unit that these items have enough of, and its labels."""
         for name, labels in self.units.items():  # noqa: B007 (the last will have to do)
-            if (n_units := len(np.unique(labels[rows]))) >= _MIN_UNITS:
+            if (n_units := len(np.unique(labels[rows]))) >= MIN_UNITS:
                 break
         return f"{n_units} {name}", labels[rows].ravel()
 
@@ -251,7 +251,7 @@ class _Tally:
         for null in self.nulls:
             draws = weights @ null.draws[rows]
             if self.items["fold"][rows].nunique() > 1:
-                draws = draws.mean() + _SPREAD_OVER_FOLDS * (draws - draws.mean())
+                draws = draws.mean() + SPREAD_OVER_FOLDS * (draws - draws.mean())
             p = p_value(self.sign * score, self.sign * draws)
             chances.append(Chance(null.nuisance, float(weights @ null.model[rows]), draws, p))
         return sorted(chances, key=lambda chance: -self.sign * chance.mean)

@@ -34,6 +34,8 @@ class Findings:
         How the stimulus shows in the signal sooner than a brain could respond.
     hint : str or None
         A likely reason for a score at chance.
+    extra_scores : sequence of DataFrame
+        Further rows for ``scores.csv``.
     """
 
     evidence: Sequence[Evidence]
@@ -45,6 +47,7 @@ class Findings:
     confound: str | None = None
     artefact: str | None = None
     hint: str | None = None
+    extra_scores: Sequence[pd.DataFrame] = ()
 
     @property
     def above_chance(self) -> bool:
@@ -88,7 +91,8 @@ class Findings:
 
     def scores(self) -> pd.DataFrame:
         """Return the contents of ``scores.csv``: a row for each test item and score."""
-        return pd.concat([evidence.items for evidence in self.evidence], ignore_index=True)
+        tables = [*(evidence.items for evidence in self.evidence), *self.extra_scores]
+        return pd.concat(tables, ignore_index=True)
 
     def summary(self) -> str:
         """Return a few lines for a terminal."""

@@ -30,6 +30,7 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.figures = self.path / "figures"
         self.methods = self.path / "methods.txt"
+        self.responses = self.path / "responses-ave.fif"
         self.scores = self.path / "scores.csv"
         self.metrics = self.path / "metrics.json"
 

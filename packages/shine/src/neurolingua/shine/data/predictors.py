@@ -60,7 +60,9 @@ def name_features(recording: Recording) -> dict[str, str]:
 def choose_predictors(recordings: Sequence[Recording], wanted: Sequence[str] | None) -> pd.Series:
     """Return the group of each predictor that all ``recordings`` have, by its name."""
     offers = [_offered(recording) for recording in recordings]
-    groups = pd.Series({k: v for k, v in offers[0].items() if all(k in o for o in offers)})
+    groups = pd.Series(
+        {k: v for k, v in offers[0].items() if all(k in o for o in offers)}, dtype=object
+    )
     if wanted is None:
         # A column that only rises is a clock or a counter. Two talkers are compared like for like.
         words = [_words(recording) for recording in recordings]
@@ -148,7 +150,7 @@ class Predictors:
             rows[_COMPETITOR] = recording.competitor.read(start, stop)[0]
         if recording.stimulus:
             rows |= zip(name_features(recording), recording.stimulus.read(start, stop), strict=True)
-        return np.array([rows[name] for name in self.names], np.float32)
+        return np.array([rows[name] for name in self.names], np.float32).reshape(-1, stop - start)
 
 
 def _offered(recording: Recording) -> dict[str, str]:
@@ -162,7 +164,8 @@ def _offered(recording: Recording) -> dict[str, str]:
 
 
 def _words(recording: Recording) -> pd.DataFrame:
-    events = recording.events
+    if (events := recording.events).empty:
+        return events
     return events[(events["kind"] == "word") & (events["text"] != "")]
 
 

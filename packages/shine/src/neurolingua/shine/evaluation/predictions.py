@@ -1,6 +1,6 @@
 """Test predictions with their targets: what every score in a run is computed from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.targets import Kind
 from neurolingua.shine.evaluation.patterns import Patterns
+from neurolingua.shine.evaluation.responses import Responses
 
 _LABELS = ("recording", "subject", "is_new", "is_headline", "is_trained")
 _SERIES = ("prediction", "target", "cues")
@@ -84,6 +85,8 @@ class Predictions:
     patterns : Patterns
     design : sequence of Recording
         All recordings, tested or not, in the source's order.
+    responses : Responses or None
+        The forward model's scores, if the run has one.
     """
 
     trials: Sequence[PredictedTrial]
@@ -93,6 +96,7 @@ class Predictions:
     simulated: bool
     patterns: Patterns
     design: Sequence[Recording]
+    responses: Responses | None = None
 
     def save(self, path: Path) -> None:
         """Write a ``.npz`` file: the trials joined in time, and their lengths in ``n_times``."""
@@ -110,3 +114,9 @@ class Predictions:
             arrays[name] = np.array(getattr(self, name))
         arrays |= {f"pattern_{name}": array for name, array in asdict(self.patterns).items()}
         np.savez(path, allow_pickle=False, **arrays)
+
+
+def responses_of(folds: Collection[Predictions]) -> list[Responses]:
+    """Return each fold's forward model with its scores, or none unless all have one."""
+    found = [fold.responses for fold in folds if fold.responses]
+    return found if len(found) == len(folds) else []

@@ -14,7 +14,8 @@ from neurolingua.common.statistics import standardise
 from neurolingua.shine.data.targets import Kind, rows_of
 from neurolingua.shine.evaluation.matching import GAP, match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES
-from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions
+from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions, responses_of
+from neurolingua.shine.evaluation.response_figures import draw_responses
 from neurolingua.shine.evaluation.scalp import draw_patterns
 from neurolingua.shine.evaluation.scoring import by_familiarity, mean_score
 
@@ -56,6 +57,8 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
             sections.append(Section("Speech detection", caption, figure))
         mean = np.mean([fold.patterns.values for fold in folds], axis=0)
         sections.append(draw_patterns(replace(folds[0].patterns, values=mean), sfreq))
+        if responses := responses_of(folds):
+            sections += draw_responses(responses, folds[0].patterns, sfreq)
     return sections
 
 

@@ -1,7 +1,12 @@
-"""Drawing activation patterns on the scalp."""
+"""Maps of the scalp, and the activation patterns on them."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from neurolingua.common.evaluation.findings import Section
 from neurolingua.common.evaluation.report.figures import INK, WIDTH
@@ -12,6 +17,50 @@ _LAGS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3)  # s
 _MIN_PLACES = 8
 
 
+class Scalp(NamedTuple):
+    """The sensors that a map shows: one kind of them, merged where they share a place.
+
+    Attributes
+    ----------
+    places : array, shape (2, n_places)
+        In the unit disc.
+    members : array, shape (n_places, n_chans)
+        Averages each place's sensors.
+    has_gradiometers : bool
+    """
+
+    places: Doubles
+    members: Doubles
+    has_gradiometers: bool
+
+    @classmethod
+    def of(cls, patterns: Patterns, is_known: Any = True) -> "Scalp | None":
+        """Lay out the sensors whose values are known, or return None if too few have a position."""
+        is_placed = np.isfinite(patterns.positions).all(axis=1) & is_known
+        kind = next((k for k in ("mag", "grad") if k in patterns.types[is_placed]), None)
+        rows = is_placed & (patterns.types == kind) if kind else is_placed
+        places, place = np.unique(patterns.positions[rows].round(4), axis=0, return_inverse=True)
+        if len(places) < _MIN_PLACES or np.linalg.matrix_rank(places - places.mean(0), 1e-3) < 3:
+            return None
+        members = np.zeros((len(places), len(rows)))
+        members[place.ravel(), np.flatnonzero(rows)] = 1
+        return cls(_flatten(places), members / members.sum(axis=1, keepdims=True), kind == "grad")
+
+    def merge(self, values: NDArray[Any]) -> Doubles:
+        """Turn channels into places. A gradient's sign depends on how its sensor is turned."""
+        return np.sqrt(self.members @ values**2) if self.has_gradiometers else self.members @ values
+
+    def draw(self, axes: Axes, values: Doubles, most: float) -> ContourSet:
+        """Draw a value per place on a head, with colours up to ``most``."""
+        levels, circle = np.linspace(-1, 1, 15) * (most or 1), np.linspace(0, 2 * np.pi, 100)
+        filled = axes.tricontourf(*self.places, values, levels, cmap="RdBu_r")
+        axes.plot(*self.places, ".", color=INK, markersize=1)
+        axes.plot(np.cos(circle), np.sin(circle), [-0.13, 0, 0.13], [1, 1.14, 1], c=INK, lw=0.8)
+        axes.set_aspect("equal")
+        axes.set_axis_off()
+        return filled
+
+
 def draw_patterns(patterns: Patterns, sfreq: float) -> Section:
     """Draw a map per lag or, if the sensors' positions are unknown, channels against lags."""
     caption = (
@@ -19,20 +68,12 @@ def draw_patterns(patterns: Patterns, sfreq: float) -> Section:
         "the signal follows it. Unlike weights, these activation patterns show where the "
         "activity is that the decoder uses. They exist even for a decoder at chance."
     )
-    is_placed = np.isfinite(patterns.positions).all(axis=1)
-    kind = next((k for k in ("mag", "grad") if k in patterns.types[is_placed]), None)
-    rows = is_placed & (patterns.types == kind) if kind else is_placed
-    places, place = np.unique(patterns.positions[rows].round(4), axis=0, return_inverse=True)
-    if len(places) < _MIN_PLACES or np.linalg.matrix_rank(places - places.mean(0), 1e-3) < 3:
+    if not (scalp := Scalp.of(patterns)):
         caption += " The sensors' positions, which a montage would give, are needed for a map."
         return Section("What the decoder uses", caption, _plot_channels(patterns, sfreq))
-    members = np.eye(len(places))[:, place.ravel()]
-    members /= members.sum(axis=1, keepdims=True)
-    values = patterns.values[rows]
-    if kind == "grad":  # a gradient's sign depends on how its sensor is turned
+    if scalp.has_gradiometers:
         caption += " Each pair of gradiometers is drawn as its root mean square."
-    maps: Doubles = np.sqrt(members @ values**2) if kind == "grad" else members @ values
-    return Section("What the decoder uses", caption, _plot_maps(maps, _flatten(places), sfreq))
+    return Section("What the decoder uses", caption, _plot_maps(patterns, scalp, sfreq))
 
 
 def _flatten(places: Doubles) -> Doubles:
@@ -44,20 +85,15 @@ def _flatten(places: Doubles) -> Doubles:
     return flat
 
 
-def _plot_maps(values: Doubles, flat: Doubles, sfreq: float) -> Figure:
+def _plot_maps(patterns: Patterns, scalp: Scalp, sfreq: float) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.0))
     lags = np.rint(np.multiply(_LAGS, sfreq)).astype(int)
-    maps = values[:, values.shape[1] // 2 + lags].T
-    most, is_signed = np.abs(maps).max() or 1, bool((values < 0).any())
-    levels, circle = np.linspace(-most * is_signed, most, 15), np.linspace(0, 2 * np.pi, 100)
+    maps = scalp.merge(patterns.values[:, patterns.values.shape[1] // 2 + lags]).T
     for axes, lag, shown in zip(panels := figure.subplots(1, len(lags)), lags, maps, strict=True):
-        filled = axes.tricontourf(*flat, shown, levels, cmap="RdBu_r" if is_signed else "Reds")
-        axes.plot(*flat, ".", color=INK, markersize=1)
-        axes.plot(np.cos(circle), np.sin(circle), [-0.13, 0, 0.13], [1, 1.14, 1], c=INK, lw=0.8)
+        filled = scalp.draw(axes, shown, np.abs(maps).max())
         axes.set_title(f"{1000 * lag / sfreq:.0f} ms", loc="center")
-        axes.set_aspect("equal")
-        axes.set_axis_off()
-    figure.colorbar(filled, ax=panels, label="r", shrink=0.75, ticks=levels[::7], format="%.2f")
+    ticks = np.asarray(filled.levels)[::7]
+    figure.colorbar(filled, ax=panels, label="r", shrink=0.75, ticks=ticks, format="%.2f")
     return figure
 
 

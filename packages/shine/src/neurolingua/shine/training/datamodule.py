@@ -1,7 +1,7 @@
 """SHINE's DataModule: recordings of listeners, with the features of what they heard."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +21,7 @@ from neurolingua.neurodata.simulators import Listening
 from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
 from neurolingua.shine.data.batches import FixedWindows, RandomCrops, SpeechExample, WholeExamples
-from neurolingua.shine.data.predictors import name_features
+from neurolingua.shine.data.predictors import ResponseSettings, choose_predictors, name_features
 from neurolingua.shine.data.sizes import Sizes, default_sizes
 from neurolingua.shine.data.stories import check_comparable, checked_competitor, comparable
 from neurolingua.shine.data.targets import Kind, make_target, speech_mask, timed_speech
@@ -62,6 +62,8 @@ class ShineDataModule(RecordingDataModule):
         Windows per step, in each process.
     preprocessing : Preprocessing
         How signals are prepared.
+    responses : ResponseSettings
+        The lags and predictors of the response functions.
     simulation : Listening
         The listeners that the reader "simulated" generates.
 
@@ -86,6 +88,7 @@ class ShineDataModule(RecordingDataModule):
         refit: bool = True,
         batch_size: int = 32,
         preprocessing: Preprocessing = PRESETS["shine"],
+        responses: ResponseSettings = ResponseSettings(),
         simulation: Listening = Listening(),
         **kwargs: Any,
     ) -> None:
@@ -107,6 +110,7 @@ class ShineDataModule(RecordingDataModule):
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
         self._examples: dict[Part, list[SpeechExample]] = {}
         self._known: list[Segment] = []
+        self.responses = responses
 
     @property
     def sizes(self) -> Sizes:
@@ -205,6 +209,9 @@ class ShineDataModule(RecordingDataModule):
                 amount = share(total - seconds(kept), total, f"s of {part} data")
                 leave_out(f"{amount} are in pieces that are {cause}.")
         self.split = replace(self.split, val=scored["val"], test=scored["test"])
+        if self.split.train:
+            recordings = [*dict.fromkeys(segment.recording for segment in self.design)]
+            self.predictors = choose_predictors(recordings, self.responses.predictors)
         lengths = [segment.n_times for segment in self.split.train]
         if unused := sum(length for length in lengths if length < self.window):
             short, window = unused / sum(lengths), self.window / self.sfreq
@@ -234,17 +241,22 @@ class ShineDataModule(RecordingDataModule):
             pairs[example.subject].append((example.signal, example.target))
         return dict(pairs)
 
-    def refit_pairs(self) -> dict[str, list[tuple[Signal, Signal]]]:
-        """Return the validation data that a refit may add: none that filters mixed with test."""
-        pairs = defaultdict(list)
+    def refit_segments(self) -> Iterator[Segment]:
+        """Yield the validation data that a refit may add: none that filters mixed with test."""
         for val in self.split.val if self.refit else ():
             gap = round(val.recording.blur * self.sfreq)
             tests = [test for test in self.split.test if test.recording is val.recording]
             start = max([val.start, *(t.stop + gap for t in tests if t.start < val.start)])
             stop = min([val.stop, *(t.start - gap for t in tests if t.start >= val.start)])
             if (s := replace(val, start=start, stop=stop)).duration >= MIN_SCORED:
-                signal: Signal = self.preprocessing.scale(s.signal)
-                pairs[s.subject].append((signal, make_target(s, self.kinds)))
+                yield s
+
+    def refit_pairs(self) -> dict[str, list[tuple[Signal, Signal]]]:
+        """Return the signal and the target of each of `refit_segments`, by subject."""
+        pairs = defaultdict(list)
+        for s in self.refit_segments():
+            signal: Signal = self.preprocessing.scale(s.signal)
+            pairs[s.subject].append((signal, make_target(s, self.kinds)))
         return dict(pairs)
 
     def batches(self, part: Part) -> RandomCrops | FixedWindows | WholeExamples:

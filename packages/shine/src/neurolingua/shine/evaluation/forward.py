@@ -1,0 +1,138 @@
+"""A run's forward model: a response function for each subject, with penalties that they share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from neurolingua.common.linear.forward import Array, PenaltySearch, Sums, lagged, sum_folds
+from neurolingua.common.statistics import Doubles
+from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recordings.recording import Segment
+from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced, grouped
+from neurolingua.shine.data.predictors import Predictors
+
+# Penalties are tuned on a sample of the subjects' folds, which is smaller for a wider model.
+_MIN_TUNED, _MAX_TUNED, _TUNED_WEIGHTS = 3, 24, 1600
+
+
+def mean_of_known(values: ArrayLike) -> Doubles:
+    """Average over the first axis, leaving out NaN. Unlike ``np.nanmean``, it does not warn."""
+    counts = np.isfinite(values).sum(axis=0)
+    return np.asarray(np.nansum(np.asarray(values), axis=0) / np.where(counts, counts, np.nan))
+
+
+class Heard(NamedTuple):
+    """A segment, and its scaled signal."""
+
+    segment: Segment
+    signal: Scaled
+
+    @property
+    def is_good(self) -> NDArray[np.bool_]:
+        """Whether each channel is neither marked bad nor flat."""
+        recording = self.segment.recording
+        return ~np.isin(recording.row_names, recording.bad_channels) & (self.signal.gain[:, 0] > 0)
+
+
+@dataclass(frozen=True)
+class ForwardModel:
+    """Predicts each subject's scaled signal from the predictors.
+
+    Attributes
+    ----------
+    predictors : Predictors
+    lags : range
+        In samples.
+    subjects : list of str
+    weights : array, shape (n_subjects, n_models, n_components * n_lags, n_chans)
+        The full model and, of several groups, one without each. NaN where a channel is bad.
+    deviations : array, shape (n_subjects, n_chans)
+        What scaling divided the signal by.
+    replicates : array, shape (n_folds, n_components * n_lags, n_chans)
+        Of a lone subject, jackknife pseudo-values of the full model's weights; else empty.
+    """
+
+    predictors: Predictors
+    lags: range
+    subjects: list[str]
+    weights: Floats
+    deviations: Floats
+    replicates: Floats
+
+    @classmethod
+    def fit(cls, data: Sequence[Heard], predictors: Predictors, lags: range) -> "ForwardModel":
+        """Choose the penalties by cross-validation within ``data``, and fit each subject to it."""
+        by_subject = dict(sorted(grouped(data, lambda heard: heard.segment.subject).items()))
+        codes = pd.factorize(np.array(predictors.groups))[0]
+        groups = codes[np.abs(predictors.basis).argmax(axis=1)].repeat(len(lags))
+
+        def measure(own: Sequence[Heard]) -> tuple[Sums, list[Sums]]:
+            def read(at: int, span: slice) -> tuple[Array, Array]:
+                signal = own[at].signal.read(span.start, span.stop)
+                signal[~own[at].is_good] = 0
+                return predictors.read(own[at].segment, span, lags), signal
+
+            width = len(groups) + own[0].signal.n_chans
+            return sum_folds([heard.signal.n_times for heard in own], width, read)
+
+        n_tuned = int(np.clip(_TUNED_WEIGHTS // len(groups), _MIN_TUNED, _MAX_TUNED))
+        sums = {name: measure(by_subject[name]) for name in evenly_spaced([*by_subject], n_tuned)}
+        n_each = math.ceil(n_tuned / len(sums))
+        tuned = [
+            (all_ - f, f) for all_, folds in sums.values() for f in evenly_spaced(folds, n_each)
+        ]
+        search = PenaltySearch(tuned, groups)
+        models = [None, *range(codes.max() + 1)] if codes.any() else [None]
+        penalties = [search.best(without)[groups] for without in models]
+
+        weights, deviations, replicates = [], [], []
+        for subject, own in by_subject.items():
+            total, folds = sums.pop(subject, None) or measure(own)
+            # A channel reads as 0 while it is bad, which would shrink its weights.
+            lengths, is_good = [h.signal.n_times for h in own], np.array([h.is_good for h in own])
+            share = np.where(is_good.any(axis=0), np.average(is_good, 0, lengths), np.nan)
+            gains = np.array([heard.signal.gain[:, 0] for heard in own]) * is_good
+            deviations.append(share / np.average(gains, 0, lengths))
+            weights.append(np.float32([total.solve(each)[:-1] / share for each in penalties]))
+            for fold in folds if len(by_subject) == 1 else ():
+                rest = (total - fold).solve(penalties[0] * (1 - 1 / len(folds)))[:-1] / share
+                replicates.append(len(folds) * weights[0][0] - (len(folds) - 1) * rest)
+        arrays = (np.array(each, np.float32) for each in (weights, deviations, replicates))
+        return cls(predictors, lags, [*by_subject], *arrays)
+
+    def weights_of(self, subject: str) -> Floats:
+        """Return a subject's entry of `weights` or, for a newcomer, the mean of all."""
+        own = [self.subjects.index(subject)] if subject in self.subjects else slice(None)
+        return mean_of_known(self.weights[own]).astype(np.float32)
+
+    def predict(self, weights: Floats, segment: Segment, span: slice) -> Array:
+        """Return the output of each model of `weights_of`, ``(n_models, n_chans, n_times)``."""
+        rows = lagged(self.predictors.read(segment, span, self.lags), len(self.lags))
+        return np.nan_to_num(weights).mT @ rows[:-1]
+
+    def kernels(self, weights: Floats) -> Doubles:
+        """Turn ``(n, n_weights, n_chans)`` into ``(n, n_predictors, n_chans, n_lags)``."""
+        by_lag = weights.reshape(len(weights), -1, len(self.lags), weights.shape[-1])
+        return np.tensordot(by_lag, self.predictors.basis, (1, 0)).transpose(0, 3, 2, 1)
+
+    def save(self, path: Path) -> None:
+        """Write a ``.npz`` file."""
+        own = {name: value for name, value in vars(self).items() if name != "predictors"}
+        np.savez(path, allow_pickle=False, **own, **vars(self.predictors))
+
+    @classmethod
+    def load(cls, path: Path) -> "ForwardModel":
+        """Read what `save` wrote."""
+        with reading(path, "a run's forward model"), np.load(path) as file:
+            arrays = {k: v.tolist() if v.dtype.kind == "U" else v for k, v in file.items()}
+            predictors = Predictors(*(arrays.pop(field.name) for field in fields(Predictors)))
+            lags = arrays.pop("lags")
+            return cls(predictors, range(lags[0], lags[-1] + 1), **arrays)
