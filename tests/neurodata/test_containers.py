@@ -274,7 +274,8 @@ def test_a_cnd_folder(tmp_path, save):
     ]
     for trial, index in zip(trials, (0, 0, 1), strict=True):
         same(trial.signal, EEG[index])
-        same(trial.stimulus, ENVELOPES[index])
+        same(trial.stimulus, np.c_[ENVELOPES[index], ENVELOPES[index].round()])
+        assert trial.feature_names == ("envelope", "Word onsets")
         assert (trial.channels, trial.dropped_channels) == (NAMES, ("extChan 1",))
         assert np.sign(trial.positions).tolist() == [[0, 1, 1], [-1, 0, 0], [0, -1, 1]]
 

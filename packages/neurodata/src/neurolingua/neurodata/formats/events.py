@@ -1,8 +1,10 @@
 """Reading events tables, and telling words from the marks of bad spans and breaks."""
 
+import math
 import re
 import statistics
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -19,6 +21,7 @@ BAD_MARK = re.compile(r"BAD[^A-Z]*[a-z\d].*|(?i:bad([_ ]|seg).*)")
 _BREAK = re.compile(r"(?i)(bad|edge)[ _]boundary|-99(\.0)?|(new segment|dc correction)/.*")
 _SHORTEST_WORD, _LONGEST_WORD = 0.02, 1.0  # s
 _TEXT_COLUMNS = ("text", "word", "trial_type")
+_NO_VALUES = (*COLUMNS, *_TEXT_COLUMNS, "value", "sample")  # BIDS has triggers in the last two
 
 
 def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.DataFrame:
@@ -28,6 +31,7 @@ def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.
     ``word`` or ``trial_type``. A missing duration is 0 and a missing kind is ``word``.
     Rows that mark a bad stretch or a break get the kind ``bad``; see `split_bad_spans`.
     Rows without an onset are dropped, and counted in the table's ``attrs["note"]``.
+    Further columns of numbers, such as surprisal, are kept.
     ``tier`` names a TextGrid's word tier, where that is not evident.
 
     Examples
@@ -45,18 +49,30 @@ def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.
     path, text = table[0].path, _text_column(table[0].path, max((r.cells for r in table), key=len))
     preferred = _TEXT_COLUMNS[: _TEXT_COLUMNS.index(text) + 1]
     ignored = check_columns(table, ("onset", "duration", "kind", *preferred))
-    if not (rows := _parse(table, text).values()):
+    if not (rows := (parsed := _parse(table, text)).values()):
         raise InputError(f"{path} has no row with an onset. Give onsets in seconds.")
     if not any(text for _, _, text, _ in rows):
         raise InputError(f"{path} has nothing in its column '{text}'. Fill it in.")
-    events = make_events(rows)
-    if ignored:
+    values = read_values([row for row in table if row.line in parsed], ignored)
+    events = make_events(rows).assign(**values)
+    if ignored := tuple(name for name in ignored if name not in values):
         events.attrs["ignored_columns"] = ignored
     if n_dropped := len(table) - len(rows):
         events.attrs["note"] = (
             f"{path.name}: dropped {n_dropped} of {len(table)} rows without onset."
         )
     return events
+
+
+def read_values(rows: Sequence[Row], columns: Iterable[str]) -> dict[str, list[float]]:
+    """Return those of ``columns`` that hold numbers, in order of onset, with NaN for gaps."""
+    values, names = {}, [name for name in columns if name not in _NO_VALUES]
+    ordered = sorted(rows, key=lambda row: row.number("onset") or 0) if names else []
+    for name in names:
+        with suppress(InputError):  # a column of text
+            if any(numbers := [row.number(name) for row in ordered]):
+                values[name] = [math.nan if number is None else number for number in numbers]
+    return values
 
 
 def events_from_frame(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,34 +1,75 @@
 """Stimulus features that a user has computed."""
 
 import math
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import columns, containers
 from neurolingua.neurodata.formats.arrays import Matrix
-from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, Signal
 
 MAX_FEATURES = 256
+MAX_MISMATCH = 0.02  # of their length, by which features that are joined may differ
 _USUAL_FEATURE_RATES = (64, 100, 128, 200, 250, 500)  # Hz
 _MIN_AUDIO_RATE = 8000  # Hz
 
 
-def read_features(source: Any, sfreq: float | None) -> tuple[Signal, float | None]:
+class Features(Signal):
+    """The rows of ``parts``, one below the other, for as long as all last.
+
+    ``labels`` names each part. Its rows are then named ``label`` or ``label_1``, ``label_2``, ...
+    """
+
+    def __init__(self, parts: Sequence[Signal], labels: Sequence[str] = ()) -> None:
+        self.parts, self.n_chans = parts, sum(part.n_chans for part in parts)
+        self.n_times = min(part.n_times for part in parts)
+        self.names = tuple(
+            f"{label}_{row + 1}" if part.n_chans > 1 else label
+            for label, part in zip(labels, parts, strict=False)
+            for row in range(part.n_chans)
+        )
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return np.vstack([part.read(start, stop) for part in self.parts])
+
+
+def read_features(source: Any, sfreq: float | None) -> tuple[Features, float | None]:
     """Open an array or a file of features, and return them with ``sfreq``, or else the file's.
 
-    Time is the longer axis.
+    Time is the longer axis. A table's header names its columns, and ``file.mat#a+b`` joins arrays
+    under their names.
     """
     path, member = containers.split_member(source) if isinstance(source, Path) else (None, "")
+    if isinstance(source, pd.DataFrame) or (path and path.suffix.lower() in columns.SUFFIXES):
+        values, names, _ = columns.read_columns(source)
+        matrix, sfreq = _open_matrix(values, "", sfreq, str(path or "The stimulus"))
+        if names and matrix.n_chans == len(names):
+            return Features([ArraySignal(row) for row in values], names), sfreq
+        return Features([matrix]), sfreq
+    is_joined = path and "+" in member and member not in containers.read_arrays(path)
+    members = member.split("+") if is_joined else [member]
+    parts, rates = zip(*(_open_matrix(path or source, m, sfreq) for m in members), strict=True)
+    if np.ptp(lengths := [part.n_times for part in parts]) > MAX_MISMATCH * max(lengths):
+        raise InputError(f"{source} joins arrays of {lengths} samples. Give them one length.")
+    labels = [re.sub(r"(/\d+)+$", "", name).rpartition("/")[2] for name in members]
+    return Features(parts, labels if is_joined else ()), rates[0]
+
+
+def _open_matrix(
+    source: Any, member: str, sfreq: float | None, name: str = "The stimulus"
+) -> tuple[Matrix, float | None]:
+    path = source if isinstance(source, Path) else None
     if path is None:
-        matrix = Matrix(np.asarray(source), name="The stimulus")
+        matrix = Matrix(np.asarray(source), name=name)
     elif path.suffix.lower() in containers.SUFFIXES:
         matrix = Matrix(path, containers.choose_array(path, member))
         sfreq = containers.stored_rate(path, matrix.member) if sfreq is None else sfreq
-    elif path.suffix.lower() in columns.SUFFIXES:
-        matrix = Matrix(columns.read_columns(path)[0], name=str(path))
     elif path.suffix.lower() == ".npy":
         matrix = Matrix(path)
     else:

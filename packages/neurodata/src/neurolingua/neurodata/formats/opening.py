@@ -179,6 +179,10 @@ def with_fields(recording: Recording, **fields: Any) -> Recording:
         if split.lower() not in _SPLITS:
             raise InputError(f"split must be train, val or test; got '{split}'.")
         fields["split"] = _SPLITS[split.lower()]
+    if "feature_names" in fields:
+        names = fields["feature_names"] or ()
+        listed = re.split("[,;|]", names) if isinstance(names, str) else names
+        fields["feature_names"] = tuple(name.strip() for name in listed)
     for label in {"session", "fold", "condition"} & fields.keys():
         text = "" if fields[label] is None else normalize("NFC", str(fields[label]))
         fields[label] = text.removesuffix(".0")  # as pandas writes whole numbers beside gaps

@@ -58,6 +58,7 @@ class Presentation:
         self.sound: Sound | None = None
         self.features: Signal | None = None
         self.sfreq = stimulus_sfreq
+        self.names: tuple[str, ...] = ()
         if audio_channel:
             check_choice("audio_channel", audio_channel := audio_channel.lower(), AudioChannel)
         stimulus = Path(stimulus).expanduser() if isinstance(stimulus, str | Path) else stimulus
@@ -67,6 +68,7 @@ class Presentation:
             self.features = stimulus
         elif stimulus is not None:
             self.features, self.sfreq = read_features(stimulus, stimulus_sfreq)
+            self.names = self.features.names
         self.competitor: Presentation | None = None
         if competitor is not None:
             if stimulus is None:
@@ -152,6 +154,7 @@ class Trials:
             if (rate := (presented.sfreq or sfreq) / stretch) != sfreq:
                 features = resample(Finite(features, "The stimulus", rate), rate, sfreq)
             trial = trial.with_stimulus(features.crop(round(missed * sfreq), features.n_times))
+            trial = replace(trial, feature_names=trial.feature_names or presented.names)
         if presented.competitor:
             trial = _with_competitor(trial, presented.competitor, stretch, missed)
         if (events := presented.events) is None:

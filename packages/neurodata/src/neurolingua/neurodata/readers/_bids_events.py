@@ -9,7 +9,7 @@ from pathlib import Path
 
 from neurolingua.neurodata.audio import AudioChannel, audio_duration, is_audio
 from neurolingua.neurodata.errors import check_choice, name_some
-from neurolingua.neurodata.formats.events import find_marks, read_duration
+from neurolingua.neurodata.formats.events import find_marks, read_duration, read_values
 from neurolingua.neurodata.io.tables import Row
 from neurolingua.neurodata.readers._presence import in_any_case
 from neurolingua.neurodata.recordings.events import COLUMNS, KINDS, make_events
@@ -72,11 +72,14 @@ def with_events(recording: Recording, table: Path, rows: list[Row], root: Path) 
                 raise row.error("no sound starts with this competitor. Give both one onset.")
             at = together.index(True)
             sounds[at] = replace(sounds[at], competitor=path)
+    spoken = [row for row in timed if row.line in texts]
+    others = [c for c in (rows[0].cells if rows else ()) if c and c not in _READ]
+    values = read_values(spoken, others)
     return replace(
         recording,
-        events=make_events((*_span(row), *texts[row.line]) for row in timed if row.line in texts),
+        events=make_events((*_span(row), *texts[row.line]) for row in spoken).assign(**values),
         bad_spans=tuple(sorted({*recording.bad_spans, *bad} - {(0, 0)})),
-        ignored_columns=tuple(c for c in (rows[0].cells if rows else ()) if c and c not in _READ),
+        ignored_columns=tuple(column for column in others if column not in values),
         sounds=tuple(sorted(sounds, key=lambda sound: sound.onset)),
         notes=(*recording.notes, *dict.fromkeys(notes)),
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.containers import read_arrays, stored_rate
-from neurolingua.neurodata.formats.features import read_features
+from neurolingua.neurodata.formats.features import MAX_MISMATCH, Features, read_features
 from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
@@ -78,6 +78,8 @@ def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
     features, feature_rate = read_features(Path(f"{stimuli}#{envelopes[trial]}"), None)
     if not (rate and feature_rate):
         raise InputError(f"{path} has no '{struct}.fs'. Add the sampling rate, in Hz.")
+    if named := _named_features(stimuli, envelopes[trial], features):
+        features, fields["feature_names"] = named, named.names
     # The two start together, after any padding, and either may run on for longer.
     n_padded = int(np.ravel(arrays.get(f"{struct}/paddingStartSample", 0))[0])
     n_heard = round((max(arrays[member].shape) - n_padded) * feature_rate / rate)
@@ -96,6 +98,20 @@ def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
         dropped_channels=tuple(f"extChan {at + 1}" for at in range(len(external))),
         **fields,
     )
+
+
+def _named_features(path: Path, envelope: str, first: Features) -> Features | None:
+    """Join to a trial's ``envelope`` the attended talker's other features that last as long."""
+    arrays, trial = read_arrays(path), envelope.split("/")[3:]
+    labels, parts = ["envelope" if first.n_chans == 1 else "band"], [first]
+    for row, key in enumerate(_cells(arrays, "stim/names/*")):
+        cell, name = "/".join([f"stim/data/{row}", *trial]), str(arrays[key])
+        shape = getattr(arrays.get(cell), "shape", (0,))
+        fits = abs(max(shape) - first.n_times) <= MAX_MISMATCH * first.n_times
+        if fits and cell != envelope and not _IGNORED.search(name.lower()):
+            labels.append(f"{name} ({row + 1})" if name in labels else name)
+            parts.append(read_features(Path(f"{path}#{cell}"), None)[0])
+    return Features(parts, labels) if parts[1:] else None
 
 
 def _positions(arrays: dict[str, Any], places: list[str]) -> NDArray[np.float64] | None:

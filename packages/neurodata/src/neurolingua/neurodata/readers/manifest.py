@@ -20,7 +20,7 @@ from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
 
 _FILES = ("recording", "channels", "mask", "stimulus", "competitor", "events")
-_LABELS = ("session", "split", "fold", "condition")
+_LABELS = ("session", "split", "fold", "condition", "feature_names")
 _SIGNAL = ("sfreq", "channels", "modality", "montage", "mask", "tr", "word_column")
 _PRESENTED = ("stimulus", "competitor", "stimulus_sfreq", "audio_channel", "events", "tier")
 _PLACED = ("recording", "subject", "trigger", "end_trigger", "onset")

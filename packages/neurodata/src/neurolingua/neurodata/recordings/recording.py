@@ -199,6 +199,12 @@ class Recording:
                     f"{self.name} has {self.signal.n_times} samples but its {role} has "
                     f"{talker.n_times}. Cut both to the same stretch."
                 )
+        names, stimulus = self.feature_names, self.stimulus
+        if names and stimulus and not len(names) == len({*names}) == stimulus.n_chans:
+            raise InputError(
+                f"{self.name} has {stimulus.n_chans} features, named {', '.join(names)}. "
+                "Give each a name of its own."
+            )
 
     @property
     def duration(self) -> float:

@@ -9,8 +9,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from neurolingua.common.evaluation.findings import Section
-from neurolingua.common.evaluation.report.figures import INK, MODEL, NULL, RIDGE, WIDTH, style
-from neurolingua.common.statistics import standardise
+from neurolingua.common.evaluation.report.figures import (
+    INK,
+    MODEL,
+    NULL,
+    RIDGE,
+    WIDTH,
+    error_bars,
+    style,
+)
+from neurolingua.common.statistics import Interval, standardise, subject_weights, t_interval
 from neurolingua.shine.data.targets import Kind, rows_of
 from neurolingua.shine.evaluation.matching import GAP, match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES
@@ -30,6 +38,9 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
     r = np.array([(standardise(t.prediction) * standardise(t.target)).mean(1) for t in trials])
     median = {k: trials[np.argsort(r[:, at].mean(1))[len(r) // 2]] for k, at in rows.items()}
     sections = _kinds_of_recording(tested, rows)
+    subjects = pd.factorize(np.array([trial.subject for trial in trials]))[0]
+    units = subjects if subjects.any() else np.arange(len(trials))
+    bars = f"Bars are 95% intervals over {'subjects' if subjects.any() else 'test recordings'}."
     with style():
         if "envelope" in rows:
             caption = (
@@ -38,19 +49,21 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
             )
             figure = _plot_envelopes(trials, r[:, 0], sfreq)
             sections.append(Section("Reconstructed envelopes", caption, figure))
-        if "envelope" in rows and len(accuracies := match_mismatch(trials, sfreq)):
+        if "envelope" in rows and len(accuracies := _match_units(trials, units, sfreq)):
             caption = (
                 "How often a window of signal matches what was heard better than the sound "
                 f"{GAP:g} s before or after it. Ridge compares envelopes; the model also compares "
-                "quick changes in loudness. Chance is 50%."
+                "quick changes in loudness. Chance is 50%. "
+                f"{bars}"
             )
             sections.append(Section("Match against mismatch", caption, _plot_matches(accuracies)))
         if bands := rows.get("mel"):
             caption = f"{_MEDIAN} Each band is standardised."
             figure = _plot_spectrogram(median["mel"], bands, sfreq)
             sections.append(Section("Spectrogram", caption, figure))
-            caption = "Pearson r per band, averaged over test recordings."
-            sections.append(Section("Mel bands", caption, _plot_bands(r[:, bands].mean(axis=0))))
+            caption = f"The correlation of each band with its reconstruction. {bars}"
+            means = [t_interval(band, units, subject_weights(units)) for band in r[:, bands].T]
+            sections.append(Section("Mel bands", caption, _plot_bands(means)))
         if "speech" in rows:
             caption = f"{_MEDIAN} Validation data chose the threshold."
             figure = _plot_speech(median["speech"], sfreq)
@@ -93,23 +106,35 @@ def _plot_envelopes(trials: Sequence[PredictedTrial], r: np.ndarray, sfreq: floa
     return figure
 
 
-def _plot_bands(r: np.ndarray) -> Figure:
+def _plot_bands(r: Sequence[Interval]) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.2))
     axes = figure.subplots()
     bands = np.arange(1, len(r) + 1)
-    axes.bar_label(axes.bar(bands, r, width=0.6, color=MODEL), fmt="%.2f", padding=2)
-    axes.set(xticks=bands, xlabel="Mel band, low to high", ylabel="r", ymargin=0.15)
+    error_bars(axes, bands, r, color=MODEL)
+    axes.axhline(0, color=NULL, linewidth=1)
+    axes.set(xticks=bands[:: 1 + len(r) // 33], xlabel="Band, low to high", ylabel="r")
     return figure
+
+
+def _match_units(trials: Sequence[PredictedTrial], units: np.ndarray, sfreq: float) -> pd.DataFrame:
+    """Return the rows of `match_mismatch` for each subject or recording, as ``units`` has them."""
+    members = ([trials[at] for at in np.flatnonzero(units == unit)] for unit in np.unique(units))
+    return pd.concat([match_mismatch(own, sfreq) for own in members])
 
 
 def _plot_matches(accuracies: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(WIDTH, 2.4))
     axes = figure.subplots()
     axes.axhline(0.5, color=NULL, linewidth=1, linestyle=":")
-    axes.plot(accuracies["score"], "o-", color=MODEL, label="Model")
-    axes.plot(accuracies["ridge"], "D-", color=RIDGE, markersize=5, label="Ridge")
+    windows = accuracies.index.unique().sort_values()
+    for column, label, color in ("score", "Model", MODEL), ("ridge", "Ridge", RIDGE):
+        each = (accuracies.loc[[seconds], column] for seconds in windows)
+        means = [t_interval(values, np.arange(len(values))) for values in each]
+        error_bars(
+            axes, windows * (1.02 if label == "Ridge" else 1), means, "o-", color=color, label=label
+        )
     axes.set(xscale="log", xlabel="Window (s)", ylabel="Accuracy")
-    axes.set_xticks(accuracies.index, [f"{seconds:g}" for seconds in accuracies.index])
+    axes.set_xticks(windows, [f"{seconds:g}" for seconds in windows])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     figure.legend(loc="outside upper right", ncols=2)
@@ -127,7 +152,7 @@ def _plot_spectrogram(trial: PredictedTrial, bands: slice, sfreq: float) -> Figu
         axes.imshow(
             shown, "magma", aspect="auto", vmin=low, vmax=high, origin="lower", extent=extent
         )
-        axes.set(title=title, ylabel="Mel band", yticks=[1, len(shown)])
+        axes.set(title=title, ylabel="Band", yticks=[1, len(shown)])
     panels[-1].set_xlabel("Time (s)")
     return figure
 
