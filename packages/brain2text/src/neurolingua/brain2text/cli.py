@@ -28,6 +28,7 @@ _COMMANDS = {
     **shared_commands("brain2text", "typists"),
     "decode": Command("print the sentences in a new recording", f"{_HERE}.cli:decode"),
     "stream": Command("print sentences while they are typed", f"{_HERE}.cli:stream"),
+    "export": Command("write a run's encoder as an ONNX file", f"{_HERE}.cli:export"),
     "export-arpa": Command("write a run's n-gram as an ARPA file", f"{_HERE}.cli:export_arpa"),
 }
 
@@ -151,14 +152,36 @@ def _judged(result: "Decoded", number: int, abstain: bool) -> "Decoded":
     return result.withheld() if abstain else result
 
 
-def export_arpa(arguments: Sequence[str]) -> None:
-    """Run ``brain2text export-arpa``."""
-    parser = BriefErrors(prog="brain2text export-arpa", description="The space is written as |.")
+def _parse_export(parser: BriefErrors, arguments: Sequence[str]) -> Namespace:
     parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
-    parser.add_argument("--out", type=Path, required=True, help="the ARPA file to write")
+    parser.add_argument("--out", type=Path, required=True, help="the file to write")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     args = parser.parse_args(arguments)
     check_output(args.out, [args.run, args.run / "model.ckpt"], args.overwrite)
+    return args
+
+
+def export(arguments: Sequence[str]) -> None:
+    """Run ``brain2text export``."""
+    parser = BriefErrors(prog="brain2text export", description="Write the encoder as ONNX.")
+    parser.add_argument("--subject", help="whose input layer to write; by default, the generic one")
+    args = _parse_export(parser, arguments)
+
+    from neurolingua.brain2text.decoding.decoder import Decoder
+    from neurolingua.brain2text.decoding.export import to_onnx
+    from neurolingua.common.storage.checkpoints import read_checkpoint
+
+    model = to_onnx(Decoder.from_checkpoint(read_checkpoint(args.run, "brain2text")), args.subject)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(args.out) as scratch:
+        scratch.write_bytes(model)
+    logger.info("Wrote %s.", args.out)
+
+
+def export_arpa(arguments: Sequence[str]) -> None:
+    """Run ``brain2text export-arpa``."""
+    parser = BriefErrors(prog="brain2text export-arpa", description="The space is written as |.")
+    args = _parse_export(parser, arguments)
 
     from neurolingua.brain2text.decoding.arpa import write_arpa
     from neurolingua.brain2text.decoding.decoder import load_ngram

@@ -21,7 +21,7 @@ from neurolingua.brain2text.network.layers import (
 )
 from neurolingua.common.network.layers import TimeConv
 
-_WINDOW = 64  # earlier frames that attention sees
+WINDOW = 64  # earlier frames that attention sees
 
 
 class Memory(dict[Hashable, Tensor]):
@@ -37,6 +37,12 @@ class Memory(dict[Hashable, Tensor]):
     def delay(self, key: Hashable, x: Tensor, n_steps: int) -> Tensor:
         """Return what ``x`` was ``n_steps`` ago."""
         return self.extend((key, "delay"), x, n_steps)[:, : x.shape[1]] if n_steps else x
+
+    def window(self, x: Tensor, n_past: int) -> Tensor:
+        """Return what each step of ``x`` attends to, among the ``n_past`` before it and its own."""
+        steps = torch.arange(n_past + x.shape[1], device=x.device)
+        ages = steps[n_past:, None] - steps
+        return (ages >= 0) & (ages <= WINDOW)
 
 
 class CausalEncoder(AsynchronousEncoder):
@@ -133,11 +139,9 @@ def _convolve(conv: TimeConv, x: Tensor, memory: Memory) -> Tensor:
 
 def _conform(layer: ConformerLayer, x: Tensor, memory: Memory, n_ahead: int) -> Tensor:
     x = x.add(layer.first(x), alpha=0.5)
-    heads = memory.extend(layer, layer.query_key_value(x), _WINDOW, padded=False)
+    heads = memory.extend(layer, layer.query_key_value(x), WINDOW, padded=False)
     (query, key, value), n_past = split_heads(heads, layer.n_heads), heads.shape[1] - x.shape[1]
-    is_seen = x.new_ones(x.shape[1], heads.shape[1], dtype=torch.bool)
-    is_seen = is_seen.tril(n_past).triu(n_past - _WINDOW)
-    x = x + layer.attend(query[:, :, n_past:], key, value, is_seen)
+    x = x + layer.attend(query[:, :, n_past:], key, value, memory.window(x, n_past))
 
     conv, norm = layer.depthwise, layer.group_norm
     gated = memory.extend(conv, layer.gated(x), (size := conv.weight.shape[1]) - 1)
@@ -145,6 +149,6 @@ def _conform(layer: ConformerLayer, x: Tensor, memory: Memory, n_ahead: int) -> 
         filtered = conv(gated)[:, size // 2 : -(size // 2)]
     else:  # most of that would be spent on the memory's steps
         filtered = (gated.unfold(1, size, 1) * conv.weight).sum(dim=-1) + cast(Tensor, conv.bias)
-    branch = layer.convolved(F.layer_norm(filtered, x.shape[2:], norm.weight, norm.bias))
+    branch = layer.convolved(F.layer_norm(filtered, [len(norm.weight)], norm.weight, norm.bias))
     x = memory.delay(layer, x, n_ahead) + branch
     return layer.norm(x.add(layer.last(x), alpha=0.5))

@@ -145,7 +145,7 @@ class ConformerLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = x.add(self.first(x), alpha=0.5)
         query, key, value = split_heads(self.query_key_value(x), self.n_heads)
-        x = x + self.attend(query, key, value, mask.bool().mT[:, None])
+        x = x + self.attend(query, key, value, mask.bool()[:, None, None, :, 0])
         x = x + self.convolved(self.group_norm(self.depthwise(self.gated(x) * mask), mask))
         return self.norm(x.add(self.last(x), alpha=0.5))
 

@@ -119,5 +119,5 @@ def _rotate(x: Tensor, places: Tensor) -> Tensor:
     n_pairs = x.shape[-1] // 4
     angles = places[:, None] / 10_000 ** (torch.arange(n_pairs, device=x.device) / n_pairs)
     cos, sin = angles.cos().to(x), angles.sin().to(x)
-    a, b, rest = x.tensor_split([n_pairs, 2 * n_pairs], dim=-1)
+    a, b, rest = x[..., :n_pairs], x[..., n_pairs : 2 * n_pairs], x[..., 2 * n_pairs :]
     return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], dim=-1)

@@ -23,9 +23,10 @@ class TimeConv(nn.Conv1d):
 
     def forward(self, x: Tensor, padded: bool = True) -> Tensor:
         # Kernels are fastest along an image's width.
-        image, taps = x.mT.unsqueeze(2), self.weight.unsqueeze(2)
+        image, taps = x.transpose(1, 2).unsqueeze(2), self.weight.unsqueeze(2)
         stride, padding = (1, *self.stride), (0, padded * self.span // 2)
-        return F.conv2d(image, taps, self.bias, stride, padding, (1, *self.dilation)).squeeze(2).mT
+        y = F.conv2d(image, taps, self.bias, stride, padding, (1, *self.dilation))
+        return y.squeeze(2).transpose(1, 2)
 
 
 class DepthwiseConv(nn.Module):
