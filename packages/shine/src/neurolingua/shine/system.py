@@ -125,7 +125,11 @@ class ShineSystem(System[ShineDataModule, Predictions]):
             )
         patterns = Patterns.measure(examples, [t.prediction for t in trials], segments[0].recording)
         simulated = data.input_spec.simulated or any(s.recording.simulated for s in segments)
-        responses = Responses.measure(run.path / _FORWARD, _heard(data, "test"), is_headline)
+        responses = None
+        if (path := run.path / _FORWARD).exists():  # runs before format 4 have none
+            responses = Responses.measure(
+                ForwardModel.load(path), _heard(data, "test"), is_headline
+            )
         return Predictions(
             trials,
             data.sfreq,

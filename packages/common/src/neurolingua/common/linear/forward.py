@@ -21,6 +21,9 @@ from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
 _N_FOLDS = 5
 _PENALTIES = np.logspace(-5, 3, 17)  # relative to the group's mean sum of squares
 _N_SWEEPS = 2
+# Prediction hardly suffers from noise in the weights at frequencies that the features lack. So
+# the penalty is the largest that loses at most this share of what the group explains.
+_TOLERANCE = 0.01
 
 Array = NDArray[np.floating[Any]]
 
@@ -114,7 +117,8 @@ class PenaltySearch:
                 if (key := (group, *penalties)) not in self._known:
                     tried = _PENALTIES * self.units[group]
                     scores = sum(self._scores(*f, penalties, group, tried) for f in self.folds)
-                    self._known[key] = tried[np.argmax(scores)]
+                    slack = 0 if self.by_r else _TOLERANCE * max(np.max(scores), 0)
+                    self._known[key] = tried[scores >= np.max(scores) - slack][-1]
                 penalties[group] = self._known[key]
         return penalties
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -66,12 +65,10 @@ class Responses:
 
     @classmethod
     def measure(
-        cls, path: Path, test: Sequence[Heard], is_headline: Sequence[bool]
+        cls, model: ForwardModel, test: Sequence[Heard], is_headline: Sequence[bool]
     ) -> "Responses | None":
-        """Score the model in ``path``, if the run has one and the data has its predictors."""
-        if not path.exists():
-            return None
-        model, segments = ForwardModel.load(path), [heard.segment for heard in test]
+        """Score the model, if the ``test`` data has its predictors."""
+        segments = [heard.segment for heard in test]
         if not all(model.predictors.are_in(segment.recording) for segment in segments):
             logger.info("The data lacks some predictors, so response functions are not scored.")
             return None
