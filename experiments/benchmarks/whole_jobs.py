@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import process_time
+from timeit import repeat
 
 import mtrf.model
 import numpy as np
@@ -14,7 +16,7 @@ from scipy.signal import resample_poly
 from scipy.stats import zscore
 from sklearn.model_selection import LeaveOneOut, cross_val_score
 
-from experiments.benchmarks.timing import DATA, Command, duration, measure, print_row, race
+from experiments.benchmarks.timing import DATA, Command, duration, measure, print_row
 from neurolingua.shine import TRF, LinearDecoder
 
 FOLDER, SFREQ, N_TRIALS = DATA.absolute() / "cocktail", 64, 5
@@ -81,9 +83,21 @@ def run() -> None:
         print_row(f"Five folds of two talkers, {name}, r {own_r:.3f}", f"mTRFpy, r {r:.3f}", *times)
     noise = np.random.default_rng(0).standard_normal(eeg.shape)
     print_row(f"… `LinearDecoder` on noise has r {estimator_r(noise, envelopes):.3f}")
+    race_forward(eeg, envelopes)
 
-    trials = (list(np.ascontiguousarray(side.mT)) for side in (envelopes, eeg))
-    settings = SFREQ, -0.1, 0.4
-    peer = partial(mtrf.model.TRF().train, *trials, *settings, TRF_PENALTIES, verbose=False)
-    work = "`TRF` of the envelope, 300 s x 128 channels, 17 penalties"
-    race(work, "mTRFpy", peer, partial(TRF(*settings).fit, envelopes, eeg), rounds=3)
+
+def race_forward(eeg: np.ndarray, envelopes: np.ndarray) -> None:
+    """Tune a TRF of the envelope, and one of it and its rises with a penalty each. In CPU time."""
+    rises = zscore(np.diff(envelopes, prepend=0).clip(0), axis=-1)
+    jobs = {
+        "the envelope, 17 penalties": (envelopes, []),
+        "two groups, 17 penalties each": (np.hstack([envelopes, rises]), [1, 1]),
+    }
+    for name, (features, bands) in jobs.items():
+        trials = (list(np.ascontiguousarray(side.mT)) for side in (features, eeg))
+        model, settings = mtrf.model.TRF(method="banded" if bands else "ridge"), (SFREQ, -0.1, 0.4)
+        peer = partial(model.train, *trials, *settings, TRF_PENALTIES, bands or None, verbose=False)
+        ours = partial(TRF(*settings, groups=range(features.shape[1])).fit, features, eeg)
+        times = [min(repeat(side, timer=process_time, number=1, repeat=3)) for side in (peer, ours)]
+        work = f"`TRF` of {name}, 300 s x 128 channels, CPU time"
+        print_row(work, "mTRFpy", *map(duration, times), f"{times[0] / times[1]:.1f}x")

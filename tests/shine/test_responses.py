@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from neurolingua.neurodata import InputError, open_recording
+from neurolingua.neurodata import InputError, load_recordings, open_recording
 from neurolingua.shine import TRF, fit
 from tests.helpers import envelope, write_manifest
 
@@ -151,6 +151,18 @@ def test_a_spectrogram_of_any_size_is_both_predictor_and_target(tmp_path):
     assert result.responses[-1].comment == "a/gammatone_40"
     summed = sum(evoked.data for evoked in result.responses[1:])
     assert likeness(summed, KERNELS[1][:, 19:37]) > 0.95
+
+
+def test_a_bids_table_keeps_the_numbers_of_its_words(tmp_path):
+    (folder := tmp_path / "sub-01/eeg").mkdir(parents=True)
+    (tmp_path / "dataset_description.json").write_text('{"Name": "", "BIDSVersion": "1.9.0"}')
+    raw = mne.io.RawArray(1e-6 * trial(0)[1], mne.create_info(CHANNELS, 64, "eeg"))
+    raw.save(folder / "sub-01_task-a_eeg.fif")
+    lines = "onset duration word surprisal tag", "2 0.3 cat n/a noun", "1 0.3 the 2.5 article"
+    (folder / "sub-01_task-a_events.tsv").write_text("\n".join(lines).replace(" ", "\t"))
+    (recording,) = load_recordings(tmp_path)
+    np.testing.assert_array_equal(recording.events["surprisal"], [2.5, np.nan])
+    assert recording.ignored_columns == ("tag",)
 
 
 def test_features_keep_the_names_of_their_columns_and_arrays(tmp_path):

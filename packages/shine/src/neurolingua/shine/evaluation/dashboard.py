@@ -13,6 +13,7 @@ DASHBOARD = Dashboard(
         "figures/bands": "Mel bands",
         "figures/spectrogram": "Spectrogram",
         "figures/matches": "Match against mismatch",
+        "figures/responses": "Response functions",
         "figures/patterns": "What the decoder uses",
     },
 )
