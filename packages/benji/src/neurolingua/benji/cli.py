@@ -65,7 +65,7 @@ def decode(arguments: Sequence[str]) -> None:
         parser.error(f"the repetition time, --tr, is in seconds; got {args.tr:g}.")
     outputs = name_outputs(args, [".csv"], args.words, args.events)
 
-    from neurolingua.benji.decoding.decoder import load
+    from neurolingua.benji.loading import load
     from neurolingua.neurodata.io.tables import write_table
     from neurolingua.neurodata.recordings.channels import read_channel_names
 
@@ -115,7 +115,7 @@ def generate(arguments: Sequence[str]) -> None:
     check_output(args.out, [args.run], args.overwrite)
 
     from neurolingua.benji.decoding import responses
-    from neurolingua.benji.decoding.decoder import load
+    from neurolingua.benji.loading import load
 
     decoder = load(args.run, args.vectors, args.device)
     keys = decoder.keys(args.subject, args.modality)

@@ -14,4 +14,8 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
 
 
 def upgrade_settings(settings: dict[str, Any]) -> None:
-    """Do nothing: every option of BENJI's own has existed since format 1."""
+    """Before format 4, every word was a trial, and confounds were not read."""
+    data = settings.setdefault("data", {})
+    data.setdefault("continuous", False)
+    if isinstance(data.get("preprocessing"), dict):
+        data["preprocessing"].setdefault("confounds", False)

@@ -17,7 +17,7 @@ from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import best_words
 from neurolingua.common.decoding.decoder import check_device, check_subject
-from neurolingua.common.storage.checkpoints import read_checkpoint
+from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.recordings.recording import Recording
@@ -257,11 +257,9 @@ def _only(keys: Sequence[Key]) -> Key:
     return keys[0]
 
 
-def load(
-    run: str | Path, vectors: str | Path | None = None, device: str | torch.device = "cpu"
-) -> Decoder:
-    """Return the decoder of a run folder or a checkpoint file, with any further ``vectors``."""
-    model = Model.from_checkpoint(read_checkpoint(run, "benji"))
+def from_checkpoint(checkpoint: Checkpoint, run: str | Path, vectors: str | Path | None) -> Decoder:
+    """Return the decoder in the checkpoint of ``run``, with any further ``vectors``."""
+    model = Model.from_checkpoint(checkpoint)
     if model.decoding_weights.keys() != model.transforms.keys():
         logger.warning("%s is from before training ended, so it is not calibrated.", run)
         weights = {NETWORK: 1 / model.network.temperature.item()}
@@ -269,4 +267,4 @@ def load(
     if vectors is not None and model.lexicon.encoder:
         raise InputError(f"The run takes its vectors from {model.lexicon.encoder}. Leave them out.")
     model.lexicon = model.lexicon.covering([], vectors)
-    return Decoder(model).to(device)
+    return Decoder(model)

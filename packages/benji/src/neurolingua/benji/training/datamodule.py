@@ -52,6 +52,11 @@ class BenjiDataModule(RecordingDataModule):
         A Hugging Face model, by name or folder, whose encodings replace the vectors.
     datasets : dict of str to str, or None
         For several data sets: the reader of each folder in the source.
+    continuous : bool or None
+        Model a story as the sum of the responses to all its words, and not word by word. By
+        default, wherever the data is continuous language whose responses overlap.
+    delays : list of float or None
+        For a story: the seconds after a word at which the parts of its response peak.
     tmin : float
         Start of an EEG or MEG window, in seconds from the word's onset.
     tmax : float
@@ -97,6 +102,8 @@ class BenjiDataModule(RecordingDataModule):
         vectors: str | Path | Mapping[str, Any] | None = None,
         text_encoder: str | None = None,
         datasets: dict[str, str] | None = None,
+        continuous: bool | None = None,
+        delays: list[float] | None = None,
         tmin: float = -0.1,
         tmax: float = 0.8,
         fmri_window: float | None = None,
@@ -129,6 +136,9 @@ class BenjiDataModule(RecordingDataModule):
             if count is not None and count < 2:
                 raise InputError(f"{name} must be at least 2, got {count}.")
         self.vectors, self.text_encoder, self.datasets = vectors, text_encoder, datasets
+        if delays is not None and not (delays and all(0 < delay <= 30 for delay in delays)):
+            raise InputError(f"delays must be seconds above 0 and at most 30, got {delays}.")
+        self.continuous, self.delays = continuous, delays
         self.tmin, self.tmax, self.fmri_window = tmin, tmax, fmri_window
         self._word_rules = split == "word", unseen_words, max_words
         self.batch_size, self.simulation = batch_size, simulation

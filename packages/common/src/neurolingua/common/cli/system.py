@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from jsonargparse import Namespace
 
+from neurolingua.common.cli.settings import RunSettings
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
@@ -54,6 +55,10 @@ class System(ABC, Generic[Data, Predictions]):
     def link_options(self, config: Namespace) -> None:
         """Set the parsed options that follow from others; by default, none."""
 
+    def specialise(self, settings: RunSettings) -> tuple["AnySystem", RunSettings]:
+        """Return the system and settings that suit the data; by default, these."""
+        return self, settings
+
     def name_model(self, settings: Mapping[str, Any]) -> str:
         """Return what a report calls the model that has these ``--model`` settings."""
         return self.title
@@ -71,6 +76,11 @@ class System(ABC, Generic[Data, Predictions]):
     ) -> Checkpoint:
         """Add what the validation data decides after training, and return ``model.ckpt``."""
         return checkpoint
+
+    def predict(self, data: Data, run: RunFolder, stages: Stages) -> list[Any]:
+        """Apply the stored model to the test part, and return all processes' outputs."""
+        module = self.module_class.load_from_checkpoint(run.model, "cpu", weights_only=True)
+        return stages.gather(module, data)
 
     @abstractmethod
     def fit_baseline(self, data: Data, run: RunFolder) -> None:

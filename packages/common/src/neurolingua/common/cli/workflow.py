@@ -64,6 +64,7 @@ def fit(system: AnySystem, settings: RunSettings) -> Result | None:
     config, run = settings.config, RunFolder(settings.config.out)
     if is_first_process():
         run.check_free(config.resume)
+    system, settings = system.specialise(settings)
     pretrained = _read_pretrained(settings)
     folds = _prepare(settings, run, pretrained)  # all are checked before anything is written
     with run.claim(config.resume) if is_first_process() else nullcontext():
@@ -132,6 +133,7 @@ def _fit_fold(
 
 def test(system: AnySystem, settings: RunSettings) -> Result | None:
     """Score a finished run, writing nothing."""
+    system, settings = system.specialise(settings)
     run, stored, asked = RunFolder(settings.config.run), settings.stored.data, settings.config.data
     folders = _fold_folders(run, stored.folds, stored.fold)
     if asked.fold is not None:
@@ -197,8 +199,7 @@ def _predict(
     system: AnySystem, fold: Fold, stages: Stages, fits_baseline: bool = False
 ) -> list[Fold]:
     """Apply the stored model to the test part. The list is empty in all but the first process."""
-    module = system.module_class.load_from_checkpoint(fold.run.model, "cpu", weights_only=True)
-    outputs = stages.gather(module, fold.data)
+    outputs = system.predict(fold.data, fold.run, stages)
     if not is_first_process():
         return []
     if fits_baseline:

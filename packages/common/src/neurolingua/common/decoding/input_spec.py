@@ -109,12 +109,14 @@ class InputSpec:
 
 def is_same_preprocessing(model: Preprocessing, data: Preprocessing) -> bool:
     """Compare settings. Steps that only remove artefacts may differ, with a warning."""
-    for name in "clean", "project":
+    for name in "clean", "project", "confounds":
         if getattr(model, name) != getattr(data, name):
             logger.warning(
                 "Only one of the model and the data has preprocessing.%s. Match them.", name
             )
-    return model == replace(data, clean=model.clean, project=model.project)
+    return model == replace(
+        data, clean=model.clean, project=model.project, confounds=model.confounds
+    )
 
 
 def _warn_of_gaps(recording: Recording) -> None:

@@ -36,6 +36,8 @@ class Findings:
         A likely reason for a score at chance.
     extra_scores : sequence of DataFrame
         Further rows for ``scores.csv``.
+    shortfall : str or None
+        The verdict, if the score beats its nulls but does not show what the package is about.
     """
 
     evidence: Sequence[Evidence]
@@ -48,11 +50,13 @@ class Findings:
     artefact: str | None = None
     hint: str | None = None
     extra_scores: Sequence[pd.DataFrame] = ()
+    shortfall: str | None = None
 
     @property
     def above_chance(self) -> bool:
         """Whether the headline score beats every null, and can be put down to a response."""
-        return self.evidence[0].is_significant and not (self.confound or self.artefact)
+        doubt = self.confound or self.artefact or self.shortfall
+        return self.evidence[0].is_significant and not doubt
 
     @property
     def better_than_ridge(self) -> bool:
@@ -68,7 +72,7 @@ class Findings:
         if self.confound:
             return "This design cannot tell decoding from chance."
         if not self.above_chance:
-            return "Not distinguishable from chance."
+            return self.shortfall or "Not distinguishable from chance."
         beats = "Above chance" if headline.higher_is_better else "Better than chance"
         if self.better_than_ridge:
             return f"{beats}, and better than ridge regression."

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.formats import columns, containers, fmri
 from neurolingua.neurodata.formats.arrays import Matrix, from_array
+from neurolingua.neurodata.formats.confounds import with_confounds
 from neurolingua.neurodata.formats.published import read_published
 from neurolingua.neurodata.formats.trials import Presentation, Trials
 from neurolingua.neurodata.recordings.channels import (
@@ -88,8 +89,8 @@ def open_recording(
     occurrence : int or None
         If ``trigger`` begins several trials, which to take, from 0.
     **options
-        ``modality``, ``montage``, ``mask``, ``tr`` and ``word_column``; and attributes of the
-        `Recording`, such as ``subject``, ``split`` or ``sounds``.
+        ``modality``, ``montage``, ``mask``, ``tr``, ``confounds`` and ``word_column``; and
+        attributes of the `Recording`, such as ``subject``, ``split`` or ``sounds``.
 
     Examples
     --------
@@ -118,6 +119,7 @@ def open_signal(
     mask: Any = None,
     tr: float | None = None,
     word_column: str | None = None,
+    confounds: Any = None,
     **fields: Any,
 ) -> Recording:
     """Open a whole recording. The length of ``presented`` helps to find an array's time axis."""
@@ -165,7 +167,7 @@ def open_signal(
         recording = _check_rate(opened, sfreq)
     if path:
         recording = replace(recording, origin=f"{path.resolve()}#{member}".removesuffix("#"))
-    recording = drop_auxiliary(with_fields(recording, **fields))
+    recording = with_confounds(drop_auxiliary(with_fields(recording, **fields)), confounds)
     return with_montage(recording, montage) if montage else recording
 
 

@@ -55,6 +55,8 @@ class Preprocessing:
         Cut a trial per sound that was played, with its envelope and Mel bands.
     detrend : int
         For fMRI: order of the polynomial to remove from each voxel; 0 removes the mean.
+    confounds : bool
+        For fMRI: also remove the confounds that a manifest names, or that fMRIPrep wrote.
     lag : float
         For fMRI: seconds by which events are delayed, to meet the haemodynamic response.
     scaling : {"standard", "robust"}
@@ -100,6 +102,7 @@ class Preprocessing:
     causal: bool = False
     clean: bool = False  # the presets turn it on
     project: bool = True
+    confounds: bool = False
     activity: Activity = "voltage"
     smoothing: float = 0.02
 
@@ -156,7 +159,7 @@ class Preprocessing:
         if self.activity == "auto":
             return self.suited_to(lambda: recording).prepare_signal(recording)
         if recording.modality == "fmri":
-            return clean_voxels(recording, self.detrend, self.lag)
+            return clean_voxels(recording, self.detrend, self.lag, self.confounds)
         if self.channels:
             recording = choose_channels(recording, self.channels)
         n_chans, recording = recording.signal.n_chans, self.with_reference(recording)
@@ -227,7 +230,9 @@ def drop_stray_events(recording: Recording, lag: float = 0.0) -> Recording:
 
 PRESETS = {
     "shine": Preprocessing(highpass=0.5, sfreq=64, speech=True, clean=True),
-    "benji": Preprocessing(notch=50, highpass=0.1, lowpass=40, sfreq=256, lag=5, clean=True),
+    "benji": Preprocessing(
+        notch=50, highpass=0.1, lowpass=40, sfreq=256, lag=5, clean=True, confounds=True
+    ),
     "brain2qwerty": Preprocessing(
         notch=50,
         highpass=0.5,

@@ -1,4 +1,4 @@
-"""Preprocessing fMRI: voxels with NaN, slow trends and the haemodynamic lag."""
+"""Preprocessing fMRI: voxels with NaN, slow trends, confounds and the haemodynamic lag."""
 
 from dataclasses import replace
 
@@ -9,14 +9,17 @@ from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Floats
 
 
-def clean_voxels(recording: Recording, detrend: int, lag: float) -> Recording:
-    """Remove a polynomial of order ``detrend``, and delay the events by ``lag`` seconds.
+def clean_voxels(
+    recording: Recording, detrend: int, lag: float, confounds: bool = False
+) -> Recording:
+    """Remove a polynomial of order ``detrend`` and any ``confounds``; delay events by ``lag`` s.
 
     Each stretch between breaks has its own polynomial. Volumes that are marked bad take no part
     in it, and become zero. So does a voxel with NaN, so that voxels keep their places across runs.
     Tables of one response per word have no time axis, and are neither detrended nor delayed.
     """
     is_series = not recording.epoch_length
+    recording = recording if confounds else replace(recording, confounds=None)
     signal = _Detrended(recording, detrend + 1 if is_series else 0)
     events = recording.events.assign(onset=recording.events["onset"] + lag * is_series)
     cleaned = replace(recording, signal=signal, events=events)
@@ -38,6 +41,11 @@ class _Detrended(Derived):
             powers = np.vander((times - begin) / (end - begin) * 2 - 1, n_terms, increasing=True)
             terms = np.linalg.qr(powers).Q
             self.basis[times[:, None], number * n_terms + np.arange(terms.shape[1])] = terms
+        if recording.confounds:
+            values = recording.confounds.read()[:, : self.n_times].T * self.is_good[:, None]
+            values = values / np.linalg.norm(values, axis=0).clip(1e-30)  # whatever their units
+            axes, sizes, _ = np.linalg.svd(np.c_[self.basis, values], full_matrices=False)
+            self.basis = axes[:, sizes > 1e-5]
         self.weights = np.zeros((self.n_chans, self.basis.shape[1]))
         self.has_nan, varies = np.zeros((2, self.n_chans), dtype=bool)
         first = source.read(at := int(self.is_good.argmax()), at + 1)

@@ -17,6 +17,7 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import fmri
+from neurolingua.neurodata.formats.confounds import find_fmriprep, with_confounds
 from neurolingua.neurodata.formats.opening import Source, open_recording
 from neurolingua.neurodata.io.tables import Row, read_json, read_table, read_text
 from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
@@ -177,6 +178,7 @@ class _Run:
         rows = self._rows() if (self.root / "stimuli").is_dir() else []
         sounds = [path for path in group_by_sound(rows, self.root) if path.exists()]
         paths = [other.path for other in self.related]
+        paths += find_fmriprep(self.root, self.file.path) if self.file.suffix == "bold" else []
         return (*paths, self.root / "dataset_description.json", *sounds)
 
     def read(self) -> Recording:
@@ -211,7 +213,8 @@ class _Run:
             raise InputError(
                 f"{self.file.path} needs RepetitionTime, in seconds, in a bold.json; got {tr}."
             )
-        return fmri.read_nifti(self.file.path, sfreq=1 / tr)
+        confounds = next(iter(find_fmriprep(self.root, self.file.path)), None)
+        return with_confounds(fmri.read_nifti(self.file.path, sfreq=1 / tr), confounds)
 
     def _read_raw(self, about: dict[str, Any]) -> Recording:
         import mne  # slow to import

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.formats.confounds import with_confounds
 from neurolingua.neurodata.formats.containers import split_member
 from neurolingua.neurodata.formats.opening import companions, open_signal, with_bads, with_fields
 from neurolingua.neurodata.formats.trials import Presentation, Start, Trials
@@ -19,9 +20,9 @@ from neurolingua.neurodata.io.tables import Row, check_columns, read_table
 from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
 
-_FILES = ("recording", "channels", "mask", "stimulus", "competitor", "events")
+_FILES = ("recording", "channels", "mask", "confounds", "stimulus", "competitor", "events")
 _LABELS = ("session", "split", "fold", "condition", "feature_names")
-_SIGNAL = ("sfreq", "channels", "modality", "montage", "mask", "tr", "word_column")
+_SIGNAL = ("sfreq", "channels", "modality", "montage", "mask", "tr", "word_column", "confounds")
 _PRESENTED = ("stimulus", "competitor", "stimulus_sfreq", "audio_channel", "events", "tier")
 _PLACED = ("recording", "subject", "trigger", "end_trigger", "onset")
 _COLUMNS = (*_PLACED, *_SIGNAL, *_PRESENTED, *_LABELS, "bads", "simulated")
@@ -120,8 +121,9 @@ def _read(
     labels = {column: cells[column] for column in _LABELS}
     try:
         presented = Presentation(**{column: cells[column] for column in _PRESENTED})
-        if len(trials.starts) > 1:
-            whole = _open_once(trials, **options)
+        if len(trials.starts) > 1:  # a table in memory cannot be a cache's key
+            whole = _open_once(trials, **options | {"confounds": None})
+            whole = with_confounds(whole, options["confounds"])
         else:
             whole = open_signal(trials.source, presented, **options)
         labels |= {"name": f"{row.text('recording')}{start}", "subject": _subject(row)}

@@ -133,6 +133,8 @@ class Recording:
         Those of ``dropped_channels`` that are marked bad, and so cannot be the reference.
     ignored_columns : tuple of str
         Columns of its manifest and events table that nothing reads.
+    confounds : Signal or None
+        ``(n_confounds, n_times)`` of fMRI, such as head motion, for preprocessing to remove.
     feature_names : tuple of str
         A name for each row of ``stimulus``, if its source has them.
     cleaning : tuple of str
@@ -181,6 +183,7 @@ class Recording:
     notes: tuple[str, ...] = ()
     simulated: bool = False
     competitor: Signal | None = None
+    confounds: Signal | None = None
 
     def __post_init__(self) -> None:
         if not MIN_SFREQ <= self.sfreq <= MAX_SFREQ:
@@ -238,6 +241,7 @@ class Recording:
             signal=self.signal.crop(start, stop),
             stimulus=self.stimulus and self.stimulus.crop(start, stop),
             competitor=self.competitor and self.competitor.crop(start, stop),
+            confounds=self.confounds and self.confounds.crop(start, stop),
             auxiliary=self.auxiliary and self.auxiliary.crop(start, stop),
             events=crop_events(self.events, tmin, tmax),
             bad_spans=tuple(spans),

@@ -15,7 +15,7 @@ from neurolingua.neurodata.recordings.recording import Grid, Recording, Sound
 from neurolingua.neurodata.recordings.signals import NpySignal, Signal
 
 INDEX = "recordings.json"
-_SIGNALS = ("signal", "stimulus", "competitor")
+_SIGNALS = ("signal", "stimulus", "competitor", "confounds")
 
 
 def write_recordings(folder: Path, recordings: Sequence[Recording]) -> None:

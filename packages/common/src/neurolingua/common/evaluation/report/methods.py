@@ -67,6 +67,8 @@ def _preprocessing(settings: Preprocessing, recording: Recording) -> Iterator[st
     if recording.modality == "fmri":
         if not recording.epoch_length:
             yield f"A polynomial of order {settings.detrend} was removed from each voxel."
+        if recording.confounds:
+            yield f"So were {recording.confounds.n_chans} confounds, by linear regression."
         return
     # Filters that the rate or an epoch's length makes pointless are not applied.
     longest = recording.epoch_length / sfreq if recording.epoch_length else float("inf")
@@ -100,10 +102,11 @@ def _splitting(splits: Sequence[Split]) -> Iterator[str]:
     train, val, test = (say_duration(seconds(part)) for part in splits[0].parts.values())
     if len(splits) > 1:
         yield f"The model was cross-validated in {len(splits)} folds."
+    chosen = f"and {val} for validation, on which any settings were chosen"
     yield (
         f"{'In the first fold, the' if len(splits) > 1 else 'The'} test data was "
-        f"{splits[0].held_out} ({test} in all); {train} served for training, and {val} for "
-        "validation, on which any settings were chosen."
+        f"{splits[0].held_out} ({test} in all); {train} served for training, "
+        f"{chosen if splits[0].val else 'within which cross-validation chose all settings'}."
     )
     if any(split.shared_stimulus for split in splits):
         yield "Some test stimuli also occurred in training, which inflates the scores."

@@ -1,0 +1,62 @@
+"""Confounds of fMRI, such as head motion: the user's own table, or fMRIPrep's."""
+
+import glob
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.formats.arrays import Matrix
+from neurolingua.neurodata.formats.columns import read_columns
+from neurolingua.neurodata.io.tables import read_text
+from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal
+
+# fMRIPrep writes hundreds of columns, which together would remove the signal too.
+_USUAL = re.compile(r"(trans|rot)_[xyz]|csf|white_matter|(motion|non_steady_state)_outlier_?\d+")
+_OF_DERIVATIVES = re.compile(r"_(space|res|desc|echo|part)-[^_]+|_bold\..*")
+
+
+def find_fmriprep(root: Path, run: Path) -> list[Path]:
+    """Return fMRIPrep's confounds file for a run of a BIDS root, if there is one."""
+    stem, folder = _OF_DERIVATIVES.sub("", run.name), run.parent.relative_to(root)
+    pattern = glob.escape(str(folder / f"{stem}_desc-confounds_")) + "*.tsv"
+    return [*root.glob(pattern), *sorted(root.glob(f"derivatives/*/{pattern}"))][:1]
+
+
+def with_confounds(recording: Recording, source: Any) -> Recording:
+    """Add a table or an array with a row per volume. Gaps in it count as their column's mean."""
+    if source is None:
+        return recording
+    if recording.modality != "fmri" or recording.epoch_length:
+        raise InputError(f"confounds are for runs of fMRI, which {recording.name} is not.")
+    source, n_times = Path(source) if isinstance(source, str) else source, recording.signal.n_times
+    if isinstance(source, np.ndarray) or (isinstance(source, Path) and source.suffix == ".npy"):
+        values = Matrix(source).read()
+        values = values if values.shape[1] == n_times else values.T
+    else:
+        values, names, _ = read_columns(_with_gaps(source))
+        if names and {"trans_x", "framewise_displacement"} <= {*names}:
+            values = values[[bool(_USUAL.fullmatch(name)) for name in names]]
+    if values.shape[1] != n_times or 2 * len(values) > n_times:
+        raise InputError(
+            f"{source if isinstance(source, Path) else 'confounds'} has {values.shape[1]} rows of "
+            f"{len(values)} confounds, and the run {n_times} volumes. Give a row per volume, and "
+            "at most half as many columns."
+        )
+    table = pd.DataFrame(values.T).replace([np.inf, -np.inf], np.nan)
+    centred = (table - table.mean()).fillna(0).to_numpy(np.float32).T
+    return replace(recording, confounds=ArraySignal(centred))
+
+
+def _with_gaps(source: Path | pd.DataFrame) -> Path | pd.DataFrame:
+    """Parse a table with BIDS's n/a, whose first row may have too few numbers to pass for data."""
+    if isinstance(source, pd.DataFrame) or "n/a" not in (text := read_text(source)):
+        return source
+    with reading(source, "a table of confounds"):
+        return pd.read_csv(io.StringIO(text), sep="\t" if "\t" in text else ",")
