@@ -199,14 +199,14 @@ class Listening:
 
 def _with_second_talker(audio: Floats, rate: int, level: float, rng: np.random.Generator) -> Floats:
     """Return ``(2, n_samples)``: the audio, and a generated story that is ``level`` dB louder."""
-    import soxr
+    import soxr  # type: ignore[import-untyped]
 
     from neurolingua.neurodata.simulators.voice import RATE, tell_story
 
     other = soxr.resample(tell_story(max(2, len(audio) / rate), rng)[0], RATE, rate)
     other = np.resize(other, len(audio))
     both = np.stack([audio, other * 10 ** (level / 20) * audio.std() / (other.std() or 1)])
-    return both / max(1, np.abs(both).max())
+    return (both / max(1, np.abs(both).max())).astype(np.float32)
 
 
 def _into_runs(stories: Sequence[_Story]) -> list[list[_Story]]:

@@ -160,7 +160,8 @@ def _widened(mean: Interval, n_windows: int) -> Interval:
 
 def _widened_rows(table: pd.DataFrame, items: pd.DataFrame, column: str) -> pd.DataFrame:
     table = table.assign(n_windows=[_count(items[items[column] == name]) for name in table.index])
-    for name, row in table.iterrows():
-        for columns in ["score", "low", "high"], ["ridge", "ridge_low", "ridge_high"]:
-            table.loc[name, columns] = astuple(_widened(Interval(*row[columns]), row["n_windows"]))
+    for columns in ["score", "low", "high"], ["ridge", "ridge_low", "ridge_high"]:
+        rows = table[[*columns, "n_windows"]].to_numpy()
+        widened = [astuple(_widened(Interval(*mean), n)) for *mean, n in rows]
+        table[columns] = np.reshape(widened, (-1, 3))
     return table
