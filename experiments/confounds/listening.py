@@ -119,11 +119,11 @@ def louder_talker(rng: np.random.Generator, response: float) -> Iterator[Row]:
 
 
 def same_talker(rng: np.random.Generator, response: float) -> Iterator[Row]:
-    """The attended talker is always the one who pauses every 2 s; a wave has that rhythm too."""
-    listener, evoked = Listener(rng, response), bumps(range(1, 10, 2), 0.3, SFREQ, 10 * SFREQ)
+    """The attended talker is always the one who stresses every other second; so does a wave."""
+    listener, beat = Listener(rng, response), bumps(range(1, 10, 2), 0.3, SFREQ, 10 * SFREQ).sum(0)
     for _ in range(16):
-        phrases = np.concatenate([speech(rng, 1, 0.375, 0.625) for _ in range(5)])
-        yield listener.hears(phrases, 2 * evoked.sum(axis=0)) | {"competitor": speech(rng, 10)}
+        row = listener.hears(speech(rng, 10) * (1 + beat), beat)
+        yield row | {"competitor": speech(rng, 10)}
 
 
 DESIGNS = [
