@@ -65,7 +65,8 @@ def test_a_run_scores_both_talkers(run):
 
 
 def test_without_signal_attention_is_at_chance():
-    metrics = fit(pd.DataFrame(two_talkers(snr=0)), "linear", test_fraction=0.6).metrics
+    manifest = pd.DataFrame(two_talkers(snr=0, n_features=2)).assign(feature_names="envelope,low")
+    metrics = fit(manifest, "linear", test_fraction=0.6).metrics
     assert metrics[f"{KEY}/1s_low"] < 0.5 < metrics[f"{KEY}/1s_high"]
     assert metrics[f"{KEY}/1s_p"] > 0.025
 

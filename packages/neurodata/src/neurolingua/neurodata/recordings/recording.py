@@ -266,6 +266,12 @@ class Recording:
         note = f"Its competitor falls silent {n_missing / self.sfreq:.1f} s before the end."
         return added.with_note(note) if n_missing > self.sfreq else added
 
+    def with_roles_swapped(self) -> "Recording":
+        """Return the recording as if its competitor, if it has one, had been attended."""
+        if not self.competitor:
+            return self
+        return replace(self, stimulus=self.competitor, competitor=self.stimulus, feature_names=())
+
     def with_note(self, note: str) -> "Recording":
         """Return the recording with one more note."""
         return replace(self, notes=(*self.notes, note))

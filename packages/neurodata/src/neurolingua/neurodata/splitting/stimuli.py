@@ -61,8 +61,7 @@ def _with_competitors(segments: Sequence[Segment]) -> tuple[list[Segment], list[
     """Append a copy of each segment with its competitor as the stimulus; and say whose each is."""
     owners = [at for at, segment in enumerate(segments) if segment.competitor]
     turned = [
-        replace(s, recording=replace(s.recording, stimulus=s.recording.competitor))
-        for s in (segments[at] for at in owners)
+        replace(s, recording=s.recording.with_roles_swapped()) for s in segments if s.competitor
     ]
     return [*segments, *turned], [*range(len(segments)), *owners]
 

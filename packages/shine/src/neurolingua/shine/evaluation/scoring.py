@@ -91,10 +91,7 @@ def _with_two_talkers(folds: Mapping[int, Predictions]) -> list[PredictedTrial]:
 def _weigh_competitor(trials: Sequence[PredictedTrial], first: Predictions) -> Evidence:
     """Score the reconstructions as if the ignored talkers had been the stimuli."""
     turned = [replace(t, target=t.competitor) for t in trials if t.competitor is not None]
-    design = [
-        replace(r, stimulus=r.competitor, competitor=r.stimulus) if r.competitor else r
-        for r in first.design
-    ]
+    design = [recording.with_roles_swapped() for recording in first.design]
     nulls = Nulls(turned, design, ("envelope",))
     return _weigh(_COMPETITOR, slice(1), nulls, _item_table(trials, first))
 
