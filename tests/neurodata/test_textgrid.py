@@ -85,6 +85,13 @@ def test_forms_and_encodings_give_the_same_events(read, form, labels, encoding, 
     assert events == [(n, 1.25, label, "word") for n, label in enumerate(labels)]
 
 
+def test_phones_are_those_of_the_same_speaker(tmp_path):
+    tiers = {"anna - words": WORDS[:1], "bo - phones": [(0, 1, "B")]}
+    tiers["anna - phones"] = [(0, 0.5, "W"), (0.5, 1, "sil")]
+    (path := tmp_path / "story.TextGrid").write_text(render(tiers, "long"))
+    assert read_textgrid(path, phones=True).to_numpy().tolist()[1:] == [[0, 0.5, "W", "phone"]]
+
+
 def test_pauses_and_noises_are_not_words(read):
     marks = ["", " ", "sp", "SIL", "{BR}", "{LG}", "sentence_start", "<eps>", "<p:>", "[noise]"]
     words = ["null", "nan", '"', "spa", "<unk>", "3"]

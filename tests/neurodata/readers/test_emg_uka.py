@@ -42,6 +42,30 @@ def test_words_count_from_the_offset_cut(tmp_path):
     assert survey(tmp_path, "emg-uka")[0][0].files == tuple(files)
 
 
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [("SIL IX TS XN SIL", ["IH", "TS", "N"]), ("SIL IX SIL IX TS", [""] * 3)],
+    ids=["sound", "garbled"],
+)
+def test_garbled_phones_keep_only_their_times(tmp_path, labels, names):
+    words = write_utterance(tmp_path, "002_101_0007")[3]
+    spans = zip(["0 49", "50 59", "60 79", "80 123", "124 198"], labels.split(), strict=True)
+    words.with_name("phones_002_101_0007.txt").write_text("\n".join(map(" ".join, spans)))
+    (recording,) = load_recordings(tmp_path, "emg-uka", Preprocessing())
+    phones = recording.events.query("kind == 'phone'")
+    assert (phones["onset"].tolist(), phones["text"].tolist()) == ([0.5, 0.6, 0.8], names)
+
+
+def test_the_official_reader_follows_the_subsets(tmp_path):
+    for name in ("002_001_0001", "002_001_0002", "002_001_0003"):
+        write_utterance(tmp_path, name)
+    (tmp_path / "Subsets").mkdir()
+    (tmp_path / "Subsets/train.audible").write_text("emg_002-001: emg_002-001-0002\n")
+    (tmp_path / "Subsets/test.audible").write_text("emg_002-001: emg_002-001-0001\n")
+    load_recordings(tmp_path, "emg-uka")  # whose cached recordings have no marks
+    assert [r.split for r in load_recordings(tmp_path, "emg-uka-official")] == ["test", "train"]
+
+
 def test_incomplete_utterances_are_skipped(tmp_path):
     write_utterance(tmp_path, "002_001_0001")
     write_utterance(tmp_path, "002_001_0002")[2].unlink()
@@ -71,7 +95,7 @@ def test_the_real_corpus(real_data):
     for listing in listings[::10]:
         (recording,) = PRESETS["emg"].prepare(listing.read())
         assert (recording.signal.n_chans, recording.sfreq, recording.notes) == (24, 100, ())
-        sentence, *words = recording.events.itertuples()
+        sentence, *words = recording.events.query("kind != 'phone'").itertuples()
         assert sentence.text == " ".join(word.text for word in words)
         if (start := round(words[0].onset * 100)) >= 30:  # many alignments have no opening pause
             log_power = recording.signal.read()[2::4].mean(axis=0)

@@ -29,9 +29,13 @@ class Architecture:
     width : int or None
         Features in the Conformer, or in v1's transformer.
     n_layers : int or None
-        Layers of the Conformer, or of v1's transformer.
+        Layers of the Conformer, or of v1's transformer. With 0, the encoder is convolutional.
+    n_blocks : int
+        Residual convolutions before the Conformer.
+    frame_rate : float or None
+        Frames per second in the Conformer; by default 25 for letters, and 50 for phonemes.
     labels_per_frame : int
-        CTC outputs in each 40 ms frame. Speech, being faster than typing, needs two.
+        CTC outputs in each frame. The letters of speech, being faster than typing, need two.
     virtual_channels : int or None
         Merge the sensors into this many channels by their positions, as the paper does.
     projection : int
@@ -57,6 +61,8 @@ class Architecture:
     conv_width: int | None = None
     width: int | None = None
     n_layers: int | None = None
+    n_blocks: int = 3
+    frame_rate: float | None = None
     labels_per_frame: int = 1
     virtual_channels: int | None = None
     projection: int = 512
@@ -69,8 +75,9 @@ class Architecture:
     def __post_init__(self) -> None:
         check_choice("encoder.kind", self.kind, Kind)
         check_shares(self, "dropout", "attention_dropout", "conv_dropout", "input_dropout")
-        check_least(1, self, "conv_width", "width", "n_layers", "virtual_channels", "projection")
-        check_least(1, self, "labels_per_frame")
+        check_least(1, self, "conv_width", "width", "virtual_channels", "projection")
+        check_least(1, self, "n_blocks", "frame_rate", "labels_per_frame")
+        check_least(int(self.kind == "synchronous"), self, "n_layers")
         if not 0.1 <= self.lookahead <= 1:
             raise InputError(f"lookahead must be from 0.1 to 1 s, got {self.lookahead}.")
         if (self.width or 8) % 8:
@@ -83,7 +90,7 @@ class Architecture:
             self,
             conv_width=self.conv_width or conv_width,
             width=self.width or width,
-            n_layers=self.n_layers or n_layers,
+            n_layers=n_layers if self.n_layers is None else self.n_layers,
         )
 
     def with_dropout_of(self, other: Self) -> Self:
@@ -110,6 +117,10 @@ class Augmentation:
         Largest share by which a batch is made longer or shorter.
     time_mask : float
         Longest span of time that is zeroed, in seconds.
+    n_time_masks : int
+        Spans of time that are zeroed in each sentence.
+    crosstalk : float
+        Size of a random mixture of the channels that is added, as if the sensors had moved.
     channel_mask : float
         Largest share of neighbouring channels that is zeroed.
     shared_masks : bool
@@ -126,13 +137,15 @@ class Augmentation:
     noise: float = 0.0
     stretch: float = 0.15
     time_mask: float = 0.2
+    n_time_masks: int = 1
+    crosstalk: float = 0.0
     channel_mask: float = 0.0
     shared_masks: bool = False
     generic: float = 0.05
 
     def __post_init__(self) -> None:
         check_shares(self, "stretch", "channel_mask", "generic")
-        check_least(0, self, "offset", "noise", "time_mask")
+        check_least(0, self, "offset", "noise", "time_mask", "n_time_masks", "crosstalk")
 
 
 @dataclass(frozen=True)

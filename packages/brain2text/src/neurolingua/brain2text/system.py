@@ -42,13 +42,16 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     module_class = Brain2TextModule
     has_neural_delay = False  # the brain and the muscles lead a key press
     free_in_test = ("data.semantic_model",)
-    path_options = ("data.lm_text", "data.semantic_model", "model.search.arpa", "model.llm.name")
+    path_options = (
+        *("data.lm_text", "data.semantic_model", "data.lexicon", "data.vocabulary"),
+        *("model.search.arpa", "model.llm.name"),
+    )
     hidden_options = tuple(
         f"data.preprocessing.{name}" for name in ("speech", "detrend", "lag", "causal")
     )
     rare_options = (
         *("data.splicing", "data.rest", "model.augmentation", "model.optimizer", "model.warmup"),
-        *("model.early_weight", "model.timing_weight", "model.teacher_weight"),
+        *("model.early_weight", "model.timing_weight", "model.teacher_weight", "model.slack"),
         *("model.average_decay", "model.search.max_labels", "model.search.bonus"),
         *(f"model.encoder.{name}" for name in ("virtual_channels", "projection")),
         *(f"model.encoder.{name}_dropout" for name in ("attention", "conv", "input")),

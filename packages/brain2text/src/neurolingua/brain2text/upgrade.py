@@ -9,7 +9,11 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     checkpoint.setdefault("reader", None)  # the LLM's adapter and word tokenizer
     if "decoder" in checkpoint:  # the LLM's stages store none
         checkpoint["decoder"]["encoder"]["shape"].setdefault("lookahead", 0.32)
+        checkpoint["decoder"]["encoder"]["shape"].setdefault("n_blocks", 3)
+        checkpoint["decoder"]["encoder"]["shape"].setdefault("frame_rate", None)
+        checkpoint["decoder"] = {"phones": None, "scales": {}} | checkpoint["decoder"]
 
 
 def upgrade_settings(settings: dict[str, Any]) -> None:
-    """Change nothing: the defaults of all newer options give the earlier behaviour."""
+    """Turn off what is newer than the run, where its default is on."""
+    settings.setdefault("data", {}).setdefault("session_scaling", False)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.io.tables import read_text
-from neurolingua.neurodata.recordings.events import make_events
+from neurolingua.neurodata.recordings.events import PHONE, make_events
 
 logger = logging.getLogger(__name__)
 
@@ -51,13 +51,18 @@ class _Tier:
         return next((kind for kind, names in _TIER_NAMES.items() if parts & names), None)
 
     @property
+    def speaker(self) -> set[str]:
+        """The parts of the name that do not tell the kind."""
+        return set(re.findall(r"[^\W_]+", self.name.lower())).difference(*_TIER_NAMES.values())
+
+    @property
     def spoken(self) -> list[tuple[float, float, str]]:
         """The onset, duration and text of each interval that is not a pause or a noise."""
         rows = [(start, stop - start, text.strip()) for start, stop, text in self.intervals]
         return [row for row in rows if not _NOT_SPEECH.fullmatch(row[2])]
 
 
-def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
+def read_textgrid(path: str | Path, tier: str | None = None, phones: bool = False) -> pd.DataFrame:
     """Read the words of a TextGrid as an events table, with its sentences if it has them.
 
     Empty labels and aligners' marks, such as ``sp``, ``sil`` and ``{BR}``, are left out.
@@ -66,6 +71,9 @@ def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
     By default ``tier`` is the one named for words, or else the one named for sentences, or else
     the only one that is not named for phones. A tier whose name tells nothing holds sentences if
     most of its labels have several words.
+
+    With ``phones``, the tier that is named for phones is read too: the only one, or that of the
+    same speaker, such as ``anna - phones`` for ``anna - words``.
     """
     with reading(path := Path(path), "a TextGrid"):
         tiers = [found for found in _parse(read_text(path)) if found.has_intervals]
@@ -82,6 +90,10 @@ def read_textgrid(path: str | Path, tier: str | None = None) -> pd.DataFrame:
         rows = [(*row, "sentence") for row in sentences[0].spoken] + rows
     elif sentences:
         logger.warning("%s: read no sentences, since %d tiers hold some.", path, len(sentences))
+    sounds = [found for found in tiers if found.named_kind == PHONE and found is not chosen]
+    sounds = [found for found in sounds if len(sounds) == 1 or found.speaker == chosen.speaker]
+    if phones and len(sounds) == 1:
+        rows += [(*row, PHONE) for row in sounds[0].spoken]
     return make_events(rows)
 
 

@@ -1,9 +1,10 @@
 # Facial EMG of read sentences: fast speech, little of it, and electrodes that move by session.
 data:
   reader: emg-uka
+  units: phonemes
   sessions_as_subjects: true
-  splicing: 0.9
-  batch_size: 12
+  splicing: 0.7
+  batch_size: 16
   preprocessing:
     notch: null
     highpass: null
@@ -13,17 +14,19 @@ data:
     scaling: standard
 model:
   encoder:
-    labels_per_frame: 2
     conv_width: 96
-    n_layers: 2
-    dropout: 0.15
-    conv_dropout: 0.1
+    width: 96
+    n_blocks: 4
+    n_layers: 0
+    conv_dropout: 0.2
   augmentation:
-    noise: 0.3
-  search:
-    width: 400
-  weight_decay: 0.15
+    noise: 0.2
+    crosstalk: 0.3
+    n_time_masks: 3
+    time_mask: 0.12
+  early_weight: 0
+  weight_decay: 0.2
   average_decay: 0.995
 trainer:
-  max_epochs: 52
-  check_val_every_n_epoch: 4
+  max_epochs: 40
+  check_val_every_n_epoch: 10

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,16 @@ class Alphabet:
         return self.letters + " "
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each label; the blank's is empty."""
+        return "", *self.characters
+
+    @property
+    def words(self) -> Collection[str]:
+        """The words of the lexicon, which letters do without."""
+        return ()
+
+    @property
     def space(self) -> int:
         """The label of the space."""
         return len(self.characters)
@@ -76,8 +87,26 @@ class Alphabet:
 
     def encode(self, text: str) -> NDArray[np.int64]:
         """Return the labels of normalised ``text``."""
-        labels = text.translate(_table(_label, self.characters)).encode("latin-1")
-        return np.frombuffer(labels, np.uint8).astype(np.int64)
+        return self.targets(self.transcribe(text))
+
+    def transcriptions(self, word: str) -> list[str]:
+        """Return the ways to write ``word`` in the labels' `characters`."""
+        return [word]
+
+    def transcribe(self, text: str) -> str:
+        """Return the first transcription of each word. Words that have none are left out."""
+        if not self.words:
+            return text
+        return " ".join(own[0] for own in map(self.transcriptions, text.split()) if own)
+
+    def spellings(self, word: str) -> list[tuple[int, ...]]:
+        """Return the labels of each transcription of ``word``."""
+        return [tuple(self.targets(each).tolist()) for each in self.transcriptions(word)]
+
+    def targets(self, transcription: str) -> NDArray[np.int64]:
+        """Return the label of each character."""
+        labels = transcription.translate(_table(_label, self.characters)).encode("utf-32-le")
+        return np.frombuffer(labels, "<u4").astype(np.int64)
 
     def decode(self, labels: Iterable[int]) -> str:
         """Return the text of labels other than the blank."""
@@ -88,6 +117,10 @@ class Alphabet:
         """Return the text of one label per frame: repeats merge, and blanks go."""
         labels = path[(np.diff(path, prepend=BLANK) != 0) & (path != BLANK)]
         return " ".join(self.decode(labels.tolist()).split())
+
+    def to_checkpoint(self) -> dict[str, Any]:
+        """Return plain values, from which `phones.stored_alphabet` rebuilds this."""
+        return {"alphabet": self.letters, "phones": None}
 
 
 class _Table(dict[int, str | None]):

@@ -95,7 +95,7 @@ def shuffled_buckets(lengths: tuple[int, ...], size: int, seed: tuple[int, ...])
 
 def collate(examples: Sequence[Example], positions: list[int], alphabet: Alphabet) -> Batch:
     """Make a batch of the ``examples`` that stand at ``positions``."""
-    targets = pad_sequence([torch.from_numpy(alphabet.encode(e.typed)) for e in examples], True)
+    targets = pad_sequence([torch.from_numpy(alphabet.targets(e.typed)) for e in examples], True)
     return Batch(pad_inputs(examples), targets, [example.text for example in examples], positions)
 
 

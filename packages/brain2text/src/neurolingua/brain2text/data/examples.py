@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neurolingua.brain2text.data.session_scaling import Scale, as_session
 from neurolingua.neurodata import ArraySignal, Preprocessing, Recording, Segment, Signal
 from neurolingua.neurodata.preprocessing.running import RunningScaled
 from neurolingua.neurodata.preprocessing.scaling import Scaled
@@ -31,9 +32,12 @@ class Example:
 
 
 def scale_recording(
-    recording: Recording, preprocessing: Preprocessing, hidden: Sequence[Segment] = ()
+    recording: Recording,
+    preprocessing: Preprocessing,
+    hidden: Sequence[Segment] = (),
+    session: Scale | None = None,
 ) -> Scaled | RunningScaled:
-    """Scale by evenly spaced samples or, if causal, by the past.
+    """Scale by evenly spaced samples, or as the ``session`` or, if causal, by the past.
 
     The statistics leave out bad spans and the ``hidden`` segments.
     """
@@ -52,7 +56,8 @@ def scale_recording(
         block[:, picked[(picked >= at) & (picked < at + block.shape[1])] - at]
         for at, block in signal.blocks()
     ]
-    return preprocessing.scale(signal, ArraySignal(np.hstack(columns)))
+    own = preprocessing.scale(signal, ArraySignal(np.hstack(columns)))
+    return as_session(own, session, recording.name)
 
 
 def can_be_spliced(example: Example) -> bool:

@@ -10,11 +10,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
 
 from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.data.phones import Phones, bare_phone
 from neurolingua.neurodata import InputError, Recording, Segment, make_events
 from neurolingua.neurodata.errors import name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
+
+Span = tuple[str, float, float]  # a text, its onset and its end, in seconds
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +39,11 @@ class Sentence(Segment):
     text : str
         What the person was to produce, normalised. Scores and language models use this.
     typed : str
-        The keys that they pressed if these are known, else ``text``. CTC learns this.
+        The keys that they pressed if these are known, else ``text``; or its transcription in
+        phones, which is empty if a word has no pronunciation. The encoder learns this.
     times : array, shape (len(typed),), or None
-        The sample, from ``start``, of each character. A word's letters share its span evenly.
+        The sample, from ``start``, of each character. A word's letters share its span evenly,
+        and so do its phones unless they have times of their own.
     has_keys : bool
         Whether ``times`` are those of key presses.
     onset : float
@@ -118,7 +124,7 @@ def _check_spelling(recordings: Sequence[Recording], alphabet: Alphabet) -> None
     is_key = events["kind"] == "key"
     if others := [key for key in events["text"][is_key].unique() if not alphabet.spell_key(key)]:
         logger.info("Keys that are not in the alphabet: %s.", name_some(list(map(repr, others))))
-    counts = Counter("".join(events["text"][~is_key]))
+    counts = Counter("".join(events["text"][~is_key & (events["kind"] != "phone")]))
     letters = Counter({c: n for c, n in counts.items() if c.isalpha()})
     lost = Counter({c: n for c, n in letters.items() if not alphabet.spell(c)})
     shown = "".join(character for character, _ in lost.most_common(20))
@@ -169,6 +175,14 @@ def _cut(recording: Recording, alphabet: Alphabet) -> Iterator[Sentence | str]:
             is_busy = (near & ~inside & (kinds == "key")).any()
             if not (is_busy or _meets_bad_span(Segment(recording, first, last))):
                 sentence = replace(sentence, with_rest=(first, last))
+            if isinstance(alphabet, Phones):
+                own = inside & (at < onset + duration) & (length > 0)
+                spoken = (
+                    [*zip(texts[of], at[of], at[of] + length[of], strict=True)]
+                    for of in (own & (kinds == "word"), own & (kinds == "phone"))
+                )
+                yield _pronounced(sentence, alphabet, *spoken)
+                continue
             typed, seconds = _time_keys(texts[keys], at[keys], alphabet)
             if not (has_keys := bool(typed)):
                 typed, seconds = _time_words(texts[words], at[words], length[words], alphabet)
@@ -206,3 +220,44 @@ def _time_words(
             seconds += (onset + (np.arange(len(word)) + 0.5) * duration / len(word)).tolist()
             words, end = [*words, word], onset + duration
     return " ".join(words), seconds
+
+
+def _pronounced(
+    sentence: Sentence, alphabet: Phones, words: list[Span], phones: list[Span]
+) -> Sentence:
+    """Transcribe a sentence, and time its labels by the phones' events or else by the words'.
+
+    The lexicon names the phones. Events only choose among its pronunciations and give the
+    boundaries, so that misnamed phones, or those of another phone set, do no harm.
+    """
+    if not all(word in alphabet.words for word in sentence.text.split()):
+        return replace(sentence, typed="")
+    typed = alphabet.transcribe(sentence.text)
+    words = [
+        (word, *np.interp([at, at + 1], [0, len(parts)], span))
+        for name, *span in words
+        for parts in [alphabet.normalise(name).split()]  # "well-known" is two words
+        for at, word in enumerate(parts)
+    ]
+    if " ".join(word for word, _, _ in words) != sentence.text:
+        if not phones:
+            return replace(sentence, typed=typed)
+        counts = np.cumsum([0, *map(len, typed.split())])
+        edges = np.rint(counts * len(phones) / counts[-1]).astype(int).clip(0, len(phones))
+        onsets, ends = np.array([span for _, *span in phones]).T
+        starts, stops = onsets[edges[:-1].clip(max=len(phones) - 1)], ends[(edges[1:] - 1).clip(0)]
+        words = [*zip(sentence.text.split(), starts, stops, strict=True)]
+
+    chosen: list[str] = []
+    seconds: list[float] = []
+    for at, (word, onset, end) in enumerate(words):
+        own = [(name, start) for name, start, stop in phones if onset <= (start + stop) / 2 < end]
+        heard, options = [bare_phone(name) for name, _ in own], alphabet.transcriptions(word)
+        distances = [Levenshtein.distance(alphabet.name(each), heard) for each in options]
+        chosen.append(options[int(np.argmin(distances)) if own else 0])
+        bounds = [onset, *(start for _, start in own[1:]), end]
+        middles = (np.arange(len(chosen[-1])) + 0.5) / len(chosen[-1])
+        seconds += [(words[at - 1][2] + onset) / 2] * bool(at)
+        seconds += np.interp(middles, np.linspace(0, 1, len(bounds)), bounds).tolist()
+    times = np.array(seconds) * sentence.recording.sfreq - sentence.start
+    return replace(sentence, typed=" ".join(chosen), times=times)

@@ -1,7 +1,7 @@
 """Decoding with a trained model. This needs torch but not Lightning, so it starts quickly."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar, cast
@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.data.batches import Inputs, map_groups, pad_inputs
 from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recording
+from neurolingua.brain2text.data.phones import stored_alphabet
+from neurolingua.brain2text.data.session_scaling import Scale
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.segments import (
     PAUSE,
@@ -68,6 +70,8 @@ class Decoder(BaseDecoder[Encoder]):
         Seconds of the longest training sentence.
     sentence_decoder : SentenceDecoder or None
         The n-gram, the LLM and the confidence, once they are tuned.
+    scales : dict
+        The scaling of each subject whose recordings were single utterances of one session.
 
     Examples
     --------
@@ -78,6 +82,7 @@ class Decoder(BaseDecoder[Encoder]):
     alphabet: Alphabet
     longest: float
     sentence_decoder: SentenceDecoder | None = None
+    scales: dict[str, Scale] = field(default_factory=dict)
 
     @property
     def needs_presses(self) -> bool:
@@ -130,7 +135,8 @@ class Decoder(BaseDecoder[Encoder]):
             return Transcript(self.stream_like(raw, subject, pause).replay(raw))
 
         with self.input_spec.opened(raw) as recording:
-            signal = scale_recording(recording, self.input_spec.preprocessing)
+            session = self.scales.get(subject or "")
+            signal = scale_recording(recording, self.input_spec.preprocessing, session=session)
             check_not_flat(recording.name, [signal.gain])
             whole = Example(signal, self._index(subject))
             if segments is None:
@@ -250,9 +256,8 @@ class Decoder(BaseDecoder[Encoder]):
         return np.reshape(split_at_pauses(np.concatenate(times), self.longest, pause), (-1, 2))
 
     def describe(self) -> Checkpoint:
-        encoder, alphabet = self.network.settings, self.alphabet.letters
-        own = {"encoder": encoder, "alphabet": alphabet, "longest": self.longest}
-        return super().describe() | {"decoder": own}
+        own = {"encoder": self.network.settings, "longest": self.longest, "scales": self.scales}
+        return super().describe() | {"decoder": own | self.alphabet.to_checkpoint()}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Decoder":
@@ -261,8 +266,8 @@ class Decoder(BaseDecoder[Encoder]):
         shape = Architecture(**saved["encoder"]["shape"])
         encoder = ENCODERS[shape.kind](**saved["encoder"] | {"shape": shape}).eval()
         encoder.load_state_dict(network_weights(checkpoint))
-        alphabet, earlier = Alphabet(saved["alphabet"]), Earlier.read(checkpoint, tuned_decoder)
-        return Decoder(encoder, input_spec, alphabet, saved["longest"], earlier=earlier)
+        own = stored_alphabet(saved), saved["longest"], None, saved["scales"]
+        return Decoder(encoder, input_spec, *own, earlier=Earlier.read(checkpoint, tuned_decoder))
 
 
 def tuned_decoder(checkpoint: Checkpoint, llm: str | None = None) -> Decoder:
@@ -285,7 +290,7 @@ def load(run: str | Path, llm: str | None = None, device: str | torch.device = "
 def load_ngram(run: str | Path) -> NGram:
     """Return the character n-gram of a run, without loading its networks."""
     saved = _read_tuned(run)
-    return SentenceDecoder.stored_ngram(saved["writer"], Alphabet(saved["decoder"]["alphabet"]))
+    return SentenceDecoder.stored_ngram(saved["writer"], stored_alphabet(saved["decoder"]))
 
 
 def _read_tuned(run: str | Path) -> Checkpoint:

@@ -56,7 +56,7 @@ def to_onnx(decoder: Decoder, subject: str | None = None) -> bytes:
             dynamo=False,  # torch.export would fix the length, at the layers' shortcuts
         )
     proto = onnx.load_from_string(file.getvalue())
-    about = _describe(decoder) | {"subject": subject}
+    about = _describe(decoder) | {"subject": subject, "scaling": decoder.scales.get(subject or "")}
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in about.items()})
     return bytes(proto.SerializeToString())
 
@@ -65,7 +65,7 @@ def _describe(decoder: Decoder) -> dict[str, Any]:
     encoder, spec = decoder.network, decoder.input_spec
     about = {
         "kind": encoder.shape.kind,
-        "labels": ["", *decoder.alphabet.characters],
+        "labels": list(decoder.alphabet.labels),
         "channels": spec.channels,
         "sfreq": encoder.sfreq,
         "preprocessing": asdict(spec.preprocessing),

@@ -11,13 +11,13 @@ from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.data.examples import Example
 from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.network.encoder import Encoded, frame_stride
-from neurolingua.brain2text.network.loss import ctc_costs, label_frames
+from neurolingua.brain2text.network.loss import align, label_frames
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.common.linear.baseline import MAX_LAG, Pairs, RidgeBaseline
 from neurolingua.common.metrics import error_rates
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.recording import Part
-from neurolingua.neurodata.recordings.signals import ArraySignal, Floats
+from neurolingua.neurodata.recordings.signals import ArraySignal
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 MAX_SENTENCES = {"train": 300, "val": 20}  # per subject; ridge gains little from more
@@ -55,7 +55,8 @@ def ridge_texts(baseline: RidgeBaseline, data: Brain2TextDataModule) -> list[str
 def _by_subject(data: Brain2TextDataModule, part: Part) -> dict[str, list[Example]]:
     found = defaultdict(list)
     for sentence, example in zip(data.sentences(part), data.examples(part), strict=True):
-        found[sentence.subject].append(example)
+        if example.typed:
+            found[sentence.subject].append(example)
     return {subject: evenly_spaced(own, MAX_SENTENCES[part]) for subject, own in found.items()}
 
 
@@ -75,9 +76,10 @@ def _pairs(examples: Sequence[Example], decoder: Decoder, sfreq: float) -> Pairs
     pairs, stride = [], frame_stride(sfreq)
     for example in examples:
         frames = _frames(example, sfreq)
-        labels = torch.from_numpy(decoder.alphabet.encode(example.typed))[None]
+        labels = torch.from_numpy(decoder.alphabet.targets(example.typed))[None]
         if example.times is None:
-            aligned = _align(next(log_probs), labels)
+            rows = torch.from_numpy(next(log_probs))[None]
+            aligned = align(rows, torch.tensor([rows.shape[1]]), labels)[0].numpy()
             target = aligned[np.arange(frames.n_times) * len(aligned) // frames.n_times]
         else:
             centres = (torch.arange(frames.n_times) + 0.5) * stride
@@ -85,14 +87,6 @@ def _pairs(examples: Sequence[Example], decoder: Decoder, sfreq: float) -> Pairs
             target = np.eye(decoder.alphabet.n_classes, dtype=np.float32)[labels[0].numpy()]
         pairs.append((frames, ArraySignal(target.T)))
     return pairs
-
-
-def _align(log_probs: Floats, labels: torch.Tensor) -> Floats:
-    """Return each frame's posterior given the text: the softmax less CTC's gradient."""
-    logits = torch.tensor(log_probs[None], requires_grad=True)
-    ctc_costs(logits, torch.tensor([len(log_probs)]), labels).backward()
-    assert logits.grad is not None
-    return np.exp(log_probs) - logits.grad[0].numpy()
 
 
 def _scores(baseline: RidgeBaseline, example: Example, subject: str, sfreq: float) -> Doubles:

@@ -1,12 +1,15 @@
 """Augmenting a training batch, on the device that it trains on."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from neurolingua.brain2text.data.batches import Batch, Inputs
 from neurolingua.brain2text.data.examples import GENERIC
 from neurolingua.brain2text.network.layers import length_mask
 from neurolingua.brain2text.settings import Augmentation
+
+_ROUND = 16  # samples; kernels are prepared anew for each length of a batch
 
 
 def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
@@ -23,16 +26,22 @@ def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
     )
     lengths = (lengths * factor).long().clamp(1, n_stretched)
 
+    if settings.crosstalk:
+        mixture = torch.randn(n, n_chans, n_chans, device=device) / n_chans**0.5
+        signal += settings.crosstalk * (signal @ mixture)
     signal += settings.offset * torch.randn(n, 1, n_chans, device=device)
     if settings.noise:
         signal += settings.noise * torch.randn_like(signal)
     n_masks = 1 if settings.shared_masks else n
-    in_time = _outside_span(n_masks, n_stretched, settings.time_mask * sfreq, device)
-    signal *= (in_time & length_mask(lengths, n_stretched))[..., None]
+    is_kept = length_mask(lengths, n_stretched)
+    for _ in range(settings.n_time_masks):
+        is_kept &= _outside_span(n_masks, n_stretched, settings.time_mask * sfreq, device)
+    signal *= is_kept[..., None]
     if settings.channel_mask:
         signal *= _outside_span(n_masks, n_chans, settings.channel_mask * n_chans, device)[:, None]
 
     subjects = subjects.masked_fill(torch.rand(n, device=device) < settings.generic, GENERIC)
+    signal = F.pad(signal, (0, 0, 0, -n_stretched % _ROUND))
     return batch._replace(inputs=Inputs(signal, lengths, subjects, times * factor))
 
 

@@ -15,7 +15,7 @@ from neurolingua.brain2text.settings import Architecture
 from neurolingua.common.network.layers import TimeConv
 from neurolingua.neurodata.recordings.signals import Floats
 
-FRAME_RATE = 25  # Hz
+FRAME_RATE, PHONE_FRAME_RATE = 25, 50  # Hz
 
 
 class Encoded(NamedTuple):
@@ -82,7 +82,7 @@ class Encoder(nn.Module):
             "shape": asdict(shape),
             "has_positions": has_positions,
         }
-        if not (shape.conv_width and shape.width and shape.n_layers):
+        if not (shape.conv_width and shape.width) or shape.n_layers is None:
             raise ValueError("The architecture has open sizes. Fill them in, or call sized().")
         self.shape, self.sfreq = shape, sfreq
         self.conv_width, self.width, self.n_layers = shape.conv_width, shape.width, shape.n_layers
@@ -134,9 +134,10 @@ class AsynchronousEncoder(Encoder):
     """
 
     def build(self, n_classes: int) -> None:
-        self.blocks = self.conv_blocks(3, 5)
+        self.blocks = self.conv_blocks(self.shape.n_blocks, 5)
         self.widening = TimeConv(self.conv_width, self.width, 5)
-        self.downsampling = layers.Downsampling(self.width, frame_stride(self.sfreq))
+        stride = frame_stride(self.sfreq, self.shape.frame_rate or FRAME_RATE)
+        self.downsampling = layers.Downsampling(self.width, stride)
         self.n_labels = self.shape.labels_per_frame
         self.norm = nn.LayerNorm(self.width)
         self.head = nn.Linear(self.width, self.n_labels * n_classes)
@@ -145,6 +146,11 @@ class AsynchronousEncoder(Encoder):
         self.context = nn.ModuleList(
             layers.ConformerLayer(self.width, 4, 17, *dropouts) for _ in range(self.n_layers)
         )
+
+    @property
+    def frame_rate(self) -> float:
+        """Outputs per second."""
+        return self.n_labels * self.sfreq / self.downsampling.stride
 
     def n_frames(self, n_times: Tensor) -> Tensor:
         """Return the lengths of the output for those of the input."""
@@ -183,6 +189,6 @@ class AsynchronousEncoder(Encoder):
         return self.head(x).view(len(x), self.n_labels * x.shape[1], -1)
 
 
-def frame_stride(sfreq: float) -> int:
-    """Return the samples per frame that come nearest to `FRAME_RATE`."""
-    return max(1, round(sfreq / FRAME_RATE))
+def frame_stride(sfreq: float, frame_rate: float = FRAME_RATE) -> int:
+    """Return the samples per frame that come nearest to ``frame_rate``."""
+    return max(1, round(sfreq / frame_rate))

@@ -1,4 +1,4 @@
-"""The encoder's losses: CTC, distillation, and the cross-entropy of timed frames."""
+"""The encoder's losses: CTC, distillation, and the cross-entropies of timed frames."""
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,8 @@ from neurolingua.brain2text.network.layers import length_mask
 
 UNKNOWN = -100  # the label that cross-entropy ignores
 _REACH = 0.12  # s from a character's time within which frames are labelled with it
+_PHONE_REACH = 0.08  # s; the same for a phone's state
+_BARRED = -30.0  # the score of a label far from its time
 
 
 def frames_needed(targets: Tensor) -> Tensor:
@@ -30,6 +32,14 @@ def ctc_loss(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
     """Return the cost per character, averaged over the sentences that have enough frames."""
     per_character = ctc_costs(logits, lengths, targets) / (targets != BLANK).sum(1).clamp(min=1)
     return per_character.sum() / (frames_needed(targets) <= lengths).sum().clamp(min=1)
+
+
+def align(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
+    """Return each frame's posterior given the ``targets``: the softmax less CTC's gradient."""
+    with torch.enable_grad():
+        logits = logits.detach().float().requires_grad_()
+        (gradient,) = torch.autograd.grad(ctc_costs(logits, lengths, targets).sum(), logits)
+    return logits.detach().softmax(dim=-1) - gradient
 
 
 def distillation_loss(logits: Tensor, teacher: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
@@ -60,3 +70,32 @@ def timing_loss(
     labels = labels.masked_fill(~length_mask(lengths, logits.shape[1]), UNKNOWN)
     total = F.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="sum")
     return total / (labels != UNKNOWN).sum().clamp(min=1)
+
+
+def phone_loss(
+    logits: Tensor,
+    lengths: Tensor,
+    batch: Batch,
+    encoder: AsynchronousEncoder,
+    log_prior: Tensor,
+    slack: float,
+) -> Tensor:
+    """Return the frames' cross-entropy against the encoder's own alignment of the targets.
+
+    Where the labels have times, they fill all frames of speech, and may move by ``slack`` seconds.
+    Where they have none, the gradient is that of CTC. The ``log_prior`` of the labels is added
+    here, so the encoder's output lacks it, and favours no phone for being frequent.
+    """
+    (_, n_frames, n_classes), targets, times = logits.shape, batch.targets, batch.inputs.times
+    centres, is_timed = encoder.frame_centres(n_frames), ~times[:, :1, None].isnan()
+    distances = (centres[:, None] - times.nan_to_num(torch.inf)[:, None]).abs() / encoder.sfreq
+    nearest = distances.amin(dim=2, keepdim=True)
+    is_near = distances <= (nearest + 2 * slack).clamp(max=_PHONE_REACH + slack)
+    allowed = is_near.float() @ F.one_hot(targets, n_classes).float()
+    n = round(slack * encoder.frame_rate)
+    allowed[..., BLANK] = F.max_pool1d((nearest > _PHONE_REACH).float().mT, 2 * n + 1, 1, n)[:, 0]
+
+    scores = logits.float() + log_prior
+    held = torch.where(is_timed, logits.float().masked_fill(allowed == 0, _BARRED), scores)
+    costs = -(align(held, lengths, targets) * scores.log_softmax(dim=-1)).sum(dim=-1)
+    return (costs * length_mask(lengths, n_frames)).sum() / lengths.sum()

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from neurolingua.brain2text.data.phones import Phones
 from neurolingua.brain2text.decoding.decoder import ENCODERS, Decoder
 from neurolingua.brain2text.network.causal import CausalEncoder
-from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoder
+from neurolingua.brain2text.network.encoder import PHONE_FRAME_RATE, AsynchronousEncoder, Encoder
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.network.loss import frames_needed
 from neurolingua.brain2text.network.sensors import MergingLayer, SubjectLayer
@@ -25,6 +26,7 @@ from neurolingua.neurodata.recordings.windows import evenly_spaced
 logger = logging.getLogger(__name__)
 
 _N_WHITENED = 100  # sentences from which the channels' covariance is measured
+_PRIOR_SHARE = 0.7  # of the phones' log-frequency that the encoder's output lacks
 _LLM_SHAPE = ("name", "rank", "targets", "neuro_tokens")
 
 
@@ -34,6 +36,8 @@ def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
     known = (s.recording.positions for s in train if s.recording.positions is not None)
     positions = next((p for p in known if np.isfinite(p).all()), None)
     shape = shape.sized(hours=sum(sentence.duration for sentence in train) / 3600)
+    if isinstance(data.alphabet, Phones):
+        shape = replace(shape, frame_rate=shape.frame_rate or PHONE_FRAME_RATE)
     sizes = input_spec.n_chans, len(input_spec.subjects), data.alphabet.n_classes
     encoder = ENCODERS[shape.kind](*sizes, data.sfreq, shape, positions is not None)
     if isinstance(encoder.sensors, SubjectLayer):
@@ -44,17 +48,25 @@ def new_decoder(shape: Architecture, data: Brain2TextDataModule) -> Decoder:
         encoder.sensors.place(positions)
     else:
         logger.info("The channels have no positions, so the merger knows them by their order.")
-    return Decoder(encoder, input_spec, data.alphabet, max(sentence.duration for sentence in train))
+    longest = max(sentence.duration for sentence in train)
+    return Decoder(encoder, input_spec, data.alphabet, longest, scales=data.scales)
 
 
 def new_timing_head(decoder: Decoder, pretrained: Checkpoint | None) -> nn.Linear | None:
     """Build the layer that predicts each frame's character in training, if frames are timed."""
-    if decoder.needs_presses:
+    if decoder.needs_presses or isinstance(decoder.alphabet, Phones):
         return None
     head = nn.Linear(decoder.network.width, decoder.alphabet.n_classes)
     if pretrained and "timing.bias" in (weights := pretrained["state_dict"]):
         head.load_state_dict({key: weights[f"timing.{key}"] for key in ("weight", "bias")})
     return head
+
+
+def log_prior(data: Brain2TextDataModule) -> torch.Tensor:
+    """Return what `phone_loss` adds to each label's logit: 0 for the blank and an average label."""
+    labels = data.alphabet.targets("".join(s.typed for s in data.sentences("train")))
+    logs = np.log1p(np.bincount(labels, minlength=data.alphabet.n_classes))
+    return torch.tensor(_PRIOR_SHARE * np.r_[0, logs[1:] - logs[labels].mean()]).float()
 
 
 def new_llm_decoder(
@@ -81,6 +93,10 @@ def check_data(decoder: Decoder, data: Brain2TextDataModule) -> None:
             "encoder.kind causal and preprocessing.causal go together. Set both, or neither."
         )
     decoder.input_spec.check_same_input(data.input_spec)
+    if decoder.alphabet != data.alphabet:
+        raise InputError("The data's alphabet, units or phones are not the model's. Match them.")
+    if decoder.needs_presses and isinstance(data.alphabet, Phones):
+        raise InputError("The synchronous model reads keys, not phonemes. Use the default model.")
     sentences = (sentence for part in PARTS for sentence in data.sentences(part))
     if decoder.needs_presses and (untimed := [str(s) for s in sentences if not s.has_keys]):
         raise InputError(
@@ -95,7 +111,7 @@ def check_targets(encoder: Encoder, data: Brain2TextDataModule) -> None:
         return
     train = data.sentences("train")
     n_frames = encoder.n_frames(torch.tensor([sentence.n_times for sentence in train]))
-    targets = (torch.from_numpy(data.alphabet.encode(sentence.typed)) for sentence in train)
+    targets = (torch.from_numpy(data.alphabet.targets(sentence.typed)) for sentence in train)
     is_short = n_frames < torch.tensor([int(frames_needed(labels)) for labels in targets])
     if short := list(itertools.compress(train, is_short)):
         cause = (

@@ -11,18 +11,27 @@ from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.data.batches import EvaluationBatches, TrainingBatches
 from neurolingua.brain2text.data.corpus import find_texts, fingerprints, read_corpus
 from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recording
+from neurolingua.brain2text.data.phones import (
+    Phones,
+    read_lexicon,
+    read_vocabulary,
+    stored_alphabet,
+)
 from neurolingua.brain2text.data.sentences import Sentence, cut_sentences, draw_for
+from neurolingua.brain2text.data.session_scaling import Scale, session_scales
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule
 from neurolingua.common.training.seeding import run_seed
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.recordings.signals import Signal, check_not_flat
 from neurolingua.neurodata.recordings.windows import grouped
 from neurolingua.neurodata.simulators import Typing
+
+Units = Literal["letters", "phonemes"]
 
 
 class Brain2TextDataModule(RecordingDataModule):
@@ -32,12 +41,20 @@ class Brain2TextDataModule(RecordingDataModule):
     ----------
     alphabet : str
         The letters to decode; the space is added. All text is reduced to them.
+    units : {"letters", "phonemes"}
+        What the encoder learns to recognise. The search turns either into words.
+    lexicon : str or None
+        For phonemes: a file with a word and its phones on each line. By default, CMUdict.
+    vocabulary : str, list of str or None
+        The only words that may be decoded: a text file, or a list.
     lm_text : str or None
         A text file, or a folder of them, for the n-gram. Held-out sentences are removed.
     semantic_model : str or None
         A Hugging Face text encoder with which to score SemER.
     sessions_as_subjects : bool
         Treat each session as the subject SUBJECT-SESSION, for sensors that move between them.
+    session_scaling : bool
+        Where each recording is one sentence, scale it by its session's training sentences.
     splicing : float
         Share of training sentences that are pieced together from others, where times are known.
     rest : float
@@ -68,9 +85,13 @@ class Brain2TextDataModule(RecordingDataModule):
         source: str | Path | None = None,
         *,
         alphabet: str = ascii_lowercase,
+        units: Units = "letters",
+        lexicon: str | None = None,
+        vocabulary: list[str] | str | None = None,
         lm_text: str | None = None,
         semantic_model: str | None = None,
         sessions_as_subjects: bool = False,
+        session_scaling: bool = True,
         splicing: float = 0.7,
         rest: float = 0.25,
         batch_size: int = 8,
@@ -89,24 +110,48 @@ class Brain2TextDataModule(RecordingDataModule):
             raise InputError(f"batch_size must be at least 1, got {batch_size}.")
         if not (0 <= splicing <= 1 and 0 <= rest <= 1):
             raise InputError(f"splicing and rest must be from 0 to 1, got {splicing} and {rest}.")
+        check_choice("units", units, Units)
+        if lexicon and units != "phonemes":
+            raise InputError("A lexicon is for phonemes. Add --data.units phonemes.")
         self.splitter = replace(self.splitter, draw=_draw)
-        self.sfreq, self.alphabet = preprocessing.sfreq, Alphabet(alphabet)
+        self.sfreq, self._letters = preprocessing.sfreq, Alphabet(alphabet)
+        self.units, self.lexicon, self.vocabulary = units, lexicon, vocabulary
+        self.session_scaling = session_scaling and not preprocessing.causal
+        self.scales: dict[str, Scale] = {}
         self.lm_text, self.semantic_model = lm_text, semantic_model
         self.sessions_as_subjects, self.simulation = sessions_as_subjects, simulation
         self.splicing, self.rest, self.batch_size = splicing, rest, batch_size
         self._examples: dict[Part, list[Example]] = {}
+
+    @cached_property
+    def alphabet(self) -> Alphabet:
+        """The encoder's labels: the letters, or the lexicon's phones."""
+        is_spoken = self.units == "phonemes"
+        return read_lexicon(self.lexicon, self._letters) if is_spoken else self._letters
+
+    @cached_property
+    def vocabulary_words(self) -> tuple[str, ...] | None:
+        """The normalised words of ``vocabulary``, if there is one."""
+        return None if self.vocabulary is None else read_vocabulary(self.vocabulary, self.alphabet)
 
     def setup_for_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
         """Let the preprocessing turn causal, for a causal encoder that starts from another."""
         if self.preprocessing.causal:
             causal = {"preprocessing": checkpoint["schema"]["preprocessing"] | {"causal": True}}
             checkpoint = checkpoint | {"schema": checkpoint["schema"] | causal}
+        if isinstance(old := stored_alphabet(checkpoint["decoder"]), Phones):
+            stored = (known.settings or {}).get("lexicon")
+            if self.units == "phonemes" and self.lexicon == stored:  # whose file may be gone
+                self.alphabet = replace(old, letters=self._letters.letters)
+        self.scales = checkpoint["decoder"]["scales"] if self.session_scaling else {}
         super().setup_for_tuning(checkpoint, known)
 
     def setup_for_model(
         self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool
     ) -> None:
         """Leave out, of other data, the sentences that the n-gram met in its extra text."""
+        saved = checkpoint["decoder"]
+        self.alphabet, self.scales = stored_alphabet(saved), saved["scales"]
         super().setup_for_model(checkpoint, known, is_own_data)
         test, met = self.sentences("test"), {*checkpoint["corpus"].tolist()}
         marks = fingerprints(sentence.text for sentence in test)
@@ -139,6 +184,28 @@ class Brain2TextDataModule(RecordingDataModule):
             raise InputError("The test part needs two different sentences. Hold out more.")
         if self.split.train and self.lm_text:
             find_texts(self.lm_text)
+        if self.split.train and isinstance(self.alphabet, Phones):
+            self._keep_pronounced(self.alphabet)
+        if self.split.train and self.session_scaling:
+            design = cast(Sequence[Sentence], self.design)
+            new = session_scales(self.sentences("train"), design, self.preprocessing)
+            self.scales = new | self.scales  # a fine-tuned run's subjects keep theirs
+
+    def _keep_pronounced(self, phones: Phones) -> None:
+        """Train only on sentences whose words all have a pronunciation. The others are scored."""
+        train = self.sentences("train")
+        self.alphabet = phones.with_common(sentence.text for sentence in train)
+        if len(kept := [sentence for sentence in train if sentence.typed]) == len(train):
+            return
+        words = {word for sentence in train for word in sentence.text.split()}
+        cause = (
+            f"{share(len(train) - len(kept), len(train), 'training sentences')} have words without "
+            f"a pronunciation: {name_some(sorted(w for w in words if w not in phones.words), 12)}"
+        )
+        if 2 * len(kept) < len(train):
+            raise InputError(f"{cause}.\nGive a --data.lexicon that has them.")
+        leave_out(f"{cause}.")
+        self.split = replace(self.split, train=list(kept))
 
     def sentences(self, part: Part) -> list[Sentence]:
         """Return one part of the split."""
@@ -163,8 +230,10 @@ class Brain2TextDataModule(RecordingDataModule):
             hidden = grouped(self.split.test * (part != "test"), lambda segment: segment.recording)
             sentences = self.sentences(part)
             scaled = {
-                recording: scale_recording(recording, self.preprocessing, hidden.get(recording, ()))
-                for recording in dict.fromkeys(sentence.recording for sentence in sentences)
+                r: scale_recording(
+                    r, self.preprocessing, hidden.get(r, ()), self.scales.get(r.subject)
+                )
+                for r in dict.fromkeys(sentence.recording for sentence in sentences)
             }
             for recording, signal in scaled.items():
                 check_not_flat(recording.name, [signal.gain])

@@ -47,13 +47,14 @@ def continued_decoder(
     """Return the pretrained encoder with a layer for each subject of ``data``, and any teacher."""
     old, subjects = Decoder.from_checkpoint(pretrained), data.input_spec.subjects
     if old.alphabet != data.alphabet:
-        raise InputError(f"The run's alphabet is {old.alphabet.letters}. Keep it.")
+        raise InputError(f"The run's alphabet is {old.alphabet.letters}. Keep it, and its units.")
     longest = max(old.longest, *(sentence.duration for sentence in data.sentences("train")))
+    described = data.input_spec, data.alphabet, longest
     if not is_distillation(pretrained, shape):
         absent = absent_subjects(subjects, data.split) if pretrained["writer"] else []
         kept = Earlier.keep(pretrained, absent, tuned_decoder)
         encoder = with_more_subjects(old.network, shape, len(subjects))
-        return Decoder(encoder, data.input_spec, data.alphabet, longest, earlier=kept), None
+        return Decoder(encoder, *described, scales=data.scales, earlier=kept), None
 
     asked = replace(shape, kind="asynchronous", lookahead=old.network.shape.lookahead)
     teacher = with_more_subjects(old.network, asked, len(subjects)).requires_grad_(False).eval()
@@ -61,7 +62,7 @@ def continued_decoder(
     settings: dict[str, Any] = teacher.settings | {"shape": causal}
     student = CausalEncoder(**settings)
     student.take_weights(teacher.state_dict())
-    return Decoder(student, data.input_spec, data.alphabet, longest), Teacher(teacher)
+    return Decoder(student, *described), Teacher(teacher)
 
 
 def with_more_subjects(trained: Encoder, shape: Architecture, n_subjects: int) -> Encoder:

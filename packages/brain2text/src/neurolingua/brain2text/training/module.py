@@ -9,12 +9,13 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from neurolingua.brain2text.data.batches import Batch
+from neurolingua.brain2text.data.phones import Phones
 from neurolingua.brain2text.decoding.decoder import Decoder, tuned_decoder
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.network.augmentation import augment
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
-from neurolingua.brain2text.network.loss import ctc_loss, frames_needed, timing_loss
+from neurolingua.brain2text.network.loss import ctc_loss, frames_needed, phone_loss, timing_loss
 from neurolingua.brain2text.settings import (
     Architecture,
     Augmentation,
@@ -56,6 +57,9 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         Share of the CTC loss that falls on the intermediate output before the Conformer.
     timing_weight : float
         Weight of a loss on the character of each frame, where events give their times.
+        Phonemes need none, since their own loss follows the times.
+    slack : float
+        Seconds by which the encoder may move a phone from its given time, as it realigns them.
     optimizer : {"muon", "adamw"}
         Orthogonalised momentum for the weight matrices, or AdamW for everything.
     lr : float
@@ -84,6 +88,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
     package = "brain2text"
     data_class = Brain2TextDataModule
     decoder: Decoder
+    log_prior: Tensor
 
     def __init__(
         self,
@@ -101,6 +106,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         shared_rate: float = 0.1,
         freeze_context: bool = False,
         teacher_weight: float = 0.5,
+        slack: float = 0.04,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
@@ -111,7 +117,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         check_choice("optimizer", optimizer, OptimizerName)
         check_least(0, self.hparams, "timing_weight", "teacher_weight", "warmup")
         check_least(0, self.hparams, "weight_decay", "shared_rate")
-        check_shares(self.hparams, "early_weight", "lr", "average_decay")
+        check_shares(self.hparams, "early_weight", "lr", "average_decay", "slack")
         self.reader: LlmDecoder | None = None  # only while it trains along with the encoder
         self.timing: nn.Linear | None = None
         self.teacher: finetuning.Teacher | None = None
@@ -199,6 +205,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         return [finetuning.KeepPretrained()] if self.pretrained else []
 
     def on_fit_start(self) -> None:
+        self.log_prior = building.log_prior(self.data).to(self.device)
         if self.reader:
             self.reader.place(self.device)
         if self.teacher:
@@ -225,9 +232,9 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
 
     def losses(self, encoded: Encoded, batch: Batch, epoch: int) -> dict[str, Tensor]:
         """Return the paper's losses that have begun by ``epoch``, unweighted."""
-        ctc = ctc_loss(encoded.logits, encoded.lengths, batch.targets)
+        ctc = self._label_loss(encoded.logits, encoded.lengths, batch)
         if encoded.early_logits is not None and (share := self.hparams["early_weight"]):
-            ctc = ctc.lerp(ctc_loss(encoded.early_logits, encoded.lengths, batch.targets), share)
+            ctc = ctc.lerp(self._label_loss(encoded.early_logits, encoded.lengths, batch), share)
         aligns = self.llm.align_from is not None and epoch >= self.llm.align_from
         reads = self.llm.read_from is not None and epoch >= self.llm.read_from
         losses = {"ctc": ctc}
@@ -239,22 +246,35 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
                 losses["reading"] = self.reader.reading_loss(prompts, batch.texts)
         return losses
 
+    def _label_loss(self, logits: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        if not isinstance(self.decoder.alphabet, Phones):
+            return ctc_loss(logits, lengths, batch.targets)
+        assert isinstance(self.network, AsynchronousEncoder)
+        slack = self.hparams["slack"]
+        return phone_loss(logits, lengths, batch, self.network, self.log_prior, slack)
+
     def on_validation_epoch_start(self) -> None:
         n_groups = len(self.decoder.input_spec.subjects) + 1  # the last is everyone new
         rates = {"cer": CharErrorRate, "wer": WordErrorRate}
+        if isinstance(self.decoder.alphabet, Phones):
+            rates["per"] = CharErrorRate  # of texts with a character for each phone
         self._rates = {k: rate("sentence", n_groups).to(self.device) for k, rate in rates.items()}
 
     def validation_step(self, batch: Batch | None) -> None:
         if batch:
-            guesses = self.decoder.run(batch.inputs, self.decoder.guess)
+            encoded = self.decoder.run(batch.inputs, lambda encoded: encoded)
+            texts = dict.fromkeys(self._rates, (self.decoder.guess(encoded), batch.texts))
+            if isinstance(phones := self.decoder.alphabet, Phones):
+                heard = [phones.sounds(rows.argmax(axis=1)) for rows in encoded.log_probs()]
+                texts["per"] = heard, [phones.sounds(phones.encode(text)) for text in batch.texts]
             groups = batch.inputs.subjects % (len(self.decoder.input_spec.subjects) + 1)
-            for rate in self._rates.values():
-                rate.update(guesses, batch.texts, groups)
+            for name, rate in self._rates.items():
+                rate.update(*texts[name], groups)
 
     def on_validation_epoch_end(self) -> None:
-        cer = self._log_rates("val")
+        error = self._log_rates("val")
         is_early = self.current_epoch < (self.llm.last_start or 0)
-        self.log("val/score", _TOO_EARLY + self.current_epoch if is_early else -cer)
+        self.log("val/score", _TOO_EARLY + self.current_epoch if is_early else -error)
 
     on_test_epoch_start = on_validation_epoch_start
     test_step = validation_step
@@ -266,7 +286,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         rates = {name: float(rate.compute()) for name, rate in self._rates.items()}
         for name, value in rates.items():
             self.log(f"{part}/greedy_{name}", value, prog_bar=name == "cer")
-        return rates["cer"]
+        return rates.get("per", rates["cer"])
 
     def on_predict_start(self) -> None:
         self.decoder.to(self.device)

@@ -168,7 +168,8 @@ class _Options(LightningCLI):
     def _make_paths_absolute(self) -> None:
         """Let the stored settings work from any folder."""
         for key in ("from", *self.system.path_options):  # a hub's model looks like a path
-            if (name := self.config.get(key)) and (path := Path(name).expanduser()).exists():
+            name = self.config.get(key)
+            if name and not isinstance(name, list) and (path := Path(name).expanduser()).exists():
                 self.config[key] = str(path.absolute())
         for key in ("data.source", "data.cache"):
             if (name := self.config[key]) and not str(name).startswith(IN_MEMORY):

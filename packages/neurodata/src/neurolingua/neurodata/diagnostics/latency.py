@@ -16,6 +16,7 @@ from scipy.signal.windows import tukey
 
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.corrected import uncleaned
+from neurolingua.neurodata.recordings.events import without_phones
 from neurolingua.neurodata.recordings.recording import Recording, Segment, good_pieces
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, ArraySignal, Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced
@@ -91,7 +92,7 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
 
 def _is_steady(recording: Recording) -> bool:
     """Return whether events come at one fixed interval, so that every lag has equal rivals."""
-    gaps = np.diff(np.unique(recording.events["onset"]))
+    gaps = np.diff(np.unique(without_phones(recording.events)["onset"]))
     if recording.stimulus or len(gaps) < 2:
         return False
     return bool(np.isclose(gaps, np.median(gaps), rtol=0.02).mean() > 0.8)

@@ -12,7 +12,13 @@ import pandas as pd
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.tables import Row, check_columns, read_table
-from neurolingua.neurodata.recordings.events import COLUMNS, KINDS, events_from_columns, make_events
+from neurolingua.neurodata.recordings.events import (
+    COLUMNS,
+    KINDS,
+    PHONE,
+    events_from_columns,
+    make_events,
+)
 from neurolingua.neurodata.textgrid import read_textgrid
 
 # Labels that mark a stretch to leave out. "BADGE" is a word; for "bad", see `are_bad_marks`.
@@ -24,7 +30,9 @@ _TEXT_COLUMNS = ("text", "word", "trial_type")
 _NO_VALUES = (*COLUMNS, *_TEXT_COLUMNS, "value", "sample")  # BIDS has triggers in the last two
 
 
-def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.DataFrame:
+def read_events(
+    path: str | Path | pd.DataFrame, tier: str | None = None, phones: bool = False
+) -> pd.DataFrame:
     """Read a TextGrid, or a table with ``onset``, ``duration``, ``text`` and optionally ``kind``.
 
     Texts are kept exactly, even those that look like gaps; their column may also be called
@@ -32,7 +40,7 @@ def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.
     Rows that mark a bad stretch or a break get the kind ``bad``; see `split_bad_spans`.
     Rows without an onset are dropped, and counted in the table's ``attrs["note"]``.
     Further columns of numbers, such as surprisal, are kept.
-    ``tier`` names a TextGrid's word tier, where that is not evident.
+    ``tier`` names a TextGrid's word tier, where that is not evident; ``phones`` adds its phones.
 
     Examples
     --------
@@ -44,7 +52,7 @@ def read_events(path: str | Path | pd.DataFrame, tier: str | None = None) -> pd.
     """
     source = path if isinstance(path, pd.DataFrame) else Path(path)
     if isinstance(source, Path) and source.suffix.lower() == ".textgrid":
-        return read_textgrid(source, tier)
+        return read_textgrid(source, tier, phones)
     table = read_table(source, required=("onset", "duration"))
     path, text = table[0].path, _text_column(table[0].path, max((r.cells for r in table), key=len))
     preferred = _TEXT_COLUMNS[: _TEXT_COLUMNS.index(text) + 1]
@@ -107,8 +115,8 @@ def _parse(table: Sequence[Row], text: str) -> dict[int, tuple[float, float, str
         cell, kind = row.cells.get(text, ""), (row.optional("kind") or "word").lower()
         if row.line in marks:
             cell, kind = "BAD_span", "bad"
-        elif kind not in KINDS:
-            raise row.error(f"kind must be one of {', '.join(KINDS)}; got '{kind}'.")
+        elif kind not in (kinds := (*KINDS, PHONE)):
+            raise row.error(f"kind must be one of {', '.join(kinds)}; got '{kind}'.")
         elif cell == "n/a" and "trial_type" in row.cells:  # a BIDS row that is no word, as a cue
             cell = ""
         rows[row.line] = onset, marks.get(row.line, read_duration(row)), cell, kind

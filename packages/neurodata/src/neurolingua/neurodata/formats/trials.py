@@ -75,7 +75,7 @@ class Presentation:
                 raise InputError("a competitor needs a stimulus. Name the attended talker too.")
             self.competitor = Presentation(competitor, stimulus_sfreq, audio_channel, None, None)
         if isinstance(events, str | Path):
-            events = read_events(Path(events).expanduser(), tier)
+            events = read_events(Path(events).expanduser(), tier, phones=True)
         elif events is not None:
             frame = events if isinstance(events, pd.DataFrame) else pd.DataFrame(events)
             events = events_from_frame(frame)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 
 from neurolingua.neurodata.errors import InputError, name_some
+from neurolingua.neurodata.recordings.events import without_phones
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES, Floats
 
@@ -52,11 +53,12 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
     if not edges:
         return
     one_way = [(row, jumps) for row, both in edges.items() for jumps in both if len(jumps)]
-    lines = _at_onsets(one_way, raw.events, times)
+    events = without_phones(raw.events)
+    lines = _at_onsets(one_way, events, times)
     # Counts have few levels on all channels, and a neuron may fire only during the task.
     n_levels = np.quantile([len(np.unique(row[:2000])) for row in sizes], 0.9)
     if not (is_counts := raw.modality == "spikes" or n_levels < 20):
-        lines |= _during_events(clear, raw.events, times) | _with_envelope(one_way, prepared)
+        lines |= _during_events(clear, events, times) | _with_envelope(one_way, prepared)
     if 2 * len(lines) > len(edges) or (lines and not is_counts and 2 * len(edges) < len(sizes)):
         listed = name_some([names[row] for row in sorted(lines)], limit=40)
         raise InputError(

@@ -12,7 +12,7 @@ from neurolingua.neurodata.errors import check_choice, name_some
 from neurolingua.neurodata.formats.events import find_marks, read_duration, read_values
 from neurolingua.neurodata.io.tables import Row
 from neurolingua.neurodata.readers._presence import in_any_case
-from neurolingua.neurodata.recordings.events import COLUMNS, KINDS, make_events
+from neurolingua.neurodata.recordings.events import COLUMNS, KINDS, PHONE, make_events
 from neurolingua.neurodata.recordings.recording import Recording, Sound
 from neurolingua.neurodata.recordings.windows import grouped
 
@@ -117,7 +117,7 @@ def _is_playback(row: Row) -> bool:
 
 def _stated_text(row: Row) -> tuple[str, str] | None:
     """Return the text and kind of a row that names its kind."""
-    if (kind := (row.optional("kind") or "").lower()) in KINDS:
+    if (kind := (row.optional("kind") or "").lower()) in (*KINDS, PHONE):
         has_column = kind in row.cells or "text" in row.cells
         text = _text(row, kind, "text") if has_column else _text(row, "trial_type")
     else:

@@ -28,6 +28,7 @@ READERS = {
     "spanishbcbl-meg": "spanishbcbl:find_meg",
     "spanishbcbl-eeg": "spanishbcbl:find_eeg",
     "emg-uka": "emg_uka:find",
+    "emg-uka-official": "emg_uka:find_official",
 }
 
 
