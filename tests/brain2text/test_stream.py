@@ -4,7 +4,9 @@ import json
 import os
 import pty
 import re
+import subprocess
 import sys
+import threading
 import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
@@ -21,16 +23,17 @@ from scipy.signal import resample_poly
 from neurolingua.brain2text import Architecture, AsynchronousEncoder, CausalEncoder, load
 from neurolingua.brain2text.cli import main
 from neurolingua.brain2text.data.batches import Inputs
-from neurolingua.brain2text.data.examples import scale_recording
+from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recording
 from neurolingua.brain2text.decoding.stream import live
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
+from neurolingua.brain2text.decoding.stream.timestamps import GapFinder
 from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import read_checkpoint, write_checkpoint
-from neurolingua.neurodata import PRESETS, InputError, open_recording
+from neurolingua.neurodata import PRESETS, ArraySignal, InputError, open_recording
 from tests.brain2text.conftest import TEXTS, TINY
 from tests.brain2text.typists import CHANNELS, SFREQ, sentences, typing
-from tests.helpers import ROOT, call
+from tests.helpers import BIN, ROOT, call
 
 NEW = [text for text in sentences(70) if text not in TEXTS][:4]
 SIGNAL, EVENTS = typing(NEW, seed=6)
@@ -205,6 +208,17 @@ def test_rest_gives_no_words_and_costs_no_memory(decoder):
     assert sizes[2] - sizes[1] < 20_000
 
 
+def test_scattered_characters_are_not_shown(decoder):
+    signal = np.hstack([SIGNAL, np.random.default_rng(0).standard_normal((6, 12 * SFREQ))])
+    (onsets,) = np.nonzero([kind == "key" for *_, kind in EVENTS])
+    for number, key in enumerate(onsets[:6]):  # one every 1.2 s, so no pause ends them
+        at, source = SIGNAL.shape[1] + 150 + 60 * number, round(EVENTS[key][0] * SFREQ)
+        signal[:, at - 3 : at + 5] = SIGNAL[:, source - 3 : source + 5]
+    stream = decoder.stream(SFREQ)
+    stream.push(signal[:, : (start := SIGNAL.shape[1] + 140)])
+    assert not any(stream.push(chunk).partial for chunk in np.array_split(signal[:, start:], 50, 1))
+
+
 def test_typing_without_a_pause_is_cut_between_words(decoder, monkeypatch):
     monkeypatch.setattr("neurolingua.brain2text.decoding.stream.endpoints.MAX_SECONDS", 6)
     found = decoder(typing([text := " ".join(NEW * 2)], seed=1)[0], SFREQ)
@@ -310,6 +324,71 @@ def test_standard_input_is_read_as_raw_samples(brain2text, causal_run, transcrip
     assert "ends within a sample" in printed.err
 
 
+def test_a_recording_over_lsl_gives_the_lines_of_decode_also_after_a_restart(
+    causal_run, decoder, tmp_path
+):
+    alone = ["unshare", "-rn" if os.geteuid() else "-n"]
+    if subprocess.run(["env", *alone, "true"], check=False).returncode:
+        outcome = pytest.fail if os.environ.get("CI") else pytest.skip
+        outcome("LSL is tested in a network namespace, and unshare cannot make one here.")
+    # Channels in another order, one that only its type tells apart, and a projector.
+    signal = np.vstack([SIGNAL[::-1], np.full(SIGNAL.shape[1], np.nan)])
+    info = mne.create_info([*CHANNELS[::-1], "X"], SFREQ, ["eeg"] * 6 + ["ecg"])
+    raw = mne.io.RawArray(signal[:, : round((SPANS[-1].sum() + 1) * SFREQ)], info, verbose="error")
+    raw.set_eeg_reference(projection=True, verbose="error")
+    raw.save(file := tmp_path / "typing_raw.fif", verbose="error")
+    lines = [result.text for result in decoder(file)]
+    lab = sys.executable, ROOT / "tests/brain2text/lsl_lab.py", file, str(len(lines))
+    command = [*alone, *lab, BIN / "brain2text", "stream", causal_run]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400, check=False)
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+    assert seen["status"] == 0, seen["err"]
+    assert seen["out"].splitlines() == seen["sent"] == lines * 2
+    assert len(lines) == 4
+    assert seen["err"].count("has dropped out") == seen["err"].count("A gap") == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_gaps_are_told_from_jitter(seed):
+    rng, finder, numbers = np.random.default_rng(seed), GapFinder(1, 250), np.arange(15_000)
+    numbers = np.delete(numbers, np.r_[4000:4100, 9000:11_000])
+    stamps = 7e4 + 1.0005 * numbers / 250 + rng.exponential(0.02, len(numbers) // 10).repeat(10)
+    stamps[2000:2150] = stamps[2150]  # a stall, after which all samples come at once
+    cuts = np.sort(rng.integers(0, len(numbers), 700))
+    pairs = zip(np.split(numbers[None], cuts, axis=1), np.split(stamps, cuts), strict=True)
+    chunks = [chunk for pair in pairs for chunk in finder.push(*pair)]
+    chunks += finder.push(np.empty((1, 0)), np.empty(0), is_last=True)
+    np.testing.assert_array_equal(np.hstack([chunk[0] for chunk, _ in chunks]), numbers)
+    assert max(abs(time - chunk[0, 0] / 250) for chunk, time in chunks) < 0.02
+
+
+def test_a_slow_language_model_holds_up_no_samples(decoder, transcript):
+    may_answer, handed = threading.Event(), []
+
+    class Slow(type(decoder.tuned)):
+        def __call__(self, encoded):
+            assert may_answer.wait(60)
+            return super().__call__(encoded)
+
+    stream = replace(decoder, sentence_decoder=Slow(**vars(decoder.tuned))).stream(SFREQ)
+    stream.waits = False
+    stream.on_sentence.append(lambda *pair: handed.append(pair))
+    update = stream.push(SIGNAL)
+    assert not update.sentences
+    assert cer([update.partial], [" ".join(NEW)]) < 0.15
+    may_answer.set()
+    assert stream.finish().sentences == transcript == [sentence for sentence, _ in handed]
+    examples = [Example(ArraySignal(signal.T), GENERIC) for _, signal in handed]
+    assert cer(decoder.apply(examples, decoder.tuned)) < 0.1
+
+
+def test_a_stream_takes_another_input_layer(decoder):
+    stream, (matrix, bias) = decoder.stream(SFREQ), decoder.network.sensors.fold(torch.tensor([0]))
+    stream.set_input_layer(matrix.flip(1), bias)
+    assert cer(follow(stream, [[SIGNAL[::-1]]])[0]) < 0.1
+
+
 def test_a_terminal_gets_text_in_place_at_the_recordings_pace(
     causal_run, file, transcript, monkeypatch
 ):
@@ -388,6 +467,8 @@ def test_a_non_causal_run_teaches_a_causal_one_whose_llm_revises(
     found = load(out)(SIGNAL, SFREQ)
     assert cer(found) < 0.15
     assert all("llm" in result.alternatives for result in found)
+    assert not (stream := load(out).stream(SFREQ)).waits
+    assert follow(stream, [[SIGNAL]])[0] == found
 
 
 def test_a_checkpoint_without_the_causal_settings_resumes(fit, small_source, brain2text):

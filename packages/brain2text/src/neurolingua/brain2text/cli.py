@@ -4,22 +4,29 @@ import itertools
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from neurolingua.common.cli.commands import decoding_parser, shared_commands
 from neurolingua.common.cli.many_files import decode_each, name_outputs
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.commands import BriefErrors, Command, run
 from neurolingua.neurodata.io.files import atomic, check_output
 
 if TYPE_CHECKING:
     from neurolingua.brain2text.decoding.decoder import Decoder
     from neurolingua.brain2text.decoding.sentence_decoder import Decoded
+    from neurolingua.brain2text.decoding.stream.lsl import Chunk
+    from neurolingua.brain2text.decoding.stream.stream import Stream
 
 logger = logging.getLogger(__name__)
 
+Streams = Generator[tuple["Stream", Iterator["Chunk"]], None, None]
+
+_LSL = "lsl:"
 _DESCRIPTION = "Decode sentences from continuous MEG, EEG or EMG."
 _HERE = "neurolingua.brain2text"
 _FILE = ".npy (channels by times), or a file MNE reads"
@@ -73,7 +80,10 @@ def decode(arguments: Sequence[str]) -> None:
 def stream(arguments: Sequence[str]) -> None:
     """Run ``brain2text stream``."""
     parser = _decoding_parser("stream", "Print sentences as they are typed, with a causal run.")
-    parser.add_argument("file", nargs="?", default="-", help=f"{_FILE}; or - for standard input")
+    parser.add_argument("file", nargs="?", default="-", help=f"{_FILE}; lsl:NAME; or - for a pipe")
+    parser.add_argument(
+        "--publish", metavar="NAME", help="send sentences as this LSL marker stream"
+    )
     parser.add_argument("--chunk", type=float, default=0.2, help="seconds read at once (0.2)")
     parser.add_argument("--realtime", action="store_true", help="go at the recording's own pace")
     parser.add_argument(
@@ -86,38 +96,70 @@ def stream(arguments: Sequence[str]) -> None:
     if not 0 < args.chunk <= _MAX_CHUNK:
         parser.error(f"A chunk must be above 0 and at most {_MAX_CHUNK} s, got {args.chunk:g}.")
 
-    from neurolingua.brain2text.decoding.stream.live import paced, partial_line, piped
+    from neurolingua.brain2text.decoding.stream.live import partial_line
+    from neurolingua.brain2text.decoding.stream.lsl import publisher
     from neurolingua.brain2text.decoding.stream.stream import Update
 
     decoder, channels = _load(args)
     decoder.check_causal()
-    if args.file != "-":
-        recording = decoder.open(args.file, args.sfreq, channels)
-        running = decoder.stream_like(recording, args.subject, args.pause)
-        source = running.chunks(recording, args.chunk)
-    elif args.sfreq is None or sys.stdin.isatty():
-        parser.error("Name a file, or pipe raw samples in and give their --sfreq.")
-    else:
-        running = decoder.stream(args.sfreq, channels, args.subject, args.pause)
-        n_times = max(1, round(args.chunk * args.sfreq))
-        source = piped(sys.stdin.buffer, running.n_chans, n_times, args.dtype)
-
     numbers = itertools.count(1)
-    with partial_line() as show_partial:
+    streams = (_lsl_streams if args.file.startswith(_LSL) else _local_streams)(
+        args, decoder, channels
+    )
+    with closing(streams), publisher(args.publish) as publish, partial_line() as show_partial:
 
         def show(update: Update) -> None:
             show_partial(update.partial)
             for result in update.sentences:
-                print(_judged(result, next(numbers), args.abstain), flush=True)
+                print(text := str(_judged(result, next(numbers), args.abstain)), flush=True)
+                publish(text)
 
-        try:
-            for chunk in paced(source, running.sfreq) if args.realtime else source:
-                show(running.push(chunk))
-        finally:  # Ctrl-C or a damaged file must not lose the sentence under way
-            show(running.finish())
+        for running, chunks in streams:
+            try:
+                for chunk, time in chunks:
+                    show(running.push(chunk, time))
+            finally:  # Ctrl-C or a damaged file must not lose the sentence under way
+                show(running.finish())
     if next(numbers) == 1:
-        mend = f" Is the input {running.n_chans} channels of {args.dtype}?" * (args.file == "-")
-        logger.warning("No sentence was found.%s", mend)
+        mend = args.file == "-" and f" Is the input {running.n_chans} channels of {args.dtype}?"
+        logger.warning("No sentence was found.%s", mend or "")
+
+
+def _local_streams(args: Namespace, decoder: "Decoder", channels: Sequence[str] | None) -> Streams:
+    """Yield the one stream of a file or of standard input, with its chunks."""
+    from neurolingua.brain2text.decoding.stream.live import paced, piped
+
+    if args.file != "-":
+        recording = decoder.open(args.file, args.sfreq, channels)
+        running = decoder.stream_like(recording, args.subject, args.pause)
+        running.waits |= not args.realtime
+        source = running.chunks(recording, args.chunk)
+    elif args.sfreq is None or sys.stdin.isatty():
+        raise InputError("Name a file or lsl:NAME, or pipe raw samples in and give their --sfreq.")
+    else:
+        running = decoder.stream(args.sfreq, channels, args.subject, args.pause)
+        n_times = max(1, round(args.chunk * args.sfreq))
+        source = piped(sys.stdin.buffer, running.n_chans, n_times, args.dtype)
+    chunks = paced(source, running.sfreq) if args.realtime else source
+    yield running, ((chunk, None) for chunk in chunks)
+
+
+def _lsl_streams(args: Namespace, decoder: "Decoder", channels: tuple[str, ...] | None) -> Streams:
+    """Yield a stream, with its chunks, for each time that the source is found, until Ctrl-C."""
+    from neurolingua.brain2text.decoding.segments import check_pause
+    from neurolingua.brain2text.decoding.stream.live import on_interrupt
+    from neurolingua.brain2text.decoding.stream.lsl import Receiver
+
+    if not (name := args.file.removeprefix(_LSL)):
+        raise InputError("Give the LSL stream's name, as in lsl:NAME.")
+    check_pause(args.pause)  # these are checked before the wait
+    decoder, settings = decoder.for_subject(args.subject), decoder.input_spec.preprocessing
+    receiver = Receiver(name, args.sfreq, settings.project)
+    with on_interrupt(receiver.stop.set), closing(receiver.connections()) as connections:
+        for found, chunks in connections:
+            modality = "emg" * settings.emg_features
+            layout = replace(found, modality=modality, channels=channels or found.channels)
+            yield decoder.stream_like(layout, args.subject, args.pause), chunks
 
 
 def _decoding_parser(verb: str, description: str) -> BriefErrors:

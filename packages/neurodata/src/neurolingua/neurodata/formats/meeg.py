@@ -135,12 +135,12 @@ def _corrected(signal: Signal, info: mne.Info) -> tuple[Signal, tuple[str, ...]]
             compensated = Regressed(signal, change[:, inputs], identity[:, inputs])
         except (RuntimeError, ValueError) as error:
             notes.append(f"Its compensation stays at grade {info.compensation_grade}: {error}")
-    if (projectors := _projectors(info)).any() or compensated is not signal:
+    if (projectors := pending_projectors(info)).any() or compensated is not signal:
         signal = Corrected(project(compensated, projectors), signal, compensated, projectors)
     return signal, tuple(notes)
 
 
-def _projectors(info: mne.Info) -> np.ndarray:
+def pending_projectors(info: mne.Info) -> np.ndarray:
     """Return ``(n_chans, n_projectors)``, 0 on bad channels; none if all have been applied."""
     is_pending = not all(projector["active"] for projector in info["projs"])
     columns = [

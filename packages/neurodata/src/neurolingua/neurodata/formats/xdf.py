@@ -13,9 +13,11 @@ from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.raws import clocked_raw, find_runs
 from neurolingua.neurodata.recordings.signals import ArraySignal
 
-_BRAIN = {kind: kind for kind in ("eeg", "ecog", "seeg")} | {"meg": "mag", "ieeg": "seeg"}
+_BRAIN = {kind: kind for kind in ("eeg", "ecog", "seeg", "mag", "grad")}
+_BRAIN |= {"meg": "mag", "ieeg": "seeg"}
 _TYPES = _BRAIN | {"emg": "emg"} | dict.fromkeys(("trigger", "trg", "stim", "markers"), "stim")
 _VOLTS = {"microvolts": 1e-6, "uv": 1e-6, "µv": 1e-6, "millivolts": 1e-3, "mv": 1e-3}
+_VOLTS |= {str(power): 10.0**power for power in range(-15, 0, 3)}  # as mne-lsl writes units
 
 logging.getLogger("pyxdf").setLevel(logging.ERROR)  # it warns of each gap, which is marked here
 
@@ -47,7 +49,7 @@ def read_xdf(path: Path, name: str = "") -> mne.io.BaseRaw:
         warnings.warn(f"{path} is truncated.", stacklevel=1)
     names, types, units = _channels(stream["info"], header)
     samples = stream["time_series"].astype(np.float32, copy=False)
-    samples *= np.where(np.equal(types, "stim"), 1, [_VOLTS.get(unit, 1) for unit in units])
+    samples *= to_volts(types, units)
     starts, spans, sfreq = find_runs(stream["time_stamps"], header["nominal_srate"])
     marks = [
         (time, 0.0, text)
@@ -56,21 +58,30 @@ def read_xdf(path: Path, name: str = "") -> mne.io.BaseRaw:
         for value in row
         if (text := str(value).removesuffix(".0"))
     ]
-    info = mne.create_info(names, sfreq, types)
+    info = mne.create_info(names, sfreq, list(types))
     return clocked_raw(ArraySignal(samples.T), info, path, starts, spans, marks)
 
 
-def _channels(info: Any, header: Any) -> tuple[list[str], list[str], list[str]]:
+def _channels(info: Any, header: Any) -> tuple[list[str], tuple[str, ...], list[str]]:
     """Return the names, MNE's types and the units of a stream's channels."""
     described = _child(_child(info, "desc"), "channels").get("channel", [])
     if len(described) != header["channel_count"]:
         described = [{}] * header["channel_count"]
     names = [_child(about, "label") or str(row) for row, about in enumerate(described)]
-    kinds = [(_child(about, "type") or "").lower() for about in described]
-    units = [(_child(about, "unit") or "").lower() for about in described]
-    default = _TYPES.get(str(header["type"]).lower(), "eeg")
+    kinds, units = ([_child(about, tag) or "" for about in described] for tag in ("type", "unit"))
+    return names, channel_types(kinds, str(header["type"])), units
+
+
+def channel_types(kinds: list[str], stream_type: str) -> tuple[str, ...]:
+    """Return MNE's types for the ``kinds`` in an LSL stream's description."""
+    kinds, default = [kind.lower() for kind in kinds], _TYPES.get(stream_type.lower(), "eeg")
     other = "misc" if _BRAIN.keys() & kinds else default  # types must single out some channels
-    return names, [_TYPES.get(kind, other if kind else default) for kind in kinds], units
+    return tuple(_TYPES.get(kind, other if kind else default) for kind in kinds)
+
+
+def to_volts(types: tuple[str, ...], units: list[str]) -> np.ndarray:
+    """Return the factor that brings each channel from its LSL unit to MNE's."""
+    return np.where(np.equal(types, "stim"), 1, [_VOLTS.get(unit.lower(), 1) for unit in units])
 
 
 def _child(element: Any, tag: str) -> Any:

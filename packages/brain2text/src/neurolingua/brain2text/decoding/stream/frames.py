@@ -22,10 +22,11 @@ _CERTAIN = 30.0  # a logit that leaves the other classes no chance
 
 
 class Frames(NamedTuple):
-    """Consecutive outputs: ``(n, n_classes)`` and ``(n, width)``."""
+    """Consecutive outputs, ``(n, n_classes)`` and ``(n, width)``, and the scaled signal at each."""
 
     log_probs: Floats
     features: Floats
+    signal: list[Floats]  # (n_times, n_chans) each; the first label of a stride has all of it
 
 
 class FrameStream:
@@ -41,6 +42,8 @@ class FrameStream:
         Their names, for messages.
     start, rate : float
         The second of the first frame, and frames per second.
+    input_layer : tuple of Tensor
+        The subject's matrix and bias, as `InputLayer.fold` gives them. It may be replaced.
     """
 
     def __init__(
@@ -62,11 +65,11 @@ class FrameStream:
         self.start = float(encoder.frame_centres(1)) / sfreq
         self.rate = sfreq / stride * encoder.n_labels
         with torch.no_grad():
-            self._fold = encoder.sensors.fold(torch.tensor([subject], device=encoder.device))
+            self.input_layer = encoder.sensors.fold(torch.tensor([subject], device=encoder.device))
         self._held = torch.empty(0, input_spec.n_chans)  # the start of a stride
         self._n_samples, self._n_strides = 0, 0
-        # Whether each stride has no signal at all, from the middle of the next frame on.
-        self._is_void = deque([False] * (encoder.delay - 2))
+        # The signal of each stride, from the middle of the next frame on.
+        self._strides = deque([self._held.numpy()] * (encoder.delay - 2))
 
     @torch.inference_mode()
     def push(self, samples: Floats, is_last: bool = False) -> Frames:
@@ -80,20 +83,23 @@ class FrameStream:
         n_strides = len(signal) // stride
         signal, self._held = signal.tensor_split([n_strides * stride])
         if not n_strides:
-            return Frames(*np.empty((2, 0, 0), np.float32))
+            return Frames(nothing := np.empty((0, 0), np.float32), nothing, [])
 
-        matrix, bias = self._fold
+        matrix, bias = self.input_layer
         x = torch.baddbmm(bias, signal[None].to(matrix), matrix)
         first = max(0, encoder.delay - self._n_strides) * encoder.n_labels
         logits, features = (y[0].cpu().numpy() for y in encoder.step(x, self._memory)[:2])
         self._n_strides += n_strides
-        self._is_void.extend((signal.numpy().reshape(n_strides, -1) == 0).all(axis=1))
-        is_void = np.repeat([self._is_void.popleft() for _ in range(n_strides)], encoder.n_labels)
+        self._strides.extend(signal.numpy().reshape(n_strides, stride, -1))
+        strides = [self._strides.popleft() for _ in range(n_strides)]
+        is_void = np.repeat([not samples.any() for samples in strides], encoder.n_labels)
+        pieces = [s[:0] if label else s for s in strides for label in range(encoder.n_labels)]
         # Absurd samples can overflow the encoder, until they have left its memory.
         is_lost = ~np.isfinite(logits).all(axis=1)
         logits[is_lost] = features[is_lost] = 0
         logits[is_void | is_lost, BLANK] += _CERTAIN
-        return Frames(torch.from_numpy(logits[first:]).log_softmax(1).numpy(), features[first:])
+        log_probs = torch.from_numpy(logits[first:]).log_softmax(1).numpy()
+        return Frames(log_probs, features[first:], pieces[first:])
 
 
 def _numbered(n_chans: int) -> ArraySignal:

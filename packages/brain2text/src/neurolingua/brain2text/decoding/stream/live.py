@@ -1,6 +1,7 @@
-"""Input and output of ``brain2text stream``: piped samples, pacing, and the live line."""
+"""Input and output of ``brain2text stream``: piped samples, pacing, Ctrl-C and the live line."""
 
 import logging
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -35,6 +36,21 @@ def paced(chunks: Iterable[np.ndarray], sfreq: float) -> Iterator[np.ndarray]:
         due += chunk.shape[1] / sfreq
         time.sleep(max(0, due - time.monotonic()))
         yield chunk
+
+
+@contextmanager
+def on_interrupt(stop: Callable[[], object]) -> Iterator[None]:
+    """Let the first Ctrl-C call ``stop``, so that no chunk is left half done."""
+
+    def handle(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        stop()
+
+    usual = signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 @contextmanager

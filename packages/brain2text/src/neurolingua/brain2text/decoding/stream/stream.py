@@ -2,16 +2,20 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded, SentenceDecoder
 from neurolingua.brain2text.decoding.stream.channel_faults import FaultLog
-from neurolingua.brain2text.decoding.stream.endpoints import SentenceFinder
+from neurolingua.brain2text.decoding.stream.endpoints import Candidate, SentenceFinder
 from neurolingua.brain2text.decoding.stream.frames import FrameStream
+from neurolingua.brain2text.decoding.stream.timestamps import JITTER
 from neurolingua.neurodata import InputError, Recording
 from neurolingua.neurodata.preprocessing.breaks import blank_bad_spans
 from neurolingua.neurodata.recordings.corrected import as_stored
@@ -20,7 +24,6 @@ from neurolingua.neurodata.recordings.signals import Floats
 logger = logging.getLogger(__name__)
 
 BLOCK = 0.2  # s. All work is done in such blocks, so that chunks cannot change even its rounding.
-_JITTER = 0.05  # s by which a chunk's time may be late without a gap
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Update:
     sentences : list of Decoded
         Those that have ended. They are final, and are given once.
     partial : str
-        All of the sentence under way, which may yet change; empty during rest.
+        All text that is not final yet, and may change; empty during rest.
     faults : list of str
         Channel faults that began or ended. These are logged as warnings too.
 
@@ -57,6 +60,12 @@ class Stream:
     sfreq : float
     lookahead : float
         Seconds past a frame that its characters depend on, filters included.
+    waits : bool
+        Whether `push` waits for the final text of a sentence that ends in it. If not, as with a
+        pretrained language model, a worker thread finds that text, and a later `push` gives it.
+    on_sentence : list of callable
+        Each is called on that thread with every finished sentence and its scaled signal,
+        ``(n_times, n_chans)``.
 
     Examples
     --------
@@ -77,6 +86,14 @@ class Stream:
         self._due: float | None = None  # the next chunk's time, on the caller's clock
         self._longest_gap = pause + self.lookahead + 2 * BLOCK  # by then any sentence has ended
         self._partial, self._is_finished = "", False
+        self._decoder, self._worker = decoder, ThreadPoolExecutor(1)
+        self._pending: deque[tuple[str, Future[list[Decoded]]]] = deque()  # with the text shown
+        self.waits = not decoder.finder.llm_decoder
+        self.on_sentence: list[Callable[[Decoded, Floats], object]] = []
+
+    def set_input_layer(self, matrix: Tensor, bias: Tensor) -> None:
+        """Read the next blocks through a layer as `InputLayer.fold` gives it; from any thread."""
+        self._frames.input_layer = matrix.detach(), bias.detach()
 
     def push(self, samples: ArrayLike, time: float | None = None) -> Update:
         """Take the next chunk.
@@ -88,12 +105,12 @@ class Stream:
         time : float or None
             The second of its first sample, on any clock. With it, gaps are noticed.
         """
-        chunk, update = self._checked(samples), Update(partial=self._partial)
+        chunk, update = self._checked(samples), Update()
         if time is not None and not math.isfinite(time):
             raise InputError(f"A chunk's time must be a number of seconds, got {time}.")
         if not chunk.size:
-            return update
-        if time is not None and self._due is not None and (gap := time - self._due) > _JITTER:
+            return self._collect(update, self.waits)
+        if time is not None and self._due is not None and (gap := time - self._due) > JITTER:
             n_filled = round(min(gap, self._longest_gap) * self.sfreq)
             self._feed(np.broadcast_to(np.nan, (self.n_chans, n_filled)), update)
             self._time += gap - n_filled / self.sfreq
@@ -101,7 +118,7 @@ class Stream:
         if (start := self._due if time is None else time) is not None:
             self._due = start + chunk.shape[1] / self.sfreq
         self._feed(chunk, update)
-        return update
+        return self._collect(update, self.waits)
 
     def finish(self) -> Update:
         """End the stream, and with it any sentence under way."""
@@ -109,8 +126,10 @@ class Stream:
         if not self._is_finished:
             self._is_finished = True
             self._process_block(update, is_last=True)
-            update.sentences += self._finder.close()
-        return Update(update.sentences, "", update.faults)
+            self._submit(self._finder.close())
+            self._worker.shutdown(wait=False)
+        self._partial = ""
+        return self._collect(update, waits=True)
 
     def chunks(self, recording: Recording, seconds: float) -> Iterator[Floats]:
         """Yield a recording's samples, ``seconds`` at a time. Its bad spans come as NaN."""
@@ -127,6 +146,7 @@ class Stream:
 
     def replay(self, recording: Recording) -> list[Decoded]:
         """Push all of a stored recording, finish, and return its sentences."""
+        self.waits = True
         updates = map(self.push, self.chunks(recording, BLOCK))
         return [one for update in updates for one in update.sentences] + self.finish().sentences
 
@@ -154,10 +174,32 @@ class Stream:
     def _process_block(self, update: Update, is_last: bool = False) -> None:
         block, start = self._block[:, : self._n_held], self._time
         self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
-        update.sentences += self._finder.push(self._frames.push(block, is_last))
-        update.partial = self._partial = self._finder.partial()
+        self._submit(self._finder.push(self._frames.push(block, is_last)))
+        self._partial = self._finder.partial()
+        self._collect(update, self.waits)
         is_invalid = np.any(~np.isfinite(block), axis=1)
         faults = self._faults.note(is_invalid, self._frames.filter.is_flat, start, self._time)
         for fault in faults:
             logger.warning("%s", fault)
         update.faults += faults
+
+    def _submit(self, candidates: list[Candidate]) -> None:
+        for candidate in candidates:
+            decoding = self._worker.submit(candidate.decode, self._decoder)
+            handing = self._worker.submit(self._hand_on, decoding, candidate.signal)
+            self._pending += [(candidate.shown, decoding), ("", handing)]
+
+    def _hand_on(self, decoding: Future[list[Decoded]], signal: Floats) -> list[Decoded]:
+        for sentence in decoding.result():
+            for function in self.on_sentence:
+                function(sentence, signal)
+        return []
+
+    def _collect(self, update: Update, waits: bool) -> Update:
+        """Add the sentences that are final, and keep the others in the partial text."""
+        while self._pending and (waits or self._pending[0][1].done()):
+            update.sentences += self._pending[0][1].result()
+            self._pending.popleft()  # not before, or Ctrl-C while waiting would lose it
+        texts = *(shown for shown, _ in self._pending), self._partial
+        update.partial = " ".join(filter(None, texts))
+        return update
