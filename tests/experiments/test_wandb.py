@@ -13,6 +13,7 @@ from tests.experiments.conftest import main_of
 from tests.helpers import command
 
 BLOCK = 32768
+TWO_TALKERS = "--data.simulation.competitor_level=0", "--data.simulation.duration=10"
 
 
 def records(path):
@@ -43,7 +44,7 @@ def fresh_wandb():
 @pytest.mark.parametrize(
     ("name", "row", "options"),
     [
-        ("shine-ablations", "shine", ["--data.targets=mel", "--data.detection=true"]),
+        ("shine-ablations", "shine", ["--data.targets=mel", "--data.detection=true", *TWO_TALKERS]),
         ("benji-losses", "no-bands", []),
         (
             "brain2text-decoders",
