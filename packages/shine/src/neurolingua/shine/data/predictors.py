@@ -1,5 +1,6 @@
 """The predictors of a response function: rows of sound, and the onsets and values of words."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recordings.events import COLUMNS
 from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.recordings.signals import Doubles, Floats
+
+logger = logging.getLogger(__name__)
 
 _COMPETITOR, _WORDS = "competitor", "word_onset"
 _NUMBER = re.compile(r"(?i)[\W_]*\d[\d.]*[ _]*(k?hz)?$")
@@ -64,6 +67,8 @@ def choose_predictors(recordings: Sequence[Recording], wanted: Sequence[str] | N
         {k: v for k, v in offers[0].items() if all(k in o for o in offers)}, dtype=object
     )
     if wanted is None:
+        if partial := sorted({group for offer in offers for group in offer.values()} - {*groups}):
+            logger.info("No response is fitted to %s: some recordings lack it.", name_some(partial))
         # A column that only rises is a clock or a counter. Two talkers are compared like for like.
         words = [_words(recording) for recording in recordings]
         unused = [
