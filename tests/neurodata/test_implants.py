@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from neurolingua.neurodata import PRESETS, Implant, InputError, load_recordings, open_recording
+from neurolingua.neurodata import (
+    PRESETS,
+    Implant,
+    InputError,
+    load_recordings,
+    make_events,
+    open_recording,
+)
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.preprocessing.causal import CausalFilter
 
@@ -66,6 +73,20 @@ def test_spikes_are_smoothed_and_keep_rare_and_silent_channels():
     running = settings.running_scale(4, 100).push(smoothed)[:, 4000:]
     for scaled in settings.scale(prepared.signal).read(), running:
         np.testing.assert_allclose(scaled.std(axis=1), [1, 1, 1, 0], atol=0.3)
+
+
+def test_tuned_units_are_no_trigger_lines_but_one_among_them_is():
+    rng, starts = np.random.default_rng(0), np.arange(50, 2950, 50)
+    events = make_events([(start / 50, 0.1, "a", "key") for start in starts])
+    line = np.isin(np.arange(3000), starts)
+
+    def prepare(counts):
+        recording = open_recording(counts, 50, modality="spikes")
+        return DEFAULT.prepare(replace(recording, events=events))
+
+    assert prepare(rng.poisson(20 * line, (8, 3000)))
+    with pytest.raises(InputError, match="trigger lines"):
+        prepare(np.vstack([rng.poisson(3, (8, 3000)), 200 * line]))
 
 
 def test_the_simulated_implant_drifts_and_is_labelled(tmp_path):

@@ -6,7 +6,7 @@ import json
 import warnings
 from collections.abc import Hashable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -99,7 +99,8 @@ class _Sentence(nn.Module):
     def forward(self, signal: Tensor, *presses: Tensor) -> Tensor:
         lengths = torch.ones_like(signal[:, 0], dtype=torch.int64).sum(dim=1)
         if isinstance(self.encoder, AsynchronousEncoder):  # the shortest input fills one frame
-            signal = F.pad(signal, (0, (self.encoder.downsampling.size - lengths[0]).clamp(min=0)))
+            n_lacking = (self.encoder.downsampling.size - lengths[0]).clamp(min=0)
+            signal = F.pad(signal, (0, cast(int, n_lacking)))
         inputs = Inputs(signal.transpose(1, 2), lengths, torch.zeros_like(lengths), *presses)
         return self.encoder(inputs).logits.log_softmax(dim=-1)
 

@@ -56,6 +56,8 @@ def check_no_trigger_line(raw: Recording, prepared: Recording) -> None:
     events = without_phones(raw.events)
     lines = _at_onsets(one_way, events, times)
     # Counts have few levels on all channels, and a neuron may fire only during the task.
+    if raw.modality == "spikes" and 2 * len(lines) > len(sizes):  # a tuned array, and no wiring
+        return
     n_levels = np.quantile([len(np.unique(row[:2000])) for row in sizes], 0.9)
     if not (is_counts := raw.modality == "spikes" or n_levels < 20):
         lines |= _during_events(clear, events, times) | _with_envelope(one_way, prepared)

@@ -72,7 +72,7 @@ class Implant:
         sizes = [self.n_sentences] + [self.n_later] * (self.days - 1)
         prompts = iter(Typing(n_sentences=sum(sizes), text=self.text, seed=self.seed).prompts())
         with new_dataset(root, "implant", self, is_bids=False) as dataset:
-            rows = []
+            rows: list[tuple[str, str, str]] = []
             for day, size in enumerate(sizes):
                 session, today = f"day{day + 1:02d}", itertools.islice(prompts, size)
                 while batch := list(itertools.islice(today, _SENTENCES_PER_RUN)):
