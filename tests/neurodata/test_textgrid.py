@@ -89,7 +89,8 @@ def test_phones_are_those_of_the_same_speaker(tmp_path):
     tiers = {"anna - words": WORDS[:1], "bo - phones": [(0, 1, "B")]}
     tiers["anna - phones"] = [(0, 0.5, "W"), (0.5, 1, "sil")]
     (path := tmp_path / "story.TextGrid").write_text(render(tiers, "long"))
-    assert read_textgrid(path, phones=True).to_numpy().tolist()[1:] == [[0, 0.5, "W", "phone"]]
+    phones = read_textgrid(path, phones=True).query("kind == 'phone'")
+    assert phones.to_numpy().tolist() == [[0, 0.5, "W", "phone"]]
 
 
 def test_pauses_and_noises_are_not_words(read):
