@@ -95,16 +95,17 @@ class ForwardModel:
 
         weights, deviations, replicates = [], [], []
         for subject, own in by_subject.items():
-            total, folds = sums.pop(subject, None) or measure(own)
+            total, folds = sums.pop(subject) if subject in sums else measure(own)
             # A channel reads as 0 while it is bad, which would shrink its weights.
             lengths, is_good = [h.signal.n_times for h in own], np.array([h.is_good for h in own])
             share = np.where(is_good.any(axis=0), np.average(is_good, 0, lengths), np.nan)
             gains = np.array([heard.signal.gain[:, 0] for heard in own]) * is_good
             deviations.append(share / np.average(gains, 0, lengths))
-            weights.append(np.float32([total.solve(each)[:-1] / share for each in penalties]))
+            solved = [total.solve(each)[:-1] / share for each in penalties]
+            weights.append(np.array(solved, np.float32))
             for fold in folds if len(by_subject) == 1 else ():
                 rest = (total - fold).solve(penalties[0] * (1 - 1 / len(folds)))[:-1] / share
-                replicates.append(len(folds) * weights[0][0] - (len(folds) - 1) * rest)
+                replicates.append(len(folds) * solved[0] - (len(folds) - 1) * rest)
         arrays = (np.array(each, np.float32) for each in (weights, deviations, replicates))
         return cls(predictors, lags, [*by_subject], *arrays)
 

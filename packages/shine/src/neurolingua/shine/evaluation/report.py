@@ -118,7 +118,9 @@ def _plot_bands(r: Sequence[Interval]) -> Figure:
 
 def _match_units(trials: Sequence[PredictedTrial], units: np.ndarray, sfreq: float) -> pd.DataFrame:
     """Return the rows of `match_mismatch` for each subject or recording, as ``units`` has them."""
-    members = ([trials[at] for at in np.flatnonzero(units == unit)] for unit in np.unique(units))
+    members = (
+        [trials[at] for at in np.flatnonzero(units == unit).tolist()] for unit in np.unique(units)
+    )
     return pd.concat([match_mismatch(own, sfreq) for own in members])
 
 

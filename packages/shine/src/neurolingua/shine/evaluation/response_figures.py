@@ -51,8 +51,9 @@ def draw_responses(folds: Sequence[Responses], sensors: Patterns, sfreq: float) 
         f"{r['_high']:z.3f}], against {r['_null']:z.3f} with the prediction shifted in time "
         f"(p = {r['_p']:.3f}). By chance, a channel passes the grey line one time in 40."
     )
-    values = (table[column].to_numpy().reshape(-1, each.shape[2]) for column in ("r", "chance"))
-    sections.append(Section("Prediction of each channel", caption, _plot_channels(*values, scalp)))
+    values, chance = table[["r", "chance"]].to_numpy().T.reshape(2, -1, each.shape[2])
+    figure = _plot_channels(values, chance, scalp)
+    sections.append(Section("Prediction of each channel", caption, figure))
     if gains:
         caption = (
             "How much the mean test r falls when the model is fitted again without a group of "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import fft, special
 
 from neurolingua.common.evaluation.evidence import MIN_UNITS, SPREAD_OVER_FOLDS
@@ -170,7 +171,7 @@ class ResponseScores:
 
     def channels(self) -> pd.DataFrame:
         """Return a row per subject and channel: r, its limit of chance, and each group's gain."""
-        columns = {
+        columns: dict[str, ArrayLike] = {
             "r": [trial.channels[0] for trial in self.trials],
             "chance": [trial.noise for trial in self.trials],
             **{f"gain_{group}": self._gain(group, "channels") for group in self._without},

@@ -53,7 +53,9 @@ class Scalp(NamedTuple):
     def draw(self, axes: Axes, values: Doubles, most: float) -> ContourSet:
         """Draw a value per place on a head, with colours up to ``most``."""
         levels, circle = np.linspace(-1, 1, 15) * (most or 1), np.linspace(0, 2 * np.pi, 100)
-        filled = axes.tricontourf(*self.places, values, levels, cmap="RdBu_r")
+        filled = axes.tricontourf(
+            self.places[0], self.places[1], values, levels=levels, cmap="RdBu_r"
+        )
         axes.plot(*self.places, ".", color=INK, markersize=1)
         axes.plot(np.cos(circle), np.sin(circle), [-0.13, 0, 0.13], [1, 1.14, 1], c=INK, lw=0.8)
         axes.set_aspect("equal")
