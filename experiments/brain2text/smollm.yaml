@@ -1,9 +1,11 @@
-# An LLM stage that two CPU cores can train, behind the frozen encoder of fit --from RUN.
+# An LLM stage that a CPU core trains in about an hour, behind the frozen encoder of fit --from RUN.
 model:
   llm:
     name: HuggingFaceTB/SmolLM2-135M
-    max_sentences: 288
+    rank: 32
+    text_sentences: 12000
+    max_sentences: 1500
     epochs: 1
-    batch_size: 4
+    modality_dropout: 0.0
 trainer:
   max_epochs: 0

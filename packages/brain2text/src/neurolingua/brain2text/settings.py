@@ -217,6 +217,9 @@ class Language:
         Epochs of aligning word vectors, once the encoder is frozen.
     epochs : int
         Epochs of training adapters, once the encoder and word vectors are frozen.
+    text_sentences : int
+        Before those epochs, train the adapter on up to this many sentences of data.lm_text, which
+        are corrupted as the encoder errs.
     adapters : {"joint", "soup"}
         One adapter for all subjects; or a model soup: one each, and then their average.
     average : {"factors", "products"}
@@ -255,13 +258,14 @@ class Language:
     lr: float = 1e-3
     batch_size: int = 8
     beams: int = 4
+    text_sentences: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name and str(self.name))  # checkpoints hold no Path
         check_choice("llm.adapters", self.adapters, Adapters)
         check_choice("llm.average", self.average, Average)
         check_shares(self, "modality_dropout", "label_smoothing", "lr")
-        check_least(0, self, "align_from", "read_from", "align_epochs", "epochs")
+        check_least(0, self, "align_from", "read_from", "align_epochs", "epochs", "text_sentences")
         check_least(1, self, "rank", "max_sentences", "batch_size", "beams")
         if self.read_from is None and not self.epochs:
             raise InputError("Nothing trains the adapter. Set llm.epochs or llm.read_from.")

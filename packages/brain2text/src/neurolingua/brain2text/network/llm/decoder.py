@@ -22,7 +22,7 @@ class Prompt(NamedTuple):
     """The prompt of one sentence: the greedy text, and ``(n_words, llm_width)`` word vectors."""
 
     guess: str
-    vectors: Tensor
+    vectors: Tensor | None = None  # plain text has none
 
 
 class LlmDecoder(nn.Module):
@@ -60,7 +60,7 @@ class LlmDecoder(nn.Module):
 
     def alignment_loss(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> Tensor:
         """Return the contrastive loss between word vectors and the words' embeddings."""
-        vectors = [prompt.vectors for prompt in prompts]
+        vectors = [prompt.vectors for prompt in prompts if prompt.vectors is not None]
         return self.words.alignment_loss(vectors, self.llm.embed_words(texts))
 
     def reading_loss(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> Tensor:
@@ -73,7 +73,7 @@ class LlmDecoder(nn.Module):
         guesses, embedded = self.llm.tokens([prompt.guess for prompt in prompts]), []
         for prompt, tokens in zip(prompts, guesses, strict=True):
             pieces = [ctc, self._drop_some(self.llm.embed(tokens))]
-            if self.settings.neuro_tokens:
+            if self.settings.neuro_tokens and prompt.vectors is not None:
                 # Alignment fixes only their direction, so they take the length of an embedding.
                 vectors = F.normalize(prompt.vectors.float(), dim=1) * self.llm.embedding_norm
                 pieces += [meg, self._drop_some(vectors.to(meg))]

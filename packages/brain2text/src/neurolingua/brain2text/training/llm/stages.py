@@ -1,19 +1,22 @@
 """The LLM's stages, behind a frozen encoder whose output is computed once."""
 
+import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from lightning.fabric.utilities import move_data_to_device
 
-from neurolingua.brain2text.data.examples import Example, with_noise
+from neurolingua.brain2text.data.examples import GENERIC, Example, with_noise
 from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder, Prompt
 from neurolingua.brain2text.network.llm.model import Adapter, average_factors, average_products
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.brain2text.training.llm import modules
+from neurolingua.brain2text.training.llm.corruption import Corruption, phrases
 from neurolingua.brain2text.training.llm.modules import StageData, StageSample
 from neurolingua.brain2text.training.tuning import MAX_VALIDATION
 from neurolingua.common.metrics import error_rates
@@ -26,6 +29,7 @@ logger = logging.getLogger(__name__)
 _MAX_VALIDATED = 32  # sentences; they only choose among a few epochs
 _ALIGNMENT_BATCH = 16
 _N_PROBED = 64
+_MAX_PASSES = 3  # over plain text; with more, the LLM would learn it by heart
 
 
 def train_llm_stages(
@@ -37,6 +41,8 @@ def train_llm_stages(
     if not (aligns or settings.epochs):
         return llm_decoder.export()
     train, val = data.examples("train"), evenly_spaced(data.examples("val"), MAX_VALIDATION)
+    if settings.text_sentences and settings.epochs and data.corpus:
+        _practise(llm_decoder, decoder.apply(val, decoder.guess), val, data.corpus, stages)
     if settings.match_errors:
         level = _matching_noise(decoder, evenly_spaced(train, _N_PROBED), val)
         train = [with_noise(example, level, seed) for seed, example in enumerate(train)]
@@ -46,7 +52,7 @@ def train_llm_stages(
         return [StageSample(features, example.text, example.subject) for features, example in pairs]
 
     def cpu_prompts(encoded: Encoded) -> list[Prompt]:
-        return [Prompt(guess, vectors.cpu()) for guess, vectors in llm_decoder.prompts(encoded)]
+        return move_data_to_device(llm_decoder.prompts(encoded), torch.device("cpu"))
 
     def with_prompt(sample: StageSample) -> StageSample:
         with torch.no_grad():
@@ -65,6 +71,29 @@ def train_llm_stages(
         train = evenly_spaced(train, settings.max_sentences)
         parts = [samples(part, cpu_prompts) for part in (train, val)]
     return _adapt(llm_decoder, parts, stages) if settings.epochs else llm_decoder.export()
+
+
+def _practise(
+    llm_decoder: LlmDecoder,
+    guesses: Sequence[str],
+    val: Sequence[Example],
+    corpus: Sequence[str],
+    stages: Stages,
+) -> None:
+    """Train the adapter on plain text, corrupted as the encoder's ``guesses`` of ``val`` are."""
+    settings, rng = llm_decoder.settings, np.random.default_rng(0)
+    texts = [example.text for example in val]
+    corrupt, lengths = Corruption(guesses, texts), [len(text.split()) for text in texts]
+    drawn = (text for _ in range(_MAX_PASSES) for text in phrases(corpus, lengths, rng))
+    train = [
+        StageSample(Prompt(corrupt(text, rng)), text, GENERIC)
+        for text in itertools.islice(drawn, settings.text_sentences)
+    ]
+    real = [StageSample(Prompt(g), text, GENERIC) for g, text in zip(guesses, texts, strict=True)]
+    logger.info("Training the adapter on %d corrupted sentences of plain text.", len(train))
+    rows = StageData(train, evenly_spaced(real, _MAX_VALIDATED), 2 * settings.batch_size)
+    best = stages.fit(modules.Adaptation(llm_decoder), rows, "text", 1)
+    llm_decoder.llm.load_adapter(best["learned"])
 
 
 def _adapt(llm_decoder: LlmDecoder, parts: list[list[StageSample]], stages: Stages) -> Checkpoint:
