@@ -35,10 +35,12 @@ table = read_predictions(args.run / "predictions.csv").iloc[rows]
 
 
 def train(name: str, **changes: object) -> Checkpoint:
-    """Train an LLM that differs from the run's by ``changes``, with the run's word vectors."""
-    settings = replace(module.llm, align_epochs=0, align_from=0, **changes)
+    """Train an LLM that differs from the run's by ``changes``, from the run's earlier stages."""
+    settings = replace(module.llm, align_epochs=0, align_from=0, text_sentences=0, **changes)
     reader = LlmDecoder(settings, decoder.network.width, decoder.alphabet)
     reader.words.load_state_dict(checkpoint["reader"]["words"])
+    if (practised := args.run / "stages" / "text").exists():
+        reader.llm.load_adapter(read_checkpoint(practised, "brain2text")["learned"])
     return train_llm_stages(reader, decoder, data, options.stages(RunFolder(args.out / name)))
 
 

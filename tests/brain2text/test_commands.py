@@ -288,7 +288,9 @@ def test_an_llm_learns_to_read_a_frozen_encoder_and_can_move(
     brain2text, run, source, qwen, tmp_path
 ):
     base = shutil.copytree(qwen, tmp_path / "base")
-    options = llm_options(base, rank=16, epochs=6, lr=0.02, max_sentences=48)
+    options = llm_options(base, rank=16, epochs=6, lr=0.02, max_sentences=48, text_sentences=32)
+    (text := tmp_path / "text.txt").write_text("\n".join(NEW[1:]))
+    options += "--data.lm_text", text
     command = "fit", "--from", run, "--data.source", source, "--trainer.max_epochs", "0"
     scores = json.loads(
         brain2text(*command, *options, "--out", out := tmp_path / "llm", "--json").out
@@ -297,6 +299,7 @@ def test_an_llm_learns_to_read_a_frozen_encoder_and_can_move(
     assert scores["test/cer"] <= min(scores["test/cer/llm"], scores["test/cer/greedy"])
     assert scores["test/wer/llm"] < 1  # from random weights, it has learned the words
     assert (out / "model.ckpt").stat().st_size < 400_000
+    assert {path.name for path in out.glob("stages/*")} == {"text", "alignment", "adapter"}
 
     moved = shutil.move(base, tmp_path / "moved")
     np.save(tmp_path / "new.npy", typing(NEW[:1])[0][:, 80:])

@@ -2,3 +2,4 @@
 model:
   llm:
     name: Qwen/Qwen3-0.6B
+    text_sentences: 20000
