@@ -14,6 +14,9 @@ fit() {
 }
 
 fit pereira --config pereira "${pereira[@]}"
+fit pereira-encoders --config pereira --config encoders --data.source "$data/pereira" \
+    --model.generator_epochs 0
 fit haxby --config haxby "${haxby[@]}"
 python -m experiments.benji.borrowing "$data"
 python -m experiments.benji.estimator "$data"
+python -m experiments.benji.few_words "$data"

@@ -111,7 +111,7 @@ class Fitted:
     def __post_init__(self):
         self.model = new_model(self.data, BenjiModule(**TINY).hparams, None)
         self.model.network.eval()
-        calibrate(self.model, self.data.trials, with_paths=True)
+        calibrate(self.model, self.data.trials, True, self.data.cache)
         self.decoder = Decoder(self.model)
 
     def predictions(self):

@@ -43,7 +43,8 @@ def test_decode_gives_what_test_scored(benji, run, source, tmp_path, modality):
     assert ranked.groupby("trial")["probability"].sum().to_numpy() == pytest.approx(1, abs=1e-5)
     best = ranked.query("rank == 1").set_index("trial").loc[scored["trial"]]
     assert best["word"].tolist() == scored["prediction"].tolist()
-    np.testing.assert_allclose(best["probability"], scored["confidence"], atol=1e-4)
+    np.testing.assert_allclose(best["confidence"], scored["confidence"], atol=1e-4)
+    assert (best["confidence"] == best["probability"]).mean() > 0.9
 
 
 def test_a_trial_decodes_alike_in_any_form_company_order_unit_and_label(decoder, raw):
@@ -260,17 +261,23 @@ def test_of_many_vectors_a_checkpoint_keeps_those_in_use_and_knows_the_rest(
 def test_a_text_encoder_gives_any_word_a_vector(tmp_path):
     transformers = pytest.importorskip("transformers")
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "dog", "cat", "##s"]
+    tokens += ["the", "word", "this", "is", "about"]
     transformers.BertTokenizer({t: n for n, t in enumerate(tokens)}).save_pretrained(tmp_path)
     config = transformers.BertConfig(
-        vocab_size=8, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4
+        vocab_size=13,
+        hidden_size=4,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=4,
     )
     (bert := transformers.BertModel(config).eval()).save_pretrained(tmp_path)
-    encoded = Lexicon.from_encoder(str(tmp_path), ["Dog", "dogs", "qqq"]).covering(["cats!"], None)
+    encoded = lexicon.open_lexicon([tmp_path], ["Dog", "dogs", "qqq"]).covering(["cats!"], None)
     assert encoded.vectors.words == ("dog", "dogs", "cats")
-    expected = bert(torch.tensor([[2, 5, 3]])).last_hidden_state[0, 1].detach()
+    texts = [2, 5, 3], [2, 8, 9, 5, 3], [2, 10, 11, 12, 5, 3]
+    expected = sum(bert(torch.tensor([t])).last_hidden_state[0, -2].detach() for t in texts) / 3
     np.testing.assert_allclose(encoded.vectors.lookup(["dog"])[0], expected, atol=1e-5)
     with pytest.raises(InputError, match="cannot be loaded"):
-        Lexicon.from_encoder(str(tmp_path / "missing"), ["dog"])
+        Lexicon.open(tmp_path / "missing")
 
 
 def test_bare_epochs_of_another_length_must_say_when_they_start(decoder):

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from neurolingua.benji import WordDecoder
-from neurolingua.benji.data.lexicon import Lexicon
+from neurolingua.benji.data.lexicon import open_lexicon
 from neurolingua.neurodata import InputError
 
 WORDS = np.array([f"word{n}" for n in range(90)])
@@ -98,7 +98,7 @@ def test_a_model_encodes_trained_words_and_new_candidates(tmp_path):
     transformers.BertModel(transformers.BertConfig(vocab_size=20, **sizes)).save_pretrained(
         tmp_path
     )
-    trials = np.tile(Lexicon.from_encoder(str(tmp_path), words).vectors.matrix, 5)
+    trials = np.tile(open_lexicon([tmp_path], words).vectors.matrix, 5)
     decoder = WordDecoder(tmp_path).fit(trials[2:], words[2:])
     assert decoder.classes_.tolist() == words[2:]
     assert decoder.set_params(candidates=words[:2]).predict(trials[:2]).tolist() == words[:2]

@@ -13,7 +13,7 @@ def test_punctuation_of_any_script_is_no_part_of_a_word():
     assert [*map(lexicon.spell, texts)] == ["我们", "qué", "है", None]
 
 
-def test_a_causal_model_reads_words_as_in_text_but_stored_runs_keep_their_way(tmp_path):
+def test_stored_runs_keep_their_way_of_reading_a_causal_model(tmp_path):
     transformers = pytest.importorskip("transformers")
     tokens = {token: n for n, token in enumerate(["<|endoftext|>", "Ġ", "a", "b"])}
     transformers.GPT2Tokenizer(tokens, []).save_pretrained(tmp_path)
@@ -23,7 +23,8 @@ def test_a_causal_model_reads_words_as_in_text_but_stored_runs_keep_their_way(tm
         in_text = model(torch.tensor([[0, 1, 3]]), output_hidden_states=True).hidden_states[2]
         bare = model(torch.tensor([[3]])).last_hidden_state
 
-    saved = Lexicon.from_encoder(str(tmp_path), ["a"]).to_dict()
+    vectors = {"words": ("a",), "matrix": np.ones((1, 4), np.float32)}
+    saved = {"vectors": vectors, "checksum": None, "encoder": str(tmp_path), "layer": 2}
     found = Lexicon.from_dict(saved).covering(["b", "abab"], None).vectors.lookup(["b"])
     np.testing.assert_allclose(found[0], in_text[0, 1:].mean(0), atol=1e-5)
     del saved["layer"]

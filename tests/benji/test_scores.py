@@ -88,10 +88,12 @@ def test_probabilities_are_calibrated_and_repeats_add_up(vectors):
     assert 0.3 < scores["test/top1"] < 0.8
     assert scores["test/calibration_error"] < 0.07  # sampling alone gives 0.04 with 600 trials
 
-    new = recordings[-1]
-    given = {"events": new.events, "sfreq": new.sfreq, "top": 1}
-    pooled = fitted.decoder(new.signal.read(), subject="b", average=True, **given)
-    assert (pooled["word"] == new.events["text"].unique()).mean() > scores["test/top1"] + 0.2
+    is_right = []
+    for new in [recording for recording in recordings if recording.split == "test"]:
+        given = {"events": new.events, "sfreq": new.sfreq, "top": 1}
+        pooled = fitted.decoder(new.signal.read(), subject=new.subject, average=True, **given)
+        is_right += [*(pooled["word"] == new.events["text"].unique())]
+    assert np.mean(is_right) > scores["test/top1"] + 0.2
 
 
 def test_changing_only_the_test_words_changes_nothing_that_is_fitted(vectors, tmp_path):
@@ -104,7 +106,7 @@ def test_changing_only_the_test_words_changes_nothing_that_is_fitted(vectors, tm
 
     first, second = fitted(lambda x: x), fitted(lambda x: 50 * x[::-1] + 1)
     assert first.scores()["test/rank_accuracy"] > second.scores()["test/rank_accuracy"] + 0.2
-    for name in ("views", "paths", "centre", "words", "fusion", "blend"):
+    for name in ("views", "paths", "centres", "blocks", "words", "fusion", "blend"):
         np.testing.assert_equal(*(plain(fit.model.to_dict()[name]) for fit in (first, second)))
     for loader in (BenjiDataModule.train_dataloader, BenjiDataModule.val_dataloader):
         seen = ([vars(g) for batch in loader(fit.data) for g in batch] for fit in (first, second))

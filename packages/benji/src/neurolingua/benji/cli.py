@@ -52,7 +52,7 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("--events", type=Path, help="a table or TextGrid with the words' onsets")
     parser.add_argument("--average", action="store_true", help="pool the trials of each event text")
     parser.add_argument("--abstain", action="store_true", help="leave out doubtful trials")
-    parser.add_argument("--min-confidence", type=float, help="0.5, or more of 2 or 3 words")
+    parser.add_argument("--min-confidence", type=float, help="by default 1 / sqrt(words)")
     rate = parser.add_mutually_exclusive_group()
     rate.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     rate.add_argument("--tr", type=float, help="seconds per volume, if not the NIfTI header's")

@@ -65,7 +65,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     ) -> Checkpoint:
         logger.info("Calibrating on the validation trials.")
         model = Model.from_checkpoint(checkpoint)
-        calibrate(model, data.trials, module.hparams["linear_path"])
+        calibrate(model, data.trials, module.hparams["linear_path"], data.cache)
         return checkpoint | {"model": model.to_dict()}
 
     def fit_baseline(self, data: BenjiDataModule, run: RunFolder) -> None:
@@ -89,6 +89,8 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         predictions.save(run.path / _PREDICTIONS)
         save_learnt(run.path / _LEARNT, cast(list[Trial], data.design), data.learnt)
         write_table(run.path / _TABLE, predictions.decoded.table)
+        for name, course in predictions.courses.items():
+            write_table(run.path / f"time-{name}.csv", course.curve())
         sensors = [own for own in by_key(data.trials["test"]).values() if not own[0].layout.is_fmri]
         if data.reader == "simulated" and sensors:  # something to try decode on
             np.save(run.path / _SAMPLE, read_windows(sensors[0]))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from neurolingua.benji.data.lexicon import Lexicon
 from neurolingua.benji.data.trials import Key, Trial, Trials, by_key, read_windows, words_by_layout
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.corrected import before_cleaning
@@ -31,6 +32,16 @@ def check_sizes(parts: Trials, held_out: str) -> None:
     for (name, subject), own in by_key(parts["train"]).items():
         if len(own) < MIN_TRAINING_TRIALS or len({trial.word for trial in own}) < 2:
             raise InputError(f"Subject {subject} has {len(own)} training trials in {name}.\n{mend}")
+
+
+def check_labels_are_known(parts: Trials, lexicon: Lexicon) -> None:
+    """Refuse to test new labels: only vectors relate them to those of training."""
+    known = {trial.word for trial in parts["train"] + parts["val"]}
+    if lexicon.has_labels and (new := sorted({trial.word for trial in parts["test"]} - known)):
+        raise InputError(
+            f"The label '{new[0]}' is not in training, so it cannot be decoded.\n"
+            "Use a split that keeps every label in training, or name --data.vectors for words."
+        )
 
 
 def check_subjects_continue(

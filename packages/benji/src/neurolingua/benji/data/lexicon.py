@@ -1,10 +1,10 @@
-"""The frozen vectors of words: from a file such as GloVe's, or from a text encoder."""
+"""The frozen vectors of words: from a file such as GloVe's, a text encoder, or several."""
 
 import hashlib
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from neurolingua.benji.data.text_encoder import TextEncoder
-from neurolingua.common.network.pretrained import load_pretrained
 from neurolingua.neurodata import Cache, InputError, WordVectors, read_vectors
 from neurolingua.neurodata.errors import name_some
 from neurolingua.neurodata.io.tables import read_text
@@ -23,21 +22,32 @@ logger = logging.getLogger(__name__)
 
 VectorSource = str | Path | Mapping[str, Any]
 
+LABELS = "labels"  # in place of vectors: each text is a class, as unlike one as another
 MAX_STORED_WORDS = 50_000
 MAX_LISTED_WORDS = 500_000
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_WORDS_PER_PASS = 256
+# A model was trained on running text, so a word's states are averaged over neutral openings.
+_OPENINGS = (), ("The", "word"), ("This", "is", "about")
 
 
 @dataclass(frozen=True)
 class Lexicon:
     """Word vectors, and the file or text encoder that can supply those of other words.
 
-    If they are an excerpt, ``checksum`` is that of all vectors in their file. If a Hugging Face
-    model made them, ``encoder`` is its name. A causal language model was read at ``layer``; None
-    stands for the last layer and the bare word, as other models are read. ``layers`` are those
-    among which validation may still choose, and ``weights_checksum`` identifies the model.
+    Attributes
+    ----------
+    vectors : WordVectors
+        Those of an encoder have its ``layers`` side by side.
+    checksum : str or None
+        If they are an excerpt, that of all vectors in their file.
+    encoder, weights_checksum : str or None
+        The name of the Hugging Face model that made them, and the checksum of its weights.
+    layers : tuple of int
+        The encoder's layers that are read, with ``layer`` the middle one. Runs before format 4
+        have none: they read a word without an opening at ``layer``, or bare at the last one.
+    has_labels : bool
+        Whether the vectors only tell classes apart.
     """
 
     vectors: WordVectors
@@ -46,6 +56,7 @@ class Lexicon:
     layer: int | None = None
     layers: tuple[int, ...] = ()
     weights_checksum: str | None = None
+    has_labels: bool = False
 
     @classmethod
     def open(cls, source: VectorSource, cache: Cache | None = None) -> "Lexicon":
@@ -55,15 +66,28 @@ class Lexicon:
         name, layer = split_layer(str(source))
         if _is_file(name):
             raise InputError(f"{name} is a vector file, which has no layers. Leave out @{layer}.")
-        model = _text_encoder(name)
-        thirds = {-(-n * model.n_layers // 3) for n in (1, 2, 3)} if layer is None else {layer}
-        empty = WordVectors((), np.empty((0, model.n_dims), np.float32))
-        layers = tuple(sorted(thirds))
+        model = _text_encoder(name, False)
+        quarters = {-(-n * model.n_layers // 4) for n in (1, 2, 3)} if layer is None else {layer}
+        empty = WordVectors((), np.empty((0, len(quarters) * model.n_dims), np.float32))
+        layers = tuple(sorted(quarters))
         return cls(empty, None, name, layers[len(layers) // 2], layers, model.checksum)
 
     def at(self, layer: int) -> "Lexicon":
         """Settle a text encoder's layer. A file stays as it is."""
-        return replace(self, layer=layer, layers=(layer,)) if self.encoder else self
+        if not self.layers:
+            return self
+        empty = WordVectors((), np.empty((0, self.n_dims), np.float32))
+        return replace(self, vectors=empty, layer=layer, layers=(layer,))
+
+    @property
+    def n_dims(self) -> int:
+        """The size of a vector, at one layer."""
+        return self.vectors.matrix.shape[1] // (len(self.layers) or 1)
+
+    @property
+    def sources(self) -> tuple["Lexicon", ...]:
+        """The files and encoders whose vectors lie side by side in this one's."""
+        return (self,)
 
     def in_context(
         self, words: Sequence[str], device: Any = "cpu", cache: Cache | None = None
@@ -74,33 +98,39 @@ class Lexicon:
         zeros, with a warning, to the words that it lacks.
         """
         if self.encoder:
-            return self._model().encode([words], self.layers, device=device, cache=cache)
+            return self.model().encode([words], self.layers, device=device, cache=cache)
+        return self.with_zeros(words)[None]
+
+    def alone(
+        self, words: Sequence[str], device: Any = "cpu", cache: Cache | None = None
+    ) -> Floats:
+        """Return what `in_context` gives for each word as a text of its own."""
+        if self.encoder:
+            return self.model().encode([[word] for word in words], self.layers, True, device, cache)
+        return self.with_zeros(words)[None]
+
+    def with_zeros(self, words: Sequence[str]) -> Floats:
+        """Look up ``words``. Those that are missing get zeros, and a warning names them."""
         spelt = {word: self.spell(word) for word in words}
         found = [at for at, word in enumerate(words) if spelt[word] is not None]
-        vectors = np.zeros((1, len(words), self.vectors.matrix.shape[1]), np.float32)
-        vectors[0, found] = self.vectors.lookup([spelt[words[at]] or "" for at in found])
+        vectors = np.zeros((len(words), self.vectors.matrix.shape[1]), np.float32)
+        vectors[found] = self.vectors.lookup([spelt[words[at]] or "" for at in found])
         if missing := [repr(word) for word in spelt if spelt[word] is None]:
             logger.warning(
-                "%d of %d words are not in the vector file, and get zeros from it: %s.",
-                *(len(words) - len(found), len(words), name_some(missing)),
+                "%d of %d words are not in %s, and get zeros from it: %s.",
+                *(len(words) - len(found), len(words), self._label, name_some(missing)),
             )
         return vectors
 
-    def _model(self) -> TextEncoder:
-        model = _text_encoder(self.encoder)
+    def model(self) -> TextEncoder:
+        """Load the text encoder."""
+        model = _text_encoder(self.encoder, self.layer is None)
         if self.weights_checksum not in (None, model.checksum):
             raise InputError(
                 f"{self.encoder} has other weights than the run was trained with. "
                 "Restore that model, or fit again."
             )
         return model
-
-    @classmethod
-    def from_encoder(cls, name: str, texts: Iterable[str]) -> "Lexicon":
-        """Encode ``texts``, in lower case, with the Hugging Face model ``name``."""
-        model, tokenizer = load_pretrained(name, "AutoModel")
-        layer = (model.config.num_hidden_layers + 1) // 2 if _is_causal(model, tokenizer) else None
-        return cls(_encode(model, tokenizer, texts, layer), encoder=name, layer=layer)
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -111,22 +141,23 @@ class Lexicon:
         """Look ``text`` up as written, in lower case, or without punctuation."""
         if text in self.rows:
             return text
-        bare = _bare(text)
-        return next((w for w in (text.lower(), bare, bare.lower()) if w in self.rows), None)
+        word = bare(text)
+        return next((w for w in (text.lower(), word, word.lower()) if w in self.rows), None)
 
     def covering(
         self,
         texts: Iterable[str],
-        file: str | Path | Mapping[str, Any] | None,
+        file: VectorSource | None,
         cache: Cache | None = None,
     ) -> "Lexicon":
         """Add the vectors of ``file`` or, with a text encoder, those of the missing ``texts``."""
         if self.encoder is not None:
-            missing = [text for text in texts if _bare(text) and self.spell(text) is None]
-            if not missing:
-                return self
-            vectors = _encode(*load_pretrained(self.encoder, "AutoModel"), missing, self.layer)
-            return self._joined(replace(self, vectors=vectors))
+            missing = [text for text in texts if bare(text) and self.spell(text) is None]
+            return (
+                self._joined(replace(self, vectors=self._encode(missing, cache)))
+                if missing
+                else self
+            )
         if file is None:
             return self
         other = Lexicon(read_vectors(file, cache=cache))
@@ -150,7 +181,26 @@ class Lexicon:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":
         """Undo `to_dict`."""
-        return replace(cls(**values), vectors=WordVectors(**values["vectors"]))
+        values = values | {"vectors": WordVectors(**values["vectors"])}
+        if "parts" in values:
+            return Joined(**values | {"parts": tuple(map(cls.from_dict, values["parts"]))})
+        return cls(**values)
+
+    @property
+    def _label(self) -> str:
+        part = "the stored excerpt of " * bool(self.checksum)
+        return self.encoder or f"{part}the vector file of {self.n_dims} dimensions"
+
+    def _encode(self, texts: Iterable[str], cache: Cache | None) -> WordVectors:
+        """Encode words in lower case. One that the encoder cannot spell is left out."""
+        model = self.model()
+        words = tuple(filter(model.knows, sorted({bare(text).lower() for text in texts})))
+        layers = self.layers or [model.n_layers if self.layer is None else self.layer]
+        openings = _OPENINGS if self.layers else [()]
+        states = (
+            model.encode([(*o, w) for w in words], layers, True, cache=cache) for o in openings
+        )
+        return WordVectors(words, sum(map(np.hstack, states)) / np.float32(len(openings)))
 
     def _agrees_with(self, other: "Lexicon") -> bool:
         if self.checksum:
@@ -165,6 +215,63 @@ class Lexicon:
         new = [word for word in other.rows if word not in self.rows]
         matrix = np.vstack([self.vectors.matrix, other.vectors.lookup(new)])
         return replace(self, vectors=WordVectors((*self.rows, *new), matrix))
+
+
+@dataclass(frozen=True)
+class Joined(Lexicon):
+    """The vectors of several ``parts`` side by side, for the words asked for that any one has."""
+
+    parts: tuple[Lexicon, ...] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Lexicon], words: Sequence[str] = ()) -> "Joined":
+        """Join the vectors of ``words``."""
+        matrix = np.hstack([part.with_zeros(words) for part in parts])
+        checksum = next((part.checksum for part in parts if part.checksum), None)
+        return cls(WordVectors(tuple(words), matrix), checksum, parts=tuple(parts))
+
+    @property
+    def sources(self) -> tuple[Lexicon, ...]:
+        return self.parts
+
+    def covering(
+        self, texts: Iterable[str], file: VectorSource | None, cache: Cache | None = None
+    ) -> Lexicon:
+        missing, parts = [text for text in texts if self.spell(text) is None], [*self.parts]
+        if file is not None:
+            other = Lexicon(read_vectors(file, cache=cache))
+            alike = [at for at, part in enumerate(parts) if part._agrees_with(other)] or [-1]
+            if parts[alike[0]].encoder:
+                raise InputError(f"{file} has other vectors than the model was trained with.")
+            parts[alike[0]] = parts[alike[0]].covering([], file, cache)
+        elif not missing:
+            return self
+        parts, new = [part.covering(missing, None, cache) for part in parts], list[str]()
+        for part in parts:  # the first that has a word spells it, and gives it its place
+            spelt = {text: part.spell(text) for text in missing}
+            new += sorted({*filter(None, spelt.values())}, key=part.rows.__getitem__)
+            missing = [text for text in missing if spelt[text] is None]
+        added = Joined.of(parts, [word for word in dict.fromkeys(new) if word not in self.rows])
+        matrix = np.vstack([self.vectors.matrix, added.vectors.matrix])
+        return replace(added, vectors=WordVectors((*self.rows, *added.rows), matrix))
+
+    def excerpt(self, words: Iterable[str]) -> Lexicon:
+        parts = (part.excerpt(filter(None, map(part.spell, self.rows))) for part in self.parts)
+        return replace(Joined.of([*parts]), vectors=self.vectors)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"parts": [part.to_dict() for part in self.parts]}
+
+
+def open_lexicon(
+    sources: Sequence[VectorSource], texts: Collection[str], cache: Cache | None = None
+) -> Lexicon:
+    """Return the vectors of ``sources`` side by side, with those of ``texts`` encoded."""
+    if [*sources] == [LABELS]:
+        one_hot = WordVectors(tuple(sorted(texts)), np.eye(len(texts), dtype=np.float32))
+        return Lexicon(one_hot, has_labels=True)
+    parts = [Lexicon.open(source, cache).covering(texts, None, cache) for source in sources]
+    return parts[0] if len(parts) == 1 else Joined.of(parts).covering(texts, None, cache)
 
 
 def read_words(path: Path) -> list[str]:
@@ -190,7 +297,7 @@ def _is_file(name: str) -> bool:
 _text_encoder = lru_cache(maxsize=1)(TextEncoder)  # one model at a time stays in memory
 
 
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
     """Strip the punctuation and space of any script from both ends of ``text``."""
     text = unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES)
     return text.strip("".join(c for c in text if unicodedata.category(c)[0] not in "LMN"))
@@ -200,50 +307,3 @@ def _checksum(vectors: WordVectors) -> str:
     digest = hashlib.sha256("\n".join(vectors.words).encode())
     digest.update(np.ascontiguousarray(vectors.matrix).data)
     return digest.hexdigest()
-
-
-def _is_causal(model: Any, tokenizer: Any) -> bool:
-    """Tell whether a model reads from left to right: then a token ignores the one after it."""
-    import torch
-
-    token = len(tokenizer) - 1
-    one, other = (
-        model(input_ids=torch.tensor([[token, later]])).last_hidden_state[0, 0]
-        for later in (token, token // 2)
-    )
-    return torch.allclose(one, other)
-
-
-def _encode(model: Any, tokenizer: Any, texts: Iterable[str], layer: int | None) -> WordVectors:
-    """Average the states of each word's own tokens. One with an unknown token is left out.
-
-    The usual [CLS] token would make all single words look alike. So would a causal model's first
-    position, and its last layer is about the next token. With a ``layer``, a word is therefore
-    read there, after a start token and a space, as in running text.
-    """
-    import torch
-
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    words = sorted({_bare(text).lower() for text in texts} - {""})
-    known = [word for word in words if tokenizer.unk_token not in tokenizer.tokenize(word)]
-    start = ""
-    if layer is not None:
-        start, tokenizer.padding_side = f"{tokenizer.bos_token or tokenizer.eos_token} ", "right"
-    blocks: list[Floats] = [np.empty((0, model.config.hidden_size), np.float32)]
-    for first in range(0, len(known), _WORDS_PER_PASS):
-        tokens = tokenizer(
-            [start + word for word in known[first : first + _WORDS_PER_PASS]],
-            add_special_tokens=not start,
-            padding=True,
-            truncation=True,
-            return_special_tokens_mask=True,
-            return_tensors="pt",
-        )
-        is_own = 1 - tokens.pop("special_tokens_mask")[..., None]
-        if start:
-            is_own[:, 0] = 0
-        with torch.inference_mode():
-            output = model(**tokens, output_hidden_states=bool(start))
-        states = (output.hidden_states[layer] if start else output.last_hidden_state).float()
-        blocks.append(((states * is_own).sum(1) / is_own.sum(1).clamp(min=1)).numpy())
-    return WordVectors(tuple(known), np.vstack(blocks))

@@ -47,7 +47,7 @@ def with_vectors(trials: Sequence[Trial], lexicon: Lexicon) -> list[Trial]:
         if 2 * len(kept) < len(trials):
             raise InputError(
                 f"The words of {lost} have no vector: {name_some(missing)}.\n"
-                "Name vectors that have them with --data.vectors, or correct the events."
+                "Name vectors that have them with --data.vectors, or 'labels' if they are no words."
             )
         leave_out(f"{lost} have no word vector: {name_some(missing, 12)}.")
     return kept

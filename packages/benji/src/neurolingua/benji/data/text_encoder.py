@@ -31,11 +31,14 @@ class _Window(NamedTuple):
 
 
 class TextEncoder:
-    """A frozen Hugging Face model, by name or folder. Of an encoder-decoder, only the encoder."""
+    """A frozen Hugging Face model, by name or folder. Of an encoder-decoder, only the encoder.
 
-    def __init__(self, name: str) -> None:
+    If ``is_bare``, no space comes before a word, and no start token before a causal model's text.
+    """
+
+    def __init__(self, name: str, is_bare: bool = False) -> None:
         model, self.tokenizer = load_pretrained(name, "AutoModel", dtype="float32")
-        self.name = name
+        self.name, self.is_bare = name, is_bare
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.n_layers, self.n_dims = model.config.num_hidden_layers, model.config.hidden_size
 
@@ -73,14 +76,33 @@ class TextEncoder:
             self.model.to(device)
             np.save(folder / "states.npy", self._encode(texts, layers, last_only))
 
-        key = [_VERSION, self.checksum, [[*text] for text in texts], [*map(int, layers)], last_only]
+        key = [
+            _VERSION,
+            self.checksum,
+            self.is_bare,
+            [*map(list, texts)],
+            [*map(int, layers)],
+            last_only,
+        ]
         cache = cache or Cache()
         return cache.fetch("vectors", key, write, lambda entry: np.load(entry / "states.npy"))
+
+    def knows(self, word: str) -> bool:
+        """Whether ``word`` can be spelt without the token for unknown text."""
+        return self.tokenizer.unk_token_id not in self._spell(word)
+
+    def _spell(self, word: str) -> list[int]:
+        """Tokenize a word alone, so that no later one changes its tokens."""
+        word = word.lower() if word.isupper() and word != "I" else word  # as aligners write
+        tokens = self.tokenizer.encode(" " * (not self.is_bare) + word, add_special_tokens=False)
+        return tokens or [self.tokenizer.unk_token_id or 0]
 
     def _encode(
         self, texts: Sequence[Sequence[str]], layers: Sequence[int], last_only: bool
     ) -> Floats:
-        tokens = self._tokenize({word for text in texts for word in text})
+        tokens = {word: self._spell(word) for word in {word for text in texts for word in text}}
+        if unread := sorted(w for w, own in tokens.items() if self.tokenizer.unk_token_id in own):
+            logger.warning("%s reads as unknown: %s.", self.name, name_some(unread))
         windows, n_words = list[_Window](), 0
         for text in filter(len, texts):
             first = len(text) - 1 if last_only else 0
@@ -96,17 +118,6 @@ class TextEncoder:
                 for row, span in window.spans.items():
                     vectors[:, row] = states[:, at, span].mean(axis=1)
         return vectors
-
-    def _tokenize(self, words: set[str]) -> dict[str, list[int]]:
-        """Spell each word alone, so that no later one changes its tokens."""
-        tokenizer, tokens = self.tokenizer, {}
-        unknown = tokenizer.unk_token_id or 0
-        for word in words:
-            spelt = word.lower() if word.isupper() and word != "I" else word  # as aligners write
-            tokens[word] = tokenizer.encode(f" {spelt}", add_special_tokens=False) or [unknown]
-        if unread := sorted(w for w, own in tokens.items() if tokenizer.unk_token_id in own):
-            logger.warning("%s reads as unknown: %s.", self.name, name_some(unread))
-        return tokens
 
     def _windows(self, words: list[list[int]], first: int, offset: int) -> Iterator[_Window]:
         """Cover the words from ``first`` on. A causal model's windows overlap by half."""
@@ -132,7 +143,7 @@ class TextEncoder:
         tokenizer = self.tokenizer
         if self.is_causal:  # its first position has much the same state for any word
             starts = tokenizer.bos_token_id, tokenizer.eos_token_id
-            return [token for token in starts if token is not None][:1], []
+            return [token for token in starts if token is not None][: not self.is_bare], []
         framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
         at = framed.index(bare[0])
         return framed[:at], framed[at + len(bare) :]

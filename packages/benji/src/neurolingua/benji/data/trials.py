@@ -40,6 +40,13 @@ class Key(NamedTuple):
         return Key(self.layout, ANYONE)
 
 
+class Context(NamedTuple):
+    """The words of a sentence, and the place of a trial's word among them."""
+
+    sentence: tuple[str, ...]
+    at: int
+
+
 @dataclass(frozen=True, eq=False)
 class Trial(Segment):
     """The window around one word, which is row ``number`` of the recording's word events."""
@@ -48,6 +55,15 @@ class Trial(Segment):
     number: int
     onset: float
     word: str
+    context: Context | None = None
+
+    @property
+    def occurrence(self) -> str:
+        """The word or, in a sentence, a hash of it and the words before it."""
+        if self.context is None:
+            return self.word
+        said = " ".join((*self.context.sentence[: self.context.at], self.word))
+        return hashlib.blake2b(said.encode(), digest_size=8).hexdigest()
 
     @property
     def key(self) -> Key:

@@ -26,7 +26,6 @@ from neurolingua.neurodata.recordings.windows import grouped
 
 logger = logging.getLogger(__name__)
 
-MIN_CONFIDENCE = 0.5  # below it, a calibrated best guess is more often wrong than right
 MAX_LISTED, DEFAULT_TOP = 1000, 10  # of more candidates, only the best are listed by default
 MAX_ROWS = 20_000_000
 
@@ -90,7 +89,7 @@ class Decoder:
         top : int or None
             Candidates to list per trial; by default all, or 10 of more than 1,000.
         min_confidence : float or None
-            A trial with less is marked ``abstained``; by default, `default_threshold`.
+            A trial with less is marked ``abstained``; by default, `threshold`.
 
         Returns
         -------
@@ -117,7 +116,7 @@ class Decoder:
         )
         top = _rows_per_trial(top, len(candidates), given["text"], average)
         if min_confidence is None:
-            min_confidence = default_threshold(len(candidates))
+            min_confidence = self.threshold(key, len(candidates))
 
         with inputs.prepared_trials(recording, layout, model.preprocessing) as trials:
             trials.sort(key=lambda trial: given["row"].iloc[trial.number])
@@ -156,6 +155,11 @@ class Decoder:
             for at in range(0, len(vectors), step)
         )
         return best_words(embedded, blocks, top, self.model.device)
+
+    def threshold(self, key: Key, n_candidates: int) -> float:
+        """Return `default_threshold` or, where nothing else tells noise apart, at least 0.5."""
+        is_checked = any(k in self.model.for_subject(k).plausibility for k in (key, key.generic))
+        return max(default_threshold(n_candidates), 0.0 if is_checked else 0.5)
 
     def are_plausible(self, key: Key, trials: Sequence[Trial], guesses: Floats) -> np.ndarray:
         """Return which of a recording's trials look real, given the vectors of their best words."""
@@ -227,8 +231,8 @@ class Decoder:
 
 
 def default_threshold(n_candidates: int) -> float:
-    """Return `MIN_CONFIDENCE` or, among few candidates, three times the odds of a blind guess."""
-    return max(MIN_CONFIDENCE, 3 / (n_candidates + 2))
+    """Return the geometric mean of a blind guess and certainty, or thrice the former's odds."""
+    return max(float(n_candidates**-0.5), 3 / (n_candidates + 2))
 
 
 def _rows_per_trial(top: int | None, n_words: int, texts: "pd.Series[str]", average: bool) -> int:

@@ -15,12 +15,12 @@ from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from neurolingua.benji.data.lexicon import Lexicon
+from neurolingua.benji.data.lexicon import LABELS, Joined, Lexicon, open_lexicon
 from neurolingua.benji.data.matrices import TrialMatrix
+from neurolingua.benji.data.mixture import Mixture
 from neurolingua.benji.data.trials import Key
 from neurolingua.benji.decoding.linear import SETTINGS, Sample, best_setting, fit_paths
-from neurolingua.neurodata import ArraySignal, InputError, read_vectors
-from neurolingua.neurodata.vectors import GLOVE_NAMES
+from neurolingua.neurodata import ArraySignal, InputError
 
 Array = NDArray[Any]
 
@@ -35,10 +35,11 @@ class WordDecoder(BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    vectors : mapping, str or Path
-        Word vectors, their file or a Hugging Face model. Clones share what is read on first use.
+    vectors : mapping, str, Path or list
+        Word vectors, their file, a Hugging Face model as ``NAME`` or ``NAME@LAYER``, or a list of
+        those; or ``"labels"``, for classes that are not words. Clones share what has been read.
     candidates : sequence of str, optional
-        The words to choose from. By default, all in ``vectors`` or, for a model, the trained ones.
+        The words to choose from. By default, those of a file or mapping, or of training.
 
     Examples
     --------
@@ -50,7 +51,9 @@ class WordDecoder(BaseEstimator):  # type: ignore[misc]
     """
 
     def __init__(
-        self, vectors: Mapping[Any, ArrayLike] | str | Path, candidates: Sequence[str] | None = None
+        self,
+        vectors: Mapping[Any, ArrayLike] | str | Path | list[Any],
+        candidates: Sequence[str] | None = None,
     ) -> None:
         self.vectors, self.candidates = vectors, candidates
 
@@ -61,8 +64,11 @@ class WordDecoder(BaseEstimator):  # type: ignore[misc]
         self.words_, word_of = np.unique(labels, return_inverse=True)
         if len(self.words_) < 2:
             raise InputError(f"Fitting needs at least two words, and every trial has {labels[0]}.")
-        self.centre_ = self.vocabulary_.unit_vectors(self.words_).mean(axis=0)
-        features, vectors = self._features(X), self._vectors(self.words_)
+        self.lexicon_, features = self.vocabulary_.covering(self.words_), self._features(X)
+        spelt = _spelt(labels, self.lexicon_)
+        responses = [(features - features.mean(axis=0), spelt)]
+        self.mixture_ = Mixture.fit(self.lexicon_, spelt, responses)
+        vectors = self._vectors(self.words_)
         by_word = {str(n): vector for n, vector in enumerate(vectors)}
 
         def sample(rows: Array) -> Sample:
@@ -89,13 +95,14 @@ class WordDecoder(BaseEstimator):  # type: ignore[misc]
             if isinstance(self.candidates, str) or not len(self.candidates):
                 raise InputError(f"candidates must be a list of words; got {self.candidates!r}.")
             return np.array([*self.candidates])
-        source, lexicon = self.vocabulary_.source, self.vocabulary_.lexicon
-        if isinstance(source, Mapping):
+        if isinstance(source := self.vocabulary_.source, Mapping):
             return np.array([*source])
-        return np.array([*lexicon.rows], object) if lexicon and not lexicon.encoder else self.words_
+        lexicon = self.lexicon_
+        is_file = not (lexicon.encoder or lexicon.has_labels or isinstance(lexicon, Joined))
+        return np.array([*lexicon.rows], object) if is_file else self.words_
 
     def decision_function(self, X: ArrayLike) -> Array:
-        """Return the cosines of trials and candidates, ``(n_trials, n_candidates)``."""
+        """Return how well trials match candidates, from -1 to 1, ``(n_trials, n_candidates)``."""
         return self._embed_trials(X) @ self._embed_words(self.classes_).T
 
     def predict(self, X: ArrayLike) -> Array:
@@ -121,12 +128,13 @@ class WordDecoder(BaseEstimator):  # type: ignore[misc]
         return normalize((X - self.scaler_.mean_) / self.scaler_.scale_) * X.shape[1] ** 0.5
 
     def _vectors(self, words: Array) -> Array:
-        return normalize(self.vocabulary_.unit_vectors(words) - self.centre_)
+        lexicon = self.lexicon_ if self.lexicon_.has_labels else self.vocabulary_.covering(words)
+        return self.mixture_(lexicon.vectors.lookup(_spelt(words, lexicon)))
 
     def _embed_trials(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
         features = self._features(validate_data(self, _flat(X), dtype=float, reset=False))
-        return normalize((features - self.mean_) @ self.path_.decoding)
+        return self.path_.embed(features - self.mean_)
 
     def _embed_words(self, words: Array) -> Array:
         blocks = (self._vectors(words[rows]) for rows in gen_batches(len(words), _WORDS_PER_BLOCK))
@@ -155,23 +163,24 @@ class _Vocabulary:
     source: Any
     lexicon: Lexicon | None = None
 
-    def unit_vectors(self, words: Array) -> Array:
+    def covering(self, words: Array) -> Lexicon:
         texts, source = [str(word) for word in words], self.source
-        if not isinstance(source, Mapping | str | Path):
+        sources = source if isinstance(source, list) else [source]
+        if not sources or not all(isinstance(own, Mapping | str | Path) for own in sources):
             raise InputError(f"vectors must be a mapping, a file or a model, not a {type(source)}.")
+        if source == LABELS:
+            return open_lexicon(sources, texts)
         # Event codes, and labels that cross_val_predict has numbered, would find "0" and "1".
         keys = source if isinstance(source, Mapping) else ()
         if codes := [word for word in words if not isinstance(word, str) and word not in keys]:
             raise InputError(f"The labels must be words, not codes such as {codes[0]}.")
-        if self.lexicon is None and (isinstance(source, Mapping) or _is_file(str(source))):
-            self.lexicon = Lexicon(read_vectors(source))
-        known = self.lexicon or Lexicon.from_encoder(str(source), texts)
-        self.lexicon = known = known.covering(texts, None)
-        return normalize(known.vectors.lookup([known.spell(text) or text for text in texts]))
+        known = self.lexicon or open_lexicon(sources, texts)
+        self.lexicon = known.covering(texts, None)
+        return self.lexicon
 
 
-def _is_file(name: str) -> bool:
-    return name.endswith((".txt", ".gz", ".zip", *GLOVE_NAMES)) or Path(name).expanduser().is_file()
+def _spelt(words: Array, lexicon: Lexicon) -> list[str]:
+    return [lexicon.spell(text) or text for text in map(str, words)]
 
 
 def _flat(X: Any) -> Any:

@@ -80,8 +80,8 @@ class LinearExpert:
         return self.transform.features(windows) @ self.path.decoding
 
     def embed_trials(self, windows: Floats) -> Floats:
-        """Return a unit vector per trial."""
-        return unit(self.codes(windows))
+        """Return a vector per trial, of length 1 at most."""
+        return self.path.embed(self.transform.features(windows))
 
     def embed_words(self, vectors: Floats) -> Floats:
         """Return a unit vector per word."""

@@ -21,9 +21,9 @@ from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Float
 RANK = 1000  # components that regression may use
 N_CODES = 64
 
-_PROFILE_RANK = 128
+_PROFILE_RANK, _DAMPED_RANK = 128, 256
 _SHRINKAGE = 3.0  # components stronger than this count fully, as structure and as shared noise
-_VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.2, 1.0, 5.0
+_VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.5, 1.0, 3.0
 _QUORUM = 7  # fewer other subjects have less say, as their noise does not average out
 _TRUSTED_TRIALS = 70  # the scale on which generated patterns stop avoiding noisy directions
 
@@ -37,13 +37,19 @@ class Setting(NamedTuple):
         The power of a feature's agreement that weights it. High suits few informative features.
     penalty : float
         Ridge's penalty, in units of a trial's power.
+    is_damped : bool
+        Whether to damp the strong components first, which are mostly noise that features share.
     """
 
     emphasis: float
     penalty: float
+    is_damped: bool
 
 
-SETTINGS = tuple(Setting(e, p) for e in (1.5, 0.5) for p in (0.1, 3.0, 100.0))  # the default first
+SETTINGS = (  # the default first
+    *(Setting(2.0, penalty, is_damped=True) for penalty in (0.4, 2.0, 100.0)),
+    *(Setting(0.5, penalty, is_damped=False) for penalty in (0.1, 3.0, 100.0)),
+)
 
 
 class Profile(NamedTuple):
@@ -67,30 +73,54 @@ class LinearMaps:
         From a code to a response, up to a factor.
     profile : Profile
         The subject's share in the codes of others, including those added by fine-tuning.
+    slack : float
+        The usual size of a trial's code along one axis; 0 in runs before format 4.
     """
 
     decoding: Floats
     coding: Floats
     encoding: Floats
     profile: Profile
+    slack: float = 0.0
+
+    def embed(self, features: Floats) -> Floats:
+        """Return the trials' codes, at length 1 unless they are too weak to have a direction.
+
+        Two classes have a single axis, on which length is all that tells a doubtful trial.
+        """
+        codes = features @ self.decoding
+        return codes / np.hypot(np.linalg.norm(codes, axis=1, keepdims=True), self.slack).clip(
+            1e-30
+        )
 
 
 class Sample:
     """One subject's trials, decomposed once for all settings.
 
     ``trials`` has their centred features, ``words`` the word of each, and ``vectors`` the words'
-    centred unit vectors.
+    centred unit vectors. With ``occurrences``, which names each trial's word in its context and
+    which ``vectors`` then covers too, those get the codes. Words are still decoded alone.
     """
 
     def __init__(
-        self, trials: TrialMatrix, words: Sequence[str], vectors: Mapping[str, Floats]
+        self,
+        trials: TrialMatrix,
+        words: Sequence[str],
+        vectors: Mapping[str, Floats],
+        occurrences: Sequence[str] | None = None,
     ) -> None:
         from scipy import sparse  # decoding does without
 
-        distinct, word_of, counts = np.unique(words, return_inverse=True, return_counts=True)
+        distinct, firsts, word_of, counts = np.unique(
+            words if occurrences is None else occurrences,
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
+        )
         self.words: tuple[str, ...] = tuple(distinct.tolist())
         roots = np.sqrt(counts, dtype=np.float32)[:, None]
-        self.vectors = roots * np.stack([vectors[word] for word in self.words])
+        self.vectors = roots * np.stack([vectors[words[first]] for first in firsts])
+        self.meaning = _leading(roots * np.stack([vectors[word] for word in self.words]), RANK)
         self.matrix, self.n_trials = trials.features, len(words)
         self.spectrum = decompose(self.matrix, RANK)
         self.squares = sum(np.einsum("ft,ft->f", x, x) for _, x in self.matrix.blocks())
@@ -106,7 +136,7 @@ class Sample:
 
     def codes(self, others: Sequence[Profile]) -> Spectrum:
         """Return the words' codes, and the weight of each of its axes, at most 1."""
-        scores, powers = _leading(self.vectors, RANK)
+        scores, powers = self.meaning
         factors = [scores * np.sqrt(_VECTOR_WEIGHT * _share(powers, _VECTOR_SHRINKAGE))]
         for words, theirs in others:
             rows = {word: row for row, word in enumerate(words)}
@@ -137,9 +167,15 @@ class Sample:
 
         Aiming at these, rather than at the true codes, makes the mean of a word's trials match it.
         """
-        gram = self.vectors.T @ self.vectors
+        x, targets = self.vectors, self.by_window.T @ decoded
+        is_wide = x.shape[1] > len(x)
+        gram = x @ x.T if is_wide else x.T @ x
         gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
-        return np.linalg.solve(gram, self.vectors.T @ (self.by_window.T @ decoded))
+        return (
+            x.T @ np.linalg.solve(gram, targets)
+            if is_wide
+            else np.linalg.solve(gram, x.T @ targets)
+        )
 
     def encoding(self, codes: Floats) -> Floats:
         """Regress the trials on their codes, damping the directions in which few trials mislead."""
@@ -163,20 +199,28 @@ def fit_paths(
     profiles = {key: sample.profile(sample.spectrum) for key, sample in samples.items()}
     agreement = {key: sample.agreement(consensus(key, profiles)) for key, sample in samples.items()}
     paths: dict[Setting, dict[Key, LinearMaps]] = {setting: {} for setting in settings}
-    for emphasis in {setting.emphasis for setting in settings}:
-        weighted = {k: _Weighted(own, agreement[k] ** emphasis) for k, own in samples.items()}
+    for emphasis, is_damped in {(setting.emphasis, setting.is_damped) for setting in settings}:
         tried = [setting for setting in settings if setting.emphasis == emphasis]
-        spectra = {key: decompose(matrix, RANK) for key, matrix in weighted.items()}
-        profiles = {key: sample.profile(spectra[key]) for key, sample in samples.items()}
+        shares = agreement
+        # Weighted features give better codes for the others, and those give better weights.
+        for again in (True, False) if emphasis > 1 and len(samples) > 1 else (False,):
+            weighted = {
+                k: _Weighted(s, shares[k] ** emphasis, is_damped) for k, s in samples.items()
+            }
+            spectra = {key: decompose(matrix, RANK) for key, matrix in weighted.items()}
+            profiles = {key: sample.profile(spectra[key]) for key, sample in samples.items()}
+            if again:
+                shares = {k: s.agreement(consensus(k, profiles)) for k, s in samples.items()}
         for key, sample in samples.items():
             (axes, powers), matrix = consensus(key, profiles), weighted[key]
             codes = sample.by_window @ (axes * powers)
             encoding = sample.encoding(sample.by_window @ axes)
             decodings = spectra[key].solve(matrix, codes, [setting.penalty for setting in tried])
             for setting, decoding in zip(tried, decodings, strict=True):
-                coding = sample.coding(spectra[key].fitted(codes, setting.penalty))
-                path = LinearMaps(matrix.weights * decoding, coding, encoding, profiles[key])
-                paths[setting][key] = path
+                fitted = spectra[key].fitted(codes, setting.penalty)
+                slack = float(np.linalg.norm(fitted)) / max(1, fitted.size) ** 0.5
+                maps = matrix.undo(decoding), sample.coding(fitted), encoding
+                paths[setting][key] = LinearMaps(*maps, profiles[key], slack)
     return paths
 
 
@@ -194,13 +238,28 @@ def is_clear(gains: np.ndarray, n_errors: float) -> bool:
 class _Weighted(Derived):
     """A sample's matrix with its features weighted, and a mean power of 1."""
 
-    def __init__(self, sample: Sample, weights: Floats) -> None:
+    def __init__(self, sample: Sample, weights: Floats, is_damped: bool) -> None:
         super().__init__(sample.matrix)
-        power = float(np.mean(np.square(weights, dtype=float) * sample.squares)) / sample.n_trials
-        self.weights = weights[:, None] / (power**0.5 or 1)
+        scores, powers = sample.spectrum
+        rank = _DAMPED_RANK * is_damped
+        self.scores, powers = scores[:, :rank], powers[:rank]
+        # With more trials than features, all components are strong; only the stronger are damped.
+        shares = _share(powers, _SHRINKAGE * max(1, sample.n_trials / self.n_chans))
+        loadings = combine(sample.matrix, self.scores) if is_damped else weights[:, None][:, :0]
+        self.removed, self.powers = loadings * shares, powers * self.n_chans * shares
+        squares = sample.squares - np.square(loadings) @ (shares * (2 - shares))
+        power = float(np.mean(np.square(weights, dtype=float) * squares)) / sample.n_trials
+        self.weights = weights[:, None] / (max(power, 0) ** 0.5 or 1)
+
+    def undo(self, maps: Floats) -> Floats:
+        """Turn ``maps`` of these features, ``(n_features, n_codes)``, into maps of the sample's."""
+        maps = self.weights * maps
+        return maps - (self.removed / self.powers) @ (self.removed.T @ maps)
 
     def _read(self, start: int, stop: int) -> Floats:
         block = self.source.read(start, stop)
+        if self.removed.size:
+            block -= self.removed @ self.scores[start:stop].T
         block *= self.weights
         return block
 

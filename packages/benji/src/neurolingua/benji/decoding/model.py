@@ -10,13 +10,13 @@ from torch import Tensor
 
 from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.lexicon import Lexicon
+from neurolingua.benji.data.mixture import Block, Mixture
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import ANYONE, Key
 from neurolingua.benji.decoding import experts
 from neurolingua.benji.decoding.experts import NETWORK, Ensemble, Expert, LinearExpert, Weights
 from neurolingua.benji.decoding.linear import LinearMaps, Profile
 from neurolingua.benji.decoding.plausibility import Plausibility
-from neurolingua.benji.decoding.ranking import unit
 from neurolingua.benji.network.encoders import Benji
 from neurolingua.benji.network.generators import Generators
 from neurolingua.common.decoding.finetuning import Earlier
@@ -41,8 +41,8 @@ class Model:
     ----------
     network : Benji
         Stage 1.
-    centre : array, shape (n_dims,)
-        The mean direction of the training words' vectors.
+    mixture : Mixture
+        Which of the lexicon's layers are used, with their weights and centres.
     words : dict of str to tuple of str
         For each encoder, the words of training and validation.
     generators : Generators or None
@@ -60,7 +60,7 @@ class Model:
     network: Benji
     preprocessing: Preprocessing
     lexicon: Lexicon
-    centre: Floats
+    mixture: Mixture
     transforms: dict[Key, SubjectTransform]
     words: dict[str, tuple[str, ...]]
     record: TrainingRecord
@@ -115,8 +115,8 @@ class Model:
         return self.centred(self.lexicon.vectors.lookup(words))
 
     def centred(self, vectors: Floats) -> Floats:
-        """Subtract the mean direction, and drop the length, which mostly reflects frequency."""
-        return unit(unit(vectors) - self.centre)
+        """Turn the lexicon's ``vectors`` into what the experts take."""
+        return self.mixture(vectors)
 
     def to_dict(self) -> Checkpoint:
         """Return tensors and plain values: all but the weights of ``network``."""
@@ -130,7 +130,8 @@ class Model:
         values = {
             "preprocessing": asdict(self.preprocessing),
             "lexicon": self.lexicon.to_dict(),
-            "centre": self.centre,
+            "blocks": [*map(tuple, self.mixture.blocks)],
+            "centres": self.mixture.centres,
             "words": self.words,
             "fingerprints": np.array(sorted(self.record.fingerprints), np.int64),
             "simulated": self.record.simulated,
@@ -155,7 +156,7 @@ class Model:
             network,
             Preprocessing(**saved["preprocessing"]),
             Lexicon.from_dict(saved["lexicon"]),
-            saved["centre"],
+            Mixture([Block(*block) for block in saved["blocks"]], saved["centres"]),
             {Key(*key): SubjectTransform.from_dict(own) for key, own in saved["views"]},
             saved["words"],
             TrainingRecord(fingerprints, saved["simulated"], saved["splits_by_time"]),

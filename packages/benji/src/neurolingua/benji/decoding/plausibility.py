@@ -78,7 +78,8 @@ class Plausibility:
         """
         words = ensemble.embed_words(np.vstack([known, guesses]))
         features = partial(_features, ensemble, self.axes, known, words)
-        measured = transformed(lambda x: (features(x) - self.mean) @ self.directions, trials)
+        measured = transformed(features, trials)[:, : len(self.mean)]  # format 3 knew five
+        measured = (measured - self.mean) @ self.directions
 
         def is_near(values: Floats, n_trials: int) -> NDArray[np.bool_]:
             chance = (1 / n_trials + 1 / self.n_trials + _SESSION_SPREAD**2) ** 0.5
@@ -91,11 +92,12 @@ class Plausibility:
 def _features(
     ensemble: Ensemble, axes: Floats, known: Floats, words: Floats, windows: Floats
 ) -> Floats:
-    """Return ``(n_trials, 5)``.
+    """Return ``(n_trials, 6)``.
 
     The columns are the share of power along ``axes``, the roughness, the cosine with the mean
     response, the best cosine with any of the embedded ``words``, and the size of the linear code
-    relative to those of the ``known`` words.
+    relative to those of the ``known`` words. The last is the share's logarithm, which tells more
+    where there are so many voxels that the share is small.
     """
     transform, experts = ensemble.transform, ensemble.experts
     rows = unit(transform.normalised(windows).reshape(len(windows), -1))
@@ -109,7 +111,7 @@ def _features(
         some = known[evenly_spaced(range(len(known)), 256, endpoint=True)]
         usual = np.linalg.norm(some @ linear.path.coding, axis=1).mean() or 1
         size = np.log(np.linalg.norm(linear.codes(windows), axis=1) / usual + 1e-9) / 2
-    return np.c_[share, np.log(change + 1e-3) / 4, likeness, best, size]
+    return np.c_[share, np.log(change + 1e-3) / 4, likeness, best, size, np.log(share + 1e-3)]
 
 
 def _with_corrupted(trials: Floats) -> Iterator[Floats]:

@@ -77,7 +77,11 @@ def _solve(
     vectors -= vectors.mean(axis=0)
     features, targets = matrix.features, matrix.pool(vectors)
     decodings = decompose(features, RANK).solve(features, targets, decoding_penalties)
-    powers, axes = np.linalg.eigh(vectors.T @ vectors)
+    if len(vectors) < vectors.shape[1]:
+        _, lengths, rows = np.linalg.svd(vectors, full_matrices=False)
+        powers, axes = lengths**2, rows.T
+    else:
+        powers, axes = np.linalg.eigh(vectors.T @ vectors)
     products = combine(features, targets @ axes)
     encodings = [products / (powers + penalty) @ axes.T for penalty in encoding_penalties]
     return list(map(RidgeWeights, decodings, encodings))

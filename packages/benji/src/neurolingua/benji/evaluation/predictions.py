@@ -10,6 +10,7 @@ import pandas as pd
 
 from neurolingua.benji.evaluation.nuisances import as_arrays
 from neurolingua.benji.evaluation.nulls import Stratum
+from neurolingua.benji.evaluation.timecourse import TimeCourse
 from neurolingua.neurodata.io.files import atomic
 from neurolingua.neurodata.recordings.signals import Floats
 
@@ -70,6 +71,8 @@ class Predictions:
         Agreement of generated with measured fMRI, by subject and region.
     weights : DataFrame
         The experts' weights.
+    sources : DataFrame
+        The layer and weight of each source of vectors.
     """
 
     decoded: Ranked
@@ -78,6 +81,8 @@ class Predictions:
     weights: pd.DataFrame
     evoked: dict[str, Evoked]
     simulated: bool
+    courses: dict[str, TimeCourse]
+    sources: pd.DataFrame
 
     def save(self, path: Path) -> None:
         """Write a ``.npz`` file, whose names are such as ``decoded/rank``."""

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 from neurolingua.benji.data.layouts import FMRI
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import ANYONE, Key, Trial, by_key, transformed, words_by_layout
-from neurolingua.benji.decoding.decoder import Decoder, default_threshold
+from neurolingua.benji.decoding.decoder import Decoder
 from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble
 from neurolingua.benji.decoding.model import Model
-from neurolingua.benji.decoding.ranking import best_words, ranks_of, standardised, unit
+from neurolingua.benji.decoding.ranking import best_words, ranks_of, standardised
 from neurolingua.benji.evaluation.baseline import RidgeWeights
 from neurolingua.benji.evaluation.nuisances import identify
 from neurolingua.benji.evaluation.nulls import MAX_SLOTS, Strata
 from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
+from neurolingua.benji.evaluation.timecourse import TimeCourse
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.common.evaluation.evidence import in_headline
 from neurolingua.neurodata.errors import InputError
@@ -60,6 +61,15 @@ def evaluate(
 
     headline = [group for group in generating if group.is_headline]
     by_layout = grouped(headline, lambda group: group.key.layout)
+    sensors = [t for g in groups if g.is_headline for t in g.trials if not t.layout.is_fmri]
+    courses = {
+        name: TimeCourse.of(model, data.learnt, own)
+        for name, own in grouped(sensors, lambda trial: trial.layout.name).items()
+    }
+    sources = [
+        (source.encoder or f"File of {source.n_dims} dimensions", block.layer, block.weight)
+        for source, block in zip(model.lexicon.sources, model.mixture.blocks, strict=True)
+    ]
     return Predictions(
         rank(groups, partial(_Group.decoded, embedded=embedded)),
         rank(generating, _Group.generated) if generating else None,
@@ -67,6 +77,8 @@ def evaluate(
         _weights(model),
         {name: _evoked(own) for name, own in by_layout.items() if name != FMRI},
         data.simulated,
+        {name: course for name, course in courses.items() if course},
+        pd.DataFrame(sources, columns=["Source", "Layer", "Weight"], dtype=object),
     )
 
 
@@ -134,7 +146,7 @@ class _Group:
         confidence = probability[:, 0] * self.are_plausible(best[:, 0])
         transform, ridge = self.ridge
         by_ridge = transformed(
-            lambda windows: unit(transform.plain_features(windows) @ ridge.decoding), self.trials
+            lambda windows: transform.plain_features(windows) @ ridge.decoding, self.trials
         )
         everything = ensemble.embed_words(self.model.vectors(self.all_words))
         among_all = np.searchsorted(self.all_words, [[trial.word] for trial in self.trials])
@@ -142,11 +154,14 @@ class _Group:
         table = self._table(rivals, strata).assign(
             prediction=np.array(self.candidates)[best[:, 0]],
             confidence=confidence,
-            abstained=confidence < default_threshold(len(self.candidates)),
+            abstained=confidence < Decoder(self.model).threshold(self.key, len(vectors)),
             rank_network=ranks_of(trials[NETWORK], words[NETWORK], self.right[:, None])[:, 0],
             rank_among_all=ranks_of(fused, everything, among_all)[:, 0],
             n_words=len(self.all_words),
         )
+        if len(vectors) == 2:  # by how much the second word leads, for the AUC
+            pairs = {"": (fused, ensemble.join(words)), "_ridge": (by_ridge, vectors)}
+            table = table.assign(**{f"lead{n}": x @ (y[1] - y[0]) for n, (x, y) in pairs.items()})
         return table, rivals
 
     def are_plausible(self, guesses: Indices) -> NDArray[np.bool_]:
@@ -180,7 +195,7 @@ class _Group:
     def mean_responses(self) -> Floats:
         """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
         known, right = self.model.vectors(self.model.words[self.key.layout]), self.right
-        along = self.vectors @ np.linalg.eigh(known.T @ known)[1][:, -1]
+        along = self.vectors @ np.linalg.svd(known, full_matrices=False)[2][0]
         is_high = (along.argsort().argsort() >= len(along) // 2)[right]
         expected = self.ensemble.deviations(self.vectors)[right]
         both = np.stack([transformed(self.transform.deviations, self.trials), expected])

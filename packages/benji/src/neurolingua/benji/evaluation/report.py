@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from neurolingua.benji.evaluation import scoring
-from neurolingua.benji.evaluation.predictions import Evoked, Predictions
+from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
+from neurolingua.benji.evaluation.timecourse import TimeCourse
 from neurolingua.common.evaluation.findings import Section
-from neurolingua.common.evaluation.report.figures import INK, MODEL, NULL, WIDTH, style
+from neurolingua.common.evaluation.report.figures import INK, MODEL, NULL, WIDTH, error_bars, style
+from neurolingua.common.statistics import t_interval
 
 N400 = 0.3, 0.5  # s
 
@@ -22,11 +24,11 @@ _EXPERTS = {"network": "Network", "own": "Own linear path", "pooled": "Pooled li
 def illustrate(folds: Sequence[Predictions]) -> list[Section]:
     """Return the tables and figures of both stages."""
     with style():
-        return [*_decoding(folds), *_generation(folds), _experts(folds[0].weights)]
+        return [*_decoding(folds), *_in_time(folds), *_generation(folds), *_weights(folds[0])]
 
 
 def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
-    table = pd.concat([fold.decoded.table for fold in folds], ignore_index=True)
+    table = Ranked.join({at: fold.decoded for at, fold in enumerate(folds)}).table
     headline, rows = table[table["is_headline"]], []
     overall = scoring.summarise(headline)
     for (condition, modality), own in table.groupby([scoring.conditions(table), "modality"]):
@@ -39,8 +41,13 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
                 "Rank accuracy": scores["rank_accuracy"],
                 "Ridge": scores["rank_accuracy_ridge"],
                 "Network": scores["rank_accuracy_network"],
-                **{f"Top-{k}": _beside_chance(scores, f"top{k}") for k in (1, 3, 10)},
+                **{
+                    f"Top-{k}": _beside_chance(scores, f"top{k}")
+                    for k in (1, 3, 10)
+                    if f"top{k}" in overall
+                },
                 "Balanced": scores["balanced_accuracy"],
+                **({"AUC": scores["auc"]} if "auc" in scores else {}),
             }
         )
     yield Section(
@@ -64,6 +71,21 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
         f"low, or the signal is implausible: here in {overall['abstained']:.0%} of trials.",
         _plot_confidence(headline),
     )
+
+
+def _in_time(folds: Sequence[Predictions]) -> Iterator[Section]:
+    for name in dict.fromkeys(name for fold in folds for name in fold.courses):
+        course = TimeCourse.join([fold.courses[name] for fold in folds if name in fold.courses])
+        yield Section(
+            f"Decoding against time: {name}",
+            "A separate ridge regression was trained on each time bin, and ranked the test words. "
+            "Left: its score at that bin, with a 95% interval over "
+            f"{'subjects' if course.has_many_subjects else 'trials'}. The grey band holds 95% of "
+            "the scores with shuffled words. It is not corrected for the number of bins, and "
+            "scores above it before the word appears point to drift, filters or earlier words. "
+            "Right: each regression's score at every other bin.",
+            _plot_course(course),
+        )
 
 
 def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
@@ -110,19 +132,29 @@ def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
         )
 
 
-def _experts(weights: pd.DataFrame) -> Section:
+def _weights(first: Predictions) -> Iterator[Section]:
+    weights, sources = first.weights, first.sources
     table = weights.pivot_table("weight", ["stage", "layout", "subjects"], "expert", fill_value=0.0)
     table = table.reindex(columns=list(_EXPERTS), fill_value=0.0).reset_index()
     names = {"stage": "Stage", "layout": "Modality", "subjects": "Subjects"} | _EXPERTS
-    return Section(
+    yield Section(
         "Who decides",
         "The weights that validation trials gave the network and the linear paths. The network "
         "gets none unless it clearly helps.",
         table=table.rename(columns=names),
     )
+    if len(sources) > 1 or sources["Layer"].notna().any():
+        yield Section(
+            "Word vectors",
+            "Each source's weight, and its layer unless that was given, were chosen to explain the "
+            "training responses best. Of several folds, the first is shown.",
+            table=sources.fillna("").astype({"Weight": float}),
+        )
 
 
 def _beside_chance(scores: dict[str, float], name: str) -> str:
+    if name not in scores:
+        return ""
     return f"{scores[name]:.3f}\N{NO-BREAK SPACE}({scores[f'{name}_chance']:.3f})"
 
 
@@ -162,13 +194,31 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     order = np.argsort(-confidence)
     bins = np.array_split(order, np.clip(len(order) // 30, 1, 10))
     left.plot([0, 1], [0, 1], ":", color=NULL)
-    x, y = ([values[rows].mean() for rows in bins] for values in (confidence, is_right))
-    left.plot(x, y, "o-", color=MODEL)
+    shares = [t_interval(is_right[rows], rows) for rows in bins]
+    error_bars(left, [confidence[rows].mean() for rows in bins], shares, "o-", color=MODEL)
     left.set(xlabel="Probability of the best word", ylabel="Share right", title="Calibration")
     n_answered = np.arange(1, len(order) + 1)
     right.plot(n_answered / len(order), is_right[order].cumsum() / n_answered, color=MODEL)
     right.axvline(1 - table["abstained"].mean(), color=NULL, linestyle=":")
     right.set(xlabel="Share answered, most confident first", ylim=(0, 1.03), title="Abstention")
+    return figure
+
+
+def _plot_course(course: TimeCourse) -> Figure:
+    figure, curve, times = _figure(2.8, 0.65, 0.5, 0.3), course.curve(), course.times
+    figure.subplots_adjust(right=0.94, wspace=0.3)
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    left.fill_between(times, curve["null_low"], curve["null_high"], color=NULL, alpha=0.5, lw=0)
+    left.fill_between(times, curve["low"], curve["high"], color=MODEL, alpha=0.25, lw=0)
+    left.plot(times, curve["rank_accuracy"], color=MODEL)
+    left.set(xlabel="Time from the word (s)", ylabel="Rank accuracy", xmargin=0)
+    scores = np.einsum("n,nts->ts", course.weights, course.scores)
+    limit = np.abs(scores - 0.5).max() + 1e-3
+    image = right.pcolormesh(
+        times, times, scores, cmap="RdBu_r", vmin=0.5 - limit, vmax=0.5 + limit
+    )
+    right.set(xlabel="Tested at (s)", ylabel="Trained at (s)")
+    figure.colorbar(image, pad=0.03)
     return figure
 
 

@@ -47,14 +47,15 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     """Score the trials of all ``folds`` together."""
     decoded = Ranked.join({at: fold.decoded for at, fold in folds.items()})
     exchanges = exchange(decoded.strata)
-    evidence = [_weigh(f"test/{name}", *s, decoded, exchanges) for name, s in SCORES.items()]
+    names = _fitting(decoded.table[decoded.table["is_headline"]])
+    evidence = [_weigh(f"test/{name}", *SCORES[name], decoded, exchanges) for name in names]
     confound = _confound(exchanges, evidence[0], decoded.table)
     extras = _by_slice(decoded.table, summarise)
     if (generated := join_generated(folds)) is not None:
         if [*map(id, generated.strata)] != [*map(id, decoded.strata)]:
             exchanges = exchange(generated.strata)
-        names = "test/generation_accuracy", "Generation: right word closer"
-        evidence.append(_weigh(*names, rank_accuracy, generated, exchanges))
+        titles = "test/generation_accuracy", "Generation: right word closer"
+        evidence.append(_weigh(*titles, rank_accuracy, generated, exchanges))
         extras |= _by_slice(generated.table, summarise_generation)
     return Findings(
         evidence,
@@ -97,6 +98,28 @@ def _by_slice(table: pd.DataFrame, summary: Summary) -> dict[str, float]:
     }
 
 
+def _fitting(table: pd.DataFrame) -> list[str]:
+    """Name the `SCORES` that can fail: a top-k needs more than k candidates."""
+    most = table["n_candidates"].max()
+    return [name for name in SCORES if not name.startswith("top") or int(name[3:]) < most]
+
+
+def _auc(table: pd.DataFrame) -> dict[str, float]:
+    """Return the area under the ROC curve of two candidates, averaged over subjects and folds."""
+    from sklearn.metrics import roc_auc_score
+
+    groups = table.groupby(["subject", "modality", *({"fold"} & {*table})])
+    both = [own for _, own in groups if own["word"].nunique() == 2]
+    if not both or (table["n_candidates"] > 2).any():
+        return {}
+    return {
+        f"auc{name}": float(
+            np.mean([roc_auc_score(own["word"], own[f"lead{name}"]) for own in both])
+        )
+        for name in ("", "_ridge")
+    }
+
+
 def _balanced_weights(table: pd.DataFrame) -> Doubles:
     """Weigh trials so that words count equally within each subject and modality."""
     n_words = table.groupby(["subject", "modality"])["word"].transform("nunique")
@@ -110,11 +133,11 @@ def summarise(table: pd.DataFrame) -> dict[str, float]:
     weights, balanced = item_weights(table), _balanced_weights(table)
     n, is_right = table["n_candidates"], table["rank"] == 1
     chance = {"rank_accuracy": 0.5 + 0 * n} | {f"top{k}": np.minimum(k / n, 1) for k in (1, 3, 10)}
-    scores = {}
+    scores, names = _auc(table), _fitting(table)
     for name, source, shares in [
-        *((name, name, weights) for name in SCORES),
+        *((name, name, weights) for name in names),
         ("balanced_accuracy", "top1", balanced),
-        ("balanced_top10", "top10", balanced),
+        *[("balanced_top10", "top10", balanced)] * ("top10" in names),
     ]:
         for suffix in ("", "_ridge", "_network"):
             scores[name + suffix] = shares @ SCORES[source][1](table[f"rank{suffix}"], n)

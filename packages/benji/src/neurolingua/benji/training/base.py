@@ -28,7 +28,7 @@ class TrialModule(AveragingModule[BenjiDataModule]):
         # A RunKeeper keeps the best epoch, not this last one, and the command calibrates that.
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         if not any(isinstance(callback, RunKeeper) for callback in callbacks):
-            calibrate(self.model, self.data.trials, self.hparams["linear_path"])
+            calibrate(self.model, self.data.trials, self.hparams["linear_path"], self.data.cache)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return ``array`` on the module's device."""

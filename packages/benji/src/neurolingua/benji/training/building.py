@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+from neurolingua.benji.data.mixture import MAX_TRIALS, Mixture
 from neurolingua.benji.data.subject_transform import SubjectTransform, with_generic
-from neurolingua.benji.data.trials import ANYONE, Key, by_key, words_by_layout
+from neurolingua.benji.data.trials import ANYONE, Key, by_key, transformed, words_by_layout
 from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.decoding.model import Model, TrainingRecord
-from neurolingua.benji.decoding.ranking import unit
 from neurolingua.benji.network.encoders import Benji, Shape, take_weights
 from neurolingua.benji.network.generators import Generators
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 _SIZES = ("width", "hidden", "subject_layers")
 
@@ -39,14 +40,14 @@ def new_model(
             index = 0 if key.subject == ANYONE else 1 + _n_subjects(transforms, key.layout)
             transforms[key] = SubjectTransform.fit(trials, index, data.preprocessing, n_components)
 
-    vectors = data.lexicon.vectors.lookup(sorted({trial.word for trial in data.trials["train"]}))
+    mixture = pretrained.mixture if pretrained else _fit_mixture(data, transforms)
     shapes = {k.layout: _shape(t, _n_subjects(transforms, k.layout)) for k, t in transforms.items()}
     sizes = {name: settings[name] for name in (*_SIZES, "dropout")}
     model = Model(
-        Benji(shapes, vectors.shape[1], **sizes),
+        Benji(shapes, sum(map(len, mixture.centres)), **sizes),
         data.preprocessing,
         data.lexicon.excerpt(data.words.union(*words.values())),
-        unit(vectors).mean(axis=0),
+        mixture,
         transforms,
         {name: tuple(sorted(own)) for name, own in words.items()},
         TrainingRecord({*data.fingerprints}, data.simulated),
@@ -60,6 +61,16 @@ def new_model(
         model.generation_weights |= {key: pretrained.generation_weights[key] for key in absent}
         model.inherited |= absent
     return model
+
+
+def _fit_mixture(data: BenjiDataModule, transforms: Mapping[Key, SubjectTransform]) -> Mixture:
+    train = data.trials["train"]
+    samples = {key: evenly_spaced(own, MAX_TRIALS) for key, own in by_key(train).items()}
+    responses = (
+        (transformed(transforms[key].features, own), [trial.word for trial in own])
+        for key, own in samples.items()
+    )
+    return Mixture.fit(data.lexicon, [trial.word for trial in train], responses)
 
 
 def _n_subjects(transforms: Mapping[Key, SubjectTransform], name: str) -> int:
@@ -94,7 +105,6 @@ def _inherit(model: Model, pretrained: Model, with_paths: bool, present: set[Key
     if pretrained.generators:
         model.generators = Generators(model.network.settings).eval()
         take_weights(model.generators, pretrained.generators)
-    model.centre = pretrained.centre
     model.record.fingerprints.update(pretrained.record.fingerprints)
     if with_paths:
         model.paths = dict(pretrained.paths)

@@ -1,5 +1,7 @@
 """BENJI's DataModule: a window of EEG, MEG or fMRI for each word, with the words' vectors."""
 
+import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,12 +13,13 @@ import numpy as np
 from neurolingua.benji.data import checks
 from neurolingua.benji.data.batches import OrderedTrials, RandomTrials
 from neurolingua.benji.data.layouts import FMRI, MIN_WINDOW, Layout, group_by_device
-from neurolingua.benji.data.lexicon import Lexicon
+from neurolingua.benji.data.lexicon import LABELS, Lexicon, VectorSource, open_lexicon
 from neurolingua.benji.data.overlap import without_overlapping_epochs
 from neurolingua.benji.data.preparation import cut_all, with_known_voxels, with_vectors, with_words
 from neurolingua.benji.data.splits import TrialSplitter, trials_in, whole_recordings
 from neurolingua.benji.data.trials import Trial, Trials, by_key, word_events
 from neurolingua.benji.decoding.model import Model
+from neurolingua.benji.training.context import with_contexts
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import RecordingDataModule, by_name, in_order_of_time
@@ -32,11 +35,14 @@ from neurolingua.neurodata.sources import find_recordings, select_subjects, simu
 from neurolingua.neurodata.splitting.leaks import check_no_copied_signal
 from neurolingua.neurodata.splitting.splits import Split, Splitter
 from neurolingua.neurodata.splitting.stimuli import are_known
-from neurolingua.neurodata.vectors import GLOVE_NAMES, read_vectors
+from neurolingua.neurodata.vectors import GLOVE_NAMES
+
+logger = logging.getLogger(__name__)
 
 HoldOut = Literal["auto", "word", "stimulus", "span", "subject", "both"]
 
 DEFAULT_VECTORS = "glove.6B.300d"
+MAX_LABELS = 5  # so few texts say nothing about meaning, and need no vectors
 MIN_FMRI_WINDOW = 4.0  # s, unless set
 
 
@@ -45,11 +51,15 @@ class BenjiDataModule(RecordingDataModule):
 
     Parameters
     ----------
-    vectors : str or None
-        A GloVe or word2vec text file, or a name such as glove.6B.50d. By default the source's
-        stimuli/vectors.txt, or else glove.6B.300d, which is downloaded once (822 MB).
+    vectors : str, list of str or None
+        A GloVe or word2vec text file, a name such as glove.6B.50d, a Hugging Face model as
+        NAME or NAME@LAYER, or a list of those; or labels, for classes that are not words. By
+        default the source's stimuli/vectors.txt, else labels for up to five texts or for codes,
+        else glove.6B.300d, which is downloaded once (822 MB).
     text_encoder : str or None
-        A Hugging Face model, by name or folder, whose encodings replace the vectors.
+        A Hugging Face model, by name or folder, to use beside any vectors.
+    context : bool
+        In training, let text encoders read a word after the earlier words of its sentence.
     datasets : dict of str to str, or None
         For several data sets: the reader of each folder in the source.
     continuous : bool or None
@@ -99,8 +109,9 @@ class BenjiDataModule(RecordingDataModule):
         self,
         source: str | Path | None = None,
         *,
-        vectors: str | Path | Mapping[str, Any] | None = None,
+        vectors: str | Path | list[str] | Mapping[str, Any] | None = None,
         text_encoder: str | None = None,
+        context: bool = True,
         datasets: dict[str, str] | None = None,
         continuous: bool | None = None,
         delays: list[float] | None = None,
@@ -121,8 +132,6 @@ class BenjiDataModule(RecordingDataModule):
         super().__init__(source, preprocessing=preprocessing, split=by, subset=Subset(), **kwargs)
         if preprocessing.sfreq is None:
             raise InputError("preprocessing.sfreq must be set: the encoders work at one rate.")
-        if vectors and text_encoder:
-            raise InputError("Give vectors or a text_encoder, not both.")
         if any(reader.endswith(".py") for reader in (datasets or {}).values()):
             # A run's settings may be a stranger's, and testing it must run no code.
             raise InputError("datasets takes readers by name. Install yours as an entry point.")
@@ -139,6 +148,7 @@ class BenjiDataModule(RecordingDataModule):
         if delays is not None and not (delays and all(0 < delay <= 30 for delay in delays)):
             raise InputError(f"delays must be seconds above 0 and at most 30, got {delays}.")
         self.continuous, self.delays = continuous, delays
+        self.context = context
         self.tmin, self.tmax, self.fmri_window = tmin, tmax, fmri_window
         self._word_rules = split == "word", unseen_words, max_words
         self.batch_size, self.simulation = batch_size, simulation
@@ -152,6 +162,16 @@ class BenjiDataModule(RecordingDataModule):
             for listing in find_recordings(Path(self.source, folder), reader)
         ]
         return select_subjects(listings, self.subjects)
+
+    def vector_sources(self) -> list[VectorSource]:
+        """Return the files and text encoders that were named, or else the default file."""
+        return self._named_vectors() or [DEFAULT_VECTORS]
+
+    def _named_vectors(self) -> list[VectorSource]:
+        root = simulated_root(self.simulation, self.cache) if self.reader == "simulated" else None
+        own = Path(root or self.source or "", "stimuli", "vectors.txt")
+        given = self.vectors if isinstance(self.vectors, list) else [self.vectors]
+        return [*filter(None, [*given, self.text_encoder])] or [own] * own.is_file()
 
     def _set_up(self) -> None:
         self._set_up_training(None)
@@ -197,6 +217,7 @@ class BenjiDataModule(RecordingDataModule):
         known = {*by_key(self.trials["train"]), *(model.transforms if model else ())}
         self.trials = with_known_voxels(self.trials, known, self.split.holds_out_subjects)
         checks.check_sizes(self.trials, self.split.held_out)
+        checks.check_labels_are_known(self.trials, self.lexicon)
         checks.check_channels(self.trials["train"])
         shared = self.splitter.check_stimuli(self.split.parts)
         prints = check_no_copied_signal(*(self.trials[part] for part in PARTS))
@@ -212,6 +233,8 @@ class BenjiDataModule(RecordingDataModule):
         was_simulated = model is not None and model.record.simulated
         self.simulated = was_simulated or any(recording.simulated for recording in recordings)
         self.lexicon = self._read_lexicon({trial.word for trial in trials}, model)
+        if self.context and any(source.layers for source in self.lexicon.sources):
+            trials = with_contexts(trials)
         trials = with_vectors(trials, self.lexicon)
         self.words = {trial.word for trial in trials}
         place = {(r.subject, r.name): index for index, r in enumerate(loaded)}
@@ -238,18 +261,21 @@ class BenjiDataModule(RecordingDataModule):
         return layouts
 
     def _read_lexicon(self, texts: set[str], model: Model | None) -> Lexicon:
-        root = simulated_root(self.simulation, self.cache) if self.reader == "simulated" else None
-        own = Path(root or self.source or "", "stimuli", "vectors.txt")
-        file = self.vectors or (own if own.is_file() else DEFAULT_VECTORS)
+        sources = self.vector_sources()
         if model is None:
-            if self.text_encoder:
-                return Lexicon.from_encoder(self.text_encoder, texts)
-            return Lexicon(read_vectors(file, cache=self.cache))
+            n_codes = sum(bool(re.search(r"[\d_/]", text)) for text in texts)
+            if not self._named_vectors() and (len(texts) <= MAX_LABELS or 2 * n_codes > len(texts)):
+                logger.info("The %d texts count as labels. Name vectors for words.", len(texts))
+                sources = [LABELS]
+            return open_lexicon(sources, texts, self.cache)
         # The checkpoint's vectors are enough for its own words, wherever their file now is.
-        is_needed = model.lexicon.checksum and not all(map(model.lexicon.spell, texts))
-        is_read = isinstance(file, Mapping) or Path(file).expanduser().is_file()
-        is_read = is_read or bool(is_needed and file in GLOVE_NAMES)
-        return model.lexicon.covering(texts, file if is_read else None, self.cache)
+        lexicon = model.lexicon
+        is_needed = lexicon.checksum and not all(map(lexicon.spell, texts))
+        for file in sources:
+            is_read = isinstance(file, Mapping) or Path(file).expanduser().is_file()
+            if is_read or (is_needed and file in GLOVE_NAMES):
+                lexicon = lexicon.covering([], file, self.cache)
+        return lexicon.covering(texts, None, self.cache)
 
     def _divide(self, trials: Sequence[Trial], by_time: bool = True) -> None:
         rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)

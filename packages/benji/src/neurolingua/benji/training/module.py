@@ -17,6 +17,7 @@ from neurolingua.benji.network.encoders import Benji
 from neurolingua.benji.network.loss import BandLoss, adversarial, supervised_contrastive
 from neurolingua.benji.training.base import TrialModule
 from neurolingua.benji.training.building import new_model
+from neurolingua.benji.training.context import occurrence_vectors
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.benji.training.reconstruction import ReconstructionModule
 from neurolingua.common.decoding.input_spec import is_same_preprocessing
@@ -26,6 +27,7 @@ from neurolingua.common.training.hardware import gathered
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import grouped
 
 
 class BenjiModule(TrialModule):
@@ -147,6 +149,9 @@ class BenjiModule(TrialModule):
         """Return unit vectors for `SubjectTransform.inputs` of the encoder ``name``."""
         return self.network(name, inputs, subjects)
 
+    def on_train_start(self) -> None:
+        self._in_context = occurrence_vectors(self.data.learnt, self.model, self.data.cache)
+
     def training_step(self, batch: Batch) -> Tensor:
         learner, settings = self.learner, self.hparams
         strength = min(1, max(0, self._warmed(self.global_step) - 1))
@@ -159,8 +164,13 @@ class BenjiModule(TrialModule):
             subject_losses.append(adversarial(adversary, embedded[-1], classes, strength))
         trials, temperature = torch.cat(embedded), learner.temperature
         is_match, is_alike = self._pairs(words), self._pairs(modalities)
-        logits = trials @ learner.project(self.tensor(self.model.vectors(words))).T / temperature
-        loss = torch.stack([supervised_contrastive(x, is_match) for x in (logits, logits.T)]).mean()
+        vectors = self.model.vectors(words)
+        if self._in_context:  # a trial matches its occurrence, and the word alone as in decoding
+            vectors = np.vstack([vectors, self._occurrences(batch, vectors)])
+        logits = trials @ learner.project(self.tensor(vectors)).T / temperature
+        is_right = is_match.repeat(1, len(vectors) // len(words))
+        pairs = (logits, is_right), (logits.T, is_right.T)
+        loss = torch.stack([supervised_contrastive(*pair) for pair in pairs]).mean()
         across = supervised_contrastive(trials @ trials.T / temperature, is_match, ~is_alike)
         loss += settings["cross_modal_weight"] * across
         loss += settings["adversarial_weight"] * torch.stack(subject_losses).mean()
@@ -193,6 +203,17 @@ class BenjiModule(TrialModule):
         optimizer = self.make_optimizer(self.hparams["lr"], self.hparams["weight_decay"])
         warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, self._warmed(n)))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
+
+    def _occurrences(self, batch: Batch, alone: Floats) -> Floats:
+        """Return the trials' vectors in context, in the order of `by_encoder`."""
+        train, groups = self.data.trials["train"], grouped(batch, lambda own: own.key.layout)
+        names = [
+            train[at].occurrence
+            for group in groups.values()
+            for own in group
+            for at in own.positions
+        ]
+        return np.array([*map(self._in_context.get, names, alone)])
 
     def _pairs(self, labels: list[str]) -> Tensor:
         return self.tensor(np.array(labels)[:, None] == np.array(labels))

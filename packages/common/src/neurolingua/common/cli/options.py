@@ -1,6 +1,7 @@
 """Parsing the options of ``demo``, ``fit`` and ``test``, with LightningCLI."""
 
 import json
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -168,9 +169,10 @@ class _Options(LightningCLI):
     def _make_paths_absolute(self) -> None:
         """Let the stored settings work from any folder."""
         for key in ("from", *self.system.path_options):  # a hub's model looks like a path
-            name = self.config.get(key)
-            if name and not isinstance(name, list) and (path := Path(name).expanduser()).exists():
-                self.config[key] = str(path.absolute())
+            if (name := self.config.get(key)) and not isinstance(name, list):
+                self.config[key] = _absolute(name)
+            elif name and key == "data.vectors":  # other lists are of words
+                self.config[key] = [*map(_absolute, name)]
         for key in ("data.source", "data.cache"):
             if (name := self.config[key]) and not str(name).startswith(IN_MEMORY):
                 self.config[key] = str(Path(name).expanduser().absolute())
@@ -251,6 +253,12 @@ class _Options(LightningCLI):
                 argument += "=true"
             result.append(argument)
         return result
+
+
+def _absolute(name: str) -> str:
+    """Make a file's or folder's name absolute, keeping any ``@LAYER``."""
+    path = Path(name).expanduser()
+    return str(path.absolute()) if Path(re.sub(r"@\d+$", "", str(path))).exists() else name
 
 
 def _as_option(config: Config) -> str:
