@@ -40,12 +40,19 @@ def _parser(verb: str, description: str, output: str) -> BriefErrors:
 def decode(arguments: Sequence[str]) -> None:
     """Run ``benji decode``."""
     parser = _parser(
-        "decode", "Write a row per trial and candidate word, best first.", "folder or .csv"
+        "decode",
+        "Write a row per trial and candidate word or passage, best first.",
+        "folder or .csv",
     )
     parser.add_argument("files", type=Path, nargs="+", help="MNE files, NIfTI, voxel tables, .npy")
     candidates = parser.add_mutually_exclusive_group()
     candidates.add_argument("--words", type=Path, help="one word per line; by default, training's")
     candidates.add_argument("--all-words", action="store_true", help="rank all that have a vector")
+    candidates.add_argument(
+        "--passages", type=Path, nargs="+", help="for a story run: timed transcripts, or .txt lines"
+    )
+    parser.add_argument("--onsets", type=float, nargs="+", help="seconds at which passages start")
+    parser.add_argument("--confounds", type=Path, help="for a story run: a row per volume")
     parser.add_argument(
         "--top", type=int, help="words to list per trial; by default all, or 10 of over 1,000"
     )
@@ -59,17 +66,30 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("--tmin", type=float, help="second at which a .npy file's epochs start")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
     args = parser.parse_args(arguments)
-    if args.events and len(args.files) > 1:
-        parser.error("--events describes one file. Decode the files one by one.")
+    if (args.events or args.confounds) and len(args.files) > 1:
+        parser.error("--events and --confounds describe one file. Decode the files one by one.")
     if args.tr is not None and not 0 < args.tr < 100:
         parser.error(f"the repetition time, --tr, is in seconds; got {args.tr:g}.")
-    outputs = name_outputs(args, [".csv"], args.words, args.events)
+    if args.onsets and not args.passages:
+        parser.error("--onsets places --passages. For words, give --events.")
+    inputs = args.words, args.events, args.confounds, *(args.passages or ())
+    outputs = name_outputs(args, [".csv"], *inputs)
 
     from neurolingua.benji.loading import load
+    from neurolingua.benji.stories.decoder import StoryDecoder
     from neurolingua.neurodata.io.tables import write_table
     from neurolingua.neurodata.recordings.channels import read_channel_names
 
     decoder, words = load(args.run, args.vectors, args.device), args.words
+    if is_story := isinstance(decoder, StoryDecoder):
+        unused = "all_words", "average", "tmin"
+        own = {"passages": args.passages, "onsets": args.onsets or [0], "confounds": args.confounds}
+    else:
+        unused = "passages", "onsets", "confounds"
+        own = {"tmin": args.tmin, "modality": args.modality, "average": args.average}
+    if wrong := [name.replace("_", "-") for name in unused if getattr(args, name)]:
+        kind = "stories" if is_story else "single words"
+        raise InputError(f"{args.run} is a model of {kind}, which takes no --{wrong[0]}.")
     if args.all_words:
         if decoder.model.lexicon.checksum:
             raise InputError("The run keeps only its own words' vectors. Name all with --vectors.")
@@ -82,12 +102,10 @@ def decode(arguments: Sequence[str]) -> None:
             args.subject,
             events=args.events,
             sfreq=1 / args.tr if args.tr else args.sfreq,
-            tmin=args.tmin,
             channels=args.channels and read_channel_names(args.channels),
-            modality=args.modality,
-            average=args.average,
             top=args.top,
             min_confidence=args.min_confidence,
+            **own,
         )
         best = ranked[ranked["rank"] == 1]
         if n_doubtful := int(best["abstained"].sum()):
@@ -96,9 +114,8 @@ def decode(arguments: Sequence[str]) -> None:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_table(out, ranked[~ranked["abstained"]] if args.abstain else ranked)
         n_written = len(best) - n_doubtful * args.abstain
-        logger.info(
-            "Wrote %s: %d trials.%s", out, n_written, _SIMULATED * decoder.model.record.simulated
-        )
+        record = decoder.model if is_story else decoder.model.record
+        logger.info("Wrote %s: %d trials.%s", out, n_written, _SIMULATED * record.simulated)
         return {"out": str(out), "n_trials": len(best), "n_abstained": n_doubtful}
 
     decode_each(args, outputs, decode_file)
@@ -108,24 +125,35 @@ def generate(arguments: Sequence[str]) -> None:
     """Run ``benji generate``."""
     output = "-ave.fif (EEG, MEG), .nii.gz (fMRI) or .csv (voxels without a grid)"
     parser = _parser("generate", "Write the response that a word is expected to evoke.", output)
-    parser.add_argument("word", help="any word that has a vector")
+    parser.add_argument(
+        "word", help="any word that has a vector or, for a story run, a timed transcript"
+    )
     args = parser.parse_args(arguments)
     if not args.out.name.endswith((".fif", ".nii", ".nii.gz", ".csv")):
         parser.error(f"the file to write must end in {output}; got {args.out}.")
-    check_output(args.out, [args.run], args.overwrite)
+    check_output(args.out, [args.run, Path(args.word)], args.overwrite)
 
     from neurolingua.benji.decoding import responses
     from neurolingua.benji.loading import load
+    from neurolingua.benji.stories.decoder import StoryDecoder
 
     decoder = load(args.run, args.vectors, args.device)
-    keys = decoder.keys(args.subject, args.modality)
-    names = responses.choose_layouts([decoder.model.transforms[k].layout for k in keys], args.out)
-    response, *others = (decoder.generate(args.word, args.subject, name) for name in names)
-    if others:
-        response.add_channels(others)
+    if isinstance(decoder, StoryDecoder):
+        names = responses.choose_layouts([decoder.listener(args.subject).layout], args.out)
+        response, is_simulated = decoder.generate(args.word, args.subject), decoder.model.simulated
+    else:
+        layouts = [
+            decoder.model.transforms[k].layout for k in decoder.keys(args.subject, args.modality)
+        ]
+        names, is_simulated = (
+            responses.choose_layouts(layouts, args.out),
+            decoder.model.record.simulated,
+        )
+        response, *others = (decoder.generate(args.word, args.subject, name) for name in names)
+        if others:
+            response.add_channels(others)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     responses.save(response, args.out)
-    note = _SIMULATED * decoder.model.record.simulated
-    logger.info("Wrote %s: %s.%s", args.out, " and ".join(names), note)
+    logger.info("Wrote %s: %s.%s", args.out, " and ".join(names), _SIMULATED * is_simulated)
     if args.json:
         print(json.dumps({"out": str(args.out), "modalities": names}))

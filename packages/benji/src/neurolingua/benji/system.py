@@ -15,11 +15,13 @@ from neurolingua.benji.evaluation.baseline import fit_ridges, load_ridges, save_
 from neurolingua.benji.evaluation.nuisances import load_learnt, save_learnt
 from neurolingua.benji.evaluation.predictions import Predictions
 from neurolingua.benji.evaluation.ranks import evaluate
+from neurolingua.benji.stories.system import StorySystem, for_stories
 from neurolingua.benji.training.calibration import calibrate
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.benji.training.module import BenjiModule
 from neurolingua.benji.training.reconstruction import ReconstructionModule
-from neurolingua.common.cli.system import System
+from neurolingua.common.cli.settings import RunSettings
+from neurolingua.common.cli.system import AnySystem, System
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
 from neurolingua.common.storage.configs import read_config
@@ -49,6 +51,10 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         *("model.cross_modal_weight", "model.adversarial_weight", "model.smoothness_weight"),
         *("model.band_weight", "model.band_loss"),
     )
+
+    def specialise(self, settings: RunSettings) -> tuple[AnySystem, RunSettings]:
+        own = for_stories(settings)
+        return (StorySystem(), own) if own else (self, settings)
 
     def train(self, module: BenjiModule, data: BenjiDataModule, stages: Stages) -> Checkpoint:
         best = stages.fit(module, data)

@@ -1,5 +1,6 @@
-# Whole stories are held out, since about five words fall in each volume.
+# As the config stories, with whole stories held out.
 data:
   reader: huth
+  continuous: true
   split: stimulus
   max_words: 250

@@ -1,0 +1,1 @@
+"""Continuous language, whose signal is the sum of the responses to all words."""

@@ -1,0 +1,233 @@
+"""Fitting a story model. Cross-validation within the training data makes every choice."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurolingua.benji.stories import borrowing
+from neurolingua.benji.stories.borrowing import MIXINGS, Sources, principal_courses
+from neurolingua.benji.stories.datamodule import StoryDataModule
+from neurolingua.benji.stories.features import Features
+from neurolingua.benji.stories.model import Listener, StoryModel, innovations, read_rows, row_times
+from neurolingua.common.linear.banded import BandedRidge, Fold, contiguous_folds
+from neurolingua.neurodata.recordings.recording import Segment
+from neurolingua.neurodata.recordings.signals import check_not_flat
+from neurolingua.neurodata.recordings.windows import grouped
+
+logger = logging.getLogger(__name__)
+
+_N_CANDIDATES = 250  # of the commonest words, which decode ranks by default
+_MAX_SAMPLE = 1024  # voxels on which the layer and the mixing are chosen
+_MAX_WORDS = 20_000  # of training, from which the vectors' axes are found
+_FMRI_DIMS, _SENSOR_DIMS = (256, 768), 50  # of meaning; in fMRI they grow with the data
+_N_NOISE_AXES = 64
+# EEG's slow noise is so strong that a fit gains by flattening it. In fMRI it does not.
+_CARRY = {True: 0.0, False: 0.9}
+# How fully matching whitens. fMRI's predictions err along the noise's patterns too.
+_WHITENING = {True: 0.5, False: 0.95}
+
+
+class _Subject:
+    """One subject's training rows. Only a sample of the voxels is kept in memory."""
+
+    def __init__(self, pieces: Sequence[Segment], data: StoryDataModule) -> None:
+        self.pieces, self.data, self.name = pieces, data, pieces[0].subject
+        self.layout = data.layouts[self.name]
+        self.rows = [(data.stories[piece.recording], row_times(piece)) for piece in pieces]
+        self.key = [(story, times.tobytes()) for story, times in self.rows]
+        self.carry, self.step = _CARRY[self.layout.is_fmri], -(-self.layout.n_chans // _MAX_SAMPLE)
+
+    def read(self) -> Tensor:
+        """Return the signal, standardised and ready to fit."""
+        signal = torch.cat([read_rows(piece) for piece in self.pieces])
+        signal -= signal.mean(dim=0)
+        check_not_flat(self.pieces[0].recording.name, [signal[:: 1 + len(signal) // 100].numpy().T])
+        peak = torch.linalg.vector_norm(signal, torch.inf, dim=0).clamp(min=1e-30)
+        spread = signal.div_(peak).std(dim=0).clamp(min=1e-6)  # squares of tesla would underflow
+        self.scale = torch.where(peak > 1e-30, peak * spread, torch.inf)
+        return innovations(signal.div_(spread), self.carry) if self.carry else signal.div_(spread)
+
+    @cached_property
+    def sample(self) -> Tensor:
+        return self.read()[:, :: self.step].clone()
+
+    @cached_property
+    def courses(self) -> Tensor:
+        return principal_courses(self.sample, borrowing.N_COMPONENTS, power=0.5)
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """Stretches of story, so that its repeats are validated together."""
+        places = [1e6 * self.data.stimuli[p.recording] + self.data.places(p) for p in self.pieces]
+        order = torch.from_numpy(np.concatenate(places).argsort(kind="stable"))
+        n_repeats = max(
+            Counter(map(self.data.stimuli.get, {p.recording for p in self.pieces})).values()
+        )
+        gap = self.data.gap * len(order) / sum(piece.duration for piece in self.pieces)
+        gap = min(round(gap * n_repeats), len(order) // 20)
+        return [(order[train], order[val]) for train, val in contiguous_folds(len(order), gap)]
+
+    def sources(self, group: Sequence["_Subject"], read: Callable[["_Subject"], Tensor]) -> Sources:
+        aligned = [(borrowing.alignment(self.rows, o.rows), o) for o in group if o is not self]
+        alike = [
+            (m, o) for m, o in aligned if m.nnz and borrowing.correspond(self.layout, o.layout)
+        ]
+        own = read(self)
+        mean = borrowing.average(own, ((m, read(o)) for m, o in alike)) if alike else own
+        courses = [torch.from_numpy(m @ other.courses.numpy()) for m, other in aligned if m.nnz]
+        shared = principal_courses(torch.cat(courses, 1), borrowing.N_SHARED) if courses else own
+        return Sources(own, mean, shared if courses else own[:, :0])
+
+
+class _Design:
+    """The standardised columns at a subject's rows, with their decompositions."""
+
+    def __init__(self, features: Features, subject: _Subject, like: Tensor) -> None:
+        vectors = subject.data.vectors_of
+        columns = torch.cat([features.design(s, vectors(s), times) for s, times in subject.rows])
+        self.key, self.folds, self.dtype = subject.key, subject.folds, like.dtype
+        self.mean = columns.mean(dim=0)
+        self.columns = innovations(columns - self.mean, subject.carry)
+        self.scale, n_meaning = self.columns.std(dim=0), features.widths[0]
+        self.scale[:n_meaning] = 1  # their sizes are the prior: strong axes matter more
+        self.scale[self.scale < 1e-5] = torch.inf
+        self.bands = (self.columns / self.scale).to(like.device).split(features.widths, dim=1)
+
+    @cached_property
+    def full(self) -> BandedRidge:
+        return BandedRidge(self.bands[0], self.bands[1:], self.folds, self.dtype)
+
+    @cached_property
+    def plain(self) -> BandedRidge:
+        return BandedRidge(self.bands[1], self.bands[2:], self.folds, self.dtype)
+
+    @cached_property
+    def unbanded(self) -> BandedRidge:
+        return BandedRidge(torch.cat(self.bands, dim=1) / self.sizes, [], self.folds, self.dtype)
+
+    @property
+    def sizes(self) -> Tensor:
+        """For each column, the size of its band."""
+        return torch.cat([band.norm().clamp(min=1e-6).expand(band.shape[1]) for band in self.bands])
+
+    def weights(self, ridge: BandedRidge, targets: Tensor) -> Tensor:
+        """Fit ``ridge``, and return the weights of the last columns, as they were given."""
+        fitted = ridge.fit(targets)
+        weights = torch.cat([fitted.basis @ fitted.wide, fitted.narrow]).cpu()
+        return weights.div_(self.scale[-len(weights) :, None])
+
+
+class _Designs:
+    """Keeps the latest design, since subjects who heard the same share it."""
+
+    def __init__(self, features: Features, like: Tensor) -> None:
+        self.features, self.like, self.latest = features, like, list[_Design]()
+
+    def of(self, subject: _Subject) -> _Design:
+        if not (self.latest and self.latest[0].key == subject.key):
+            self.latest.clear()
+            self.latest.append(_Design(self.features, subject, self.like))
+        return self.latest[0]
+
+
+def fit_model(data: StoryDataModule, like: Tensor) -> StoryModel:
+    """Fit each subject, on the device of ``like``. Penalties are compared in its dtype."""
+    group, is_fmri = _subjects(data), data.waves.is_fmri
+    vectors, words = _training_words(data, group, like.device)
+    n_rows = max(len(subject.sample) for subject in group)
+    n_dims = int(np.clip(n_rows // 8, *_FMRI_DIMS)) if is_fmri else _SENSOR_DIMS
+    audio = {story.audio[1].shape[1] if story.audio else 0 for story in data.stories.values()}
+    if len(audio) > 1:
+        logger.warning("The recordings' stimuli are missing or unlike, so the audio is not used.")
+    n_audio = audio.pop() if len(audio) == 1 else 0
+
+    samples, trials = [subject.sources(group, lambda s: s.sample) for subject in group], []
+    for blocks in _choices_of_layers(data):
+        features = Features.fit(data.waves, vectors, blocks, n_dims, n_audio)
+        designs = _Designs(features, like)
+        scores = [own.validate(designs.of(s).full) for s, own in zip(group, samples, strict=True)]
+        trials.append((torch.stack(scores), features))
+    table, features = max(trials, key=lambda trial: float(trial[0].mean(dim=0).max()))
+
+    listeners, designs = {}, _Designs(features, like)
+    for subject, sources, own in zip(group, samples, table, strict=True):
+        # One subject's scores are noisy, so the group's count as well.
+        is_usable = torch.tensor(
+            [True, sources.mean is not sources.own, sources.shared.numel() > 0]
+        )
+        score = (0.25 * own + table.mean(dim=0)).where(
+            (is_usable | (MIXINGS == 0)).all(1), -torch.inf
+        )
+        mixing = tuple(round(share, 1) for share in MIXINGS[score.argmax()].tolist())
+        sources = sources if subject.step == 1 else subject.sources(group, _Subject.read)
+        listeners[subject.name] = _fit_listener(subject, designs.of(subject), sources, mixing)
+    spoken = {word for story in data.stories.values() for word in story.words}
+    lexicons = [own.excerpt(filter(None, map(own.spell, spoken))) for own in data.lexicons]
+    common = [word for word, _ in words.most_common(data.n_candidates or _N_CANDIDATES)]
+    return StoryModel(lexicons, features, listeners, data.preprocessing, common, data.simulated)
+
+
+def fit_ridges(model: StoryModel, data: StoryDataModule, like: Tensor) -> dict[str, Tensor]:
+    """Return each subject's weights under plain ridge: one penalty per voxel, and no borrowing."""
+    designs, weights = _Designs(model.features, like), {}
+    for subject in _subjects(data):
+        design = designs.of(subject)
+        weights[subject.name] = design.weights(design.unbanded, subject.read())
+        weights[subject.name] /= design.sizes.cpu()[:, None]
+    return weights
+
+
+def _subjects(data: StoryDataModule) -> list[_Subject]:
+    return [_Subject(own, data) for own in grouped(data.split.train, lambda s: s.subject).values()]
+
+
+def _training_words(
+    data: StoryDataModule, group: Sequence[_Subject], device: torch.device
+) -> tuple[list[Tensor], Counter[str]]:
+    """Return the blocks of vectors of the words in training, and how often each word occurs."""
+    heard: dict[tuple[str, ...], Tensor] = {}
+    stories = {story.words: story for subject in group for story, _ in subject.rows}
+    for story, times in (row for subject in group for row in subject.rows):
+        is_inside = torch.from_numpy((times[0] <= story.onsets) & (story.onsets <= times[-1]))
+        heard[story.words] = heard.get(story.words, False) | is_inside
+    counts = Counter(words[at].lower() for words in heard for at in heard[words].nonzero())
+    step = 1 + counts.total() // _MAX_WORDS
+    by_story = [[x[heard[w]][::step] for x in data.vectors_of(stories[w], device)] for w in heard]
+    return [torch.cat(blocks) for blocks in zip(*by_story, strict=True)], counts
+
+
+def _choices_of_layers(data: StoryDataModule) -> list[tuple[int, ...]]:
+    """Return the blocks to try: every encoder's first, second, ... layer, or all side by side."""
+    sizes = np.array([len(own.layers) or 1 for own in data.lexicons])
+    single = [sizes.cumsum() - sizes + np.minimum(at, sizes - 1) for at in range(sizes.max())]
+    return [*dict.fromkeys(tuple(blocks.tolist()) for blocks in (np.arange(sizes.sum()), *single))]
+
+
+def _fit_listener(
+    subject: _Subject, design: _Design, sources: Sources, mixing: tuple[float, ...]
+) -> Listener:
+    targets = sources.mix(mixing)
+    weights, plain = design.weights(design.full, targets), design.weights(design.plain, targets)
+    del targets
+    residuals = sources.own.addmm(design.columns, weights, alpha=-1)
+    strength, power = _WHITENING[subject.layout.is_fmri], residuals.square().sum()
+    likeness = float(torch.einsum("tv,tv->", residuals[1:], residuals[:-1]) / power)
+    carry = subject.carry or strength * max(likeness, 0)
+    residuals = residuals if subject.carry else innovations(residuals, carry)
+    _, sizes, axes = torch.svd_lowrank(residuals, min(_N_NOISE_AXES, *residuals.shape))
+    variances, usual = sizes.square() / len(residuals), float(residuals.var())
+    n_others = residuals.shape[1] - len(sizes)  # the weaker patterns, which are left as they are
+    rest = (
+        max(usual * residuals.shape[1] - float(variances.sum()), 0) / n_others
+        if n_others
+        else usual
+    )
+    level = strength * rest + (1 - strength) * usual
+    gains = (level / (strength * variances + (1 - strength) * usual)).sqrt()
+    noise = carry, axes, gains, level**0.5
+    return Listener(subject.layout, subject.scale, design.mean, weights, plain, mixing, *noise)

@@ -1,0 +1,265 @@
+"""Scoring predicted signal: encoding r, passage accuracy, and what meaning adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from neurolingua.benji.data.layouts import Layout
+from neurolingua.benji.stories import borrowing
+from neurolingua.benji.stories.datamodule import StoryDataModule
+from neurolingua.benji.stories.model import Listener, StoryModel, read_rows, row_times
+from neurolingua.common.evaluation.evidence import Evidence, Null, Scores, weigh
+from neurolingua.common.evaluation.findings import Findings
+from neurolingua.common.statistics import N_DRAWS, Doubles
+from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recordings.recording import Segment
+from neurolingua.neurodata.recordings.windows import grouped
+
+PASSAGE_SECONDS = 20.0
+ENCODING, PASSAGES, MEANING = "test/encoding_r", "test/passage_accuracy", "test/meaning_gain"
+
+_LABELS = {
+    ENCODING: "Encoding r",
+    PASSAGES: "Passage accuracy",
+    MEANING: "r that meaning adds to rate and sound",
+}
+_NUISANCES = {
+    ENCODING: "the slow rhythms of signal and story, without their timing",
+    PASSAGES: "the likeness of any two passages",
+    MEANING: "word rate and sound",
+}
+_N_STRETCHES = 8  # of a recording, which intervals resample if subjects are few
+_N_PHASES = 512  # frequencies that far apart share a draw
+_MIN_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The test span of one recording.
+
+    Attributes
+    ----------
+    span : Segment
+    layout : Layout
+    stimulus : int
+        The story's number.
+    measured, predicted : array, shape (n_rows, n_chans)
+        Centred, and in units of the deviation in training. Bad rows are measured as 0.
+    maps : DataFrame
+        A row per channel, with ``encoding_r``, ``meaning_gain`` and ``noise_ceiling``.
+    scores : dict of str to Scores
+        One item for the span or, of passage accuracy, one per passage.
+    extras : dict of str to float
+    """
+
+    span: Segment
+    layout: Layout
+    stimulus: int
+    measured: Any
+    predicted: Any
+    maps: pd.DataFrame
+    scores: dict[str, Scores]
+    extras: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's test spans, with what validation chose: blocks of vectors, and mixings."""
+
+    tested: list[Tested]
+    blocks: list[tuple[str, int | None]]
+    mixings: list[tuple[float, ...]]
+    simulated: bool
+
+
+def evaluate(model: StoryModel, ridges: Mapping[str, Tensor], data: StoryDataModule) -> Predictions:
+    """Predict and score the test part of each recording."""
+    by_recording = grouped(data.split.test, lambda piece: piece.recording).values()
+    tested = [one for pieces in by_recording if (one := _test(model, ridges, data, pieces))]
+    if not tested:
+        raise InputError(f"No test recording of {data.source} has {_MIN_ROWS} samples that vary.")
+    tested = [_with_ceiling(one, tested, model, data) for one in tested]
+    mixings = [listener.mixing for listener in model.listeners.values()]
+    return Predictions(tested, model.blocks(), mixings, data.simulated)
+
+
+def _test(
+    model: StoryModel, ridges: Mapping[str, Tensor], data: StoryDataModule, pieces: list[Segment]
+) -> Tested | None:
+    recording, listener = pieces[0].recording, model.listeners[pieces[0].subject]
+    span = Segment(recording, min(p.start for p in pieces), max(p.stop for p in pieces))
+    story, times = data.stories[recording], row_times(span)
+    at = times * recording.sfreq + 1e-6
+    is_good = torch.from_numpy(np.any([(p.start <= at) & (at < p.stop) for p in pieces], axis=0))
+    if is_good.sum() < _MIN_ROWS:
+        return None
+
+    def centred(rows: Tensor) -> Tensor:
+        return (rows - rows[is_good].mean(dim=0)) * is_good[:, None]
+
+    measured = centred(read_rows(span) / listener.scale)
+    if not (varies := measured.any(dim=0)).any():
+        return None
+    design = model.features.design(story, data.vectors_of(story), times)
+    all_weights = listener.weights, ridges[span.subject], listener.plain
+    predictions = [listener.predict(design, weights) for weights in all_weights]
+    wanted, full, ridge, plain = (normalize(centred(x), dim=0) for x in (measured, *predictions))
+    share = varies / varies.sum()
+    # All hearings of a story get the same draws, since its listeners are not independent.
+    seed = [data.fold or 0, data.stimuli[recording]]
+
+    def by_stretch(predicted: Tensor) -> Doubles:
+        parts = ((wanted * predicted) @ share).tensor_split(_N_STRETCHES)
+        return _N_STRETCHES * np.array([[float(part.sum()) for part in parts]])
+
+    def without_plain(rows: Tensor) -> Tensor:
+        return rows - plain * (plain * rows).sum(dim=0)
+
+    r, r_ridge, r_plain = map(by_stretch, (full, ridge, plain))
+    # What a model would add if only the part of it that rate and sound predict were in time.
+    idle, ridge_idle = (
+        (by_stretch(x - without_plain(x)) - r_plain).mean(axis=1) for x in (full, ridge)
+    )
+    shifted = _shifted(without_plain(wanted), without_plain(full), share, seed)
+    scores = {
+        ENCODING: _scores(ENCODING, r, r_ridge, _shifted(wanted, full, share, seed), 0, 0),
+        MEANING: _scores(MEANING, r - r_plain, r_ridge - r_plain, idle + shifted, idle, ridge_idle),
+    }
+    extras = {f"{ENCODING}/rate_and_sound": float(r_plain.mean())}
+    if len(times) // (length := round(PASSAGE_SECONDS / (times[1] - times[0]))) > 1:
+        own, of_ridge, of_plain = (_beaten(listener, measured, x, length) for x in predictions)
+        rng, passages = np.random.default_rng(seed), np.arange(len(own))
+        draws = own[passages[:, None], rng.random((len(own), N_DRAWS)).argsort(axis=0)]
+        scores[PASSAGES] = _scores(PASSAGES, own.diagonal(), of_ridge.diagonal(), draws, 0.5, 0.5)
+        extras[f"{PASSAGES}/rate_and_sound"] = float(of_plain.diagonal().mean())
+    by_channel = [(wanted * x).sum(dim=0).where(varies, torch.nan) for x in (full, full - plain)]
+    maps = pd.DataFrame(torch.stack(by_channel, 1).numpy(), columns=["encoding_r", "meaning_gain"])
+    signals = (x.half().numpy() for x in (measured, centred(predictions[0])))
+    return Tested(
+        span, listener.layout, seed[1], next(signals), next(signals), maps, scores, extras
+    )
+
+
+def _scores(key: str, model: Doubles, ridge: Doubles, draws: Doubles, *expected: Any) -> Scores:
+    null = Null(_NUISANCES[key], draws, *(np.zeros(len(model)) + value for value in expected))
+    return Scores(key, _LABELS[key], model, ridge, [null])
+
+
+def _shifted(wanted: Tensor, predicted: Tensor, share: Tensor, seed: Sequence[int]) -> Doubles:
+    """Return ``(1, N_DRAWS)`` mean products, with each frequency shifted by a random time.
+
+    Shifts of the whole would give a short span too few independent draws.
+    """
+    spectra = (torch.fft.rfft(x, dim=0, norm="ortho")[1:] for x in (wanted, predicted))
+    cross = (next(spectra) * next(spectra).conj() * share).sum(dim=1).numpy()
+    phases = np.exp(2j * np.pi * np.random.default_rng(seed).random((_N_PHASES, N_DRAWS)))
+    folded = np.pad(cross, (0, -len(cross) % _N_PHASES)).reshape(-1, _N_PHASES).sum(axis=0)
+    draws: Doubles = 2 * (folded[None] @ phases).real
+    return draws
+
+
+def _beaten(listener: Listener, measured: Tensor, predicted: Tensor, length: int) -> Doubles:
+    """Return, by measured and predicted passage, the share of the others that match it worse."""
+    n_passages = len(measured) // length
+    wanted, offered = (
+        normalize(listener.whiten(x - x.mean(dim=0))[: n_passages * length].reshape(n_passages, -1))
+        for x in (measured, predicted)
+    )
+    ranks = pd.DataFrame((wanted @ offered.T).numpy()).rank(axis=1).to_numpy(float)  # ties share
+    return (ranks - 1) / (n_passages - 1)
+
+
+def _with_ceiling(
+    one: Tested, tested: Sequence[Tested], model: StoryModel, data: StoryDataModule
+) -> Tested:
+    """Add the r of a perfect model: the root of the correlation between two hearings.
+
+    They are the subject's repeats or else, where validation found them alike, other listeners'.
+    """
+
+    def rows(own: Tested) -> borrowing.Rows:
+        return [(data.stories[own.span.recording], row_times(own.span))]
+
+    def unit(own: Tested) -> Tensor:
+        return normalize(torch.from_numpy(own.measured).float(), dim=0)
+
+    others = [other for other in tested if other is not one and other.stimulus == one.stimulus]
+    repeats = [other for other in others if other.span.subject == one.span.subject]
+    is_alike = model.listeners[one.span.subject].mixing[1] > 0
+    others = repeats or [
+        o for o in others if is_alike and borrowing.correspond(one.layout, o.layout)
+    ]
+    aligned = ((borrowing.alignment(rows(one), rows(other)), unit(other)) for other in others)
+    mean = borrowing.average(torch.zeros(one.measured.shape), aligned)
+    agreement = (unit(one) * mean).sum(dim=0).numpy() if others else np.nan
+    return replace(one, maps=one.maps.assign(agreement=agreement))
+
+
+def maps_by_subject(folds: Sequence[Predictions]) -> dict[str, tuple[Layout, pd.DataFrame]]:
+    """Return each subject's scores by channel, averaged over their test spans."""
+    maps = {}
+    for subject, own in grouped(
+        (t for f in folds for t in f.tested), lambda t: t.span.subject
+    ).items():
+        table = pd.concat([one.maps for one in own]).groupby(level=0).mean()
+        ceiling = table.pop("agreement").clip(lower=0).pow(0.5).where(table["encoding_r"].notna())
+        maps[subject] = own[0].layout, table.assign(noise_ceiling=ceiling)
+    return maps
+
+
+def assess(folds: Mapping[int, Predictions]) -> Findings:
+    """Weigh the scores of all folds together."""
+    tested = [(fold, one) for fold, own in folds.items() for one in own.tested]
+    n_passages = sum(PASSAGES in one.scores for _, one in tested)
+    evidence = [_weigh(key, tested) for key in _LABELS if key != PASSAGES or n_passages]
+    spans = pd.DataFrame([one.extras | {"subject": one.span.subject} for _, one in tested])
+    extras = spans.groupby("subject").mean().mean().to_dict()
+    maps = maps_by_subject([*folds.values()]).values()
+    if len(ceilings := pd.Series([own["noise_ceiling"].mean() for _, own in maps]).dropna()):
+        extras["test/noise_ceiling"] = ceilings.mean()
+    has_meaning = evidence[-1].is_significant and evidence[-1].score.value > 0
+    shortfall = "Word rate and sound predict the signal, but meaning adds no more than by chance."
+    return Findings(
+        evidence,
+        {str(key): float(value) for key, value in extras.items()},
+        ridge_method="The baseline was ridge regression on the same features, fitted to each "
+        "subject alone, with one cross-validated penalty for all features of a channel.",
+        null_method="Chance was estimated by shifting each frequency of the predicted signal by a "
+        "random time, the same for all listeners of a story; for meaning, only the part that word "
+        "rate and sound do not predict was shifted; and passages were exchanged at random.",
+        simulated=any(own.simulated for own in folds.values()),
+        not_ruled_out=[
+            "properties that word vectors carry besides meaning, such as grammar and frequency",
+            "movement and breathing that follow the story, unless they were given as confounds",
+        ],
+        shortfall=shortfall if evidence[0].is_significant and not has_meaning else None,
+    )
+
+
+def _weigh(key: str, tested: Sequence[tuple[int, Tested]]) -> Evidence:
+    rows, parts = [], [one.scores[key] for _, one in tested if key in one.scores]
+    for fold, one in ((fold, one) for fold, one in tested if key in one.scores):
+        span, n_items = one.span, len(one.scores[key].model)
+        length = PASSAGE_SECONDS if key == PASSAGES else span.duration
+        starts = span.start / span.recording.sfreq + length * np.arange(n_items)
+        rows += [
+            {"subject": span.subject, "condition": span.recording.condition, "fold": fold}
+            | {"recording": span.recording.name, "item": f"{start:.5g} to {start + length:.5g} s"}
+            | {"seconds": length, "is_new": False, "is_headline": True}
+            | {"place": f"{fold} {one.stimulus} {number}"}
+            for number, start in enumerate(starts)
+        ]
+    items, nulls = pd.DataFrame(rows), zip(*(part.nulls[0][1:] for part in parts), strict=True)
+    model, ridge = (np.concatenate([part[at] for part in parts]) for at in (2, 3))
+    scores = Scores(
+        key, _LABELS[key], model, ridge, [Null(_NUISANCES[key], *map(np.concatenate, nulls))]
+    )
+    places = pd.factorize(items["place"])[0][:, None] * _N_STRETCHES
+    stretches = places + np.arange(model.size // len(model))
+    return weigh(scores, items, {"stretches of the test stories": stretches})
