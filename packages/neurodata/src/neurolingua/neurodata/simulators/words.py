@@ -44,6 +44,8 @@ class Words:
         Runs per subject and modality, each with all words; one of over 250 trials is divided.
     n_repeats : int
         How often each word occurs in a run.
+    story_words : int or None
+        Make each run a story of this many words, at the pace of speech and the same for all.
     words : str or None
         A text file with the vocabulary, one word per line.
     vectors : str or None
@@ -79,11 +81,14 @@ class Words:
     sfreq: float = 128.0
     snr: float = 0.05
     seed: int = 0
+    story_words: int | None = None
 
     def __post_init__(self) -> None:
         check_settings(
             self, n_words=(2, MAX_WORDS), n_runs=(1, 100), n_repeats=(1, 100), n_dims=(2, 4096)
         )
+        if self.story_words is not None and not 100 <= self.story_words <= 20_000:
+            raise InputError(f"story_words must be from 100 to 20000, got {self.story_words}.")
         if not self._modalities <= {*_MODALITIES}:
             raise InputError(
                 f"modalities must be any of eeg, meg and fmri, between commas; "
@@ -146,6 +151,8 @@ class Words:
 
     def _runs(self, words: list[str], pace: float, rng: np.random.Generator) -> list[list[Event]]:
         """Return each run's words, in random order and about ``pace`` seconds apart."""
+        if self.story_words:
+            return [self._story(words, self.story_words, run) for run in range(self.n_runs)]
         runs = []
         for _ in range(self.n_runs):
             order = rng.permutation(words * self.n_repeats)
@@ -154,6 +161,15 @@ class Words:
                 shown = zip(np.rint(onsets * self.sfreq) / self.sfreq, part, strict=True)
                 runs.append([Event(onset, _DISPLAY, str(word), "word") for onset, word in shown])
         return runs
+
+    def _story(self, words: list[str], n_words: int, run: int) -> list[Event]:
+        """Draw words by Zipf's law, with a pause after one in eight."""
+        rng, counts = seeded_rng(self.seed, "story", run), 1 / np.arange(3, 3 + len(words))
+        order = rng.choice(words, n_words, p=counts / counts.sum())
+        durations = rng.uniform(0.15, 0.4, n_words)
+        gaps = durations + rng.exponential(0.8, n_words) * (rng.random(n_words) < 1 / 8)
+        onsets = np.rint((2 + gaps.cumsum() - gaps) * self.sfreq) / self.sfreq
+        return [Event(*row, "word") for row in zip(onsets, durations, order.tolist(), strict=True)]
 
     def _write_raw(
         self, dataset: "BidsRoot", subject: int, codes: dict[str, np.ndarray], sensors: Sensors
