@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from experiments.confounds import listening, sentences, words
+from experiments.confounds import listening, sentences, stories, words
 from experiments.confounds.design import Design
 from neurolingua.common.evaluation.evidence import SIGNIFICANCE
 
-DESIGNS = {d.name: d for d in (*listening.DESIGNS, *words.DESIGNS, *sentences.DESIGNS)}
+DESIGNS = {d.name: d for m in (listening, words, stories, sentences) for d in m.DESIGNS}
 HEADLINES = {"shine": "test/envelope_r", "benji": "test/rank_accuracy", "brain2text": "test/cer"}
 
 # Small networks and short training: enough to learn each confound.
@@ -48,6 +48,7 @@ def judge(design: Design, seed: int, response: float = 0, short: bool = True) ->
             json.loads((folder / "run/metrics.json").read_bytes()),
             design.key or HEADLINES[design.package],
         )
+    key = key if key in metrics else "test/encoding_r"  # a story has no trials
     verdict = out.getvalue().rpartition("p = ")[2].partition("\n")[2].strip()
     scores = {"score": metrics[key], "null": metrics[f"{key}_null"], "p": metrics[f"{key}_p"]}
     is_above = scores["p"] < SIGNIFICANCE if design.key else metrics["above_chance"]

@@ -4,10 +4,8 @@ from neurolingua.common.evaluation.dashboard import Dashboard
 
 DASHBOARD = Dashboard(
     "benji",
-    scores=[
-        *("test/rank_accuracy", "test/top1", "test/generation_accuracy"),
-        *("test/encoding_r", "test/passage_accuracy", "test/meaning_gain"),
-    ],
+    scores=["test/rank_accuracy", "test/top1", "test/generation_accuracy"],
+    other_scores=["test/encoding_r", "test/passage_accuracy", "test/meaning_gain"],
     curves={
         "Decoding": ["train/loss", "val/rank_accuracy", "val/top1"],
         "Generation": ["generator-train/loss", "generator-val/variance_explained"],

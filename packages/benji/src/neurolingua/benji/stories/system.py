@@ -19,7 +19,7 @@ from neurolingua.common.cli.system import System
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.storage import checkpoints
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
-from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.storage.run_folder import MONITOR, RunFolder, write_text
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.errors import InputError
 
@@ -103,6 +103,8 @@ class StorySystem(System[StoryDataModule, Predictions]):
 
     def train(self, module: Any, data: StoryDataModule, stages: Stages) -> Checkpoint:
         module.trainer = stages.trainers.for_training(stages.run.path, [], stages.loggers)
+        if module.trainer.is_global_zero:
+            write_text(stages.run.history, f"epoch,{MONITOR}\n")  # there are no epochs
         is_half = "bf16" in module.trainer.precision
         self._like = torch.empty(0, device=stages.device, dtype=torch.bfloat16 if is_half else None)
         return fit_model(data, self._like).to_checkpoint()

@@ -26,6 +26,8 @@ class Dashboard:
         The keys of its tables.
     figures : mapping of str to str
         By key, the titles of the report's figures that go to W&B. None may show a signal.
+    other_scores : sequence of str
+        Scores that only some runs have, which ``compare`` shows too.
     """
 
     package: str
@@ -33,6 +35,7 @@ class Dashboard:
     curves: Mapping[str, Sequence[str]]
     tables: Sequence[str]
     figures: Mapping[str, str]
+    other_scores: Sequence[str] = ()
 
     @staticmethod
     def of(package: str) -> "Dashboard":
@@ -41,7 +44,7 @@ class Dashboard:
 
     def compare(self, arguments: Sequence[str]) -> None:
         """Run ``PACKAGE compare``."""
-        compare(self.package, self.scores, arguments)
+        compare(self.package, [*self.scores, *self.other_scores], arguments)
 
     def create(self, arguments: Sequence[str]) -> None:
         """Run ``PACKAGE dashboard``."""
