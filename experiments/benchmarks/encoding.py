@@ -1,7 +1,9 @@
 """Voxelwise ridge with tuning against himalaya, on simulated fMRI.
 
 ``python -m experiments.benchmarks.encoding --help`` has smaller sizes. Each side runs in a process
-of its own, on the same data and the same five folds. Times leave out making the data.
+of its own, on the same data and the same five folds and six penalties. Of three bands, we try
+all 216 combinations and himalaya 60. Times leave out making the data. We compare penalties in
+bfloat16 where the CPU has it, as ``fit`` does.
 """
 
 import argparse
@@ -18,6 +20,8 @@ from experiments.benchmarks.timing import duration, print_row
 from neurolingua.common.linear.banded import PENALTIES, BandedRidge, contiguous_folds
 from neurolingua.common.training.hardware import default_precision
 
+SIZES = 3000, 80_000, 3072
+PEERS = {"one band": "KernelRidgeCV", "three bands": "MultipleKernelRidgeCV"}
 N_TEST, N_DELAYS, WIDTHS = 300, 4, (4, 44)  # of word rate and of sound, among the features
 
 
@@ -43,20 +47,21 @@ def simulate(n_volumes: int, n_voxels: int, n_features: int) -> tuple[np.ndarray
 def fit_and_predict(side: str, features: np.ndarray, voxels: np.ndarray) -> np.ndarray:
     """Tune and fit on the rows that ``voxels`` has, and predict the rest."""
     n, folds = len(voxels), contiguous_folds(len(voxels), gap=8)
-    if side.startswith("ours"):
-        is_half = "bf16" in default_precision("cpu") and "float32" not in side
+    if side in PEERS:
+        is_half = "bf16" in default_precision("cpu")
         widths = [features.shape[1] - sum(WIDTHS), *WIDTHS]
+        widths = widths if side == "three bands" else [sum(widths)]
         wide, *narrow = torch.from_numpy(features).split(widths, dim=1)
         dtype = torch.bfloat16 if is_half else torch.float32
         ridge = BandedRidge(wide[:n], [band[:n] for band in narrow], folds, dtype)
         fitted = ridge.fit(torch.from_numpy(voxels))
-        rest = torch.cat(narrow, dim=1)[n:] @ fitted.narrow
+        rest = torch.from_numpy(features[n:, widths[0] :]) @ fitted.narrow
         return (wide[n:] @ fitted.basis @ fitted.wide + rest).numpy()
 
     from himalaya.backend import set_backend
     from himalaya.kernel_ridge import KernelRidgeCV, MultipleKernelRidgeCV
 
-    set_backend("torch")
+    set_backend("numpy")
     cv, batches = [(a.numpy(), b.numpy()) for a, b in folds], {"n_targets_batch": 2000}
     batches |= {"n_targets_batch_refit": 2000, "n_alphas_batch": 6}
     if side == "KernelRidgeCV":
@@ -80,33 +85,28 @@ def measure(side: str, n_volumes: int, *sizes: int) -> tuple[float, float, float
 
 
 def run(
-    sizes: tuple[int, ...] = (3000, 80_000, 3072), peers: tuple[str, ...] = ("KernelRidgeCV",)
+    sizes: tuple[int, ...] = SIZES, races: tuple[str, ...] = ("one band",), alone: bool = False
 ) -> None:
-    """Race our three bands, with 216 choices of penalties, against each of ``peers``."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        ours, *others = (pool.submit(measure, side, *sizes).result() for side in ("ours", *peers))
+    """Run each of ``races``, or our side ``alone``."""
     work = "Encoding model with tuning, {:,} volumes x {:,} voxels x {:,} features".format(*sizes)
-    for name, peer in zip(peers, others, strict=True):
-        times = duration(peer[0]), duration(ours[0]), f"{peer[0] / ours[0]:.1f}x"
-        print_row(work, name, *times, f"{peer[2]:.2f} GB", f"{ours[2]:.2f} GB")
-        print_row(f"… CPU {peer[1]:.1f} s and {ours[1]:.1f} s; r {peer[3]:.4f} and {ours[3]:.4f}")
-    if not peers:
-        print_row(
-            work,
-            f"CPU {ours[1]:.1f} s, r {ours[3]:.4f}",
-            "",
-            duration(ours[0]),
-            "",
-            "",
-            f"{ours[2]:.2f} GB",
-        )
+    context = multiprocessing.get_context("spawn")
+    for race in races:
+        with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+            sides = [race] if alone else [PEERS[race], race]
+            results = [pool.submit(measure, side, *sizes).result() for side in sides]
+        if not alone:
+            (theirs, _, their_peak, _), (ours, _, our_peak, _) = results
+            times = duration(theirs), duration(ours), f"{theirs / ours:.1f}x"
+            peaks = f"{their_peak:.2f} GB", f"{our_peak:.2f} GB"
+            print_row(f"{work}, {race}", f"himalaya's {PEERS[race]}", *times, *peaks)
+        for side, (_, cpu, peak, r) in zip(sides, results, strict=True):
+            print_row(f"… {side}: held-out r {r:.4f}, {cpu:.1f} s of CPU, {peak:.2f} GB")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs=3, default=(3000, 80_000, 3072))
-    sides = "KernelRidgeCV", "MultipleKernelRidgeCV", "ours in float32"
-    parser.add_argument("--peers", nargs="*", choices=sides, default=sides[:1])
+    parser.add_argument("--sizes", type=int, nargs=3, default=SIZES, help="volumes voxels features")
+    parser.add_argument("--races", nargs="+", choices=PEERS, default=["one band"])
+    parser.add_argument("--alone", action="store_true", help="leave himalaya out")
     args = parser.parse_args()
-    run(tuple(args.sizes), tuple(args.peers))
+    run(tuple(args.sizes), tuple(args.races), args.alone)

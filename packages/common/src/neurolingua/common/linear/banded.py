@@ -101,14 +101,13 @@ class BandedRidge:
         whole, start = _Solver(self, torch.arange(len(targets))), 0
         wide = self.wide.new_zeros(len(whole.values), targets.shape[1])
         narrow = self.wide.new_zeros(self.narrow.shape[1], targets.shape[1])
+        corrections = (whole.gains[..., None] * whole.narrow).movedim(0, 1).flatten(1)
         for chunk in self._chunks(targets):
-            columns = slice(start, start := start + chunk.shape[1])
-            rotated = whole.vectors.T @ chunk
-            for at, share in enumerate(shares[..., columns]):
-                own = (whole.inverses[at] @ (whole.readers[at] @ chunk) * share[:, None]).sum(dim=0)
-                rest = torch.addmm(rotated * share.sum(dim=0), whole.narrow, own, alpha=-1)
-                wide[:, columns].addcmul_(whole.gains[at, :, None], rest)
-                narrow[:, columns] += own
+            share = shares[..., (columns := slice(start, start := start + chunk.shape[1]))]
+            own = (whole.inverses @ (whole.readers @ chunk)[:, None] * share[:, :, None]).sum(dim=1)
+            alone = (whole.vectors.T @ chunk).mul_(whole.gains.T @ share.sum(dim=1))
+            wide[:, columns] = alone.addmm_(corrections, own.flatten(0, 1), alpha=-1)
+            narrow[:, columns] = own.sum(dim=0)
         return Weights(self.wide.T @ whole.vectors, wide, narrow)
 
     def _chunks(self, targets: Tensor) -> Iterator[Tensor]:
