@@ -1,0 +1,172 @@
+import json
+
+import mne
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from neurolingua import benji as package
+from neurolingua.benji.cli import main
+from neurolingua.neurodata import InputError
+from tests.helpers import call, write_manifest
+
+TR, N_VOLUMES, SHAPE = 2.0, 200, (3, 2, 2)
+RNG = np.random.default_rng(0)
+VECTORS = {f"word{a}{b}": RNG.normal(size=6) for a in "abcde" for b in "abcdef"}
+TUNING = RNG.normal(size=(12, 6))
+
+
+def tell(seed, seconds=N_VOLUMES * TR):
+    rng = np.random.default_rng(seed)
+    onsets = (0.2 + rng.exponential(0.2, 2000)).cumsum()
+    events = pd.DataFrame({"onset": onsets, "duration": 0.2, "text": rng.choice([*VECTORS], 2000)})
+    return events[events["onset"] < seconds]
+
+
+def respond(events, times, tuning=TUNING):
+    waves = stats.gamma.pdf(times[:, None] - events["onset"].to_numpy(), 6)
+    return tuning @ (waves @ np.array([VECTORS[word] for word in events["text"]])).T
+
+
+def hear(subject, story=0, noise=1.0, tuning=TUNING, onset=0.0):
+    clean = respond(events := tell(story), TR * np.arange(N_VOLUMES) - onset, tuning)
+    rng = np.random.default_rng([story, round(onset) % 99, *subject.encode()])
+    signal = clean + noise * clean.std() * rng.normal(size=clean.shape)
+    return {"recording": signal, "subject": subject, "tr": TR, "events": events, "onset": onset}
+
+
+def fit(rows, **options):
+    return package.fit(pd.DataFrame(rows), vectors=VECTORS, **options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A default run on three listeners, whose scans began at different points of one story."""
+    folder, rows = tmp_path_factory.mktemp("stories"), []
+    lines = (f"{word} {' '.join(map(str, vector))}\n" for word, vector in VECTORS.items())
+    (folder / "vectors.txt").write_text("".join(lines))
+    tell(0).to_csv(folder / "story.tsv", sep="\t", index=False)
+    for subject, onset in {"a": 0, "b/c": -21, "d": 6}.items():
+        row, name = hear(subject, onset=onset), f"{subject[0]}.nii"
+        image = nibabel.Nifti1Image(row["recording"].reshape(*SHAPE, -1), np.diag([3, 3, 3, 1]))
+        image.header["pixdim"][4] = TR
+        nibabel.save(image, folder / name)
+        rows.append(row | {"recording": name, "events": "story.tsv"})
+    data = "--data.source", write_manifest(folder, rows), "--data.vectors", folder / "vectors.txt"
+    assert call(main, "fit", *data, "--data.test_fraction", 0.3, "--out", folder / "run") == 0
+    return folder
+
+
+def test_a_default_fit_finds_the_response_and_scores_by_the_protocol(folder, benji):
+    metrics = json.loads((folder / "run/metrics.json").read_text())
+    assert metrics["above_chance"]
+    assert metrics["test/passage_accuracy"] > 0.95
+    assert metrics["test/meaning_gain"] > 0.5
+    assert abs(metrics["test/encoding_r_null"]) < 0.02
+    with np.load(folder / "run/predictions.npz") as saved:
+        pairs = [(saved[f"measured_{n}"], saved[f"predicted_{n}"]) for n in range(3)]
+    r = [stats.pearsonr(a.astype(float), b.astype(float)).statistic for a, b in pairs]
+    assert metrics["test/encoding_r"] == pytest.approx(np.mean(r), abs=1e-3)
+    assert np.mean(r) == pytest.approx(0.66, abs=0.05)  # signal and noise have equal power
+    assert metrics["test/noise_ceiling"] == pytest.approx(np.mean(r), abs=0.07)
+    image = nibabel.load(folder / "run/maps/sub-a_encoding_r.nii.gz")
+    assert image.get_fdata().ravel() == pytest.approx(r[0], abs=1e-3)
+    assert (folder / "run/maps/sub-b%2Fc_noise_ceiling.nii.gz").exists()
+    assert json.loads(benji("test", folder / "run", "--json").out) == pytest.approx(metrics)
+    assert "encoding_r" in benji("compare", folder / "run", "--out", folder / "page.html").out
+
+
+def test_generate_and_decode_take_a_new_story(folder, benji, tmp_path):
+    run, names = folder / "run", [tmp_path / f"{seed}.tsv" for seed in (5, 6, 7)]
+    for name in names:
+        tell(int(name.stem), 40).to_csv(name, sep="\t", index=False)
+    benji("generate", run, names[1], "--subject", "a", "--out", tmp_path / "made.nii.gz")
+    made = nibabel.load(tmp_path / "made.nii.gz")
+    assert made.header.get_zooms() == (3, 3, 3, TR)
+    true = respond(tell(6, 40), TR * np.arange(made.shape[3]))[:, 4:20]
+    assert stats.pearsonr(made.get_fdata().reshape(12, -1)[:, 4:20].ravel(), true.ravel())[0] > 0.85
+
+    np.save(tmp_path / "new.npy", hear("a", story=7, onset=30)["recording"])
+    given = run, tmp_path / "new.npy", "--subject", "a", "--tr", TR, "--passages", *names
+    benji("decode", *given, "--onsets", 30, "--out", tmp_path / "ranked.csv")
+    best = pd.read_csv(tmp_path / "ranked.csv").iloc[0]
+    assert (best["passage"], best["onset"], best["abstained"]) == (str(names[2]), 30, False)
+    assert (
+        "no good signal"
+        in benji("decode", *given, "--onsets", 900, "--out", tmp_path / "x.csv", status=2).err
+    )
+    assert (
+        "is not a file"
+        in benji(
+            "generate", run, "dog", "--subject", "a", "--out", tmp_path / "x.nii", status=2
+        ).err
+    )
+
+
+def test_words_are_ranked_from_their_onsets_alone(folder):
+    row = hear("a", story=8, noise=0.3)
+    onsets = row["events"][["onset"]]
+    ranked = package.load(folder / "run")(
+        row["recording"], subject="a", events=onsets, sfreq=1 / TR
+    )
+    right = ranked[ranked["word"] == row["events"]["text"].to_numpy()[ranked["trial"]]]
+    assert right["rank"].mean() < 13  # of 30
+
+
+def test_the_test_span_and_its_margins_do_not_reach_the_model():
+    def weights(change):
+        rows = [hear(subject) for subject in "ab"]
+        # The changes have no mean and no trend, which detrending would spread.
+        for row in rows:
+            row["recording"][:, [72, 73, 126, 127]] += change * np.array([1, -1, -1, 1])
+            row["recording"][:, [90, 91, 100, 101]] += change * np.array([1, -1, -1, 1])
+        return fit(rows, folds=5, fold=2).decoder.generate(tell(3, 30), "a").to_numpy()
+
+    assert weights(50) == pytest.approx(weights(0), abs=0.02)
+
+
+def test_listeners_lend_each_other_their_response_even_in_other_voxels():
+    def tuning(seed):
+        return np.random.default_rng(seed).normal(size=(40 + seed, 2)) @ TUNING[:2]
+
+    result = fit([hear(f"{n}", noise=5, tuning=tuning(n)) for n in range(6)], test_fraction=0.4)
+    assert min(own.mixing[2] for own in result.decoder.model.listeners.values()) >= 0.5
+    assert result.metrics["better_than_ridge"]
+    assert "test/noise_ceiling" not in result.metrics
+
+
+def test_running_speech_in_eeg_holds_out_whole_stories():
+    rows, times = [], np.arange(64 * 60) / 64
+    for story in range(3):
+        events = tell(story, 59)
+        waves = stats.norm.pdf(times[:, None] - events["onset"].to_numpy(), 0.4, 0.07)
+        clean = TUNING @ (waves @ np.array([VECTORS[word] for word in events["text"]])).T
+        signal = clean + clean.std() * np.random.default_rng(story).normal(size=clean.shape)
+        info = mne.create_info(12, 64, "eeg")
+        raw = mne.io.RawArray(1e-6 * signal, info, verbose="error")
+        rows.append({"recording": raw, "subject": "a", "events": events})
+    result = fit(rows, preprocessing={"sfreq": 64, "highpass": 1, "clean": False})
+    assert result.metrics["above_chance"]
+    assert result.scores["recording"].nunique() == 1
+    assert result.decoder.generate(tell(9, 10)).info["sfreq"] == 32
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"test_subjects": ["b"]}, "fitted to each subject"),
+        ({"test_fraction": 0.8}, "s of training data"),
+        ({"delays": [-1]}, "delays must be"),
+    ],
+)
+def test_what_a_story_model_cannot_do_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        fit([hear(subject) for subject in "ab"], config="stories", **options)
+
+
+def test_a_story_in_training_and_in_test_is_refused():
+    rows = [hear("a") | {"split": "train"}, hear("a", onset=-10) | {"split": "test"}]
+    with pytest.raises(InputError, match="share a stimulus"):
+        fit(rows, config="stories")

@@ -1,0 +1,58 @@
+import json
+
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+
+from neurolingua.neurodata import PRESETS, InputError, load_recordings, open_recording
+
+N_VOLUMES = 40
+RNG = np.random.default_rng(0)
+MOTION, CLEAN = RNG.normal(size=(N_VOLUMES, 2)), RNG.normal(size=(8, N_VOLUMES))
+MOVED = 100 + CLEAN + 5 * RNG.normal(size=(8, 2)) @ MOTION.T
+
+
+def residuals(first=0):
+    terms = np.c_[np.ones(N_VOLUMES), np.arange(N_VOLUMES), MOTION][first:]
+    return MOVED[:, first:] - (terms @ np.linalg.lstsq(terms, MOVED[:, first:].T)[0]).T
+
+
+@pytest.mark.parametrize("name", ["rp.txt", "motion.npy", "motion.csv"])
+def test_a_manifests_confounds_are_removed_from_the_volumes_that_are_kept(name, tmp_path):
+    np.save(tmp_path / "bold.npy", MOVED)
+    np.savetxt(tmp_path / "rp.txt", MOTION * [1e-4, 1e3])
+    np.save(tmp_path / "motion.npy", MOTION)
+    pd.DataFrame(MOTION, columns=["x", "y"]).assign(z=0).to_csv(tmp_path / "motion.csv")
+    (tmp_path / "manifest.csv").write_text(
+        f"recording,subject,tr,onset,confounds\nbold.npy,01,2,10,{name}\n"
+    )
+    (recording,) = load_recordings(
+        tmp_path, preprocessing=PRESETS["benji"], cache=tmp_path / "cache"
+    )
+    assert recording.signal.read() == pytest.approx(residuals(first=5), abs=1e-3)
+
+
+def test_of_fmripreps_columns_only_the_usual_ones_are_removed(tmp_path):
+    func, stem = "sub-01/func", "sub-01_task-story"
+    for folder in (tmp_path / func, derived := tmp_path / "derivatives/fmriprep" / func):
+        folder.mkdir(parents=True)
+    (tmp_path / "dataset_description.json").write_text("{}")
+    (tmp_path / "task-story_bold.json").write_text(json.dumps({"RepetitionTime": 2}))
+    image = nibabel.Nifti1Image(MOVED.reshape(2, 2, 2, -1), np.eye(4))
+    nibabel.save(image, tmp_path / func / f"{stem}_bold.nii.gz")
+    table = pd.DataFrame(MOTION, columns=["trans_x", "rot_z"])
+    table = table.join(table.diff().add_suffix("_derivative1"))
+    table["framewise_displacement"] = table["trans_x_derivative1"].abs()
+    table.to_csv(
+        derived / f"{stem}_desc-confounds_timeseries.tsv", sep="\t", na_rep="n/a", index=False
+    )
+    (recording,) = load_recordings(
+        tmp_path, preprocessing=PRESETS["benji"], cache=tmp_path / "cache"
+    )
+    assert recording.signal.read() == pytest.approx(residuals(), abs=1e-3)
+
+
+def test_confounds_of_another_run_are_refused():
+    with pytest.raises(InputError, match="39 rows of 2 confounds, and the run 40 volumes"):
+        open_recording(MOVED, tr=2, confounds=pd.DataFrame(MOTION[1:], columns=["x", "y"]))
