@@ -14,7 +14,8 @@ from tests.helpers import call, write_manifest
 
 TR, N_VOLUMES, SHAPE = 2.0, 200, (3, 2, 2)
 RNG = np.random.default_rng(0)
-VECTORS = {f"word{a}{b}": RNG.normal(size=6) for a in "abcde" for b in "abcdef"}
+WORDS = [f"word{a}{b}" for a in "abcde" for b in "abcdef"]
+VECTORS = dict(zip(WORDS, stats.zscore(RNG.normal(size=(30, 6))), strict=True))
 TUNING = RNG.normal(size=(12, 6))
 
 

@@ -124,9 +124,9 @@ class StoryDecoder:
             )
             if len(names) < 2 or not 0 < is_inside.sum() * len(names) <= _MAX_PAIRS:
                 raise InputError(
-                    f"{recording.name} has {is_inside.sum()} word onsets, and there are {len(names)} "
-                    "candidates. Give --passages; or --events and at least two --words, with at "
-                    f"most {_MAX_PAIRS:,} pairs of them."
+                    f"{recording.name} has {is_inside.sum()} word onsets, and there are "
+                    f"{len(names)} candidates. Give --passages; or --events and at least two --words, "
+                    f"with at most {_MAX_PAIRS:,} pairs of them."
                 )
             logits = self._match_words(listener, names, Story.of(heard), times, signal)
             logits = logits[torch.tensor(is_inside.tolist())]
@@ -215,7 +215,7 @@ class StoryDecoder:
         times: Doubles,
         signal: Tensor,
     ) -> Tensor:
-        """Compare over the stretch in which all passages have a response, so that none is favoured."""
+        """Compare where all passages have a response, so that none is favoured."""
         delays, logits = self.model.features.delays.seconds, []
         first = max(story.onsets[0] for story in stories) + min(delays)
         last = min(story.onsets[-1] + story.durations[-1] for story in stories) + max(delays)
@@ -224,8 +224,8 @@ class StoryDecoder:
             if (rows := (first <= times - onset) & (times - onset <= last)).sum() < 2:
                 raise InputError(
                     f"The responses to all passages overlap from {onset + first:.4g} to "
-                    f"{onset + last:.4g} s, where the recording has no good signal. Check --onsets, "
-                    "and count each passage's times from its own start."
+                    f"{onset + last:.4g} s, where the recording has no good signal. Check "
+                    "--onsets, and count each passage's times from its own start."
                 )
             designs = map(
                 self.model.features.design, stories, vectors, [times[rows] - onset] * len(stories)
@@ -238,7 +238,7 @@ class StoryDecoder:
     def _match_words(
         self, listener: Listener, words: Sequence[str], heard: Story, times: Doubles, signal: Tensor
     ) -> Tensor:
-        """Return each word's log-likelihood at each onset. Of its neighbours, only times are used."""
+        """Return each word's log-likelihood at each onset, from its neighbours' times alone."""
         features = self.model.features
         n_meaning, n_delays, _ = features.widths
         waves = features.word_waves(heard, times)
