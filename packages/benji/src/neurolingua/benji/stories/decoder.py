@@ -125,7 +125,7 @@ class StoryDecoder:
             if len(names) < 2 or not 0 < is_inside.sum() * len(names) <= _MAX_PAIRS:
                 raise InputError(
                     f"{recording.name} has {is_inside.sum()} word onsets, and there are "
-                    f"{len(names)} candidates. Give --passages; or --events and at least two --words, "
+                    f"{len(names)} candidates. Give --passages; or --events and several --words, "
                     f"with at most {_MAX_PAIRS:,} pairs of them."
                 )
             logits = self._match_words(listener, names, Story.of(heard), times, signal)
