@@ -10,7 +10,10 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     """
     if linear := checkpoint.setdefault("linear", None):
         for statistics in linear["statistics"]:
-            statistics.setdefault("cues", 0 * statistics["cross"][:, 0])
+            zeros = 0 * statistics["cross"][0]
+            statistics.setdefault("cues", zeros[[0, 0, 0]])
+            statistics.setdefault("auto", zeros[:, 0])
+        linear.setdefault("rhythms", None)
     checkpoint.setdefault("blend", {})
     checkpoint.setdefault("attention_slopes", None)
     settings = checkpoint["decoder"]

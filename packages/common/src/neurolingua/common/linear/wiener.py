@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import fft
+from scipy import fft, linalg
 
 from neurolingua.common.linear import spectra
 from neurolingua.common.linear.spectra import Complexes
@@ -20,6 +20,7 @@ from neurolingua.neurodata.recordings.signals import ArraySignal, Floats, Signal
 
 _MAX_FREQUENCY = 20.0  # Hz
 _ADAPTATION_SECONDS = 8.0  # a shorter recording adapts the filter less
+_RESPONSE, _RESPONSE_PENALTY = (-0.05, 0.5), 0.03  # a forward model's lags in s, and its ridge
 _FLOOR = 0.3  # added to powers before whitening by them
 
 # Trapezoids over lags in seconds, at a span of 0 and of 1.
@@ -46,6 +47,12 @@ class Settings(NamedTuple):
         The power by which the response's weaker components, mostly noise, are reduced.
     adaptation : float
         The share of the covariance that comes from the recording being decoded.
+    phase : float
+        How much of that recording's phases between channels is kept. They are mostly noise.
+    causality : float
+        From the measured cross-correlation, to the one that a forward model of 0.5 s implies.
+    rhythms : float
+        The weight of `Rhythms` in the first output. It may exceed 1.
     """
 
     span: float = 0.5
@@ -54,6 +61,9 @@ class Settings(NamedTuple):
     compression: float = 0.5
     shrinkage: float = 0.5
     adaptation: float = 0.3
+    phase: float = 1.0
+    causality: float = 0.0
+    rhythms: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,8 @@ class Statistics:
         Mean of the lagged signal times the target, and times the target's square root.
     cues : array, shape (n_cues, n_chans, n_lags)
         The same for quick features of the sound. They are decoded after the outputs.
+    auto : array, shape (n_outputs, n_lags)
+        The autocorrelation of the target's square root, from lag 0.
     n_times : int
         Number of samples.
     """
@@ -75,6 +87,7 @@ class Statistics:
     covariance: Complexes
     cross: Floats
     cues: Floats
+    auto: Floats
     n_times: int
 
     @classmethod
@@ -88,7 +101,10 @@ class Statistics:
         plain, compressed, cues = np.split(cross, [len(target), 2 * len(target)])
         n_bins = 1 + min(reach, round(2 * _MAX_FREQUENCY))
         covariance = spectra.covariance_by_frequency(signal, reach, n_bins)
-        return cls(covariance, np.stack([plain, compressed]), cues, signal.n_times)
+        n_points = fft.next_fast_len(signal.n_times + 2 * reach, real=True)
+        power = abs(fft.rfft(rows[len(target) : 2 * len(target)].astype(np.float32), n_points)) ** 2
+        auto = fft.irfft(power, n_points)[:, : 2 * reach] / signal.n_times
+        return cls(covariance, np.stack([plain, compressed]), cues, auto, signal.n_times)
 
     @classmethod
     def pool(cls, parts: Iterable["Statistics"]) -> "Statistics":
@@ -98,7 +114,7 @@ class Statistics:
             share = b.n_times / (n_times := a.n_times + b.n_times)
             covariance = _lerp(a.covariance, b.covariance, share)
             cross, cues = _lerp(a.cross, b.cross, share), _lerp(a.cues, b.cues, share)
-            return cls(covariance, cross, cues, n_times)
+            return cls(covariance, cross, cues, _lerp(a.auto, b.auto, share), n_times)
 
         return reduce(join, parts)
 
@@ -107,7 +123,8 @@ class Statistics:
         if np.array_equal(basis, np.eye(len(basis))):
             return self
         covariance = basis.T @ self.covariance @ basis
-        return Statistics(covariance, basis.T @ self.cross, basis.T @ self.cues, self.n_times)
+        cross, cues = basis.T @ self.cross, basis.T @ self.cues
+        return replace(self, covariance=covariance, cross=cross, cues=cues)
 
     def covariance_of(self, signal: Signal, basis: Floats) -> Complexes:
         """Return the covariance of another signal's components, at the same frequencies."""
@@ -117,16 +134,16 @@ class Statistics:
     def to_dict(self) -> dict[str, Any]:
         """Return tensors and plain values. A Hermitian matrix fits in one real one."""
         packed = torch.tensor(self.covariance.real + self.covariance.imag)
-        cross, cues = torch.tensor(self.cross), torch.tensor(self.cues)
-        return {"covariance": packed, "cross": cross, "cues": cues, "n_times": self.n_times}
+        arrays = {name: torch.tensor(getattr(self, name)) for name in ("cross", "cues", "auto")}
+        return {"covariance": packed, **arrays, "n_times": self.n_times}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Statistics":
         """Undo `to_dict`."""
         packed = values["covariance"]
         covariance = torch.complex(packed + packed.mT, packed - packed.mT) / 2
-        cross, cues = values["cross"].numpy(), values["cues"].numpy()
-        return cls(covariance.numpy(), cross, cues, values["n_times"])
+        cross, cues, auto = (values[name].numpy() for name in ("cross", "cues", "auto"))
+        return cls(covariance.numpy(), cross, cues, auto, values["n_times"])
 
 
 @dataclass(frozen=True)
@@ -157,9 +174,12 @@ class Wiener:
             _trapezoid(plain.shape[-1] // 2, _lerp(tapers[0], tapers[1], settings.span))
             for tapers in (_CROSS_TAPERS, _FILTER_TAPERS)
         )
-        cross = _lerp(plain, compressed, settings.compression) * cross_taper
+        cross = _lerp(plain, compressed, settings.compression)
+        if settings.causality:
+            auto = _lerp(everyone.auto, own.auto, settings.own_share)
+            cross = _lerp(cross, _implied(cross, auto), settings.causality)
         cues = _lerp(everyone.cues, own.cues, settings.own_share)
-        cross = np.vstack([cross, cues * _trapezoid(cues.shape[-1] // 2, _CUE_TAPER)])
+        cross = np.vstack([cross * cross_taper, cues * _trapezoid(cues.shape[-1] // 2, _CUE_TAPER)])
         shrunk = _shrink(cross, covariance, settings.shrinkage)
         return cls(covariance, shrunk, settings, np.tile(filter_taper, (len(cross), 1, 1)))
 
@@ -173,12 +193,22 @@ class Wiener:
         """Filter a signal whose components have ``covariance``, into ``(n_outputs, n_times)``."""
         seconds = 2 * signal.n_times / self.taper.shape[-1]
         share = self.settings.adaptation * min(1, seconds / _ADAPTATION_SECONDS)
+        covariance = _lerp(covariance.real, covariance, self.settings.phase)
         matrices = torch.from_numpy(self.covariance).lerp(torch.from_numpy(covariance), share)
         matrices.diagonal(dim1=1, dim2=2).add_(10**self.settings.log_penalty)
         # NumPy would solve in double precision, at twice the cost.
         gains = torch.linalg.solve(matrices, torch.from_numpy(self.cross)).numpy()
         filters = fft.irfft(gains.T, self.taper.shape[-1]) * self.taper
         return spectra.apply_filters(basis @ filters, signal)
+
+
+def _implied(cross: Floats, auto: Floats) -> Floats:
+    """Fit a response function to each output's cross-correlation, and return what it predicts."""
+    lags = slice(*(round((1 + seconds) * auto.shape[1] / 2) for seconds in _RESPONSE))
+    stimulus = np.stack([linalg.toeplitz(row)[lags] for row in auto])
+    ridge = _RESPONSE_PENALTY * np.eye(stimulus.shape[1], dtype=np.float32)
+    implied: Floats = cross[..., lags] @ np.linalg.solve(stimulus[..., lags] + ridge, stimulus)
+    return implied
 
 
 def _shrink(cross: Floats, covariance: Complexes, power: float) -> Complexes:

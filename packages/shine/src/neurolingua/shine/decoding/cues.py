@@ -7,17 +7,20 @@ spectra are nearly flat, and those are correlated.
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.recordings.signals import Floats
 
 _QUIET = 0.2  # of the envelope's mean; added before the logarithm
-_CORNERS = 1.0, 4.0  # Hz, below which the spectra of the two quick cues are flat already
-_WEIGHTS = 0.1, 0.45, 0.45
+_BLUR = 1 / 64  # s; the deviation of a Gaussian that smooths the onsets
+_CORNERS = 1.0, 4.0  # Hz, below which the spectra of the change and its size are flat already
+_WEIGHTS = 0.1, 0.3, 0.3, 0.3
+N_CUES = len(_WEIGHTS)
 
 
 def sound_cues(envelope: Floats, sfreq: float) -> Floats:
-    """Return ``(3, n_times)``: an envelope, the change in its logarithm, and that change's size.
+    """Return ``(4, n_times)``: an envelope, its logarithm's change, the change's size, onsets.
 
     They do not depend on the envelope's gain or offset. Take them before cutting windows.
     """
@@ -25,11 +28,13 @@ def sound_cues(envelope: Floats, sfreq: float) -> Floats:
     loudness = np.log(level / (level.mean() or 1) + _QUIET)
     steps = np.abs(np.diff(loudness, prepend=loudness[0]))
     quick = [_whiten(x, hz / sfreq) for x, hz in zip((loudness, steps), _CORNERS, strict=True)]
-    return standardise(np.stack([level, *quick])).astype(np.float32)
+    smooth = ndimage.gaussian_filter1d(np.sqrt(level), _BLUR * sfreq)
+    onsets = np.diff(smooth, prepend=smooth[0]).clip(0)
+    return standardise(np.stack([level, *quick, onsets])).astype(np.float32)
 
 
 def match(decoded: NDArray[np.floating], heard: NDArray[np.floating]) -> Doubles:
-    """Return the weighted mean r between windows of cues, each ``(..., 3, n_times)``.
+    """Return the weighted mean r between windows of cues, each ``(..., 4, n_times)``.
 
     ``decoded`` is from `Decoder.read_out`, and ``heard`` from `sound_cues`. They are broadcast.
     Given the first row alone, this is the envelope's r.

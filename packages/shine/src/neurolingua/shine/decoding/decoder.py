@@ -22,7 +22,7 @@ from neurolingua.neurodata.recordings.windows import covering_windows
 from neurolingua.shine.data.targets import Kind
 from neurolingua.shine.decoding import attention
 from neurolingua.shine.decoding.blend import Blend
-from neurolingua.shine.decoding.cues import sound_cues
+from neurolingua.shine.decoding.cues import N_CUES, sound_cues
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.shine import Network, NoNetwork
@@ -31,7 +31,7 @@ _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU
 
 
 class Readout(NamedTuple):
-    """A decoder's ``(n_outputs, n_times)``, and its ``(3, n_times)`` cues for `cues.match`."""
+    """A decoder's ``(n_outputs, n_times)``, and its ``(4, n_times)`` cues for `cues.match`."""
 
     output: Floats
     cues: Floats
@@ -210,7 +210,7 @@ class Decoder(BaseDecoder[Network]):
         subject = subject if subject in self.input_spec.subjects else None
         decoder = self.for_subject(subject)
         paths = [decoder.apply_network(signal)] if decoder.has_network else []
-        quick = np.zeros((2, signal.n_times), np.float32)
+        quick = np.zeros((N_CUES - 1, signal.n_times), np.float32)
         if decoder.linear:
             linear, quick = decoder.linear.read_out(signal, subject)
             paths.append(linear)

@@ -11,6 +11,7 @@ from scipy import special
 
 from neurolingua.common.linear.baseline import Pairs
 from neurolingua.common.linear.memory import remembered
+from neurolingua.common.linear.rhythms import Rhythms
 from neurolingua.common.linear.ridge import MAX_CHANNELS
 from neurolingua.common.linear.spectra import Complexes
 from neurolingua.common.linear.threads import one_thread
@@ -26,8 +27,11 @@ _CANDIDATES = {
     "own_share": (0.1, 0.4, 0.7, 1.0),
     "log_penalty": (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0),
     "compression": (0.0, 1.0),
+    "causality": (0.0, 1.0),
     "shrinkage": (0.0, 0.5, 1.0),
+    "rhythms": (0.0, 0.5, 1.0, 1.5, 2.0),
 }
+_START = Settings(phase=0.0, causality=0.5, rhythms=1.0)
 _SCORE_NOISE = 0.2  # of the difference between two settings' scores, on one second of data
 _WEAK_AND_STRONG = 0.4, 0.7  # r of a response; adaptation fades out between them
 _MAX_SEGMENTS, _MAX_SECONDS = 32, 120  # of validation data, and of each segment
@@ -38,6 +42,7 @@ class _Validation(NamedTuple):
     signal: Signal
     covariance: Complexes
     target: Floats
+    rhythms: Floats
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,14 @@ class LinearPath:
     everyone : Statistics, Settings
         Pooled over all listeners; the generic filter is made from them.
     listeners : mapping of str to Statistics, Settings
+    rhythms : Rhythms or None
+        What the power of everyone's rhythms adds to the first output.
     """
 
     basis: Floats
     everyone: tuple[Statistics, Settings]
     listeners: Mapping[str, tuple[Statistics, Settings]]
+    rhythms: Rhythms | None
     _filters: dict[str | None, Wiener] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -83,11 +91,15 @@ class LinearPath:
             pooled = pooled.project(basis)
         kept = dict(earlier.listeners) if earlier else {}
         own = {s: Statistics.pool([x.project(basis), *kept.get(s, ())[:1]]) for s, x in own.items()}
+        rhythms = earlier.rhythms if earlier else None
+        if not rhythms and (settings or _START).rhythms:
+            rhythms = Rhythms.measure(train, basis, sfreq)
         if settings is None:
-            sample, is_alone = _sample(val, basis, sfreq), len(own) == 1 and not earlier
+            assert rhythms
+            sample, is_alone = _sample(val, basis, rhythms, sfreq), len(own) == 1 and not earlier
             settings = _tune({} if is_alone else own, pooled, basis, sample, sfreq)
         listeners = kept | {subject: (statistics, settings) for subject, statistics in own.items()}
-        return cls(basis, earlier.everyone if earlier else (pooled, settings), listeners)
+        return cls(basis, earlier.everyone if earlier else (pooled, settings), listeners, rhythms)
 
     @one_thread()
     def refit(self, more: Mapping[str, Pairs], sfreq: float, generic: bool = True) -> "LinearPath":
@@ -98,7 +110,10 @@ class LinearPath:
             for subject, (own, settings) in self.listeners.items()
         }
         pooled = Statistics.pool([self.everyone[0], *(added.values() if generic else ())])
-        return LinearPath(self.basis, (pooled, self.everyone[1]), listeners)
+        rhythms = self.rhythms
+        if rhythms and generic:
+            rhythms += Rhythms.measure(more, self.basis, sfreq)
+        return LinearPath(self.basis, (pooled, self.everyone[1]), listeners, rhythms)
 
     def predict(self, signal: Signal, subject: str | None) -> Floats:
         """Return ``(n_outputs, n_times)`` for a scaled signal."""
@@ -106,13 +121,15 @@ class LinearPath:
 
     @one_thread()
     def read_out(self, signal: Signal, subject: str | None) -> tuple[Floats, Floats]:
-        """Return the outputs, and the two quick rows of `sound_cues` as the signal gives them."""
+        """Return the outputs, and the quick rows of `sound_cues` as the signal gives them."""
         name = subject if subject in self.listeners else None
         statistics, settings = self.everyone if name is None else self.listeners[name]
         if name not in self._filters:
             self._filters[name] = Wiener.estimate(statistics, self.everyone[0], settings)
         covariance = statistics.covariance_of(signal, self.basis)
         rows = self._filters[name].apply(signal, covariance, self.basis)
+        if self.rhythms and settings.rhythms:
+            rows[0] += settings.rhythms * self.rhythms.predict(signal, self.basis)
         return rows[: -len(statistics.cues)], rows[-len(statistics.cues) :]
 
     def to_dict(self) -> dict[str, Any]:
@@ -123,6 +140,7 @@ class LinearPath:
             "subjects": list(self.listeners),
             "statistics": [statistics.to_dict() for statistics, _ in entries],
             "settings": [settings._asdict() for _, settings in entries],
+            "rhythms": self.rhythms and self.rhythms.to_dict(),
         }
 
     @classmethod
@@ -133,7 +151,8 @@ class LinearPath:
             for statistics, settings in zip(values["statistics"], values["settings"], strict=True)
         )
         listeners = dict(zip(values["subjects"], own, strict=True))
-        return cls(values["basis"].numpy(), everyone, listeners)
+        rhythms = values["rhythms"] and Rhythms.from_dict(values["rhythms"])
+        return cls(values["basis"].numpy(), everyone, listeners, rhythms)
 
 
 def _measure(pairs: Mapping[str, Pairs], sfreq: float) -> dict[str, Statistics]:
@@ -148,7 +167,9 @@ def _measure_one(signal: Signal, target: Signal, sfreq: float) -> Statistics:
     return Statistics.measure(signal, values, sound_cues(values[0], sfreq)[1:], sfreq)
 
 
-def _sample(val: Mapping[str, Pairs], basis: Floats, sfreq: float) -> list[_Validation]:
+def _sample(
+    val: Mapping[str, Pairs], basis: Floats, rhythms: Rhythms, sfreq: float
+) -> list[_Validation]:
     """Take validation segments from the subjects in turn, up to a bound on the cost."""
     turns = itertools.zip_longest(*([(s, *pair) for pair in val[s]] for s in sorted(val)))
     sample = []
@@ -156,7 +177,8 @@ def _sample(val: Mapping[str, Pairs], basis: Floats, sfreq: float) -> list[_Vali
         signal = whole.crop(0, min(whole.n_times, round(_MAX_SECONDS * sfreq)))
         values = standardise(target.read(0, signal.n_times)).astype(np.float32)
         measured = remembered(_measure_one, signal, target.crop(0, signal.n_times), sfreq)
-        sample.append(_Validation(subject, signal, measured.project(basis).covariance, values))
+        covariance, induced = measured.project(basis).covariance, rhythms.predict(signal, basis)
+        sample.append(_Validation(subject, signal, covariance, values, induced))
     return sample
 
 
@@ -179,18 +201,21 @@ def _tune(
             for s in {segment.subject for segment in val}
         }
         each = []
-        for subject, signal, covariance, target in val:
-            outputs = standardise(filters[subject].apply(signal, covariance, basis))
+        for subject, signal, covariance, target, rhythms in val:
+            outputs = filters[subject].apply(signal, covariance, basis)
             outputs = outputs.reshape(len(trials), -1, signal.n_times)[:, : len(target)]
-            each.append((outputs * target).mean(axis=-1))
+            outputs[:, 0] += np.outer([one.rhythms for one in trials], rhythms)
+            each.append((standardise(outputs) * target).mean(axis=-1))
         r: Doubles = np.mean(each, axis=0)
         return r
 
     # A strong response is much of a recording's covariance, so adapting would cancel it.
     # Its scores are also less noisy.
-    settings = Settings()
+    settings = _START._replace(rhythms=0.0)
     weakness = float(np.interp(correlations(settings)[0, 0], _WEAK_AND_STRONG, [1, 0]))
-    settings = settings._replace(adaptation=weakness * settings.adaptation)
+    settings = settings._replace(
+        adaptation=weakness * _START.adaptation, rhythms=weakness * _START.rhythms
+    )
     seconds = sum(segment.signal.n_times for segment in val) / sfreq
     sharpness = seconds**0.5 / (_SCORE_NOISE * max(weakness, 0.2))
     for name, candidates in _CANDIDATES.items():

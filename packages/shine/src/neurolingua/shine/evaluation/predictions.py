@@ -32,7 +32,7 @@ class PredictedTrial:
         Whether the stimulus is in training or validation, which only a published split allows.
     prediction, target : array
         SHINE's output, and the standardised features. In a speech row, speech is above 0.5.
-    cues : array, shape (3, n_times)
+    cues : array, shape (4, n_times)
         The cues that SHINE decoded, for `cues.match`.
     ridge : dict of str to array
         The output of each kind of ridge; ``"best"`` is the kind that validated best.
