@@ -31,7 +31,7 @@ _CANDIDATES = {
     "shrinkage": (0.0, 0.5, 1.0),
     "rhythms": (0.0, 0.5, 1.0, 1.5, 2.0),
 }
-_START = Settings(phase=0.0, causality=0.5, rhythms=1.0)
+_START = Settings(span=0.6, shrinkage=0.7, phase=0.0, causality=0.65, rhythms=1.0)
 _SCORE_NOISE = 0.2  # of the difference between two settings' scores, on one second of data
 _WEAK_AND_STRONG = 0.4, 0.7  # r of a response; adaptation fades out between them
 _MAX_SEGMENTS, _MAX_SECONDS = 32, 120  # of validation data, and of each segment
@@ -216,7 +216,8 @@ def _tune(
     settings = settings._replace(
         adaptation=weakness * _START.adaptation, rhythms=weakness * _START.rhythms
     )
-    seconds = sum(segment.signal.n_times for segment in val) / sfreq
+    # A setting can suit one sound by luck, however many heard it, so each sound counts once.
+    seconds = sum({s.target.tobytes(): s.signal.n_times for s in val}.values()) / sfreq
     sharpness = seconds**0.5 / (_SCORE_NOISE * max(weakness, 0.2))
     for name, candidates in _CANDIDATES.items():
         if name == "own_share" and not own:
@@ -225,7 +226,9 @@ def _tune(
         is_in_matrix = name in ("own_share", "log_penalty")
         r = np.vstack([*map(correlations, trials)]) if is_in_matrix else correlations(*trials)
         scores = r[:, 0] + r.mean(axis=1)  # the first target counts most
-        prior = -(np.subtract(candidates, getattr(settings, name)) ** 2) / 2
+        prior = (
+            -((3 * np.subtract(candidates, getattr(settings, name)) / np.ptp(candidates)) ** 2) / 2
+        )
         mean = special.softmax(sharpness * scores + prior) @ candidates
         settings = settings._replace(**{name: float(mean)})
     return settings
