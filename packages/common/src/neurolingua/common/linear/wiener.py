@@ -30,7 +30,7 @@ _FILTER_TAPERS = np.array([(-0.2, -0.05, 0.3, 0.6), (-1.0, -0.5, 0.5, 1.0)])
 
 
 class Settings(NamedTuple):
-    """How a filter is regularised. All but the penalty run from 0 to 1.
+    """How a filter is regularised. Shares and powers run from 0 to 1.
 
     Attributes
     ----------
@@ -47,8 +47,8 @@ class Settings(NamedTuple):
         The power by which the response's weaker components, mostly noise, are reduced.
     adaptation : float
         The share of the covariance that comes from the recording being decoded.
-    phase : float
-        How much of that recording's phases between channels is kept. They are mostly noise.
+    phase_seconds : float
+        In a shorter recording the phases between channels are mostly noise, and count less.
     causality : float
         From the measured cross-correlation, to the one that a forward model of 0.5 s implies.
     rhythms : float
@@ -61,7 +61,7 @@ class Settings(NamedTuple):
     compression: float = 0.5
     shrinkage: float = 0.5
     adaptation: float = 0.3
-    phase: float = 1.0
+    phase_seconds: float = 0.0
     causality: float = 0.0
     rhythms: float = 0.0
 
@@ -193,7 +193,8 @@ class Wiener:
         """Filter a signal whose components have ``covariance``, into ``(n_outputs, n_times)``."""
         seconds = 2 * signal.n_times / self.taper.shape[-1]
         share = self.settings.adaptation * min(1, seconds / _ADAPTATION_SECONDS)
-        covariance = _lerp(covariance.real, covariance, self.settings.phase)
+        if seconds < self.settings.phase_seconds:
+            covariance = _lerp(covariance.real, covariance, seconds / self.settings.phase_seconds)
         matrices = torch.from_numpy(self.covariance).lerp(torch.from_numpy(covariance), share)
         matrices.diagonal(dim1=1, dim2=2).add_(10**self.settings.log_penalty)
         # NumPy would solve in double precision, at twice the cost.

@@ -31,7 +31,7 @@ _CANDIDATES = {
     "shrinkage": (0.0, 0.5, 1.0),
     "rhythms": (0.0, 0.5, 1.0, 1.5, 2.0),
 }
-_START = Settings(span=0.6, shrinkage=0.7, phase=0.0, causality=0.65, rhythms=1.0)
+_START = Settings(shrinkage=0.7, phase_seconds=60.0, causality=0.5, rhythms=1.0)
 _SCORE_NOISE = 0.2  # of the difference between two settings' scores, on one second of data
 _WEAK_AND_STRONG = 0.4, 0.7  # r of a response; adaptation fades out between them
 _MAX_SEGMENTS, _MAX_SECONDS = 32, 120  # of validation data, and of each segment
@@ -226,9 +226,8 @@ def _tune(
         is_in_matrix = name in ("own_share", "log_penalty")
         r = np.vstack([*map(correlations, trials)]) if is_in_matrix else correlations(*trials)
         scores = r[:, 0] + r.mean(axis=1)  # the first target counts most
-        prior = (
-            -((3 * np.subtract(candidates, getattr(settings, name)) / np.ptp(candidates)) ** 2) / 2
-        )
+        width = np.ptp(candidates) / 3
+        prior = -((np.subtract(candidates, getattr(settings, name)) / width) ** 2) / 2
         mean = special.softmax(sharpness * scores + prior) @ candidates
         settings = settings._replace(**{name: float(mean)})
     return settings
