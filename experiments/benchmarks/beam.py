@@ -17,7 +17,7 @@ from experiments.benchmarks.timing import DATA, race
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
 from neurolingua.brain2text.decoding.ngram import NGram
-from neurolingua.brain2text.decoding.search import BeamSearch
+from neurolingua.brain2text.decoding.search import BeamSearch, Weights
 from neurolingua.brain2text.settings import Search
 
 ALPHABET = Alphabet()
@@ -57,7 +57,7 @@ def make_peer(model: KenLM, search: BeamSearch) -> Decode:
         beam_size=search.settings.width,
         beam_size_token=1 + search.settings.max_labels,  # it counts the blank
         beam_threshold=THRESHOLD,
-        lm_weight=search.settings.weight * math.log(10),  # KenLM scores in log10
+        lm_weight=search.weights.ngram * math.log(10),  # KenLM scores in log10
         sil_score=0.0,
         log_add=True,
         criterion_type=flashlight.CriterionType.CTC,
@@ -110,5 +110,5 @@ def run() -> None:
             f"Beam search, {n_items} x {np.mean([len(x) for x in items.values()]):.0f} "
             f"{shape} simulated frames, {max_labels or 'all'} labels"
         )
-        settings = Search(weight=WEIGHT, width=WIDTH, max_labels=max_labels or ALPHABET.space)
-        compare(work, model, BeamSearch(ngram, settings), items)
+        settings = Search(width=WIDTH, max_labels=max_labels or ALPHABET.space)
+        compare(work, model, BeamSearch(ngram, settings, Weights(ngram=WEIGHT)), items)

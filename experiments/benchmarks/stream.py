@@ -15,8 +15,9 @@ import numpy as np
 import torch
 
 from experiments.benchmarks.timing import duration, print_row
-from neurolingua.brain2text import Alphabet, Architecture, CausalEncoder, Decoder, NGram, Search
+from neurolingua.brain2text import Alphabet, Architecture, CausalEncoder, Decoder, Search
 from neurolingua.brain2text.data.examples import Example
+from neurolingua.brain2text.decoding.candidates import CandidateSearch
 from neurolingua.brain2text.training.tuning import tune
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.configs import find_config, read_config
@@ -57,9 +58,11 @@ def make_decoder(shape: Architecture) -> Decoder:
         return Decoder(encoder.eval(), input_spec, ALPHABET, longest=10)
 
     val = [Example(ArraySignal(rng.standard_normal((N_CHANS, 50))), 0, text) for text in texts[:8]]
-    tiny, ngram = untuned(Architecture("causal", 8, 8, 1)), NGram.train(texts, ALPHABET, 8)
-    search = Search(weight=0.6, bonus=1.5)
-    sentence_decoder = tune(tiny, val, ngram, search, None)
+    tiny, search = (
+        untuned(Architecture("causal", 8, 8, 1)),
+        Search(weight=0.6, bonus=1.5, language_model=None),
+    )
+    sentence_decoder = tune(tiny, val, CandidateSearch.train(texts, ALPHABET, search), None)
     decoder, frames = replace(untuned(shape), sentence_decoder=sentence_decoder), typed_frames(rng)
 
     def overwrite(_head: object, _input: object, logits: torch.Tensor) -> torch.Tensor | None:

@@ -31,10 +31,11 @@ from neurolingua.brain2text import Alphabet, Architecture, AsynchronousEncoder
 
 saved, alphabet = torch.load("{run}/model.ckpt", weights_only=True), Alphabet()
 sizes, search = saved["decoder"]["encoder"], saved["writer"]["search"]
+weight = saved["writer"]["search_weights"][0]["ngram"]
 net = AsynchronousEncoder(**sizes | dict(shape=Architecture(**sizes["shape"]))).eval()
 net.load_state_dict(dict((k[8:], v) for k, v in saved["state_dict"].items()), strict=False)
 options = flashlight.LexiconFreeDecoderOptions(
-    search["width"], 1 + search["max_labels"], 50, 2.303 * search["weight"], 0, True,
+    search["width"], 1 + search["max_labels"], 50, 2.303 * weight, 0, True,
     flashlight.CriterionType.CTC,
 )
 ngram = KenLM("{arpa}", Dictionary(["<blank>", *alphabet.letters, "|"]))
@@ -77,6 +78,7 @@ def run() -> None:
     with TemporaryDirectory() as name:
         out = Path(name, "run")
         options = [f"--out={out}", f"--data.cache={name}/cache", f"--model.search.order={ORDER}"]
+        options += ["--model.search.language_model=null", "--model.search.lexicon=false"]
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             verbs.run("brain2text", "demo", options)
         arguments = [f"--config={out}/config.yaml", "--out=unused"]

@@ -9,6 +9,7 @@ model:
     n_layers: 1
     dropout: 0.0
   search:
+    language_model: null
     width: 30
 trainer:
   max_epochs: 8

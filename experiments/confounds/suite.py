@@ -22,6 +22,7 @@ _SHORT = {
     "--model.generator_epochs=0 --trainer.max_epochs=1 --trainer.limit_train_batches=8",
     "brain2text": "--model.encoder.conv_width=24 --model.encoder.width=24 "
     "--model.encoder.n_layers=1 --model.encoder.dropout=0 --model.lr=0.012 --model.warmup=10 "
+    "--model.search.language_model=null "
     "--model.search.width=4 --data.batch_size=4 --data.splicing=0 --trainer.max_epochs=4",
 }
 

@@ -6,6 +6,7 @@ settings:
   config: demo
   data.simulation: {n_subjects: 3, n_sentences: 200, sfreq: 50, snr: 0.3}
   model.search.width: 10
+  model.search.language_model: null
   # Every row takes as many steps, however little data it has.
   trainer: {max_epochs: -1, max_steps: 400, val_check_interval: 100, check_val_every_n_epoch: null}
 vary:

@@ -11,6 +11,7 @@ TINY = [
     *("--model.encoder.conv_width", "16", "--model.encoder.width", "32"),
     *("--model.encoder.n_layers", "1", "--model.encoder.dropout", "0", "--model.lr", "0.02"),
     *("--model.augmentation.time_mask", "0", "--model.augmentation.generic", "0.3"),
+    *("--model.search.language_model", "null"),
     *("--model.search.width", "8", "--model.search.order", "5", "--data.alphabet", LETTERS),
     *("--data.preprocessing.sfreq", SFREQ, "--data.preprocessing.notch", "null"),
     *("--data.preprocessing.highpass", "null", "--data.preprocessing.lowpass", "null"),

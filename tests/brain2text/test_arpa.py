@@ -146,7 +146,6 @@ def test_other_spellings_give_the_same_model(save, changes):
         (r"\t7", "\ta", "line 13: this 1-gram is listed twice"),
         (r"\t7", "\t\udcf1", "line 13: .*UTF-8"),
         (r"a b \|", "b b |", "line 27: this n-gram's context"),
-        (r"(?<=\s)([ab7])(?=\s)", r"\1ee", "line 10: 'bee' is a word"),
         (r"\|", "-", "lack a space"),
         (r"</s>", "<eos>", "lack </s>"),
         (r"<unk>|\bb\b", lambda m: {"b": "c"}.get(m[0], "d"), "lack b"),

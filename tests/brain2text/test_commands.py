@@ -185,6 +185,9 @@ def test_changing_the_test_sentences_changes_nothing_that_is_learned(fit, small_
     a, b = (read_checkpoint(run, "brain2text") for run in (first, second))
     torch.testing.assert_close(a["state_dict"], b["state_dict"], atol=0, rtol=0)
     torch.testing.assert_close(a["writer"].pop("ngram"), b["writer"].pop("ngram"))
+    torch.testing.assert_close(
+        *(c["writer"]["lexicon"].pop("ngram") for c in (a, b)), rtol=0, atol=0
+    )
     assert a["writer"] == b["writer"]
     assert not {*held_out["reference"]} & {*a["sentences"]}
 
@@ -333,7 +336,8 @@ def test_a_plain_trainer(small_source, tmp_path):
     )
     write_arpa(NGram.train(NEW, data.alphabet), arpa := tmp_path / "model.arpa")
     module = Brain2TextModule(
-        Architecture(conv_width=8, width=8, n_layers=1), search=Search(arpa=arpa, weight=0.5)
+        Architecture(conv_width=8, width=8, n_layers=1),
+        search=Search(arpa=arpa, weight=0.5, language_model=None),
     )
     trainer = Trainer(
         max_epochs=1, logger=False, enable_checkpointing=False, enable_progress_bar=False

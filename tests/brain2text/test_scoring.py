@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from neurolingua.brain2text import Alphabet
 from neurolingua.brain2text.decoding.confidence import Logistic
 from neurolingua.brain2text.decoding.ranking import Candidates, ctc_scores, fit_weights
+from neurolingua.brain2text.decoding.search import Weights
 from neurolingua.brain2text.evaluation.predictions import Predictions, read_predictions
 from neurolingua.brain2text.evaluation.report import illustrate, mark_edits
 from neurolingua.brain2text.evaluation.scoring import assess, sentence_scores
@@ -92,7 +93,7 @@ def test_the_signal_vetoes_a_fluent_sentence_but_language_settles_a_doubt():
         probs = np.full((2, 5), (1 - sureness) / 4, np.float32)
         probs[[0, 1], [1, 2]] = sureness
         texts = ["ab", "ac", "abcabc"]
-        ctc = ctc_scores(np.log(probs), texts, alphabet)
+        ctc = ctc_scores(np.log(probs), [alphabet.encode(text).tolist() for text in texts])
         return Candidates(probs, texts, np.c_[ctc, np.zeros((3, 3)), [-5, -2, 0]], {}).choose(
             weights
         )
@@ -102,9 +103,12 @@ def test_the_signal_vetoes_a_fluent_sentence_but_language_settles_a_doubt():
 
 def test_weights_go_to_the_score_that_knows_the_answer():
     rng = np.random.default_rng(0)
-    pools = [Candidates(None, ["a", "b", "c"], rng.normal(size=(3, 5)), {}) for _ in range(200)]
+    pools = [
+        Candidates(None, ["a", "b", "c"], rng.normal(size=(3, len(Weights()))), {})
+        for _ in range(200)
+    ]
     references = [pool.texts[pool.features[:, 4].argmax()] for pool in pools]
-    weights = fit_weights(pools, references, np.array([1.0, 1, 0, 0, 0]))
+    weights = fit_weights(pools, references, np.array(Weights(ngram=1)))
     assert weights[4] > 4 * np.abs(weights[:4]).max()
 
 

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.decoding.ngram import NGram, follow
-from neurolingua.brain2text.decoding.search import Beam, BeamSearch
+from neurolingua.brain2text.decoding.search import Beam, BeamSearch, Weights
 from neurolingua.brain2text.settings import Search
 from neurolingua.neurodata.errors import InputError
 
@@ -47,13 +47,13 @@ def tidy(spellings):
 
 def searching(ngram, weight, bonus=0.0, width=50, max_labels=99, end_score=True):
     settings = Search(weight=weight, bonus=bonus, width=width, max_labels=max_labels)
-    return BeamSearch(ngram, settings, end_score)
+    return BeamSearch(ngram, settings, Weights(1, weight, bonus), end_score=end_score)
 
 
 def scores(search, frames):
     beam = Beam(search)
     beam.advance(frames)
-    return beam.scores(search.settings.width)
+    return {text: found.score for text, found in beam.hypotheses(search.settings.width).items()}
 
 
 @given(SEEDS, st.integers(0, 5), WEIGHTS, BONUSES, st.sampled_from([1, 2, 3, 9]))
@@ -112,7 +112,9 @@ def test_chunks_and_looks_in_between_change_nothing(ngram, seed, cuts, ties):
     for chunk in np.split(frames, sorted(cuts)):
         beam.advance(chunk)
         beam.best()
-    assert list(beam.scores(6).items()) == list(scores(search, frames).items())
+    assert [(text, found.score) for text, found in beam.hypotheses(6).items()] == list(
+        scores(search, frames).items()
+    )
     assert beam.best(3) == search(frames, n_best=3)
 
 

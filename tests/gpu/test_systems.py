@@ -104,7 +104,9 @@ def test_ddp_with_workers_and_accumulation(demo, system):
 def test_tuning_after_a_plain_trainer_finds_the_llm_beside_its_adapter(llm, tmp_path):
     typists = Typing(n_subjects=1, n_sentences=40, sensors="eeg", montage="biosemi32")
     data = brain2text.Brain2TextDataModule(reader="simulated", simulation=typists)
-    module = brain2text.Brain2TextModule(llm=Language(llm, align_from=0, read_from=0))
+    module = brain2text.Brain2TextModule(
+        search=brain2text.Search(language_model=None), llm=Language(llm, align_from=0, read_from=0)
+    )
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     Trainer(accelerator="cuda", devices=1, max_epochs=1, **quiet).fit(module, data)
     assert module.tune(data).sentence_decoder.finder.llm_decoder

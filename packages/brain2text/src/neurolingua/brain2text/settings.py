@@ -150,20 +150,24 @@ class Augmentation:
 
 @dataclass(frozen=True)
 class Search:
-    """The character n-gram and its beam search.
+    """The beam search and its language models.
 
     Attributes
     ----------
+    language_model : str or None
+        A pretrained causal model, on the Hugging Face hub or in a folder; null needs no download.
+    lexicon : bool
+        Prefer words that exist. A language model, a vocabulary and phonemes always do.
     order : int
         Characters in the n-gram.
     arpa : str or None
-        An ARPA file to use instead of training one. Its text cannot be checked for test sentences.
+        An ARPA file of characters or words, to use instead of training that n-gram.
     width : int
         Prefixes in the beam.
     max_labels : int
-        Characters tried in each frame.
+        Letters tried in each frame, where no lexicon limits them.
     weight : float or None
-        Weight of the n-gram's natural logarithm; by default chosen on validation data.
+        Weight of the n-gram in the search without a lexicon; by default from validation data.
     bonus : float
         Score added per character, if the weight is given.
 
@@ -178,9 +182,12 @@ class Search:
     max_labels: int = 12
     weight: float | None = None
     bonus: float = 0.0
+    language_model: str | None = "HuggingFaceTB/SmolLM2-135M"
+    lexicon: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "arpa", self.arpa and str(self.arpa))  # checkpoints hold no Path
+        for name in ("arpa", "language_model"):  # checkpoints hold no Path
+            object.__setattr__(self, name, getattr(self, name) and str(getattr(self, name)))
         check_least(1, self, "order", "width", "max_labels")
         check_least(0, self, "weight")
         if not math.isfinite((self.weight or 0) + self.bonus):

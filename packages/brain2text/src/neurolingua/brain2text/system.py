@@ -21,7 +21,7 @@ from neurolingua.brain2text.training.building import new_llm_decoder
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.brain2text.training.llm.stages import train_llm_stages
 from neurolingua.brain2text.training.module import Brain2TextModule
-from neurolingua.brain2text.training.tuning import train_ngram, tune
+from neurolingua.brain2text.training.tuning import train_search, tune
 from neurolingua.common.cli.system import System
 from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.linear.baseline import RidgeBaseline
@@ -44,7 +44,7 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     free_in_test = ("data.semantic_model",)
     path_options = (
         *("data.lm_text", "data.semantic_model", "data.lexicon", "data.vocabulary"),
-        *("model.search.arpa", "model.llm.name"),
+        *("model.search.arpa", "model.search.language_model", "model.llm.name"),
     )
     hidden_options = tuple(
         f"data.preprocessing.{name}" for name in ("speech", "detrend", "lag", "causal")
@@ -68,7 +68,7 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
         # Whatever may be missing or malformed is read before the hours of training.
         if data.semantic_model:
             load_embedder(data.semantic_model)
-        train_ngram(data, module.search, module.sentences)
+        train_search(data, module.search, module.sentences)
         if not module.llm.name:
             return stages.fit(module, data)
         llm = module.reader or new_llm_decoder(module.llm, module.decoder, module.pretrained)
@@ -89,9 +89,9 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     ) -> Checkpoint:
         """Tune the search, the ranking and the confidence for the best encoder."""
         decoder, saved = Decoder.from_checkpoint(checkpoint).to(stages.device), checkpoint["reader"]
-        llm = saved and LlmDecoder.from_checkpoint(saved, data.alphabet).place(decoder.device)
-        ngram = train_ngram(data, module.search, module.sentences)
-        tuned = tune(decoder, data.examples("val"), ngram, module.search, llm)
+        llm = saved and LlmDecoder.from_checkpoint(saved, data.alphabet)
+        finder = train_search(data, module.search, module.sentences)
+        tuned = tune(decoder, data.examples("val"), finder, llm)
         corpus = torch.tensor(fingerprints(data.corpus), dtype=torch.int64)
         return checkpoint | {"writer": tuned.to_checkpoint(), "corpus": corpus}
 

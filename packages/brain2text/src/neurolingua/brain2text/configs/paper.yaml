@@ -20,6 +20,8 @@ model:
     shared_masks: true
     generic: 0.0
   search:
+    language_model: null
+    lexicon: false
     order: 6
     width: 50
     max_labels: 5

@@ -13,6 +13,8 @@ model:
   augmentation:
     generic: 0.0
   search:
+    language_model: null
+    lexicon: false
     order: 9
     width: 30
     max_labels: 5

@@ -1,16 +1,18 @@
-"""Character n-grams in ARPA files, as KenLM writes and reads them."""
+"""N-grams of characters or of words in ARPA files, as KenLM writes and reads them."""
 
 import math
 import re
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.decoding.lexicon import Vocabulary
 from neurolingua.brain2text.decoding.ngram import MAX_ORDER, ROOT, Level, NGram
 from neurolingua.neurodata.errors import InputError, name_some, reading
 from neurolingua.neurodata.io.files import atomic
@@ -25,7 +27,7 @@ _NEVER = -99.0  # ARPA's log10 of zero
 _Row = tuple[int, list[bytes], float, float]
 
 
-def write_arpa(ngram: NGram, path: Path) -> None:
+def write_arpa(ngram: NGram[Alphabet], path: Path) -> None:
     """Write ``ngram`` with ``|`` for the space, or ``<space>`` if ``|`` is a letter."""
     nodes, letters = ngram.nodes, ngram.alphabet.letters
     names = ["</s>", *letters, next(name for name in SPACES if name not in letters), "<s>"]
@@ -53,9 +55,10 @@ def write_arpa(ngram: NGram, path: Path) -> None:
         file.write("\n\\end\\\n")
 
 
-def read_arpa(path: Path, alphabet: Alphabet) -> NGram:
-    """Read a character model of up to `MAX_BYTES`, pruned or not, from a UTF-8 ARPA file.
+def read_arpa(path: Path, alphabet: Alphabet) -> NGram[Any]:
+    """Read a model of up to `MAX_BYTES`, pruned or not, from a UTF-8 ARPA file.
 
+    If most tokens are words, the model is of a `Vocabulary`, and else of the ``alphabet``.
     The space is the likeliest of `SPACES` that is not a letter. A capital stands for its letter
     unless the file has both. Letters that the file lacks get the probability of ``<unk>``.
     N-grams with any other token are dropped, and the rest are not renormalised.
@@ -66,13 +69,13 @@ def read_arpa(path: Path, alphabet: Alphabet) -> NGram:
         parser = _Parser(path, file)
         counts = parser.header()
         unigrams = list(parser.section(1, counts[0]))
-        tokens, level = _match_tokens(path, unigrams, alphabet)
+        tokens, level, units = _match_tokens(path, unigrams, alphabet)
         levels = [level]
         for n, count in enumerate(counts[1:], 2):
             levels.append(_read_level(path, parser.section(n, count), tokens, levels))
         parser.expect("\\end\\")
     levels[-1].backoffs[:] = 0  # the longest n-grams are no contexts
-    return NGram.from_levels(levels, alphabet)
+    return NGram.from_levels(levels, units)
 
 
 def _error(path: Path, line: int, message: str) -> InputError:
@@ -141,8 +144,8 @@ class _Parser:
 
 def _match_tokens(
     path: Path, unigrams: list[_Row], alphabet: Alphabet
-) -> tuple[dict[bytes, int | None], Level]:
-    """Return our token, or None, for each of the file's; and the first level."""
+) -> tuple[dict[bytes, int | None], Level, Alphabet | Vocabulary]:
+    """Return our token, or None, for each of the file's; the first level; and its units."""
     rows: dict[str, _Row] = {}
     for row in unigrams:
         try:
@@ -152,14 +155,8 @@ def _match_tokens(
         if rows.setdefault(name, row) is not row:
             raise _error(path, row[0], "this 1-gram is listed twice. Export the model again.")
     plain = {name: normalize("NFC", name) for name in rows if not re.match("<.+>", name)}
-    words = [name for name, composed in plain.items() if len(composed) > 1]
-    if 2 * len(words) > len(plain):
-        raise _error(
-            path,
-            rows[words[0]][0],
-            f"'{words[0][:40]}' is a word, as most tokens here are. Give a model of characters, "
-            "trained on text such as 't h e | c a t'.",
-        )
+    if 2 * sum(len(composed) > 1 for composed in plain.values()) > len(plain):
+        return _match_words(path, rows, plain, alphabet)
 
     names = {composed.lower(): name for name, composed in plain.items()}
     names |= {name: name for name in rows}  # an exact match wins
@@ -177,14 +174,30 @@ def _match_tokens(
     tokens: dict[bytes, int | None] = dict.fromkeys(row[1][0] for row in unigrams)
     tokens |= {names[name].encode(): token for token, name in enumerate(wanted) if name in names}
     values = np.array([rows[names.get(name, "<unk>")][2:] for name in wanted])
-    return tokens, _level(np.arange(len(wanted)), values)
+    return tokens, _level(np.arange(len(wanted)), values), alphabet
+
+
+def _match_words(
+    path: Path, rows: dict[str, _Row], plain: Iterable[str], alphabet: Alphabet
+) -> tuple[dict[bytes, int | None], Level, Vocabulary]:
+    """As `_match_tokens`. Of words that normalise alike (its, it's), the likeliest stays."""
+    names = {alphabet.normalise(name): name for name in sorted(plain, key=lambda n: rows[n][2])}
+    vocabulary = Vocabulary(word for word in names if word and " " not in word)
+    if not (vocabulary.words and {"<s>", "</s>"} <= rows.keys()):
+        raise InputError(f"{path} lacks <s>, </s> or words in this alphabet. Give another model.")
+    wanted = ["</s>", *(names[word] for word in vocabulary.words), "<unk>", "<s>"]
+    tokens: dict[bytes, int | None] = dict.fromkeys(row[1][0] for row in rows.values())
+    tokens |= {name.encode(): token for token, name in enumerate(wanted)}
+    values = np.array([rows[name][2:] if name in rows else (0, 0) for name in wanted], float)
+    values[vocabulary.unknown, 0] = values[1 : vocabulary.unknown, 0].min()  # one word, not all
+    return tokens, _level(np.arange(len(wanted)), values), vocabulary
 
 
 def _read_level(
     path: Path, rows: Iterable[_Row], tokens: dict[bytes, int | None], below: list[Level]
 ) -> Level:
     """Sort the n-grams within the alphabet into the level above those ``below``."""
-    lines, grams, values = array("q"), array("B"), array("d")
+    lines, grams, values = array("q"), array("i"), array("d")
     for line, names, log_prob, backoff in rows:
         try:
             gram = [tokens[name] for name in names]

@@ -12,6 +12,7 @@ from scipy import special
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.ranking import Candidates, ctc_scores
+from neurolingua.brain2text.decoding.search import without_spare_spaces
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import Floats
 
@@ -58,21 +59,26 @@ class ConfidenceFeatures:
     words: Doubles  # a row per word
 
     @classmethod
-    def measure(cls, candidates: Candidates, text: str, weights: Doubles, ngram: NGram) -> Self:
+    def measure(
+        cls, candidates: Candidates, text: str, weights: Doubles, ngram: NGram[Alphabet]
+    ) -> Self:
         """Compare ``text`` with the greedy path and with the other candidates."""
         alphabet, posterior = ngram.alphabet, candidates.posterior(weights)
-        greedy, peaks = _greedy_peaks(candidates.log_probs, alphabet)
-        support = np.zeros(len(text))
-        for block in Levenshtein.opcodes(text, greedy).as_matching_blocks():
+        labels, (greedy, peaks) = (
+            alphabet.encode(text).tolist(),
+            _greedy_peaks(candidates.log_probs),
+        )
+        support = np.zeros(len(labels))
+        for block in Levenshtein.opcodes(labels, greedy).as_matching_blocks():
             support[block.a : block.a + block.size] = peaks[block.b : block.b + block.size]
-        words, n = text.split(), len(text) + 1
+        words, n = text.split(), len(labels) + 1
         agreement = posterior @ np.array([matched_words(text, other) for other in candidates.texts])
         ctc, language = candidates.features[candidates.texts.index(text), :2]
-        (greedy_ctc,) = ctc_scores(candidates.log_probs, [candidates.proposals["greedy"]], alphabet)
+        (greedy_ctc,) = ctc_scores(candidates.log_probs, [without_spare_spaces(greedy, alphabet)])
         shortfall = (greedy_ctc - ctc) / n
         sentence = np.array([support.sum() / n, min(shortfall, 3), language / n, max(ctc / n, -5)])
 
-        lengths = np.array(list(map(len, words)), int)
+        lengths = np.array([len(alphabet.encode(word)) for word in words], int)
         starts = np.cumsum(lengths + 1) - lengths - 1
         spans = [support[at : at + length] for at, length in zip(starts, lengths, strict=True)]
         own = [[span.mean() for span in spans], [span.min() for span in spans], agreement]
@@ -81,13 +87,13 @@ class ConfidenceFeatures:
         return cls(signal_features(candidates.log_probs, ngram), sentence, of_words)
 
 
-def signal_features(log_probs: Floats, ngram: NGram) -> Doubles:
+def signal_features(log_probs: Floats, ngram: NGram[Alphabet]) -> Doubles:
     """Measure the greedy path's certainty, rate of characters and n-gram score."""
-    greedy, peaks = _greedy_peaks(log_probs, ngram.alphabet)
+    greedy, peaks = _greedy_peaks(log_probs)
     probs, n = np.exp(log_probs), len(greedy) + 1
     entropy, rate = -(probs * log_probs).sum(), np.log(n / len(log_probs))
     expected = len(probs) - probs[:, BLANK].sum() + 1
-    language = ngram.score([" ".join(greedy.split())])[0] / n
+    language = ngram.score_tokens([without_spare_spaces(greedy, ngram.alphabet)])[0] / n
     return np.array([peaks.sum() / n, entropy / expected, rate, rate**2, language, n / expected])
 
 
@@ -99,12 +105,12 @@ def matched_words(text: str, reference: str) -> NDArray[np.bool_]:
     return is_kept
 
 
-def _greedy_peaks(log_probs: Floats, alphabet: Alphabet) -> tuple[str, Floats]:
-    """Return the greedy characters, with the highest probability that each reaches."""
+def _greedy_peaks(log_probs: Floats) -> tuple[list[int], Floats]:
+    """Return the greedy labels, with the highest probability that each reaches."""
     path = log_probs.argmax(axis=1)
     (starts,) = np.diff(path, prepend=-1).nonzero()
     peaks, is_character = np.maximum.reduceat(log_probs.max(axis=1), starts), path[starts] != BLANK
-    return alphabet.decode(path[starts][is_character]), np.exp(peaks[is_character])
+    return path[starts][is_character].tolist(), np.exp(peaks[is_character])
 
 
 @dataclass(frozen=True)

@@ -90,10 +90,10 @@ class Decoder(BaseDecoder[Encoder]):
         return isinstance(self.network, SynchronousEncoder)
 
     def to(self, device: str | torch.device) -> Self:
-        """Move the encoder and any LLM to ``device``."""
+        """Move the encoder and any language models to ``device``."""
         super().to(device)
-        if self.sentence_decoder and (llm_decoder := self.sentence_decoder.finder.llm_decoder):
-            llm_decoder.place(self.device)
+        if self.sentence_decoder:
+            self.sentence_decoder.finder.place(self.device)
         return self
 
     def __call__(
@@ -219,14 +219,17 @@ class Decoder(BaseDecoder[Encoder]):
             return function(self.network(Inputs._make(x.to(self.device) for x in inputs)))
 
     def decode_batch(self, inputs: Inputs) -> list[Decoded]:
-        """Decode a batch of any subjects, each with the decoder that `for_subject` gives."""
+        """Decode a batch of any subjects, each with the decoder that `for_subject` gives.
+
+        For scoring, the results also hold what the search writes without the signal.
+        """
         names = [[*self.input_spec.subjects, None][index] for index in inputs.subjects.tolist()]
         decoders = list(map(self.for_subject, names))
         decoded: dict[int, Decoded] = {}
         for decoder in {id(decoder): decoder for decoder in decoders}.values():
             rows = [row for row, own in enumerate(decoders) if own is decoder]
             share = Inputs._make(tensor[rows] for tensor in inputs)
-            decoded.update(zip(rows, decoder.run(share, decoder.tuned), strict=True))
+            decoded.update(zip(rows, decoder.run(share, decoder.tuned.with_control), strict=True))
         return [decoded[row] for row in range(len(names))]
 
     def guess(self, encoded: Encoded) -> list[str]:
@@ -287,10 +290,10 @@ def load(run: str | Path, llm: str | None = None, device: str | torch.device = "
     return tuned_decoder(_read_tuned(run), llm).to(device)
 
 
-def load_ngram(run: str | Path) -> NGram:
+def load_ngram(run: str | Path) -> NGram[Alphabet]:
     """Return the character n-gram of a run, without loading its networks."""
     saved = _read_tuned(run)
-    return SentenceDecoder.stored_ngram(saved["writer"], stored_alphabet(saved["decoder"]))
+    return NGram.from_tensors(saved["writer"]["ngram"], stored_alphabet(saved["decoder"]))
 
 
 def _read_tuned(run: str | Path) -> Checkpoint:

@@ -1,13 +1,15 @@
-"""A character n-gram: Kneser-Ney training, and scoring in back-off form."""
+"""N-grams of characters, phones or words: Kneser-Ney training, and scoring in back-off form."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+import torch
 from numba import njit
 from numpy.typing import NDArray
 
-from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
+from neurolingua.brain2text.data.alphabet import BLANK
 from neurolingua.neurodata.errors import InputError
 
 MAX_ORDER = 20
@@ -17,9 +19,26 @@ ROOT = 0
 # Compiled callers cast to np.int64, since each other integer type would be compiled anew.
 Index = int | np.int64
 
-_STORED = {"n_children": "u1", "token": "u1", "log_prob": "f4", "backoff": "f4"}
+_STORED = {"n_children": "i4", "token": "i4", "log_prob": "f4", "backoff": "f4"}
 _NODE = np.dtype([*_STORED.items(), ("first_child", "i4"), ("suffix", "i4")], align=True)
 _DEFAULT_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)  # those that KenLM falls back on
+
+
+class Tokenizer(Protocol):
+    """What an n-gram counts: an `Alphabet`'s labels, or a `Vocabulary`'s words."""
+
+    @property
+    def n_classes(self) -> int:
+        """The number of tokens, with `END`."""
+
+    def normalise(self, text: str) -> str:
+        """Reduce ``text`` to what `encode` takes."""
+
+    def encode(self, text: str) -> NDArray[np.int64]:
+        """Return the tokens of ``text``."""
+
+
+Units = TypeVar("Units", bound=Tokenizer)
 
 
 class Level(NamedTuple):
@@ -34,10 +53,10 @@ class Level(NamedTuple):
     backoffs: NDArray[np.float64]
 
 
-class NGram:
+class NGram(Generic[Units]):
     """A back-off model of sentences. Get one from `train`, `from_arrays` or `read_arpa`.
 
-    Its tokens are `END`, the labels of the characters, and last the begin mark.
+    Its tokens are `END`, those of its ``alphabet``, and last the begin mark.
 
     Attributes
     ----------
@@ -49,34 +68,40 @@ class NGram:
 
     Examples
     --------
+    >>> from neurolingua.brain2text import Alphabet
     >>> ngram = NGram.train(["the cat sat", "the cat ran"], Alphabet(), order=3)
     >>> int(ngram.score(["the cta", "the cat"]).argmax())
     1
     """
 
-    def __init__(self, nodes: NDArray[np.void], alphabet: Alphabet) -> None:
+    def __init__(self, nodes: NDArray[np.void], alphabet: Units) -> None:
         self.nodes = nodes
         self.alphabet = alphabet
         self.begin = 1 + alphabet.n_classes
 
     @classmethod
-    def train(cls, sentences: Sequence[str], alphabet: Alphabet, order: int = 6) -> Self:
+    def train(
+        cls,
+        sentences: Sequence[str],
+        alphabet: Units,
+        order: int = 6,
+        base: NDArray[np.float64] | None = None,
+    ) -> Self:
         """Estimate an interpolated modified Kneser-Ney model (Chen and Goodman, 1998).
 
-        ``sentences`` are normalised first, and those left empty are skipped.
+        ``sentences`` are normalised first, and those left empty are skipped. ``base`` is the
+        ``(n_classes,)`` distribution that unseen tokens get their share by; by default even.
         """
         if not 1 <= order <= MAX_ORDER:
             raise InputError(f"The n-gram's order must be 1 to {MAX_ORDER}; got {order}.")
         texts = [text for text in map(alphabet.normalise, sentences) if text]
         if not texts:
-            raise InputError(
-                f"The n-gram's text has none of the letters '{alphabet.letters}'. "
-                "Check the text and the alphabet."
-            )
+            raise InputError("The n-gram's text has none of the alphabet's letters. Check both.")
         n_tokens = alphabet.n_classes + 1
         levels: list[Level] = []
-        probs = np.array([1 / alphabet.n_classes])  # so unseen characters keep a share
-        for keys, suffixes, counts in _count(_tokenise(texts, alphabet), n_tokens, order):
+        probs = np.full(n_tokens, 1 / alphabet.n_classes) if base is None else np.r_[base, 1e-9]
+        tokens = _join((alphabet.encode(text).tolist() for text in texts), alphabet.n_classes)
+        for keys, suffixes, counts in _count(tokens, n_tokens, order):
             contexts = keys // n_tokens
             discounts = _discounts(counts)[np.minimum(counts, 3)]
             totals = np.bincount(contexts, counts, len(probs))
@@ -89,7 +114,7 @@ class NGram:
         return cls.from_levels(levels, alphabet)
 
     @classmethod
-    def from_levels(cls, levels: Sequence[Level], alphabet: Alphabet) -> Self:
+    def from_levels(cls, levels: Sequence[Level], alphabet: Units) -> Self:
         """Build the trie of ``levels``, of which the first lists every token."""
         n_tokens = alphabet.n_classes + 1
         levels = [Level(np.zeros(1, np.int64), np.zeros(1), np.zeros(1)), *levels]
@@ -103,11 +128,12 @@ class NGram:
             "log_prob": [level.log_probs for level in levels],
             "backoff": [level.backoffs for level in levels],
         }
-        arrays = {name: np.concatenate(columns[name]).astype(_STORED[name]) for name in columns}
+        kinds = _stored_types(n_tokens)
+        arrays = {name: np.concatenate(columns[name]).astype(kinds[name]) for name in columns}
         return cls.from_arrays(arrays, alphabet)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], alphabet: Alphabet) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], alphabet: Units) -> Self:
         """Rebuild the model that `to_arrays` stored."""
         if fault := _find_fault(arrays, alphabet.n_classes + 1):
             raise InputError(f"The stored n-gram is damaged: {fault}. Fit the model again.")
@@ -119,34 +145,50 @@ class NGram:
         return cls(nodes, alphabet)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        """Return the model as flat uint8 and float32 arrays, in ten bytes per n-gram."""
-        return {name: self.nodes[name].copy() for name in _STORED}
+        """Return the model as flat arrays, in ten bytes per n-gram of characters."""
+        kinds = _stored_types(self.alphabet.n_classes + 1)
+        return {name: self.nodes[name].astype(kind) for name, kind in kinds.items()}
+
+    def to_tensors(self) -> dict[str, torch.Tensor]:
+        """Return `to_arrays` as a checkpoint holds it."""
+        return {name: torch.from_numpy(column) for name, column in self.to_arrays().items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, torch.Tensor], alphabet: Units) -> Self:
+        """Undo `to_tensors`."""
+        return cls.from_arrays({name: tensor.numpy() for name, tensor in tensors.items()}, alphabet)
 
     def score(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """Return the natural-log probability of each normalised text, with its end mark."""
-        scores = np.zeros(len(texts))
-        _score(self.nodes, self.begin, _tokenise(texts, self.alphabet), scores)
+        return self.score_tokens([self.alphabet.encode(text).tolist() for text in texts])
+
+    def score_tokens(self, sentences: Sequence[Sequence[int]]) -> NDArray[np.float64]:
+        """Do as `score`, for texts that are encoded already."""
+        scores = np.zeros(len(sentences))
+        _score(self.nodes, self.begin, _join(sentences, self.alphabet.n_classes), scores)
         return scores
 
 
-def _tokenise(texts: Sequence[str], alphabet: Alphabet) -> NDArray[np.uint8]:
-    """Return the tokens of all ``texts`` in a row, each between its begin and end marks."""
-    lengths = np.array([len(text) + 2 for text in texts], np.int64)
-    tokens = alphabet.encode("".join(f" {text} " for text in texts)).astype(np.uint8)
-    stops = np.cumsum(lengths)
-    tokens[stops - lengths] = alphabet.n_classes
-    tokens[stops - 1] = END
-    return tokens
+def _stored_types(n_tokens: int) -> dict[str, str]:
+    return _STORED | dict.fromkeys(("n_children", "token"), "u1" if n_tokens < 256 else "i4")
+
+
+def _join(sentences: Iterable[Sequence[int]], begin: int) -> NDArray[np.int32]:
+    """Return the tokens of all ``sentences`` in a row, each between its begin and end marks."""
+    tokens = array("i")
+    for sentence in sentences:
+        tokens.extend([begin, *sentence, END])
+    return np.asarray(tokens)
 
 
 def _count(
-    tokens: NDArray[np.uint8], n_tokens: int, order: int
+    tokens: NDArray[np.int32], n_tokens: int, order: int
 ) -> list[tuple[NDArray[np.int64], ...]]:
     """Return each level's keys, the places of its suffixes in the level below, and its counts."""
     counts = np.bincount(tokens, minlength=n_tokens)
     counts[-1] = 0  # the begin mark is never predicted
     levels: list[tuple[NDArray[np.int64], ...]]
-    levels = [(np.arange(n_tokens), np.zeros(n_tokens, np.int64), counts)]
+    levels = [(np.arange(n_tokens), np.arange(n_tokens), counts)]
     places = tokens.astype(np.int64)  # of the n-gram that starts at each position
     starts = np.arange(len(tokens))
     for last in range(1, order):
@@ -179,8 +221,8 @@ def _discounts(counts: NDArray[np.int64]) -> NDArray[np.float64]:
 
 def _find_fault(arrays: Mapping[str, NDArray[Any]], n_tokens: int) -> str | None:
     """Say why ``arrays`` are no trie. The compiled code checks no bounds, and relies on this."""
-    for name, kind in _STORED.items():
-        if not isinstance(array := arrays.get(name), np.ndarray) or array.dtype != kind:
+    for name, kind in _stored_types(n_tokens).items():
+        if not isinstance(stored := arrays.get(name), np.ndarray) or stored.dtype != kind:
             return f"it has no {np.dtype(kind)} array '{name}'"
     n_children, tokens, log_probs, backoffs = (arrays[name] for name in _STORED)
     n_nodes = tokens.size
@@ -188,7 +230,7 @@ def _find_fault(arrays: Mapping[str, NDArray[Any]], n_tokens: int) -> str | None
         return "its arrays differ in shape"
     if not n_tokens < n_nodes < 2**31 or n_children[ROOT] != n_tokens or tokens.max() >= n_tokens:
         return "it does not fit the alphabet"
-    if n_children.sum() != n_nodes - 1:
+    if n_children.sum() != n_nodes - 1 or min(n_children.min(), tokens.min()) < 0:
         return "its n-grams do not add up"
     parents = np.repeat(np.arange(n_nodes), n_children)
     keys = parents * n_tokens + tokens[1:]
@@ -229,7 +271,7 @@ def _link_suffixes(nodes: NDArray[np.void]) -> None:
 
 @njit(cache=True, nogil=True)
 def _score(
-    nodes: NDArray[np.void], begin: int, tokens: NDArray[np.uint8], scores: NDArray[np.float64]
+    nodes: NDArray[np.void], begin: int, tokens: NDArray[np.int32], scores: NDArray[np.float64]
 ) -> None:
     text, state = -1, begin
     for token in tokens:

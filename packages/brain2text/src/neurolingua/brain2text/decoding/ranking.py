@@ -10,14 +10,18 @@ from rapidfuzz.distance import Levenshtein
 from scipy import special
 from torch.nn.utils.rnn import pad_sequence
 
-from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.decoding.search import Weights
 from neurolingua.brain2text.network.loss import ctc_costs, frames_needed
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import Floats
 
-FEATURES = ("ctc", "ngram", "characters", "words", "llm")
 _IMPOSSIBLE = -1e4  # the log-likelihood of a text that has too few frames
-_PRIOR = 4.0  # how firmly the weights stay at the beam search's own
+# The signal always counts; no language score counts against a text, nor an unknown word for it.
+_LEAST = Weights(ctc=0.05, characters=-np.inf, words=-np.inf, unknown=-np.inf)
+_BOUNDS = list(zip(_LEAST, Weights(*[np.inf] * len(_LEAST))._replace(unknown=0), strict=True))
+# How far each weight may be expected to lie from its start; the signal's as a share of it.
+_SPREADS = Weights(0.5, 0.3, 0.5, 2.0, 0.5, 0.4, 0.3, 0.5, 0.4)
+_FIRMNESS = 1.0  # wrong words that a move by one spread must save
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,10 @@ class Candidates:
         The encoder's output.
     texts : list of str
         The distinct candidates.
-    features : array, shape (n_texts, len(FEATURES))
-        Their log-probabilities under CTC and the n-gram, their lengths, and the LLM's score.
+    features : array, shape (n_texts, n_weights)
+        The parts of their scores, in the order of `Weights`.
     proposals : dict of str to str
-        The first choice of each other decoder: greedy, ngram and llm.
+        The first choice of each other decoder.
     """
 
     log_probs: Floats
@@ -60,33 +64,29 @@ def error_matrix(guesses: Sequence[str], references: Sequence[str]) -> Doubles:
     )
 
 
-def ctc_scores(log_probs: Floats, texts: Sequence[str], alphabet: Alphabet) -> Doubles:
-    """Return the log-likelihood of each text, summed over all alignments."""
-    targets = pad_sequence([torch.from_numpy(alphabet.encode(text)) for text in texts], True)
-    lengths = torch.full((len(texts),), len(log_probs))
+def ctc_scores(log_probs: Floats, spellings: Sequence[Sequence[int]]) -> Doubles:
+    """Return the log-likelihood of each sequence of labels, summed over all alignments."""
+    targets = pad_sequence([torch.tensor(labels, dtype=torch.int64) for labels in spellings], True)
+    lengths = torch.full((len(targets),), len(log_probs))
     targets = torch.nn.functional.pad(targets, (0, 1))  # all may be empty
-    costs = ctc_costs(torch.from_numpy(log_probs).expand(len(texts), -1, -1), lengths, targets)
+    costs = ctc_costs(torch.from_numpy(log_probs).expand(len(targets), -1, -1), lengths, targets)
     return torch.where(frames_needed(targets) <= lengths, -costs, _IMPOSSIBLE).double().numpy()
 
 
 def fit_weights(found: Sequence[Candidates], references: Sequence[str], start: Doubles) -> Doubles:
-    """Find the weights under which each sentence's least wrong candidates are most probable."""
+    """Find the weights near ``start`` under which the fewest wrong words are to be expected."""
     from scipy import optimize
 
-    wanted = []
-    for candidates, reference in zip(found, references, strict=True):
-        errors = error_matrix(candidates.texts, [reference])[:, 0]
-        is_best = (errors == errors.min()) & (candidates.features[:, 0] > _IMPOSSIBLE)
-        wanted.append(is_best / max(1, is_best.sum()))
+    pairs = zip(found, references, strict=True)
+    errors = [error_matrix(c.texts, [text])[:, 0] * len(text.split()) / 2 for c, text in pairs]
+    firmness = _FIRMNESS / np.square(np.array(_SPREADS._replace(ctc=_SPREADS.ctc * start[0])))
 
     def cost(weights: Doubles) -> tuple[float, Doubles]:
-        total, gradient = _PRIOR * np.square(weights - start).sum(), 2 * _PRIOR * (weights - start)
-        for candidates, shares in zip(found, wanted, strict=True):
-            log_posterior = special.log_softmax(candidates.features @ weights)
-            total -= shares @ log_posterior
-            gradient += (shares.sum() * np.exp(log_posterior) - shares) @ candidates.features
+        total, gradient = firmness @ np.square(weights - start), 2 * firmness * (weights - start)
+        for candidates, wrong in zip(found, errors, strict=True):
+            posterior = candidates.posterior(weights)
+            total += (expected := posterior @ wrong)
+            gradient += (posterior * (wrong - expected)) @ candidates.features
         return total, gradient
 
-    # The signal always counts, and no language score counts against a sentence.
-    bounds = [(0.05, None), (0, None), (None, None), (None, None), (0, None)]
-    return optimize.minimize(cost, start, jac=True, bounds=bounds).x
+    return optimize.minimize(cost, start, jac=True, bounds=_BOUNDS).x

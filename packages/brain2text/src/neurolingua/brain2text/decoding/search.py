@@ -1,245 +1,242 @@
-"""CTC prefix search with a character n-gram and no lexicon (Hannun et al., 2014)."""
+"""CTC prefix search (Hannun et al., 2014) with n-grams, through a lexicon or without one."""
 
-import math
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from numba import njit
-from numpy.typing import NDArray
 
-from neurolingua.brain2text.data.alphabet import BLANK
-from neurolingua.brain2text.decoding.ngram import END, Index, NGram, follow
+from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.decoding import kernels
+from neurolingua.brain2text.decoding.kernels import CANDIDATE, EMPTY, ENTRY, PREFIX, Model
+from neurolingua.brain2text.decoding.lexicon import Lexicon, Vocabulary
+from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.settings import Search
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.recordings.signals import Floats
 
-_EMPTY = 0  # the prefix without characters; as a child or sibling, it stands for none
+Words = tuple[str, ...]
+
 _BLOCK = 256  # frames for which room is made at once
+_N_PER_ARC = 4  # prefixes at one place in the lexicon, which differ only in earlier words
+_UNKNOWN_LETTER = -1.2  # about what a pretrained model makes of each letter of an unlisted word
 
-# Every prefix that has been in the beam, as a tree. `prior` is its weighted n-gram score and
-# bonus, `state` the n-gram's, and `slot` is 1 + its place in the beam, or 0 if it has left.
-_PREFIX = np.dtype(
-    [("prior", "f8")]
-    + [(name, "i4") for name in ("parent", "label", "child", "sibling", "state", "slot")]
-)
-# `total` is the log-probability of the paths that spell the prefix: `closed` of those that end
-# in a blank, and `open` of those that end in its last label.
-_ENTRY = np.dtype([(name, "f8") for name in ("total", "closed", "open")] + [("prefix", "i8")])
-# A candidate for the next beam: an entry of this one, with a label to append or else the blank.
-_CANDIDATE = np.dtype([("score", "f8"), ("entry", "i4"), ("label", "i4")])
+
+class Weights(NamedTuple):
+    """What a text's score is made of, with the weight of each part.
+
+    Attributes
+    ----------
+    ctc, ngram, word_ngram, language_model, llm : float
+        Its natural-log probability under the encoder's output, the n-gram of labels, that of
+        words, the pretrained model and the trained LLM.
+    characters, words : float
+        Its numbers of labels and of words.
+    unknown : float
+        The letters of its words that are not in the lexicon.
+    rarity : float
+        In a closed vocabulary, how surprising its words are in general. To be listed makes a rare
+        word much likelier, and a common one hardly so.
+    """
+
+    ctc: float = 1.0
+    ngram: float = 0.0
+    characters: float = 0.0
+    words: float = 0.0
+    llm: float = 0.0
+    word_ngram: float = 0.0
+    unknown: float = 0.0
+    language_model: float = 0.0
+    rarity: float = 0.0
+
+
+class Hypothesis(NamedTuple):
+    """A text's score, which omits paths that left the beam, and the labels that spell it."""
+
+    score: float
+    labels: list[int]
 
 
 @dataclass(frozen=True)
 class BeamSearch:
-    """Find the texts with the highest ``ln P_ctc + weight * ln P_ngram + bonus * n_characters``.
+    """Find the texts with the highest score under ``weights``, leaving out the neural models'.
 
     Leading, doubled and trailing spaces are scored like any character, and removed from the
     results: if they were free, dropping a word would cost too little. A text has the score of
-    its best spelling. With ``end_score``, the n-gram also scores the end of the sentence.
+    its best spelling. With ``end_score``, the n-grams also score the end of the sentence.
     """
 
-    ngram: NGram
+    ngram: NGram[Alphabet]
     settings: Search
+    weights: Weights
+    lexicon: Lexicon | None = None
     end_score: bool = True
 
-    def __call__(self, log_probs: NDArray[np.float32], n_best: int = 1) -> list[str]:
+    def __call__(self, log_probs: Floats, n_best: int = 1) -> list[str]:
         """Return up to ``n_best`` texts, best first, for (n_frames, n_classes) ``log_probs``."""
+        return list(self.hypotheses(log_probs, n_best))
+
+    def hypotheses(self, log_probs: Floats, n_best: int = 1) -> dict[str, Hypothesis]:
+        """Return the same texts with their scores and labels."""
         beam = Beam(self)
         beam.advance(log_probs)
-        return beam.best(n_best)
+        return beam.hypotheses(n_best)
 
-    def each(self, log_probs: Sequence[NDArray[np.float32]], n_best: int = 1) -> list[list[str]]:
+    def each(self, log_probs: Sequence[Floats], n_best: int = 1) -> list[dict[str, Hypothesis]]:
         """Search several sentences, on as many threads as torch uses."""
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            return list(threads.map(partial(self, n_best=n_best), log_probs))
+            return list(threads.map(partial(self.hypotheses, n_best=n_best), log_probs))
+
+    def weighted(self, weights: Sequence[float]) -> Self:
+        """Return the search with other `Weights`, scaled so that the encoder's is 1."""
+        return replace(self, weights=Weights(*(float(each / weights[0]) for each in weights)))
 
 
 class Beam:
     """A search under way. Its results do not depend on how the frames are cut into chunks."""
 
     def __init__(self, search: BeamSearch) -> None:
-        assert search.settings.weight is not None
-        self.search, self.weight = search, float(search.settings.weight)
-        self._prefixes = np.zeros(1, _PREFIX)
-        self._entries = np.zeros(search.settings.width, _ENTRY)
+        self.search, self.alphabet = search, search.ngram.alphabet
+        self._lexicon = lexicon = search.lexicon or _no_words(self.alphabet)
+        weights = search.weights
+        self._model = Model(
+            search.ngram.nodes,
+            lexicon.ngram.nodes,
+            lexicon.arcs,
+            self.alphabet.space,
+            lexicon.vocabulary.unknown if lexicon.is_open else 0,
+            # The word n-gram stands in for the pretrained model, until `revise` corrects it.
+            float(weights.word_ngram + weights.language_model),
+            float(weights.unknown + weights.language_model * _UNKNOWN_LETTER),
+            *map(float, (weights.ngram, weights.characters, weights.words, weights.rarity)),
+            float(max(0, weights.words + weights.rarity * lexicon.rarest)),
+            _N_PER_ARC * bool(search.lexicon),
+        )
+        self._prefixes = np.zeros(1, PREFIX)
+        self._entries = np.zeros(search.settings.width, ENTRY)
+        self._crowds = np.zeros(len(lexicon.arcs), np.int16)
         self._n_prefixes = self._n_entries = 1
-        self._prefixes[0] = (0, _EMPTY, BLANK, _EMPTY, _EMPTY, search.ngram.begin, 1)
-        self._entries[0] = (0, 0, -np.inf, _EMPTY)
+        self._prefixes[["state", "word_state", "slot"]] = search.ngram.begin, lexicon.ngram.begin, 1
+        self._entries["open"] = -np.inf
+        self._histories: dict[int, tuple[Words, tuple[float, ...]]] = {EMPTY: ((), (0.0,))}
 
-    def advance(self, frames: NDArray[np.float32]) -> None:
+    def advance(self, frames: Floats) -> None:
         """Take in natural-log probabilities of shape (n_frames, n_classes); -inf is allowed."""
-        settings, n_classes = self.search.settings, self.search.ngram.alphabet.n_classes
+        settings, n_classes = self.search.settings, self.alphabet.n_classes
         frames = np.asarray(frames)
         if frames.ndim != 2 or frames.shape[1] != n_classes:
             raise InputError(f"Expected frames of shape (n, {n_classes}); got {frames.shape}.")
         if not np.isfinite(frames.max(axis=1)).all():
             raise InputError("Some frames hold NaN, +inf or only -inf, not log-probabilities.")
+        n_tried = n_classes if self.search.lexicon else settings.max_labels
         for start in range(0, len(frames), _BLOCK):
             block = np.array(frames[start : start + _BLOCK], np.float64, order="C")
             ranked = 1 + np.argsort(-block[:, 1:], axis=1, kind="stable")
-            np.put_along_axis(block, ranked[:, settings.max_labels :], -np.inf, axis=1)
+            np.put_along_axis(block, ranked[:, n_tried:], -np.inf, axis=1)
             self._make_room(len(block) * settings.width)
-            self._n_prefixes, self._n_entries = _advance(
+            self._n_prefixes, self._n_entries = kernels.advance(
                 block,
                 ranked,
-                self.search.ngram.nodes,
-                self.weight,
-                float(settings.bonus),
+                self._model,
                 self._prefixes,
                 self._n_prefixes,
                 self._entries,
                 self._n_entries,
-                np.empty((2, settings.width), _ENTRY),
-                np.empty(settings.width, _CANDIDATE),
+                np.empty((2, settings.width), ENTRY),
+                np.empty((2, settings.width), CANDIDATE),
                 np.full((settings.width, n_classes), -1),
+                self._crowds,
             )
 
     def best(self, n_best: int = 1) -> list[str]:
         """Return up to ``n_best`` distinct texts for the frames so far, best first."""
-        return list(self.scores(n_best))
+        return list(self.hypotheses(n_best))
 
-    def scores(self, n_best: int = 1) -> dict[str, float]:
-        """Return the texts of `best` with their scores, which omit paths that left the beam."""
-        search, entries = self.search, self._entries[: self._n_entries]
-        prefixes = self._prefixes[entries["prefix"]]
-        scores = entries["total"] + prefixes["prior"]
-        if search.end_score:
-            ends = [follow(search.ngram.nodes, s, END)[0] for s in prefixes["state"].tolist()]
-            scores += self.weight * np.array(ends)
-        texts: dict[str, float] = {}
-        for index in np.argsort(-scores, kind="stable"):
-            if len(texts) >= n_best:
+    def hypotheses(self, n_best: int = 1) -> dict[str, Hypothesis]:
+        """Return the texts of `best` with their scores and labels."""
+        entries, end_score = self._entries[: self._n_entries], self.search.end_score
+        found: dict[str, Hypothesis] = {}
+        endings = kernels.endings(self._model, self._prefixes, entries, end_score)
+        for score, prefix, word in sorted(endings, key=lambda ending: -ending[0]):
+            if len(found) >= n_best:
                 break
-            texts.setdefault(self._spell(entries["prefix"][index]), float(scores[index]))
-        return texts
+            words = self._history(self._prefixes["history"].item(prefix))[0]
+            text = " ".join((*words, self._word(word, prefix)) if word else words)
+            if text not in found:
+                found[text] = Hypothesis(score, self._labels(prefix))
+        return found or {"": Hypothesis(-np.inf, [])}  # no word may be possible at all
 
-    def _spell(self, prefix: int) -> str:
+    def histories(self, n_best: int) -> dict[int, tuple[Words, float]]:
+        """Return the best histories of finished words, each with its best score."""
+        entries = self._entries[: self._n_entries]
+        scores = entries["total"] + entries["revision"] + self._prefixes["prior"][entries["prefix"]]
+        found: dict[int, float] = {}
+        order = np.argsort(-scores, kind="stable")
+        histories = self._prefixes["history"][entries["prefix"][order]]
+        for history, score in zip(histories.tolist(), scores[order].tolist(), strict=True):
+            found.setdefault(history, score)
+        return {at: (self._history(at)[0], found[at]) for at in list(found)[:n_best]}
+
+    def revise(self, n_best: int, known: Callable[[Words], tuple[int, float]]) -> None:
+        """Put the pretrained model's score in place of the word n-gram's, for the best histories.
+
+        ``known`` says how many of the words that model has scored, and with what log-probability.
+        """
+        entries = self._entries[: self._n_entries]
+        owners = self._prefixes["history"][entries["prefix"]]
+        for history, (words, _) in self.histories(n_best).items():
+            n_scored, log_prob = known(words)
+            gain = log_prob - self._history(history)[1][n_scored]
+            entries["revision"][owners == history] = self.search.weights.language_model * gain
+
+    def _history(self, prefix: int) -> tuple[Words, tuple[float, ...]]:
+        """Return the words up to one's end, and the word n-gram's score after 0, 1, ... of them."""
+        chain, prefixes = [], self._prefixes
+        while prefix not in self._histories:
+            chain.append(prefix)
+            prefix = prefixes["history"].item(prefixes["parent"].item(prefix))
+        words, scores = self._histories[prefix]
+        for end in reversed(chain):
+            words += (self._word(prefixes["word"].item(end), prefixes["parent"].item(end)),)
+            letters = _UNKNOWN_LETTER * self._lexicon.count_unknown(words[-1])
+            scores += (scores[-1] + prefixes["word_score"].item(end) + letters,)
+            self._histories[end] = words, scores
+        return words, scores
+
+    def _word(self, token: int, prefix: int) -> str:
+        """Return the word of ``token`` or, if that is unknown, the letters that end ``prefix``."""
+        if token != self._lexicon.vocabulary.unknown:
+            return self._lexicon.vocabulary.words[token - 1]
+        return self.alphabet.decode(self._labels(prefix, self._prefixes["history"].item(prefix)))
+
+    def _labels(self, prefix: int, since: int = EMPTY) -> list[int]:
+        """Return the labels after ``since``, without spare spaces."""
         parents, labels, spelt = self._prefixes["parent"], self._prefixes["label"], []
-        while prefix != _EMPTY:
+        while prefix != since:
             spelt.append(labels.item(prefix))
             prefix = parents.item(prefix)
-        return " ".join(self.search.ngram.alphabet.decode(reversed(spelt)).split())
+        return without_spare_spaces(spelt[::-1], self.alphabet)
 
     def _make_room(self, n_new: int) -> None:
         used = self._n_prefixes
         if used + n_new > len(self._prefixes):
-            grown = np.empty(2 * used + n_new, _PREFIX)
+            grown = np.empty(2 * used + n_new, PREFIX)
             grown[:used] = self._prefixes[:used]
             self._prefixes = grown
 
 
-@njit(cache=True, nogil=True)
-def _advance(
-    frames: NDArray[np.float64],
-    ranked: NDArray[np.int64],
-    nodes: NDArray[np.void],
-    weight: float,
-    bonus: float,
-    prefixes: NDArray[np.void],
-    n_prefixes: int,
-    beam: NDArray[np.void],
-    n_entries: int,
-    scratch: NDArray[np.void],
-    heap: NDArray[np.void],
-    merged: NDArray[np.int64],
-) -> tuple[int, int]:
-    """Move ``beam`` over ``frames``, and return the new numbers of prefixes and entries.
-
-    The last three arguments are working memory: allocating here would slow the compilation.
-    """
-    stayed, chosen = scratch[0], scratch[1]
-    for time in range(len(frames)):
-        frame = frames[time]
-        for place in range(len(heap)):
-            heap[place]["score"] = -np.inf
-
-        # A prefix stays through a blank or a repeat, and is joined by its parent's extension.
-        for index in range(n_entries):
-            entry, stay = beam[index], stayed[index]
-            prefix = prefixes[entry["prefix"]]
-            label = prefix["label"]
-            stay["prefix"] = entry["prefix"]
-            stay["closed"] = entry["total"] + frame[BLANK]
-            source = entry["open"]
-            parent = prefixes[prefix["parent"]]
-            if parent["slot"] and entry["prefix"] != _EMPTY and frame[label] > -np.inf:
-                origin = beam[parent["slot"] - 1]
-                joined = origin["closed"] if label == parent["label"] else origin["total"]
-                source = _add(source, joined)
-                merged[parent["slot"] - 1, label] = time
-            stay["open"] = source + frame[label]
-            stay["total"] = _add(stay["closed"], stay["open"])
-            _offer(heap, stay["total"] + prefix["prior"], index, np.int64(BLANK))
-
-        # The n-gram can only lower a score, so most extensions fail without being looked up.
-        for index in range(n_entries):
-            entry = beam[index]
-            prefix = prefixes[entry["prefix"]]
-            for rank in range(ranked.shape[1]):
-                label = ranked[time, rank]
-                gain = prefix["prior"] + bonus + frame[label]
-                if entry["total"] + gain <= heap[0]["score"]:
-                    break
-                if merged[index, label] == time:
-                    continue
-                gain += weight * follow(nodes, np.int64(prefix["state"]), label)[0]
-                score = gain + (entry["closed"] if label == prefix["label"] else entry["total"])
-                if score > heap[0]["score"]:
-                    _offer(heap, score, index, label)
-
-        for index in range(n_entries):
-            prefixes[beam[index]["prefix"]]["slot"] = 0
-        n_entries = 0
-        for place in range(len(heap) - 1, -1, -1):  # roughly best first, which prunes sooner
-            candidate, new = heap[place], chosen[n_entries]
-            if candidate["score"] == -np.inf:
-                continue
-            entry, label = beam[candidate["entry"]], np.int64(candidate["label"])
-            if label == BLANK:
-                chosen[n_entries] = stayed[candidate["entry"]]
-            else:
-                parent = prefixes[entry["prefix"]]
-                child = parent["child"]
-                while child != _EMPTY and prefixes[child]["label"] != label:
-                    child = prefixes[child]["sibling"]
-                if child == _EMPTY:
-                    child, prefix = n_prefixes, prefixes[n_prefixes]
-                    n_prefixes += 1
-                    log_prob, prefix["state"] = follow(nodes, np.int64(parent["state"]), label)
-                    prefix["prior"] = parent["prior"] + bonus + weight * log_prob
-                    prefix["parent"], prefix["label"] = entry["prefix"], label
-                    prefix["child"], prefix["sibling"] = _EMPTY, parent["child"]
-                    parent["child"] = child
-                source = entry["closed"] if label == parent["label"] else entry["total"]
-                new["total"] = new["open"] = source + frame[label]
-                new["closed"], new["prefix"] = -np.inf, child
-            n_entries += 1
-            prefixes[new["prefix"]]["slot"] = n_entries
-        for index in range(n_entries):
-            beam[index] = chosen[index]
-    return n_prefixes, n_entries
+def without_spare_spaces(labels: list[int], alphabet: Alphabet) -> list[int]:
+    """Drop leading, doubled and trailing spaces."""
+    space = alphabet.space
+    kept = [b for a, b in itertools.pairwise([space, *labels]) if not a == b == space]
+    return kept[:-1] if kept[-1:] == [space] else kept
 
 
-@njit(cache=True, nogil=True)
-def _offer(heap: NDArray[np.void], score: float, entry: int, label: Index) -> None:
-    """Put a candidate in place of the worst, which the min-heap keeps at its top."""
-    place = 0
-    while place < len(heap) // 2:
-        child = 2 * place + 1
-        if child + 1 < len(heap):
-            child += heap[child + 1]["score"] < heap[child]["score"]
-        if heap[child]["score"] >= score:
-            break
-        heap[place] = heap[child]
-        place = child
-    heap[place]["score"], heap[place]["entry"], heap[place]["label"] = score, entry, label
-
-
-@njit(cache=True, nogil=True)
-def _add(a: float, b: float) -> float:
-    """Add two probabilities given as logarithms."""
-    high, low = (a, b) if a > b else (b, a)
-    return high if low == -np.inf else high + math.log1p(math.exp(low - high))
+@cache
+def _no_words(alphabet: Alphabet) -> Lexicon:
+    """Return the lexicon to which every word is unknown."""
+    return Lexicon(NGram.train(["word"], Vocabulary([]), order=1), alphabet)

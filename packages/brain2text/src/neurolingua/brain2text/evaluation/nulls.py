@@ -2,12 +2,13 @@
 
 The length of a recording tells how long its sentence is, and a response that is the same for every
 key tells where its words end. So a decoy keeps the length of each word, and takes the word itself
-from elsewhere in the data.
+from elsewhere in the data. Language models may know the real sentences better than any decoy, so
+the predictions must also beat what those write from that timing alone.
 """
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from neurolingua.common.evaluation.evidence import Null
 from neurolingua.common.metrics import error_rates
-from neurolingua.common.statistics import N_DRAWS
+from neurolingua.common.statistics import N_DRAWS, Doubles
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 Choices = list[Sequence[str]]  # for each word of a sentence, those that may stand in its place
@@ -36,18 +37,23 @@ class Decoys:
     """Decoys of the ``reference`` of each row of ``tested``.
 
     ``design`` has the ``subject`` and the ``text`` of all sentences, in order of time.
+    Decoys keep to a closed ``vocabulary``, as the predictions must.
     """
 
-    def __init__(self, tested: pd.DataFrame, design: pd.DataFrame) -> None:
+    def __init__(
+        self, tested: pd.DataFrame, design: pd.DataFrame, vocabulary: Collection[str] | None = None
+    ) -> None:
         self.tested = tested
+        words = {*(vocabulary or " ".join(design["text"]).split())}
+        words.update(" ".join(tested["reference"]).split())
         # Recordings of one sentence are not independent evidence, so they share their draws.
         self._sentences = pd.factorize(tested["reference"], sort=True)[0]
         self._texts = {
             "the lengths of the sentence and of its words, and what language makes likely": (
-                self._compose(_alike_in_rhythm(design))
+                self._compose(_alike_in_rhythm(design, words))
             ),
             "the time in the session, and each subject's own vocabulary": (
-                self._compose(_alike_in_time(design))
+                self._compose(_alike_in_time(design, words))
             ),
         }
 
@@ -75,7 +81,21 @@ class Decoys:
             means = model.mean(axis=1, keepdims=True)
             draws = means + _SPREAD * (np.take_along_axis(model, chosen, axis=1) - means)
             nulls.append(Null(nuisance, draws, means[:, 0], ridge.mean(axis=1)))
+        if "no_signal" in self.tested:
+            nulls.append(self._language_alone(tokenize, nulls[0].ridge))
         return nulls
+
+    def _language_alone(self, tokenize: Callable[[str], Sequence[str]], ridge: Doubles) -> Null:
+        """Return the scores without the signal, with the draws of a paired t-test by sentence."""
+        model, blind = (
+            error_rates(self.tested[name], self.tested["reference"], tokenize)
+            for name in ("prediction", "no_signal")
+        )
+        rng, n = np.random.default_rng(0), self._sentences.max() + 1
+        t = rng.standard_normal((n, N_DRAWS)) / np.sqrt(rng.chisquare(max(1, n - 1), N_DRAWS) / n)
+        residuals = model - blind - np.mean(model - blind)
+        draws = blind[:, None] + residuals[:, None] * t[self._sentences]
+        return Null("the timing, and all that the language models know", draws, blind, ridge)
 
     def _compose(self, choose: Callable[[str, str], Choices]) -> list[str]:
         """Return all decoys of the first row, then those of the second, and so on."""
@@ -89,11 +109,12 @@ class Decoys:
         return decoys
 
 
-def _alike_in_rhythm(design: pd.DataFrame) -> Callable[[str, str], Choices]:
+def _alike_in_rhythm(design: pd.DataFrame, allowed: set[str]) -> Callable[[str, str], Choices]:
     found = defaultdict(list)
     for text in sorted({*design["text"]}):
         for word, rhythm in zip(text.split(), _rhythms(text), strict=True):
-            found[len(word)].append((text, word, rhythm))
+            if word in allowed:
+                found[len(word)].append((text, word, rhythm))
     columns = {
         length: [*map(np.array, zip(*evenly_spaced(rows, _MAX_COMPARED), strict=True))]
         for length, rows in found.items()
@@ -119,11 +140,11 @@ def _rhythms(text: str) -> NDArray[np.int8]:
     return np.c_[np.arange(n := len(around)), [n] * n, around].astype(np.int8)
 
 
-def _alike_in_time(design: pd.DataFrame) -> Callable[[str, str], Choices]:
+def _alike_in_time(design: pd.DataFrame, allowed: set[str]) -> Callable[[str, str], Choices]:
     found, places = defaultdict(list), {}
     for place, (subject, text) in enumerate(design.drop_duplicates().itertuples(index=False)):
         places[subject, text] = place
-        for word in text.split():
+        for word in filter(allowed.__contains__, text.split()):
             found[subject, len(word)].append((place, word))
 
     def nearest(subject: str, place: int, word: str) -> list[str]:

@@ -1,6 +1,6 @@
 """The table of decoded test sentences, ``predictions.csv``."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -16,8 +16,10 @@ from neurolingua.common.storage.run_folder import read_csv
 # The columns that hold a decoder's text, with its name in reports.
 DECODERS = {
     "ridge": "Ridge",
+    "no_signal": "Language model, no signal",
     "greedy": "Greedy CTC",
     "ngram": "N-gram",
+    "lexicon": "N-grams and lexicon",
     "llm": "LLM",
     "prediction": "Default",
 }
@@ -25,10 +27,11 @@ _TEXTS = ("subject", "condition", "recording", "reference", "word_confidences", 
 
 
 class Predictions(NamedTuple):
-    """The rows of ``predictions.csv``; and all sentences' ``subject`` and ``text``, in order."""
+    """The rows of ``predictions.csv``; all sentences' ``subject`` and ``text``; any vocabulary."""
 
     table: pd.DataFrame
     design: pd.DataFrame
+    vocabulary: Collection[str] | None = None
 
 
 def tabulate(
@@ -61,7 +64,9 @@ def tabulate(
         for name in decoders_in(table):
             table[f"semer_{name}"] = embedder.distances([*table[name]], [*table["reference"]])
     design = [(s.subject, s.text) for s in cast(Sequence[Sentence], data.design)]
-    return Predictions(table, pd.DataFrame(design, columns=["subject", "text"]))
+    return Predictions(
+        table, pd.DataFrame(design, columns=["subject", "text"]), data.vocabulary_words
+    )
 
 
 def decoders_in(table: pd.DataFrame) -> list[str]:

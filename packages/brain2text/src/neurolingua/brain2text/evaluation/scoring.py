@@ -15,13 +15,18 @@ from neurolingua.common.metrics import CharErrorRate, WordErrorRate, error_rates
 from neurolingua.common.statistics import Doubles, calibration_error
 
 _RATES = {"cer": CharErrorRate.tokenize, "wer": WordErrorRate.tokenize}
+_WITHOUT_SIGNAL = (
+    " They were also compared with the texts that the same search and language models wrote when "
+    "told only the times of the characters and which of them were spaces."
+)
 _NOT_RULED_OUT = ["movements of the hands, face or eyes", "the rhythm of typing within a word"]
 
 
 def assess(folds: Mapping[int, Predictions]) -> Findings:
     """Score the sentences of all ``folds`` together."""
     table = pd.concat([fold.table.assign(fold=at) for at, fold in folds.items()], ignore_index=True)
-    decoys = Decoys(table, next(iter(folds.values())).design)
+    _, design, vocabulary = next(iter(folds.values()))
+    decoys = Decoys(table, design, vocabulary)
     references, items = table["reference"], table.assign(item=table["reference"])
     units = {"sentences, so they hold for these subjects": references}
     evidence = []
@@ -53,7 +58,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
         f"{MAX_SENTENCES['train']} sentences a subject.",
         null_method="To measure chance, the same predictions were scored against decoy sentences, "
         "in which each word was replaced by one of the same length, from a like context or from "
-        "nearby in time.",
+        "nearby in time." + _WITHOUT_SIGNAL * ("no_signal" in table),
         simulated=bool(table["simulated"].any()),
         confound=decoys.confound,
         not_ruled_out=_NOT_RULED_OUT,

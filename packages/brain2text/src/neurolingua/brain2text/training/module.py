@@ -27,7 +27,7 @@ from neurolingua.brain2text.settings import (
 from neurolingua.brain2text.training import building, finetuning
 from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.brain2text.training.optimizer import Muon, group_parameters, warm_cosine
-from neurolingua.brain2text.training.tuning import train_ngram, tune
+from neurolingua.brain2text.training.tuning import train_search, tune
 from neurolingua.common.metrics import CharErrorRate, WordErrorRate
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.training.module import AveragingModule
@@ -50,7 +50,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
     augmentation : Augmentation
         How training signals are varied.
     search : Search
-        The character n-gram and its beam search.
+        The beam search and its language models.
     llm : Language
         The large language model.
     early_weight : float
@@ -175,8 +175,8 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         llm = None
         if self.reader and self.llm.read_from is not None:
             llm = self.reader.place(self.device).eval()  # the Trainer moves only the adapter
-        ngram = train_ngram(data, self.search, self.sentences)
-        tuned = tune(self.decoder, data.examples("val"), ngram, self.search, llm)
+        finder = train_search(data, self.search, self.sentences)
+        tuned = tune(self.decoder, data.examples("val"), finder, llm)
         self._tuned = {"writer": tuned.to_checkpoint(), "reader": llm and llm.export()}
         self.decoder = replace(self.decoder, sentence_decoder=tuned)
         return self.decoder

@@ -88,7 +88,7 @@ class Stream:
         self._partial, self._is_finished = "", False
         self._decoder, self._worker = decoder, ThreadPoolExecutor(1)
         self._pending: deque[tuple[str, Future[list[Decoded]]]] = deque()  # with the text shown
-        self.waits = not decoder.finder.llm_decoder
+        self.waits = not (decoder.finder.llm_decoder or decoder.finder.language_model)
         self.on_sentence: list[Callable[[Decoded, Floats], object]] = []
 
     def set_input_layer(self, matrix: Tensor, bias: Tensor) -> None:

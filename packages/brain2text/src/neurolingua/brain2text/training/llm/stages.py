@@ -11,6 +11,7 @@ from lightning.fabric.utilities import move_data_to_device
 
 from neurolingua.brain2text.data.examples import GENERIC, Example, with_noise
 from neurolingua.brain2text.decoding.decoder import Decoder
+from neurolingua.brain2text.decoding.tuning import MAX_VALIDATION
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder, Prompt
 from neurolingua.brain2text.network.llm.model import Adapter, average_factors, average_products
@@ -18,7 +19,6 @@ from neurolingua.brain2text.training.datamodule import Brain2TextDataModule
 from neurolingua.brain2text.training.llm import modules
 from neurolingua.brain2text.training.llm.corruption import Corruption, phrases
 from neurolingua.brain2text.training.llm.modules import StageData, StageSample
-from neurolingua.brain2text.training.tuning import MAX_VALIDATION
 from neurolingua.common.metrics import error_rates
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.training.stages import Stages

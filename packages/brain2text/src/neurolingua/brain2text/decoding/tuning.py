@@ -1,0 +1,183 @@
+"""Choosing the weights of the searches and of the ranking, and calibrating the confidence."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import torch
+
+from neurolingua.brain2text.decoding.candidates import CandidateSearch, Spelt
+from neurolingua.brain2text.decoding.confidence import (
+    Confidence,
+    ConfidenceFeatures,
+    matched_words,
+    signal_features,
+)
+from neurolingua.brain2text.decoding.language_model import Scorer
+from neurolingua.brain2text.decoding.lexicon import Lexicon
+from neurolingua.brain2text.decoding.ranking import Candidates, error_matrix, fit_weights
+from neurolingua.brain2text.decoding.search import Weights
+from neurolingua.brain2text.decoding.sentence_decoder import SentenceDecoder
+from neurolingua.brain2text.network.encoder import Encoded
+from neurolingua.common.metrics import error_rates
+from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.windows import evenly_spaced
+
+logger = logging.getLogger(__name__)
+
+MAX_VALIDATION = 256  # sentences; they set only a handful of numbers
+_MAX_FOR_LEXICON, _MAX_FOR_LLM, _MAX_GUIDED = 96, 128, 96
+N_NOISES = 96
+_BATCH = 16
+_WEIGHT_STEP, _BONUS_STEP, _SIGNAL_STEP = 0.15, 0.5, 1.5
+_N_POOLED, _N_ROUNDS = 8, 2
+# Tuning starts from language scores that add up to one probability, and scales the signal's.
+_START = Weights(ngram=0.3, words=1.0, word_ngram=0.7, unknown=-0.4)
+_HANDED_OVER = 0.8  # share of the n-grams' weights with which the pretrained model starts
+_MAX_SURPRISE = 1.25  # of a pretrained model that knows the language, over the n-gram's
+
+
+@torch.no_grad()
+def tune_decoder(
+    finder: CandidateSearch,
+    rows: Sequence[Encoded],
+    references: Sequence[str],
+    noises: Sequence[Floats],
+    device: torch.device,
+) -> SentenceDecoder:
+    """Tune on the `Encoded.rows` of validation sentences, and on the encoder's output for noise."""
+    lexicon, ngram = finder.search.lexicon, finder.search.ngram
+    if lexicon and lexicon.allowed:  # no weight can be chosen on words that cannot be written
+        words = {*lexicon.allowed, *" ".join(references).split()} & lexicon.vocabulary.tokens.keys()
+        wider = Lexicon(lexicon.ngram, lexicon.alphabet, words)
+        finder = replace(finder, search=replace(finder.search, lexicon=wider))
+    scorer = finder.new_scorer()
+    if scorer and not _knows_language(scorer, finder, evenly_spaced(references, _BATCH)):
+        logger.info("%s does not know this language, so it is not used.", scorer.model.name)
+        finder, scorer = replace(finder, language_model=None), None
+    log_probs = [row.logits.float().log_softmax(dim=-1).numpy() for row in rows]
+    finder, start = _tune_searches(finder, log_probs, references, scorer)
+
+    n_most = _MAX_GUIDED if scorer else _MAX_FOR_LLM if finder.llm_decoder else None
+    rows, references = evenly_spaced(rows, n_most), evenly_spaced(references, n_most)
+    batches = (Encoded.join(rows[at : at + _BATCH], device) for at in range(0, len(rows), _BATCH))
+    found = [candidates for batch in batches for candidates in finder(batch, scorer)]
+    weights = fit_weights(found, references, np.array(start))
+    if scorer and not Weights(*weights).language_model:
+        logger.info("%s does not help, so it is not used.", scorer.model.name)
+        finder = replace(finder, language_model=None)
+
+    texts = [candidates.choose(weights) for candidates in found]
+    pairs = zip(found, texts, strict=True)
+    features = [ConfidenceFeatures.measure(*pair, weights, ngram) for pair in pairs]
+    cers, are_right = error_rates(texts, references, str), [*map(matched_words, texts, references)]
+    of_noise = [signal_features(each, ngram) for each in noises]
+    finder = replace(finder, search=replace(finder.search, lexicon=lexicon))
+    return SentenceDecoder(finder, weights, Confidence.fit(features, cers, are_right, of_noise))
+
+
+def _knows_language(scorer: Scorer, finder: CandidateSearch, texts: Sequence[str]) -> bool:
+    return bool(scorer(texts).sum() > _MAX_SURPRISE * finder.search.ngram.score(texts).sum())
+
+
+def _tune_searches(
+    finder: CandidateSearch,
+    log_probs: Sequence[Floats],
+    references: Sequence[str],
+    scorer: Scorer | None,
+) -> tuple[CandidateSearch, Weights]:
+    """Tune each search from the simpler one before it, and also return the last one's weights."""
+    search, plain = finder.search, None
+    if not search.lexicon or search.lexicon.is_open:
+        plain = Weights(ngram=search.settings.weight or 0.0, characters=search.settings.bonus)
+        if search.settings.weight is None:
+            letters = CandidateSearch(replace(search, lexicon=None))
+            error = _Pool(letters, None, log_probs, references, MAX_VALIDATION).error
+            plain = _descend(error, _from_plain, (4, 3))
+    if plain and not search.lexicon:
+        return replace(finder, search=search.weighted(plain)), plain
+
+    pool = _Pool(finder, None, log_probs, references, _MAX_FOR_LEXICON)
+    weights = pool.refine(_descend(pool.error, _from_start, (0, 2)), _N_ROUNDS)
+    finder = replace(finder, search=search.weighted(weights), plain=plain)
+    if scorer:
+        log_probs, references = (evenly_spaced(x, _MAX_GUIDED) for x in (log_probs, references))
+        pool = _Pool(finder, scorer, log_probs, references, _MAX_GUIDED // 2)
+        weights = pool.refine(_hand_over(weights), 1)
+        finder = replace(finder, guided=search.weighted(weights).weights)
+    return finder, weights
+
+
+def _from_plain(weight: int, bonus: int) -> Weights:
+    return Weights(ngram=max(1, weight) * _WEIGHT_STEP, characters=bonus * _BONUS_STEP)
+
+
+def _from_start(signal: int, bonus: int) -> Weights:
+    return _START._replace(ctc=_SIGNAL_STEP**signal, characters=bonus * _BONUS_STEP)
+
+
+def _hand_over(weights: Weights) -> Weights:
+    """Move most of the n-grams' weight to the pretrained model."""
+    kept, total = 1 - _HANDED_OVER, weights.ngram + weights.word_ngram
+    ngrams = {"ngram": kept * weights.ngram, "word_ngram": kept * weights.word_ngram}
+    return weights._replace(language_model=_HANDED_OVER * total, **ngrams)
+
+
+class _Pool:
+    """Searches up to ``n_most`` sentences under several weights, and keeps all that it finds."""
+
+    def __init__(
+        self,
+        finder: CandidateSearch,
+        scorer: Scorer | None,
+        log_probs: Sequence[Floats],
+        references: Sequence[str],
+        n_most: int,
+    ) -> None:
+        self.finder, self.scorer = finder, scorer
+        self.log_probs, self.references = (
+            evenly_spaced(x, n_most) for x in (log_probs, references)
+        )
+        self.spelt: list[Spelt] = [{} for _ in self.references]
+        self.error = cache(self._error)
+
+    def _error(self, weights: Weights) -> float:
+        """Search, and return the sum of CER and WER over the sentences."""
+        search = self.finder.search.weighted(weights)
+        each = partial(self.scorer.search, search) if self.scorer else search.each
+        total = 0.0
+        for found, spelt, reference in zip(
+            each(self.log_probs, _N_POOLED), self.spelt, self.references, strict=True
+        ):
+            spelt |= {text: hypothesis.labels for text, hypothesis in found.items()}
+            total += error_matrix([next(iter(found))], [reference]).item()
+        return total
+
+    def refine(self, start: Weights, n_rounds: int) -> Weights:
+        """Search, and fit the weights to all the texts found so far, in turn."""
+        weights = start
+        for _ in range(n_rounds):
+            self.error(weights)
+            if self.scorer:
+                self.scorer([text for spelt in self.spelt for text in spelt])  # in few passes
+            found = [
+                Candidates(rows, list(spelt), self.finder.features(rows, spelt, self.scorer), {})
+                for rows, spelt in zip(self.log_probs, self.spelt, strict=True)
+            ]
+            weights = Weights(*fit_weights(found, self.references, np.array(start)))
+        return weights
+
+
+def _descend(
+    error: Callable[[Weights], float], at: Callable[[int, int], Weights], point: tuple[int, int]
+) -> Weights:
+    """Walk over a grid of weights for as long as a neighbour has a lower error."""
+    while True:
+        around = [
+            (point[0] + a, point[1] + b) for a, b in ((0, 0), (0, -1), (0, 1), (-1, 0), (1, 0))
+        ]
+        if (lowest := min(around, key=lambda point: error(at(*point)))) == point:
+            return at(*point)
+        point = lowest
