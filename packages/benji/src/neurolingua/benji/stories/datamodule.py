@@ -51,7 +51,7 @@ def is_continuous(recording: Recording) -> bool:
     """Tell whether a recording is of running language, whose words' responses overlap."""
     onsets = word_events(recording)["onset"]
     is_quick = onsets.diff().median() <= _MAX_PACE[recording.modality == FMRI]
-    return is_quick and (with_passages(recording).events["kind"] == "passage").any()
+    return is_quick and "passage" in {*with_passages(recording).events["kind"]}
 
 
 class StoryDataModule(BenjiDataModule):

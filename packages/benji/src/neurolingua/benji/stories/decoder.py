@@ -246,12 +246,10 @@ class StoryDecoder:
         evoked = (rate - rate.mean(dim=0)) @ listener.weights[n_meaning : n_meaning + n_delays]
         residuals = listener.whiten(signal - evoked)
         # Whitening the waves is the same as whitening the residuals again, backwards in time.
-        residuals = innovations(residuals.flip(0), listener.carry).flip(0).numpy()
+        residuals = innovations(residuals.flip(0), listener.carry).flip(0)
         patterns = listener.damp(listener.weights[:n_meaning]).unflatten(0, (n_delays, -1))
-        traces = sum(
-            torch.from_numpy(wave.T @ (residuals @ pattern.numpy().T))
-            for wave, pattern in zip(waves, patterns, strict=True)
-        )
+        matches = (residuals @ patterns.mT).numpy()
+        traces = torch.as_tensor(sum(w.T @ x for w, x in zip(waves, matches, strict=True)))
         middle = [len(heard.words) // 2]
         shapes = torch.from_numpy(np.hstack([wave[:, middle].toarray() for wave in waves]))
         shapes = innovations(shapes, listener.carry)

@@ -174,6 +174,8 @@ class BenjiDataModule(RecordingDataModule):
         return [*filter(None, [*given, self.text_encoder])] or [own] * own.is_file()
 
     def _set_up(self) -> None:
+        if self.continuous:
+            raise InputError("A story model has no network for a Trainer. Use benji.fit.")
         self._set_up_training(None)
 
     def _set_up_tuning(self, checkpoint: Checkpoint, known: KnownStimuli) -> None:
