@@ -47,7 +47,7 @@ class _Validation(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearPath:
-    """Reconstructs speech features linearly, for known listeners and for new ones.
+    """Reconstructs speech features by regression, for known listeners and for new ones.
 
     Attributes
     ----------
