@@ -3,7 +3,7 @@ data:
   reader: emg-uka
   units: phonemes
   sessions_as_subjects: true
-  splicing: 0.7
+  splicing: 0.5
   batch_size: 16
   preprocessing:
     notch: null
@@ -24,9 +24,11 @@ model:
     crosstalk: 0.3
     n_time_masks: 3
     time_mask: 0.12
+  search:
+    width: 800
   early_weight: 0
-  weight_decay: 0.2
-  average_decay: 0.995
+  weight_decay: 0.1
+  average_decay: 0.99
 trainer:
-  max_epochs: 40
-  check_val_every_n_epoch: 10
+  max_epochs: 20
+  check_val_every_n_epoch: 5
