@@ -5,6 +5,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from scipy import stats
 
 from neurolingua import benji as package
@@ -171,3 +172,24 @@ def test_a_story_in_training_and_in_test_is_refused():
     rows = [hear("a") | {"split": "train"}, hear("a", onset=-10) | {"split": "test"}]
     with pytest.raises(InputError, match="share a stimulus"):
         fit(rows, config="stories")
+
+
+def test_a_response_to_sound_alone_is_predicted_but_not_called_meaning(tmp_path):
+    rng, times = np.random.default_rng(1), TR * np.arange(N_VOLUMES)
+    loudness = rng.uniform(0.02, 0.3, round(N_VOLUMES * TR))  # for each second
+    audio = loudness.repeat(8000) * rng.uniform(-1, 1, 8000 * len(loudness))
+    soundfile.write(tmp_path / "story.wav", audio, 8000)
+    heard = stats.gamma.pdf(times[:, None] - 0.5 - np.arange(len(loudness)), 6) @ loudness
+    signal = stats.zscore(heard) + rng.normal(size=(12, N_VOLUMES))
+    result = fit([hear("a") | {"recording": signal, "stimulus": tmp_path / "story.wav"}], folds=3)
+    assert result.metrics["test/encoding_r/rate_and_sound"] > 0.5
+    assert result.metrics["test/encoding_r_p"] < 0.025
+    assert not result.metrics["above_chance"]
+    assert "meaning adds no more" in repr(result)
+    assert np.isfinite(result.decoder.generate(tell(3, 30)).to_numpy()).all()  # without audio
+
+
+def test_repeats_give_a_noise_ceiling():
+    rows = [hear("a", onset=onset, noise=2) for onset in (0, -2, -4)]
+    metrics = fit(rows, test_fraction=0.4).metrics
+    assert metrics["test/noise_ceiling"] == pytest.approx(5**-0.5, abs=0.06)
