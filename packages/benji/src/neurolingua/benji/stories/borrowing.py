@@ -83,11 +83,14 @@ class Sources:
         ``mean`` is ``own`` where there is nobody to average.
     shared : Tensor, shape (n_rows, n_shared)
         Orthonormal time courses, from the other subjects alone. There may be none.
+    axes : Tensor, shape (n_chans, n_chans), or None
+        The orthogonal mixtures of channels that the columns are, if they are not channels.
     """
 
     own: Tensor
     mean: Tensor
     shared: Tensor
+    axes: Tensor | None = None
 
     def mix(self, shares: Sequence[float]) -> Tensor:
         """Return the targets."""

@@ -261,7 +261,9 @@ class StoryDecoder:
             w for w, *rows in zip(words, *vectors, strict=True) if not any(map(Tensor.any, rows))
         ]:
             raise InputError(f"There is no vector for {name_some(lacking)}. Leave them out.")
-        meanings = (meanings := features.meanings(vectors)) - meanings.mean(dim=0)
+        meanings = features.meanings(vectors)
+        if any(own.encoder for own in self.model.lexicons):  # words without context share an offset
+            meanings -= meanings.mean(dim=0)
         logits: Tensor = traces @ meanings.T - 0.5 * (meanings @ energy * meanings).sum(dim=1)
         return logits
 

@@ -26,8 +26,8 @@ _MAX_SAMPLE = 1024  # voxels on which the layer and the mixing are chosen
 _MAX_WORDS = 20_000  # of training, from which the vectors' axes are found
 _FMRI_DIMS, _SENSOR_DIMS = (256, 768), 50  # of meaning; in fMRI they grow with the data
 _N_NOISE_AXES = 64
-# EEG's slow noise is so strong that a fit gains by flattening it. In fMRI it does not.
-_CARRY = {True: 0.0, False: 0.9}
+# A fit to EEG gains by weakening its slow noise. One to fMRI does not.
+_CARRY = {True: 0.0, False: 0.5}
 # How fully matching whitens. fMRI's predictions err along the noise's patterns too.
 _WHITENING = {True: 0.5, False: 0.95}
 
@@ -81,7 +81,12 @@ class _Subject:
         mean = borrowing.average(own, ((m, read(o)) for m, o in alike)) if alike else own
         courses = [torch.from_numpy(m @ other.courses.numpy()) for m, other in aligned if m.nnz]
         shared = principal_courses(torch.cat(courses, 1), borrowing.N_SHARED) if courses else own
-        return Sources(own, mean, shared if courses else own[:, :0])
+        shared = shared if courses else own[:, :0]
+        if self.layout.is_fmri or own.shape[1] < self.layout.n_chans:
+            return Sources(own, mean, shared)
+        # Sensors share their noise, so a response stands out in some mixtures and not in others.
+        axes = torch.linalg.eigh(own.T @ own).eigenvectors
+        return Sources(turned := own @ axes, mean @ axes if alike else turned, shared, axes)
 
 
 class _Design:
@@ -215,6 +220,8 @@ def _fit_listener(
     weights, plain = design.weights(design.full, targets), design.weights(design.plain, targets)
     del targets
     residuals = sources.own.addmm(design.columns, weights, alpha=-1)
+    if sources.axes is not None:
+        weights, plain, residuals = (x @ sources.axes.T for x in (weights, plain, residuals))
     strength, power = _WHITENING[subject.layout.is_fmri], residuals.square().sum()
     likeness = float(torch.einsum("tv,tv->", residuals[1:], residuals[:-1]) / power)
     carry = subject.carry or strength * max(likeness, 0)
