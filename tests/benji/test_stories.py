@@ -149,7 +149,7 @@ def test_running_speech_in_eeg_holds_out_whole_stories():
         info = mne.create_info(12, 64, "eeg")
         raw = mne.io.RawArray(1e-6 * signal, info, verbose="error")
         rows.append({"recording": raw, "subject": "a", "events": events})
-    result = fit(rows, preprocessing={"sfreq": 64, "highpass": 1, "clean": False})
+    result = fit(rows, config="stories", preprocessing={"sfreq": 64, "highpass": 1, "clean": False})
     assert result.metrics["above_chance"]
     assert result.scores["recording"].nunique() == 1
     assert result.decoder.generate(tell(9, 10)).info["sfreq"] == 32

@@ -41,16 +41,19 @@ logger = logging.getLogger(__name__)
 DEFAULT_ENCODER = "HuggingFaceTB/SmolLM2-135M"
 
 _FMRI_GAP = 8, 16.0  # at least this many volumes, and seconds, are left out beside a test span
-_MAX_PACE = {True: 1.0, False: 0.6}  # s from word to word, in fMRI or not, if responses overlap
+_MAX_PACE = 1.0  # s from word to word
 _MIN_TRAINING, _MIN_TEST = 6, 1  # gaps' lengths, per subject
 _MIN_SENTENCE = 6  # words; shorter sentences recur by chance
 _MAX_LEAD = 600.0  # s of a story that may precede its recording
 
 
 def is_continuous(recording: Recording) -> bool:
-    """Tell whether a recording is of running language, whose words' responses overlap."""
+    """Tell whether a recording is fMRI of running language.
+
+    In EEG the responses overlap too, but simulated words rank better as trials.
+    """
     onsets = word_events(recording)["onset"]
-    is_quick = onsets.diff().median() <= _MAX_PACE[recording.modality == FMRI]
+    is_quick = recording.modality == FMRI and onsets.diff().median() <= _MAX_PACE
     return is_quick and "passage" in {*with_passages(recording).events["kind"]}
 
 

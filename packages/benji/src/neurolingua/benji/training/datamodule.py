@@ -64,7 +64,7 @@ class BenjiDataModule(RecordingDataModule):
         For several data sets: the reader of each folder in the source.
     continuous : bool or None
         Model a story as the sum of the responses to all its words, and not word by word. By
-        default, wherever the data is continuous language whose responses overlap.
+        default, wherever the data is fMRI of continuous language.
     delays : list of float or None
         For a story: the seconds after a word at which the parts of its response peak.
     tmin : float
