@@ -471,6 +471,17 @@ def test_a_non_causal_run_teaches_a_causal_one_whose_llm_revises(
     assert follow(stream, [[SIGNAL]])[0] == found
 
 
+def test_a_phoneme_run_streams_words_past_its_language_model(fit, source, qwen):
+    options = "--config=causal", "--data.units=phonemes", "--trainer.max_epochs=8"
+    decoder = load(fit(source, *options, "--model.search.language_model", qwen)[0])
+    stream = decoder.stream(SFREQ)
+    assert not stream.waits
+    updates = [*map(stream.push, np.array_split(SIGNAL, 99, axis=1)), stream.finish()]
+    assert (found := [s for update in updates for s in update.sentences]) == decoder(SIGNAL, SFREQ)
+    assert cer(found) < 0.3
+    assert {word for update in updates for word in update.partial.split()} >= {*NEW[0].split()}
+
+
 def test_a_checkpoint_without_the_causal_settings_resumes(fit, small_source, brain2text):
     out, _ = fit(small_source)
     checkpoint = read_checkpoint(out / "last.ckpt", "brain2text")

@@ -231,6 +231,9 @@ class _Recursive:
         n_same = times - np.maximum.accumulate(changes, axis=1)
         self.last, self.n_same = block[:, -1:].copy(), np.zeros_like(self.n_same)
         self.n_same[rows] = n_same[:, -1]
+        if not (len(rows) or np.isnan(block).any()):  # as in most blocks
+            self.activity += block.shape[1]
+            return rows, rows
         steps = (~is_same & ~np.isnan(block)).astype(np.int8)
         steps[rows] -= _CHANGES_PER_REST * (n_same == 1)
         limits = self.flat_limits(self.activity[rows, None] + steps[rows].cumsum(axis=1))
