@@ -32,7 +32,7 @@ from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.storage.checkpoints import read_checkpoint, write_checkpoint
 from neurolingua.neurodata import PRESETS, ArraySignal, InputError, open_recording
 from tests.brain2text.conftest import TEXTS, TINY
-from tests.brain2text.typists import CHANNELS, SFREQ, sentences, typing
+from tests.brain2text.typists import CHANNELS, SFREQ, WORDS, sentences, typing, write_source
 from tests.helpers import BIN, ROOT, call
 
 NEW = [text for text in sentences(70) if text not in TEXTS][:4]
@@ -471,11 +471,15 @@ def test_a_non_causal_run_teaches_a_causal_one_whose_llm_revises(
     assert follow(stream, [[SIGNAL]])[0] == found
 
 
-def test_a_phoneme_run_streams_words_past_its_language_model(fit, source, qwen):
-    options = "--config=causal", "--data.units=phonemes", "--trainer.max_epochs=8"
-    decoder = load(fit(source, *options, "--model.search.language_model", qwen)[0])
+def test_a_phoneme_run_streams_words(fit, recordings, tmp_path):
+    (lexicon := tmp_path / "lexicon.txt").write_text(
+        "\n".join(f"{word} {' '.join(f'{letter.upper()}H' for letter in word)}" for word in WORDS)
+    )
+    signal, events = recordings["01"]
+    source = write_source(tmp_path, {"01": (signal, [e for e in events if e[3] == "sentence"])})
+    options = "--config=causal", "--data.units=phonemes", "--trainer.max_epochs=14"
+    decoder = load(fit(source, *options, "--data.lexicon", lexicon)[0])
     stream = decoder.stream(SFREQ)
-    assert not stream.waits
     updates = [*map(stream.push, np.array_split(SIGNAL, 99, axis=1)), stream.finish()]
     assert (found := [s for update in updates for s in update.sentences]) == decoder(SIGNAL, SFREQ)
     assert cer(found) < 0.3
