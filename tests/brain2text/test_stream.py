@@ -1,5 +1,6 @@
 import contextlib
 import io
+import itertools
 import json
 import os
 import pty
@@ -483,7 +484,8 @@ def test_a_phoneme_run_streams_words(fit, recordings, tmp_path):
     updates = [*map(stream.push, np.array_split(SIGNAL, 99, axis=1)), stream.finish()]
     assert (found := [s for update in updates for s in update.sentences]) == decoder(SIGNAL, SFREQ)
     assert cer(found) < 0.3
-    assert {word for update in updates for word in update.partial.split()} >= {*NEW[0].split()}
+    shown = [a.partial for a, b in itertools.pairwise(updates) if b.sentences]
+    assert cer(shown) < 0.2
 
 
 def test_a_checkpoint_without_the_causal_settings_resumes(fit, small_source, brain2text):

@@ -19,9 +19,9 @@ from neurolingua.neurodata.recordings.signals import Floats
 # Rest gives stray characters. These are the expected numbers of right characters from which a
 # sentence is kept if it is confident, and even if it is doubtful.
 _TO_TRUST, _TO_DOUBT = 1.5, 10.0
-# Strays are unsure and far apart. So text is shown once the characters' squared probabilities,
-# less so much for each length of a pause that passes, add up to this.
-_FADING, _TO_SHOW = 1.5, 2.5
+# Strays lie far apart. So text is shown from this number, less so much for each length of a
+# pause that has passed.
+_TO_SHOW, _FADING = 3.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class SentenceFinder:
             self._last = self._n_frames
             earlier = self._peaks.pop() if label == self._label else 0
             self._peaks.append(max(earlier, math.exp(log_probs[label])))
-            self._activity += self._peaks[-1] ** 2 - earlier**2
+            self._activity += self._peaks[-1] - earlier
         elif not self._peaks and len(self._frames) > self.n_before:
             self._frames.popleft()
         self._label, self._n_frames = label, self._n_frames + 1
