@@ -1,13 +1,15 @@
 import itertools
+import shutil
 
 import numpy as np
 import pytest
 import torch
 
-from neurolingua.brain2text import Alphabet, Architecture, Brain2TextDataModule
+from neurolingua.brain2text import Alphabet, Architecture, Brain2TextDataModule, load
 from neurolingua.brain2text.data.batches import Batch, Inputs
 from neurolingua.brain2text.data.phones import read_lexicon, read_vocabulary
 from neurolingua.brain2text.data.sentences import cut_sentences
+from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder
 from neurolingua.brain2text.network.loss import phone_loss
 from neurolingua.neurodata import ArraySignal, InputError, Preprocessing, Recording, make_events
@@ -116,9 +118,10 @@ def test_the_encoder_moves_phones_by_no_more_than_the_slack():
     assert [at for at, label in enumerate(moved) if label == 2] == [*range(8, 16)]
 
 
-def test_without_times_the_loss_teaches_as_ctc():
+def test_without_times_the_loss_teaches_as_ctc_with_label_priors():
     logits = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
     expected, probs = torch.zeros(5, 4), logits.softmax(-1)
+    probs /= probs.mean(0) ** 0.3
     for path in itertools.product(range(4), repeat=5):
         if [label for label, _ in itertools.groupby(path) if label] == [1, 2, 3]:
             expected[range(5), path] += probs[range(5), path].prod()
@@ -154,3 +157,30 @@ def test_sentences_with_unknown_words_are_scored_but_not_trained_on(tmp_path):
     (tmp_path / "lexicon.txt").write_text("ant a n t")
     with pytest.raises(InputError, match=r"Give a --data\.lexicon"):
         Brain2TextDataModule(tmp_path, **options).setup()
+
+
+def test_a_run_decodes_single_utterances_as_it_tested_them(fit, brain2text, qwen, tmp_path, caplog):
+    source = speak(tmp_path, texts := sentences(50))
+    phonemes = ["--data.units", "phonemes", "--data.lexicon", tmp_path / "lexicon.txt"]
+    shape = ["--model.encoder.n_layers", "0", "--trainer.max_epochs", "8"]
+    run, scores = fit(source, *phonemes, *shape)
+    assert scores["test/wer"] < 0.1
+    assert scores["test/cer/greedy"] < 0.5
+
+    (tmp_path / "lexicon.txt").unlink()
+    tested = read_predictions(run / "predictions.csv").iloc[0]
+    brain2text("test", run)
+    decoder = load(shutil.copy(run / "model.ckpt", tmp_path))
+    signal = np.load(tmp_path / f"recording{texts.index(tested['reference']):02}.npy")
+    (result,) = decoder(signal, SFREQ, subject="01")
+    assert result.text == tested["prediction"]
+    assert result.confidence == pytest.approx(tested["confidence"], abs=1e-3)
+    assert str(decoder(1000 * signal, SFREQ, subject="01")) in texts  # other units
+    assert "scaled by itself" in caplog.text
+
+    more = ["--trainer.max_epochs", "1", "--model.llm.epochs", "1", "--model.llm.align_epochs", "1"]
+    again = ["fit", "--from", run, "--data.source", source, *more]
+    brain2text(*again, "--out", tmp_path / "llm", "--model.llm.name", qwen)
+    brain2text(*again, "--out", tmp_path / "live", "--config", "causal")
+    assert "llm" in read_predictions(tmp_path / "llm" / "predictions.csv")
+    assert {*str(load(tmp_path / "live")(signal, SFREQ, subject="01")).split()} <= {*SPOKEN}

@@ -18,6 +18,7 @@ model:
     width: 96
     n_blocks: 4
     n_layers: 0
+    frame_rate: 50
     conv_dropout: 0.2
   augmentation:
     noise: 0.2

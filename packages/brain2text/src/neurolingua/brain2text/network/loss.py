@@ -13,6 +13,7 @@ UNKNOWN = -100  # the label that cross-entropy ignores
 _REACH = 0.12  # s from a character's time within which frames are labelled with it
 _PHONE_REACH = 0.08  # s; the same for a phone's state
 _BARRED = -30.0  # the score of a label far from its time
+_EVENNESS = 0.3  # share of the labels' log-frequency that an alignment without times discounts
 
 
 def frames_needed(targets: Tensor) -> Tensor:
@@ -83,8 +84,9 @@ def phone_loss(
     """Return the frames' cross-entropy against the encoder's own alignment of the targets.
 
     Where the labels have times, they fill all frames of speech, and may move by ``slack`` seconds.
-    Where they have none, the gradient is that of CTC. The ``log_prior`` of the labels is added
-    here, so the encoder's output lacks it, and favours no phone for being frequent.
+    Where they have none, this is CTC with label priors (Huang et al., 2024), which soon leaves the
+    start where all frames are blank. The ``log_prior`` of the labels is added here, so the
+    encoder's output lacks it, and favours no phone for being frequent.
     """
     (_, n_frames, n_classes), targets, times = logits.shape, batch.targets, batch.inputs.times
     centres, is_timed = encoder.frame_centres(n_frames), ~times[:, :1, None].isnan()
@@ -95,7 +97,9 @@ def phone_loss(
     n = round(slack * encoder.frame_rate)
     allowed[..., BLANK] = F.max_pool1d((nearest > _PHONE_REACH).float().mT, 2 * n + 1, 1, n)[:, 0]
 
-    scores = logits.float() + log_prior
-    held = torch.where(is_timed, logits.float().masked_fill(allowed == 0, _BARRED), scores)
+    scores, mask = logits.float() + log_prior, length_mask(lengths, n_frames)
+    usage = (scores.detach().softmax(dim=-1) * mask[..., None]).sum(dim=(0, 1)).clamp(min=1e-6)
+    free = scores - _EVENNESS * usage.log()
+    held = torch.where(is_timed, logits.float().masked_fill(allowed == 0, _BARRED), free)
     costs = -(align(held, lengths, targets) * scores.log_softmax(dim=-1)).sum(dim=-1)
-    return (costs * length_mask(lengths, n_frames)).sum() / lengths.sum()
+    return (costs * mask).sum() / lengths.sum()

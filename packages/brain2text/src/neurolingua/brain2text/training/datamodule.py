@@ -1,5 +1,6 @@
 """The DataModule: recordings of people who type or speak, cut into sentences."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -30,6 +31,8 @@ from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.recordings.signals import Signal, check_not_flat
 from neurolingua.neurodata.recordings.windows import grouped
 from neurolingua.neurodata.simulators import Typing
+
+logger = logging.getLogger(__name__)
 
 Units = Literal["letters", "phonemes"]
 
@@ -140,8 +143,9 @@ class Brain2TextDataModule(RecordingDataModule):
             causal = {"preprocessing": checkpoint["schema"]["preprocessing"] | {"causal": True}}
             checkpoint = checkpoint | {"schema": checkpoint["schema"] | causal}
         if isinstance(old := stored_alphabet(checkpoint["decoder"]), Phones):
-            stored = (known.settings or {}).get("lexicon")
-            if self.units == "phonemes" and self.lexicon == stored:  # whose file may be gone
+            if is_gone := self.lexicon and not Path(self.lexicon).expanduser().exists():
+                logger.warning("%s does not exist, so the run's lexicon is used.", self.lexicon)
+            if self.units == "phonemes" and (is_gone or not self.lexicon):
                 self.alphabet = replace(old, letters=self._letters.letters)
         self.scales = checkpoint["decoder"]["scales"] if self.session_scaling else {}
         super().setup_for_tuning(checkpoint, known)
