@@ -14,8 +14,9 @@ fit() {
 }
 
 fit pereira --config pereira "${pereira[@]}"
-fit pereira-encoders --config pereira --config encoders --data.source "$data/pereira" \
-    --model.generator_epochs 0
+encoders=(--config pereira --config encoders --data.source "$data/pereira" --model.generator_epochs 0)
+fit pereira-encoders "${encoders[@]}"
+fit pereira-all "${encoders[@]}" --data.vectors+ "$data/glove/pereira-180.300d.txt"
 fit haxby --config haxby "${haxby[@]}"
 python -m experiments.benji.borrowing "$data"
 python -m experiments.benji.estimator "$data"

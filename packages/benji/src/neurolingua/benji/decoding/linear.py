@@ -22,8 +22,8 @@ RANK = 1000  # components that regression may use
 N_CODES = 64
 
 _PROFILE_RANK, _DAMPED_RANK = 128, 256
-_SHRINKAGE = 3.0  # components stronger than this count fully, as structure and as shared noise
-_VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.5, 1.0, 3.0
+_SHRINKAGE = 2.0  # components stronger than this count fully, as structure and as shared noise
+_VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.5, 1.0, 2.0
 _QUORUM = 7  # fewer other subjects have less say, as their noise does not average out
 _TRUSTED_TRIALS = 70  # the scale on which generated patterns stop avoiding noisy directions
 
@@ -47,7 +47,7 @@ class Setting(NamedTuple):
 
 
 SETTINGS = (  # the default first
-    *(Setting(2.0, penalty, is_damped=True) for penalty in (0.4, 2.0, 100.0)),
+    *(Setting(2.0, penalty, is_damped=True) for penalty in (0.5, 3.0, 100.0)),
     *(Setting(0.5, penalty, is_damped=False) for penalty in (0.1, 3.0, 100.0)),
 )
 

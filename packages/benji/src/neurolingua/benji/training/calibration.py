@@ -123,7 +123,7 @@ def _folds(
         fitted = by_key(rest)
         parts = held, *(fitted.get(key, []) for key in by_key(train))
         if all(len({trial.word for trial in part}) > 1 for part in parts):
-            yield rest, _by_path(model, evenly_spaced(held, _FEW_TRIALS * _N_FOLDS))
+            yield rest + val, _by_path(model, evenly_spaced(held, _FEW_TRIALS * _N_FOLDS))
 
 
 def _try(
