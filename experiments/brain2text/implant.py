@@ -1,7 +1,7 @@
-"""The WER of a first day's decoder on each day of the simulated implant, without adaptation.
+r"""The WER of a first day's decoder on each day of the simulated implant, without adaptation.
 
     neurodata simulate implant --days 10 --out implant
-    brain2text fit --config spikes --config causal --config experiments/brain2text/implant.yaml \\
+    brain2text fit --config spikes --config causal --config experiments/brain2text/implant.yaml \
         --data.source implant/day01.csv --out RUN
     python -m experiments.brain2text.implant RUN
 

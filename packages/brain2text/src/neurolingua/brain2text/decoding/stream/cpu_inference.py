@@ -44,9 +44,9 @@ class _Chain(nn.Module):
             if isinstance(layer, nn.Linear):
                 self.steps.append(_Product(layer))
             elif isinstance(layer, nn.LayerNorm):
-                settings = {"weight": layer.weight, "bias": layer.bias, "eps": layer.eps}
-                shape = layer.normalized_shape
-                self.steps.append(partial(torch.layer_norm, normalized_shape=shape, **settings))
+                settings: dict[str, Any] = {"weight": layer.weight, "bias": layer.bias}
+                settings |= {"normalized_shape": layer.normalized_shape, "eps": layer.eps}
+                self.steps.append(partial(torch.layer_norm, **settings))
             elif not isinstance(layer, nn.Dropout):
                 self.steps.append(layer.forward)
 
