@@ -24,9 +24,11 @@ _FREQUENCIES = np.array([12, 16, 20])  # Hz
 _FRAME_RATE = 8  # Hz; frames overlap by half
 _REACH = 8  # frames on either side of the target
 _FLOOR = 0.01  # of the mean power; added before whitening
+_FLAT = 0.02  # of a frame's usual power; below it is padding, which must say nothing
 _N_COMPONENTS = 12
 _STRETCH = 60.0  # s, at most
 _NOISE = 1.7  # variance of the frames' covariances, as the slow weights see it
+_DRIFT = 8  # s per degree of the polynomial that is removed
 _MAX_HOURS = 4.0  # of more data, evenly spaced stretches are measured
 
 
@@ -58,7 +60,7 @@ class Rhythms:
             values = target.read(*span)[:1]
             level = _frames(np.sqrt(values - values.min()), sfreq).mean(axis=(0, 2))
             lagged = sliding_window_view(np.pad(standardise(level), _REACH), len(level))[::-1]
-            covariances, middle = _centred_covariances(frames), len(frames) // 2
+            covariances, middle = _detrended_covariances(frames), len(frames) // 2
             for total, half in zip(sums, [slice(middle), slice(middle, None)], strict=True):
                 total += np.tensordot(lagged[:, half].astype(np.float32), covariances[half], 1)
             n_frames += len(level)
@@ -72,7 +74,7 @@ class Rhythms:
         (axes, weights), hop, outputs = self._model, _hop(self.sfreq), []
         for start, stop in _stretches(signal.n_times, self.sfreq):
             frames = axes.T @ _aligned_frames(basis.T @ signal.read(start, stop), self.sfreq)
-            by_lag = np.tensordot(weights, _centred_covariances(frames), [(1, 2), (1, 2)])
+            by_lag = np.tensordot(weights, _detrended_covariances(frames), [(1, 2), (1, 2)])
             windows = sliding_window_view(np.pad(by_lag, [(0, 0), (_REACH,) * 2]), len(frames), 1)
             centres = hop * (np.arange(len(frames)) + 0.5) - 0.5
             outputs.append(np.interp(np.arange(stop - start), centres, np.trace(windows)))
@@ -115,6 +117,8 @@ def _aligned_frames(values: Floats, sfreq: float) -> Floats:
     waves = np.sin(np.pi * times)[:, None] * np.c_[np.cos(phases), np.sin(phases)]
     frames = np.tensordot(_frames(values, sfreq), waves.astype(np.float32), 1)
     frames /= np.sqrt(np.einsum("ctk,ctk->k", frames, frames)).clip(1e-12)
+    sizes = np.einsum("ctk,ctk->t", frames, frames)
+    frames[:, sizes < _FLAT * np.quantile(sizes, 0.75)] = 0
     rows = frames.reshape(len(frames), -1)
     powers, axes = np.linalg.eigh(rows @ rows.T)
     whitener = axes / np.sqrt(powers + (_FLOOR * powers.mean() or 1)) @ axes.T
@@ -126,9 +130,13 @@ def _aligned_frames(values: Floats, sfreq: float) -> Floats:
     )
 
 
-def _centred_covariances(frames: Floats) -> Floats:
+def _detrended_covariances(frames: Floats) -> Floats:
+    """Return each frame's covariance. Slow changes are removed: they follow fatigue, not speech."""
     covariances: Floats = frames @ frames.mT.copy()  # NumPy is slower without the copy
-    covariances -= covariances.mean(axis=0)
+    degree = 1 + len(frames) // (_DRIFT * _FRAME_RATE)
+    trends = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(frames)), degree)
+    trends = np.linalg.qr(trends * frames.any(axis=(1, 2))[:, None])[0].astype(np.float32)
+    covariances -= np.tensordot(trends, np.tensordot(trends.T, covariances, 1), 1)
     return covariances
 
 
