@@ -98,3 +98,14 @@ def test_a_path_of_format_3_decodes_as_before_and_can_be_fine_tuned():
     tuned = LinearPath.fit({"b": [train]}, {"b": [val]}, 64, earlier=old)
     np.testing.assert_array_equal(tuned.predict(signal, "a"), output)
     assert np.corrcoef(tuned.predict(test[0], "b")[0], test[1].read()[0])[0, 1] > 0.3
+
+
+@pytest.mark.parametrize("gain", [np.linspace(0.3, 3, 1280), np.arange(1280) < 800])
+def test_drift_and_padding_are_not_taken_for_a_response(gain):
+    def trial(story):
+        signal, heard = (series.read() for series in listening(story, duration=20))
+        signal[: 8 if gain.dtype == bool else 1] *= gain
+        return ArraySignal(signal), ArraySignal(((heard - heard.min()) * gain).astype("f4"))
+
+    rhythms = Rhythms.measure({"a": [trial(story) for story in range(12)]}, BASIS, 64)
+    assert rhythms.predict(trial(12)[0], BASIS).std() < 0.05
