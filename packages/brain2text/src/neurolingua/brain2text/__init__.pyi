@@ -15,3 +15,4 @@ from .settings import Language as Language
 from .settings import Search as Search
 from .training.datamodule import Brain2TextDataModule as Brain2TextDataModule
 from .training.module import Brain2TextModule as Brain2TextModule
+from .decoding.text_decoder import TextDecoder as TextDecoder

@@ -26,7 +26,8 @@ _RARE = 0.05  # frequency of a word without a token of its own, next to that of 
 _TOKENS_PER_PASS = 256
 _LABELS_PER_STEP = 3.0  # that the signal holds, between two passes of the model
 # At each step, the model runs for so many histories if they are within so many nats of the best.
-_N_RUN, _MARGIN = 16, 12.0
+_N_RUN, _MARGIN = 24, 12.0
+_LEAST_WIDTH = 1000  # next to the passes, a wide beam costs little
 _N_REVISED = 96  # histories; most only need a look-up in the output of an earlier pass
 
 
@@ -52,6 +53,10 @@ class LanguageModel:
         self.place(torch.device("cpu"))
         self._check()
 
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        """Copy or pickle only the name."""
+        return load_language_model, (self.name,)
+
     def place(self, device: torch.device) -> None:
         """Move to ``device``, in bfloat16 if it computes that natively and else in float32."""
         has_bf16 = torch.cpu._is_avx512_bf16_supported() and device.type == "cpu"
@@ -62,10 +67,9 @@ class LanguageModel:
 
     def _check(self) -> None:
         """Refuse a model that scores a tree of tokens otherwise than it scores a sentence."""
-        first, second = self._tokenise(["It is so", " not"])
-        path, states = first + second, dict[Tokens, _State]()
+        (path,), states = self._tokenise(["It is so, is it not"]), dict[Tokens, _State]()
         try:
-            self.run({path[:1], path[:1] + second}, states)
+            self.run({path[:1], path[:1] + path[-1:]}, states)
             self.run({path[:n] for n in range(2, len(path) + 1)}, states)
             logits = self.model(torch.tensor([path])).logits[0, -1].float()
             log_prob = self.log_prob(states[path], int(logits.argmax()))
@@ -162,6 +166,8 @@ class Scorer:
         self, search: BeamSearch, log_probs: Sequence[Floats], n_best: int
     ) -> list[dict[str, Hypothesis]]:
         """Search sentences side by side, and every few labels revise their beams' best words."""
+        search = search.with_width(max(search.settings.width, _LEAST_WIDTH))
+        margin = _MARGIN * max(1, search.weights.language_model)
         beams = [Beam(search) for _ in log_probs]
         for chunks in itertools.zip_longest(*map(_cut_into_steps, log_probs)):
             moving = [
@@ -172,7 +178,7 @@ class Scorer:
                 beam.advance(chunk)
                 beam.revise(_N_REVISED, self._known)
                 best = list(beam.histories(_N_RUN).values())
-                wanted += [words for words, score in best if score > best[0][1] - _MARGIN]
+                wanted += [words for words, score in best if score > best[0][1] - margin]
             self._run(wanted)
             for beam, _ in moving:
                 beam.revise(_N_REVISED, self._known)

@@ -22,7 +22,8 @@ from neurolingua.neurodata.recordings.signals import Floats
 Words = tuple[str, ...]
 
 _BLOCK = 256  # frames for which room is made at once
-_N_PER_ARC = 4  # prefixes at one place in the lexicon, which differ only in earlier words
+# Prefixes at one place in the lexicon, which only a pretrained model can tell far apart.
+_N_PER_ARC, _N_PER_ARC_GUIDED = 8, 32
 _UNKNOWN_LETTER = -1.2  # about what a pretrained model makes of each letter of an unlisted word
 
 
@@ -91,6 +92,10 @@ class BeamSearch:
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             return list(threads.map(partial(self.hypotheses, n_best=n_best), log_probs))
 
+    def with_width(self, width: int) -> Self:
+        """Return the search with another number of prefixes in its beam."""
+        return replace(self, settings=replace(self.settings, width=width))
+
     def weighted(self, weights: Sequence[float]) -> Self:
         """Return the search with other `Weights`, scaled so that the encoder's is 1."""
         return replace(self, weights=Weights(*(float(each / weights[0]) for each in weights)))
@@ -114,7 +119,7 @@ class Beam:
             float(weights.unknown + weights.language_model * _UNKNOWN_LETTER),
             *map(float, (weights.ngram, weights.characters, weights.words, weights.rarity)),
             float(max(0, weights.words + weights.rarity * lexicon.rarest)),
-            _N_PER_ARC * bool(search.lexicon),
+            (_N_PER_ARC_GUIDED if weights.language_model else _N_PER_ARC) * bool(search.lexicon),
         )
         self._prefixes = np.zeros(1, PREFIX)
         self._entries = np.zeros(search.settings.width, ENTRY)

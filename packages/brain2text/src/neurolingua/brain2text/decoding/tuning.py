@@ -8,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
+from neurolingua.brain2text.data.alphabet import Alphabet
 from neurolingua.brain2text.decoding.candidates import CandidateSearch, Spelt
 from neurolingua.brain2text.decoding.confidence import (
     Confidence,
@@ -15,8 +16,9 @@ from neurolingua.brain2text.decoding.confidence import (
     matched_words,
     signal_features,
 )
-from neurolingua.brain2text.decoding.language_model import Scorer
+from neurolingua.brain2text.decoding.language_model import LanguageModel, Scorer
 from neurolingua.brain2text.decoding.lexicon import Lexicon
+from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.ranking import Candidates, error_matrix, fit_weights
 from neurolingua.brain2text.decoding.search import Weights
 from neurolingua.brain2text.decoding.sentence_decoder import SentenceDecoder
@@ -31,6 +33,7 @@ MAX_VALIDATION = 256  # sentences; they set only a handful of numbers
 _MAX_FOR_LEXICON, _MAX_FOR_LLM, _MAX_GUIDED = 96, 128, 96
 N_NOISES = 96
 _BATCH = 16
+_MAX_WIDTH = 200  # of the beam, while it searches the same sentences many times
 _WEIGHT_STEP, _BONUS_STEP, _SIGNAL_STEP = 0.15, 0.5, 1.5
 _N_POOLED, _N_ROUNDS = 8, 2
 # Tuning starts from language scores that add up to one probability, and scales the signal's.
@@ -53,10 +56,10 @@ def tune_decoder(
         words = {*lexicon.allowed, *" ".join(references).split()} & lexicon.vocabulary.tokens.keys()
         wider = Lexicon(lexicon.ngram, lexicon.alphabet, words)
         finder = replace(finder, search=replace(finder.search, lexicon=wider))
+    if (model := finder.language_model) and not _knows_language(model, ngram, references):
+        logger.info("%s predicts these sentences far worse than the n-gram: unused.", model.name)
+        finder = replace(finder, language_model=None)
     scorer = finder.new_scorer()
-    if scorer and not _knows_language(scorer, finder, evenly_spaced(references, _BATCH)):
-        logger.info("%s does not know this language, so it is not used.", scorer.model.name)
-        finder, scorer = replace(finder, language_model=None), None
     log_probs = [row.logits.float().log_softmax(dim=-1).numpy() for row in rows]
     finder, start = _tune_searches(finder, log_probs, references, scorer)
 
@@ -78,8 +81,9 @@ def tune_decoder(
     return SentenceDecoder(finder, weights, Confidence.fit(features, cers, are_right, of_noise))
 
 
-def _knows_language(scorer: Scorer, finder: CandidateSearch, texts: Sequence[str]) -> bool:
-    return bool(scorer(texts).sum() > _MAX_SURPRISE * finder.search.ngram.score(texts).sum())
+def _knows_language(model: LanguageModel, ngram: NGram[Alphabet], texts: Sequence[str]) -> bool:
+    texts = evenly_spaced(texts, _BATCH)
+    return bool(Scorer(model)(texts).sum() > _MAX_SURPRISE * ngram.score(texts).sum())
 
 
 def _tune_searches(
@@ -99,13 +103,14 @@ def _tune_searches(
     if plain and not search.lexicon:
         return replace(finder, search=search.weighted(plain)), plain
 
-    pool = _Pool(finder, None, log_probs, references, _MAX_FOR_LEXICON)
+    narrow = CandidateSearch(search.with_width(min(search.settings.width, _MAX_WIDTH)))
+    pool = _Pool(narrow, None, log_probs, references, _MAX_FOR_LEXICON)
     weights = pool.refine(_descend(pool.error, _from_start, (0, 2)), _N_ROUNDS)
     finder = replace(finder, search=search.weighted(weights), plain=plain)
     if scorer:
         log_probs, references = (evenly_spaced(x, _MAX_GUIDED) for x in (log_probs, references))
         pool = _Pool(finder, scorer, log_probs, references, _MAX_GUIDED // 2)
-        weights = pool.refine(_hand_over(weights), 1)
+        weights = pool.refine(_hand_over(weights), _N_ROUNDS)
         finder = replace(finder, guided=search.weighted(weights).weights)
     return finder, weights
 
