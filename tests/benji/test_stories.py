@@ -90,8 +90,8 @@ def test_generate_and_decode_take_a_new_story(folder, benji, tmp_path):
     true = respond(tell(6, 40), TR * np.arange(made.shape[3]))[:, 4:20]
     assert stats.pearsonr(made.get_fdata().reshape(12, -1)[:, 4:20].ravel(), true.ravel())[0] > 0.85
 
-    np.save(tmp_path / "new.npy", hear("a", story=7, onset=30)["recording"])
-    given = run, tmp_path / "new.npy", "--subject", "a", "--tr", TR, "--passages", *names
+    np.savetxt(tmp_path / "new.txt", hear("a", story=7, onset=30)["recording"].T)
+    given = run, tmp_path / "new.txt", "--subject", "a", "--tr", TR, "--passages", *names
     benji("decode", *given, "--onsets", 30, "--out", tmp_path / "ranked.csv")
     best = pd.read_csv(tmp_path / "ranked.csv").iloc[0]
     assert (best["passage"], best["onset"], best["abstained"]) == (str(names[2]), 30, False)

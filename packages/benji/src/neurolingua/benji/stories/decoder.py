@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from neurolingua.benji.data.layouts import FMRI
 from neurolingua.benji.data.lexicon import read_words
 from neurolingua.benji.data.trials import word_events
 from neurolingua.benji.decoding import inputs, responses
@@ -111,6 +112,7 @@ class StoryDecoder:
         stories = None if passages is None else _read_passages(passages)
         sfreq = sfreq or (layout.sfreq if layout.is_fmri and not layout.grid else None)
         recording = inputs.open_with_words(source, events, sfreq, channels, layout.is_fmri)
+        recording = replace(recording, modality=recording.modality or FMRI * layout.is_fmri)
         times, signal = self._measure(with_confounds(recording, confounds), listener)
         if stories is not None:
             kind, names, trials = "passage", [*stories], np.arange(len(onsets))
