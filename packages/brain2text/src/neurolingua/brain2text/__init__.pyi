@@ -3,9 +3,11 @@ from .data.alphabet import Alphabet as Alphabet
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import load as load
 from .decoding.ngram import NGram as NGram
+from .decoding.recalibration import Recalibrator as Recalibrator
 from .decoding.sentence_decoder import Decoded as Decoded
 from .decoding.stream.stream import Stream as Stream
 from .decoding.stream.stream import Update as Update
+from .decoding.text_decoder import TextDecoder as TextDecoder
 from .network.causal import CausalEncoder as CausalEncoder
 from .network.encoder import AsynchronousEncoder as AsynchronousEncoder
 from .network.synchronous import SynchronousEncoder as SynchronousEncoder
@@ -15,4 +17,3 @@ from .settings import Language as Language
 from .settings import Search as Search
 from .training.datamodule import Brain2TextDataModule as Brain2TextDataModule
 from .training.module import Brain2TextModule as Brain2TextModule
-from .decoding.text_decoder import TextDecoder as TextDecoder

@@ -4,11 +4,12 @@ import itertools
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from neurolingua.common.cli.commands import decoding_parser, shared_commands
 from neurolingua.common.cli.many_files import decode_each, name_outputs
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from neurolingua.brain2text.decoding.sentence_decoder import Decoded
     from neurolingua.brain2text.decoding.stream.lsl import Chunk
     from neurolingua.brain2text.decoding.stream.stream import Stream
+    from neurolingua.neurodata import Recording
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ _COMMANDS = {
     **shared_commands("brain2text", "typists"),
     "decode": Command("print the sentences in a new recording", f"{_HERE}.cli:decode"),
     "stream": Command("print sentences while they are typed", f"{_HERE}.cli:stream"),
+    "adapt": Command("recalibrate a run on unlabelled recordings", f"{_HERE}.cli:adapt"),
     "export": Command("write a run's encoder as an ONNX file", f"{_HERE}.cli:export"),
     "export-arpa": Command("write a run's n-gram as an ARPA file", f"{_HERE}.cli:export_arpa"),
 }
@@ -51,13 +54,12 @@ def decode(arguments: Sequence[str]) -> None:
     parser.add_argument("files", type=Path, nargs="+", help=_FILE)
     parser.add_argument("--out", type=Path, help="a .txt file or a folder, in place of printing")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
-    parser.add_argument("--segments", type=Path, help="table of sentences: onset and duration")
     parser.add_argument("--json", action="store_true", help="print all that is known, as JSON")
-    args = parser.parse_args(arguments)
-    if args.segments and len(args.files) > 1:
-        parser.error("--segments describes one file. Decode the files one by one.")
+    args = _parse_files(parser, arguments)
     outputs = name_outputs(args, [".txt"], args.segments, args.channels)
     decoder, channels = _load(args)
+    if args.adapt:
+        decoder = _adapted(args, decoder, channels, args.files)
 
     def decode_file(file: Path, out: Path | None) -> object:
         if len(outputs) > 1:
@@ -77,6 +79,49 @@ def decode(arguments: Sequence[str]) -> None:
     decode_each(args, outputs, decode_file)
 
 
+def adapt(arguments: Sequence[str]) -> None:
+    """Run ``brain2text adapt``."""
+    parser = _input_parser("adapt", "Recalibrate a subject's input layer, without labels.")
+    parser.add_argument("files", type=Path, nargs="+", help=_FILE)
+    parser.add_argument("--manifest", action="store_true", help="the files are manifests")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder for the result")
+    args = _parse_files(parser, arguments)
+
+    from neurolingua.brain2text.decoding.recalibration import check_new
+
+    check_new(args.out)
+    sources = _listed(args.files, args.subject) if args.manifest else args.files
+    _adapted(args, *_load(args), sources).save(args.out)
+    logger.info("Wrote %s.", args.out)
+
+
+def _listed(manifests: Sequence[Path], subject: str | None) -> list["Recording"]:
+    """Return the recordings of manifests: all if they are of one person, else the subject's."""
+    from neurolingua.neurodata.sources import find_recordings, select_subjects
+
+    listings = [listing for path in manifests for listing in find_recordings(path)]
+    if len({listing.subject for listing in listings}) > 1:
+        if subject is None:
+            raise InputError("The manifest has several subjects. Name one with --subject.")
+        listings = select_subjects(listings, [subject])
+    return [listing.read() for listing in listings]
+
+
+def _parse_files(parser: BriefErrors, arguments: Sequence[str]) -> Namespace:
+    parser.add_argument("--segments", type=Path, help="table of sentences: onset and duration")
+    args = parser.parse_args(arguments)
+    if args.segments and len(args.files) > 1:
+        parser.error("--segments describes one file. Give the files one by one.")
+    return args
+
+
+def _adapted(
+    args: Namespace, decoder: "Decoder", channels: Sequence[str] | None, sources: Sequence[Any]
+) -> "Decoder":
+    options = {"sfreq": args.sfreq, "segments": args.segments, "pause": args.pause}
+    return decoder.adapt(sources, args.subject, channels=channels, **options)
+
+
 def stream(arguments: Sequence[str]) -> None:
     """Run ``brain2text stream``."""
     parser = _decoding_parser("stream", "Print sentences as they are typed, with a causal run.")
@@ -84,6 +129,7 @@ def stream(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--publish", metavar="NAME", help="send sentences as this LSL marker stream"
     )
+    parser.add_argument("--save", type=Path, help="with --adapt: a new folder for the result")
     parser.add_argument("--chunk", type=float, default=0.2, help="seconds read at once (0.2)")
     parser.add_argument("--realtime", action="store_true", help="go at the recording's own pace")
     parser.add_argument(
@@ -95,6 +141,8 @@ def stream(arguments: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(arguments)
     if not 0 < args.chunk <= _MAX_CHUNK:
         parser.error(f"A chunk must be above 0 and at most {_MAX_CHUNK} s, got {args.chunk:g}.")
+    if args.save and not args.adapt:
+        parser.error("--save keeps what --adapt learns. Add --adapt.")
 
     from neurolingua.brain2text.decoding.stream.live import partial_line
     from neurolingua.brain2text.decoding.stream.lsl import publisher
@@ -103,10 +151,13 @@ def stream(arguments: Sequence[str]) -> None:
     decoder, channels = _load(args)
     decoder.check_causal()
     numbers = itertools.count(1)
-    streams = (_lsl_streams if args.file.startswith(_LSL) else _local_streams)(
-        args, decoder, channels
-    )
-    with closing(streams), publisher(args.publish) as publish, partial_line() as show_partial:
+    make_streams = _lsl_streams if args.file.startswith(_LSL) else _local_streams
+    with (
+        _recalibration(args, decoder) as (decoder, follow),
+        closing(make_streams(args, decoder, channels)) as streams,
+        publisher(args.publish) as publish,
+        partial_line() as show_partial,
+    ):
 
         def show(update: Update) -> None:
             show_partial(update.partial)
@@ -115,6 +166,7 @@ def stream(arguments: Sequence[str]) -> None:
                 publish(text)
 
         for running, chunks in streams:
+            follow(running)
             try:
                 for chunk, time in chunks:
                     show(running.push(chunk, time))
@@ -123,6 +175,31 @@ def stream(arguments: Sequence[str]) -> None:
     if next(numbers) == 1:
         mend = args.file == "-" and f" Is the input {running.n_chans} channels of {args.dtype}?"
         logger.warning("No sentence was found.%s", mend or "")
+
+
+@contextmanager
+def _recalibration(
+    args: Namespace, decoder: "Decoder"
+) -> Iterator[tuple["Decoder", Callable[["Stream"], None]]]:
+    """Yield the decoder and what attaches ``--adapt`` to a stream, and ``--save`` at the end."""
+    from neurolingua.brain2text.decoding.recalibration import Recalibrator, check_new
+
+    if not args.adapt:
+        yield decoder, lambda _: None
+        return
+    if args.save:
+        check_new(args.save)
+    recalibrator, is_done = Recalibrator(decoder, args.subject), False
+    is_replay = not (args.realtime or args.file == "-" or args.file.startswith(_LSL))
+    try:
+        yield recalibrator.decoder, partial(recalibrator.follow, waits=is_replay)
+        is_done = True
+    finally:  # Ctrl-C or a damaged file must not lose what was learned
+        if is_done or recalibrator.n_updates:
+            logger.info("%s", recalibrator)
+            if args.save:
+                recalibrator.decoder.save(args.save)
+                logger.info("Wrote %s.", args.save)
 
 
 def _local_streams(args: Namespace, decoder: "Decoder", channels: Sequence[str] | None) -> Streams:
@@ -163,12 +240,18 @@ def _lsl_streams(args: Namespace, decoder: "Decoder", channels: tuple[str, ...] 
 
 
 def _decoding_parser(verb: str, description: str) -> BriefErrors:
+    parser = _input_parser(verb, description)
+    parser.add_argument("--abstain", action="store_true", help="leave doubtful lines empty")
+    parser.add_argument("--adapt", action="store_true", help="recalibrate, without labels")
+    return parser
+
+
+def _input_parser(verb: str, description: str) -> BriefErrors:
     parser = decoding_parser(f"brain2text {verb}", description)
     parser.add_argument("--sfreq", type=float, help="sampling rate of bare samples, in Hz")
     parser.add_argument("--channels", type=Path, help="file with bare samples' channel names")
     parser.add_argument("--pause", type=float, help="seconds of rest that end a sentence (1.5)")
     parser.add_argument("--llm", help="name or folder of the run's base LLM, if it has moved")
-    parser.add_argument("--abstain", action="store_true", help="leave doubtful lines empty")
     return parser
 
 

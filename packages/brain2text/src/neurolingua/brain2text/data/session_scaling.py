@@ -8,6 +8,7 @@ import numpy as np
 from neurolingua.brain2text.data.sentences import Sentence
 from neurolingua.neurodata import ArraySignal, Preprocessing
 from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.recordings.signals import Signal
 from neurolingua.neurodata.recordings.windows import evenly_spaced, grouped
 
 logger = logging.getLogger(__name__)
@@ -26,11 +27,16 @@ def session_scales(
     for subject, own in grouped(train, lambda sentence: sentence.subject).items():
         recordings = {sentence.recording for sentence in everyone[subject]}
         if len(recordings) == len(everyone[subject]) and len({r.session for r in recordings}) == 1:
-            signals = (sentence.signal.read() for sentence in evenly_spaced(own, _N_SENTENCES))
-            sample = np.hstack([x[:, :: -(-x.shape[1] // _N_SAMPLES)] for x in signals])
-            scaled = preprocessing.scale(ArraySignal(sample))
-            scales[subject] = [scaled.centre[:, 0].tolist(), scaled.gain[:, 0].tolist()]
+            scales[subject] = measure_scale([sentence.signal for sentence in own], preprocessing)
     return scales
+
+
+def measure_scale(utterances: Sequence[Signal], preprocessing: Preprocessing) -> Scale:
+    """Return the scale of the session that these unscaled utterances are from."""
+    signals = (signal.read() for signal in evenly_spaced(utterances, _N_SENTENCES))
+    sample = np.hstack([x[:, :: -(-x.shape[1] // _N_SAMPLES)] for x in signals])
+    scaled = preprocessing.scale(ArraySignal(sample))
+    return [scaled.centre[:, 0].tolist(), scaled.gain[:, 0].tolist()]
 
 
 def as_session(own: Scaled, scale: Scale | None, name: str) -> Scaled:

@@ -1,10 +1,11 @@
 """Decoding with a trained model. This needs torch but not Lightning, so it starts quickly."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recordi
 from neurolingua.brain2text.data.phones import stored_alphabet
 from neurolingua.brain2text.data.session_scaling import Scale
 from neurolingua.brain2text.decoding.ngram import NGram
+from neurolingua.brain2text.decoding.recalibration import Recalibrator, save_new
 from neurolingua.brain2text.decoding.segments import (
     PAUSE,
     check_pause,
@@ -30,9 +32,10 @@ from neurolingua.brain2text.decoding.stream.stream import Stream
 from neurolingua.brain2text.network.causal import CausalEncoder
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoded, Encoder
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
+from neurolingua.brain2text.network.sensors import FoldedLayer
 from neurolingua.brain2text.network.synchronous import SynchronousEncoder
 from neurolingua.brain2text.settings import Architecture
-from neurolingua.common.decoding.decoder import BaseDecoder
+from neurolingua.common.decoding.decoder import BaseDecoder, check_subject
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.statistics import Doubles
@@ -72,6 +75,10 @@ class Decoder(BaseDecoder[Encoder]):
         The n-gram, the LLM and the confidence, once they are tuned.
     scales : dict
         The scaling of each subject whose recordings were single utterances of one session.
+    layers : dict
+        The ``matrix``, ``bias`` and ``scale`` of each recalibrated subject; None is the generic.
+    checkpoint : dict or None
+        What `load` read, for `save`.
 
     Examples
     --------
@@ -83,6 +90,24 @@ class Decoder(BaseDecoder[Encoder]):
     longest: float
     sentence_decoder: SentenceDecoder | None = None
     scales: dict[str, Scale] = field(default_factory=dict)
+    layers: dict[str | None, Checkpoint] = field(default_factory=dict, repr=False)
+    checkpoint: Checkpoint | None = field(default=None, repr=False)
+
+    @property
+    def subjects(self) -> list[str]:
+        """The subjects of training, and those whom recalibration added."""
+        return [*dict.fromkeys([*self.input_spec.subjects, *filter(None, self.layers)])]
+
+    def for_subject(self, subject: str | None) -> Self:
+        """Return the decoder that serves ``subject``, with their recalibrated layer if any."""
+        check_subject(subject, self.subjects)
+        own = super().for_subject(subject if subject in self.input_spec.subjects else None)
+        if (layer := self.layers.get(subject)) is None:
+            return own
+        network = deepcopy(own.network, {id(p): p for p in own.network.parameters()})
+        network.sensors = FoldedLayer(layer["matrix"], layer["bias"]).to(self.device)
+        scales = {subject or "": layer["scale"]} if layer["scale"] else {}
+        return replace(own, network=network, scales=scales, earlier=None, layers={subject: layer})
 
     @property
     def needs_presses(self) -> bool:
@@ -105,6 +130,7 @@ class Decoder(BaseDecoder[Encoder]):
         segments: ArrayLike | str | Path | None = None,
         presses: ArrayLike = (),
         pause: float = PAUSE,
+        examples: list[Example] | None = None,
     ) -> Transcript:
         """Preprocess ``source`` as in training, and decode its sentences.
 
@@ -126,29 +152,54 @@ class Decoder(BaseDecoder[Encoder]):
             The seconds at which keys were pressed, for the synchronous model.
         pause : float
             Seconds without a character that end a sentence, if there are no segments.
+        examples : list or None
+            If given, the encoder's input for each sentence is appended to it.
         """
         check_pause(pause)
         if isinstance(segments, str | Path):
             segments, presses = read_segments(Path(segments).expanduser(), self.alphabet)
         decoder, raw = self.for_subject(subject), self.open(source, sfreq, channels)
         if isinstance(self.network, CausalEncoder) and segments is None and not raw.epoch_length:
-            return Transcript(self.stream_like(raw, subject, pause).replay(raw))
+            stream = self.stream_like(raw, subject, pause)
+            if examples is not None:
+                keep = examples.append
+                stream.on_sentence.append(lambda _, x: keep(Example(ArraySignal(x.T), GENERIC)))
+            return Transcript(stream.replay(raw))
 
         with self.input_spec.opened(raw) as recording:
-            session = self.scales.get(subject or "")
+            session = decoder.scales.get(subject or "")
             signal = scale_recording(recording, self.input_spec.preprocessing, session=session)
             check_not_flat(recording.name, [signal.gain])
-            whole = Example(signal, self._index(subject))
+            whole = Example(signal, decoder._index(subject))
             if segments is None:
                 spans = decoder._find_sentences(recording, whole, pause)
             else:
                 spans = check_segments(segments, recording)
             keys = presses if self.needs_presses else None
-            results = decoder.apply(cut_examples(recording, whole, spans, keys), decoder.tuned)
+            cut = cut_examples(recording, whole, spans, keys)
+            results = decoder.apply(cut, decoder.tuned)
+            if examples is not None:  # the scratch file is about to go
+                examples += (replace(e, signal=ArraySignal(e.signal.read())) for e in cut)
         return Transcript(
             replace(result, onset=onset, duration=duration)
             for result, (onset, duration) in zip(results, spans.tolist(), strict=True)
         )
+
+    def adapt(
+        self, sources: "Source | Sequence[Source]", subject: str | None = None, **options: Any
+    ) -> "Decoder":
+        """Return a decoder whose layer for ``subject`` is recalibrated on unlabelled recordings.
+
+        ``sources`` is one recording or a list, and ``options`` are as for calling the decoder.
+        The subject may be new. This decoder and its run stay as they are.
+        """
+        return Recalibrator(self, subject).fit(sources, **options).decoder
+
+    def save(self, out: str | Path) -> None:
+        """Write the model, with its recalibrated layers and no scores, to a new folder."""
+        if self.checkpoint is None:
+            raise InputError("Only a decoder that load() gave, or one adapted from it, is saved.")
+        save_new(self.checkpoint | {"layers": self.layers}, out)
 
     def stream(
         self,
@@ -175,7 +226,7 @@ class Decoder(BaseDecoder[Encoder]):
         check_pause(pause)
         decoder = self.for_subject(subject)
         encoder = cast(CausalEncoder, decoder.network)
-        frames = FrameStream(encoder, self.input_spec, layout, self._index(subject))
+        frames = FrameStream(encoder, self.input_spec, layout, decoder._index(subject))
         return Stream(layout, frames, decoder.tuned, pause)
 
     def check_causal(self) -> None:
@@ -190,6 +241,8 @@ class Decoder(BaseDecoder[Encoder]):
         self, source: Source, sfreq: float | None = None, channels: Sequence[str] | None = None
     ) -> Recording:
         """Open a recording with the kind of channels that the model reads."""
+        if isinstance(source, Recording):
+            return source
         return open_with_sidecars(source, sfreq, channels, self._modality or None)
 
     @property
@@ -237,7 +290,14 @@ class Decoder(BaseDecoder[Encoder]):
         return [self.alphabet.collapse(rows.argmax(axis=1)) for rows in encoded.log_probs()]
 
     def _index(self, subject: str | None) -> int:
-        return GENERIC if subject is None else self.input_spec.subjects.index(subject)
+        trained = self.input_spec.subjects
+        return trained.index(subject) if subject in trained else GENERIC
+
+    @torch.no_grad()
+    def input_layer(self, subject: str | None) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return a subject's matrix and bias, as `InputLayer.fold` gives them."""
+        own = self.for_subject(subject)
+        return own.network.sensors.fold(torch.tensor([own._index(subject)], device=own.device))
 
     def _find_sentences(self, recording: Recording, whole: Example, pause: float) -> Doubles:
         """Return ``(n, 2)`` onsets and durations, for a recording that came without them."""
@@ -269,7 +329,8 @@ class Decoder(BaseDecoder[Encoder]):
         shape = Architecture(**saved["encoder"]["shape"])
         encoder = ENCODERS[shape.kind](**saved["encoder"] | {"shape": shape}).eval()
         encoder.load_state_dict(network_weights(checkpoint))
-        own = stored_alphabet(saved), saved["longest"], None, saved["scales"]
+        layers = checkpoint.get("layers", {})  # only `save` writes them
+        own = stored_alphabet(saved), saved["longest"], None, saved["scales"], layers
         return Decoder(encoder, input_spec, *own, earlier=Earlier.read(checkpoint, tuned_decoder))
 
 
@@ -287,7 +348,8 @@ def load(run: str | Path, llm: str | None = None, device: str | torch.device = "
 
     ``llm`` is the name or folder of the run's base LLM, if that has moved.
     """
-    return tuned_decoder(_read_tuned(run), llm).to(device)
+    checkpoint = _read_tuned(run)
+    return replace(tuned_decoder(checkpoint, llm), checkpoint=checkpoint).to(device)
 
 
 def load_ngram(run: str | Path) -> NGram[Alphabet]:

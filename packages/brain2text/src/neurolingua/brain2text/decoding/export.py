@@ -13,11 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neurolingua.brain2text.data.batches import Inputs
-from neurolingua.brain2text.data.examples import GENERIC
 from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.network.causal import WINDOW, CausalEncoder, Memory
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder, Encoder
-from neurolingua.brain2text.network.sensors import InputLayer
+from neurolingua.brain2text.network.sensors import FoldedLayer
 from neurolingua.neurodata.errors import InputError
 
 _OPSET = 17
@@ -32,8 +31,7 @@ def to_onnx(decoder: Decoder, subject: str | None = None) -> bytes:
         raise InputError("Exporting needs the extra onnx: pip install onnx.") from None
     decoder = decoder.for_subject(subject)
     encoder, spec = copy.deepcopy(decoder.network).cpu().eval(), decoder.input_spec
-    index = GENERIC if subject is None else spec.subjects.index(subject)
-    encoder.sensors = _FoldedLayer(encoder.sensors, index)
+    encoder.sensors = FoldedLayer(*decoder.input_layer(subject)).cpu()  # and nobody else's
     stride = encoder.downsampling.stride if isinstance(encoder, AsynchronousEncoder) else 1
     inputs = {"signal": torch.zeros(1, spec.n_chans, _N_TRACED * stride)}
     outputs, file = ["log_probs"], io.BytesIO()
@@ -78,17 +76,6 @@ def _describe(decoder: Decoder) -> dict[str, Any]:
         size = encoder.downsampling.size
         about |= {"lookahead": encoder.lookahead, "flush": encoder.n_padded(size) - size}
     return about
-
-
-class _FoldedLayer(InputLayer):
-    """One subject's input layer, so that the file holds nobody else's."""
-
-    def __init__(self, layer: InputLayer, subject: int) -> None:
-        super().__init__()
-        self.matrix, self.bias = map(nn.Parameter, layer.fold(torch.tensor([subject])))
-
-    def forward(self, signal: Tensor, subjects: Tensor | None = None) -> Tensor:
-        return signal @ self.matrix + self.bias
 
 
 class _Sentence(nn.Module):

@@ -105,6 +105,24 @@ class MergingLayer(InputLayer):
         return matrices, self.projection.bias[None] @ weight + _of(self.own_bias, subjects)
 
 
+class FoldedLayer(InputLayer):
+    """One subject's ``(1, n_chans, width)`` matrix and ``(1, 1, width)`` bias, used for all."""
+
+    matrix: Tensor
+    bias: Tensor
+
+    def __init__(self, matrix: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("matrix", matrix)
+        self.register_buffer("bias", bias)
+
+    def fold(self, subjects: Tensor) -> tuple[Tensor, Tensor]:
+        return self.matrix.expand(len(subjects), -1, -1), self.bias.expand(len(subjects), -1, -1)
+
+    def forward(self, signal: Tensor, subjects: Tensor | None = None) -> Tensor:
+        return signal @ self.matrix + self.bias
+
+
 def _of(own: Tensor, subjects: Tensor) -> Tensor:
     """Select the subjects' parameters; `GENERIC` gets their mean."""
     is_generic = (subjects == GENERIC)[:, None, None]
