@@ -99,3 +99,33 @@ def test_swapped_roles_stay_together_and_a_competitor_may_recur():
         assert first.split() == second.split()[::-1]
     assert Splitter().split(trials([(a, 8) for a in range(4)])).held_out == "1 of 4 stimuli"
     assert Splitter().split(trials([(a, (a + 1) % 4) for a in range(4)])).holds_out_span
+
+
+def test_trials_with_one_talker_do_not_make_a_chain_of_pairs_one_part():
+    alone = [listener("1", STORIES[at], str(at)).whole() for at in range(4, 9)]
+    split = Splitter().split(trials([(a, (a + 1) % 4) for a in range(4)]) + alone)
+    assert all(any(segment.competitor for segment in part) for part in split.parts.values())
+
+
+def test_overlapping_stretches_of_a_masker_are_no_jingle():
+    masker = envelope(50, 100)
+    recordings = [listener("1", envelope(at, 30), str(at)) for at in range(3)]
+    stretches = (ArraySignal(masker[:, 64 * at :]) for at in (0, 22, 44))
+    split = Splitter().split(
+        r.with_competitor(s).whole() for r, s in zip(recordings, stretches, strict=True)
+    )
+    assert [segment.duration for segment in split.train + split.val + split.test] == [30] * 3
+
+
+@pytest.mark.parametrize("column", ["masker", "distractor", "unattended"])
+def test_a_column_that_describes_the_masker_is_left_alone(tmp_path, column):
+    (trial,) = load_recordings(write_manifest(tmp_path, [ROW | {column: "babble"}]))
+    assert trial.ignored_columns == (column,)
+
+
+def test_cnd_leaves_out_a_feature_with_gaps(tmp_path):
+    pitch = np.where(ENVELOPES[:2] > ENVELOPES.mean(), 120, np.nan)
+    write_cnd(
+        tmp_path, savemat, names=cells(["Envelope", "Pitch"]), data=cells(ENVELOPES[:2], pitch)
+    )
+    assert load_recordings(tmp_path, preprocessing=PRESETS["shine"])[0].stimulus.n_chans == 1

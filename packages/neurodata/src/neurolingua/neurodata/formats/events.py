@@ -27,7 +27,8 @@ BAD_MARK = re.compile(r"BAD[^A-Z]*[a-z\d].*|(?i:bad([_ ]|seg).*)")
 _BREAK = re.compile(r"(?i)(bad|edge)[ _]boundary|-99(\.0)?|(new segment|dc correction)/.*")
 _SHORTEST_WORD, _LONGEST_WORD = 0.02, 1.0  # s
 _TEXT_COLUMNS = ("text", "word", "trial_type")
-_NO_VALUES = (*COLUMNS, *_TEXT_COLUMNS, "value", "sample")  # BIDS has triggers in the last two
+# BIDS has triggers in value and sample, and a group would tie stimuli together in a split.
+_NO_VALUES = (*COLUMNS, *_TEXT_COLUMNS, "value", "sample", "group")
 
 
 def read_events(

@@ -37,7 +37,6 @@ _QUALIFIER = re.compile(
 _SYNONYMS = {
     **dict.fromkeys(("fs", "sr", "freq", "frequency", "rate", "srate", "samplerate"), "sfreq"),
     **dict.fromkeys(("stim", "stimuli", "audio", "envelope", "env", "feature"), "stimulus"),
-    **dict.fromkeys(("unattended", "distractor", "masker"), "competitor"),
     **dict.fromkeys(("trig", "marker"), "trigger"),
     **dict.fromkeys(("ch", "chan", "electrode", "ear", "side"), "channel"),
 } | {"ses": "session", "sess": "session", "cond": "condition", "start": "onset", "stop": "end"}

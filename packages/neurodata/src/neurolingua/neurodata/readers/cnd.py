@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from neurolingua.neurodata.formats.features import MAX_MISMATCH, Features, read_
 from neurolingua.neurodata.formats.opening import open_recording
 from neurolingua.neurodata.recordings.listing import Listing
 from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.signals import ArraySignal, Finite, Signal
 
 _HEAD_RADIUS = 0.095  # m; EEGLAB's positions have no fixed unit
 _IGNORED = re.compile(r"(un|non|not).?att|ignor|compet|distract|masker")  # in a feature's name
@@ -101,16 +103,18 @@ def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
 
 
 def _named_features(path: Path, envelope: str, first: Features) -> Features | None:
-    """Join to a trial's ``envelope`` the attended talker's other features that last as long."""
+    """Join to a trial's ``envelope`` those of the attended talker's features that are usable."""
     arrays, trial = read_arrays(path), envelope.split("/")[3:]
-    labels, parts = ["envelope" if first.n_chans == 1 else "band"], [first]
+    labels, parts = ["envelope" if first.n_chans == 1 else "band"], list[Signal]([first])
     for row, key in enumerate(_cells(arrays, "stim/names/*")):
         cell, name = "/".join([f"stim/data/{row}", *trial]), str(arrays[key])
         shape = getattr(arrays.get(cell), "shape", (0,))
         fits = abs(max(shape) - first.n_times) <= MAX_MISMATCH * first.n_times
         if fits and cell != envelope and not _IGNORED.search(name.lower()):
-            labels.append(f"{name} ({row + 1})" if name in labels else name)
-            parts.append(read_features(Path(f"{path}#{cell}"), None)[0])
+            with suppress(InputError):  # too many rows, or gaps, as a pitch track has
+                part = Finite(read_features(Path(f"{path}#{cell}"), None)[0], name, 1.0)
+                parts.append(ArraySignal(part.read()))
+                labels.append(f"{name} ({row + 1})" if name in labels else name)
     return Features(parts, labels) if parts[1:] else None
 
 

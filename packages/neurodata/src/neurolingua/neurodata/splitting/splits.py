@@ -260,7 +260,11 @@ class Splitter:
                 return parts, f"{n_test} of {len({*drawn.values()})} stimuli"
         stimuli = group_by_stimulus(segments)
         n_stimuli = max(stimuli) + 1
-        if self.by == "span" or (self.by != "stimulus" and n_stimuli < max(3, self.folds or 0)):
+        # Talkers who are paired in many ways tie most trials into one group, which fits no part.
+        tied = Counter(at for at, s in zip(stimuli, segments, strict=True) if s.competitor)
+        is_tied = 2 * max(tied.values(), default=0) > tied.total()
+        are_few = n_stimuli < max(3, self.folds or 0) or is_tied
+        if self.by == "span" or (self.by != "stimulus" and are_few):
             return self._by_span(segments, stimuli, fold)
         part_of = self._deal(range(n_stimuli), "stimuli", fold)
         stimulus_of = dict(zip(segments, stimuli, strict=True))

@@ -85,6 +85,8 @@ def without_jingles(segments: Sequence[Segment], known: Sequence[Segment] = ()) 
     everything, owners = _with_competitors([*segments, *known])
     edges = np.zeros((len(everything), 2), int)
     for first, second, cuts in _shared_stretches(_distinct_envelopes(everything)):
+        if min(first.owners[0], second.owners[0]) >= len(segments) + len(known):
+            continue  # two stretches of a masker
         for envelope, cut in zip((first, second), cuts or (), strict=False):
             rows = [owners[at] for at in envelope.owners]
             edges[rows] = np.maximum(edges[rows], cut)
