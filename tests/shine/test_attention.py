@@ -64,6 +64,12 @@ def test_a_run_scores_both_talkers(run):
     np.testing.assert_allclose(found, stats.pearsonr(*series, axis=-1).statistic, atol=1e-4)
 
 
+def test_a_test_span_in_which_the_competitor_has_ended_has_no_attention_score():
+    rows = [row | {"competitor": envelope(20, 9)} for row in simulated_rows(["01"], 2)]
+    metrics = fit(pd.DataFrame(rows), "linear").metrics
+    assert not [key for key in metrics if "attention" in key or "competitor_r" in key]
+
+
 def test_without_signal_attention_is_at_chance():
     manifest = pd.DataFrame(two_talkers(snr=0, n_features=2)).assign(feature_names="envelope,low")
     metrics = fit(manifest, "linear", test_fraction=0.6).metrics

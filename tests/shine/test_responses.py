@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from neurolingua.neurodata import InputError, load_recordings, open_recording
+from neurolingua.neurodata import InputError, Preprocessing, load_recordings, open_recording
 from neurolingua.shine import TRF, fit
+from neurolingua.shine.data.predictors import Predictors, choose_predictors
+from neurolingua.shine.evaluation.forward import ForwardModel
 from tests.helpers import envelope, write_manifest
 
 LAGS = np.arange(-7, 33)
@@ -96,9 +98,7 @@ def test_a_run_recovers_two_responses_and_finds_that_noise_adds_nothing(tmp_path
             slopes = (found.data * planted).sum(axis=1) / (planted**2).sum(axis=1)
             np.testing.assert_allclose(slopes, 1e-6 * spread, rtol=0.2)  # in volts, Cz too
     np.testing.assert_allclose(found.times, TIMES, atol=1e-6)
-    table = pd.read_csv(run / "responses.csv").query("subject == 'Zoë' and predictor == 'other'")
-    np.testing.assert_allclose(table["weight"], found.data.ravel(), rtol=1e-5)
-    assert table["channel"].unique().tolist() == found.ch_names == CHANNELS
+    assert found.ch_names == CHANNELS
 
     assert metrics["test/trf_r_low"] > 0.5 > 0.01 > abs(metrics["test/trf_r_null"])
     assert min(metrics[f"test/trf_gain_low/{name}"] for name in ("envelope", "other")) > 0.02
@@ -153,16 +153,54 @@ def test_a_spectrogram_of_any_size_is_both_predictor_and_target(tmp_path):
     assert likeness(summed, KERNELS[1][:, 19:37]) > 0.95
 
 
+def test_talkers_responses_keep_their_ratio_though_some_trials_have_one_talker():
+    ratios = []
+    for seed in range(6):
+        segments = []
+        for story in range(5):
+            talkers = [envelope(at, 30) for at in (story, 40 + story)][: 1 + (story != 1)]
+            heard = [(talker[0] - talker.mean()) / talker.std() for talker in talkers]
+            noise = np.random.default_rng([seed, story]).normal(0, 10, 1920)
+            signal = respond([noise, *heard], [KERNELS[1], KERNELS[0], 0.2 * KERNELS[0]])
+            roles = dict(zip(["stimulus", "competitor"], talkers, strict=False))
+            segments.append(open_recording(signal, 64, **roles).whole())
+        groups = choose_predictors([segment.recording for segment in segments], None)
+        predictors = Predictors.measure(groups, segments)
+        model = ForwardModel.fit(segments, Preprocessing(), predictors, range(-7, 33))
+        attended, ignored = (model.kernels(model.weights[:, 0])[0] * KERNELS[0]).sum(axis=(1, 2))
+        ratios.append(ignored / attended)
+    assert np.mean(ratios) == pytest.approx(0.2, abs=0.04)  # 0.11 with a penalty for each
+
+
+def test_no_table_of_words_or_name_of_a_channel_stops_a_fit():
+    rows, names = [], ["competitor", "word_onset", "envelope", 7, *"abcdefghij"]
+    for story in range(3):
+        rng, (features, signal) = np.random.default_rng(story), trial(story)
+        words = pd.DataFrame(rng.normal(size=(50, len(names))), columns=names)
+        words = words.assign(onset=np.arange(50) / 2, duration=0.1, text="word", constant=1)
+        words["offset"] = (words["onset"] + 0.1).where(words.index > 0)
+        words.loc[3, "a"] = np.inf
+        rows.append({"recording": signal, "stimulus": features[0], "events": words})
+    source = pd.DataFrame(rows).assign(
+        subject="a/b", sfreq=64, channels=[["Ø1", "耳", "a:b", "c"]] * 3
+    )
+    result = fit(source, "linear", responses={"tmin": 0, "tmax": 0.1})
+    found = [evoked.comment.removeprefix("a/b/") for evoked in result.responses]
+    assert found == ["envelope", "word_onset", "7", *"abcdefghij"]
+    gains = {key.split("/")[2] for key in result.metrics if key.startswith("test/trf_gain/")}
+    assert gains == {"envelope", "word_onset", "other"}
+
+
 def test_a_bids_table_keeps_the_numbers_of_its_words(tmp_path):
     (folder := tmp_path / "sub-01/eeg").mkdir(parents=True)
     (tmp_path / "dataset_description.json").write_text('{"Name": "", "BIDSVersion": "1.9.0"}')
     raw = mne.io.RawArray(1e-6 * trial(0)[1], mne.create_info(CHANNELS, 64, "eeg"))
     raw.save(folder / "sub-01_task-a_eeg.fif")
-    lines = "onset duration word surprisal tag", "2 0.3 cat n/a noun", "1 0.3 the 2.5 article"
+    lines = "onset duration word surprisal tag group", "2 .3 cat n/a noun 1", "1 .3 the 2.5 det 1"
     (folder / "sub-01_task-a_events.tsv").write_text("\n".join(lines).replace(" ", "\t"))
     (recording,) = load_recordings(tmp_path)
     np.testing.assert_array_equal(recording.events["surprisal"], [2.5, np.nan])
-    assert recording.ignored_columns == ("tag",)
+    assert recording.ignored_columns == ("tag", "group")
 
 
 def test_features_keep_the_names_of_their_columns_and_arrays(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,20 +17,19 @@ from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
-from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.predictors import Predictors
 from neurolingua.shine.data.targets import read_competitor, read_target
+from neurolingua.shine.decoding.attention import calibrate_attention
 from neurolingua.shine.decoding.decoder import Decoder, Readout
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
 from neurolingua.shine.evaluation.evoked import write_responses
-from neurolingua.shine.evaluation.forward import ForwardModel, Heard
+from neurolingua.shine.evaluation.forward import ForwardModel
+from neurolingua.shine.evaluation.methods import describe_model
 from neurolingua.shine.evaluation.patterns import Patterns
 from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions, responses_of
 from neurolingua.shine.evaluation.responses import Responses, ResponseScores
-from neurolingua.shine.training.calibration import calibrate_attention
 from neurolingua.shine.training.datamodule import ShineDataModule
 from neurolingua.shine.training.module import ShineModule
 
@@ -56,6 +55,9 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     def name_model(self, settings: Mapping[str, Any]) -> str:
         names = {"shine": self.title, None: f"{self.title}'s linear path"}
         return names.get(settings["network"]) or settings["network"]
+
+    def describe(self, config: Mapping[str, Any], data: ShineDataModule) -> list[str]:
+        return [*describe_model(config["model"], data)]
 
     def train(self, module: ShineModule, data: ShineDataModule, stages: Stages) -> Checkpoint:
         if module.decoder.has_network:
@@ -84,12 +86,11 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         if "speech" in data.kinds:
             baseline = _with_threshold(baseline, tuned, data.examples("val"))
         baseline.save(run.path / _RIDGE)
-        heard = _heard(data, "train") + [
-            Heard(s, data.preprocessing.scale(s.signal)) for s in data.refit_segments()
-        ]
         if (predictors := Predictors.measure(data.predictors, data.split.train)).names:
             lags = lag_range(data.responses.tmin, data.responses.tmax, data.sfreq)
-            ForwardModel.fit(heard, predictors, lags).save(run.path / _FORWARD)
+            segments = [*data.split.train, *data.refit_segments()]
+            model = ForwardModel.fit(segments, data.preprocessing, predictors, lags)
+            model.save(run.path / _FORWARD)
 
     def collect(
         self, outputs: Sequence[dict[int, Readout]], data: ShineDataModule, run: RunFolder
@@ -127,9 +128,8 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         simulated = data.input_spec.simulated or any(s.recording.simulated for s in segments)
         responses = None
         if (path := run.path / _FORWARD).exists():  # runs before format 4 have none
-            responses = Responses.measure(
-                ForwardModel.load(path), _heard(data, "test"), is_headline
-            )
+            model = ForwardModel.load(path)
+            responses = Responses.measure(model, segments, data.preprocessing, is_headline)
         return Predictions(
             trials,
             data.sfreq,
@@ -155,14 +155,14 @@ class ShineSystem(System[ShineDataModule, Predictions]):
             write_responses(run, responses, folds[0].patterns.positions)
 
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
-        from neurolingua.shine.evaluation import attention_report, report  # slow to import
+        from neurolingua.shine.evaluation import report  # matplotlib is slow to import
 
-        return attention_report.illustrate_attention(folds) + report.illustrate(folds)
+        return report.illustrate(folds)
 
+    def illustrate_scores(self, findings: Findings) -> list[Section]:
+        from neurolingua.shine.evaluation import report
 
-def _heard(data: ShineDataModule, part: Part) -> list[Heard]:
-    segments = data.split.parts[part]
-    return [Heard(segments[e.position], cast(Scaled, e.signal)) for e in data.examples(part)]
+        return report.illustrate_attention(findings)
 
 
 def _with_threshold(

@@ -105,5 +105,9 @@ class System(ABC, Generic[Data, Predictions]):
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
         """Draw the predictions for the report."""
 
+    def illustrate_scores(self, findings: Findings) -> list[Section]:
+        """Draw scores beyond the headline, ahead of the predictions; by default, none."""
+        return []
+
 
 AnySystem = System[Any, Any]

@@ -127,7 +127,8 @@ def _fit_fold(
             tracker.log_metrics(result.findings.metrics(), module.trainer.global_step)
             tracker.save()
         for tracker in loggers:
-            log_results(tracker, run, result.findings, system.illustrate([predictions]))
+            sections = system.illustrate_scores(result.findings) + system.illustrate([predictions])
+            log_results(tracker, run, result.findings, sections)
     return result
 
 
@@ -233,7 +234,8 @@ def _write_report(system: AnySystem, result: Result) -> None:
     run, splits = result.run, [own.split for own in data]
     system.save_joint(predictions, run)
     config, findings = read_config(run.config), result.findings
-    title, sections = system.name_model(config["model"]), system.illustrate(predictions)
+    title = system.name_model(config["model"])
+    sections = system.illustrate_scores(findings) + system.illustrate(predictions)
     methods = write_methods(config, splits, system.describe(config, data[0]), findings)
     page.write_report(title, run, folders, splits, findings, sections, methods)
 

@@ -20,9 +20,9 @@ Pairs = Sequence[tuple[Signal, Signal]]
 
 MAX_LAG = 0.5  # s by which the signal may follow the target
 KINDS = {
-    "pooled": "one ridge for all subjects",
-    "subject": "a ridge per subject",
-    "blended": "a ridge per subject, blended with the pooled one",
+    "pooled": "one model for all subjects",
+    "subject": "a model per subject",
+    "blended": "a model per subject, blended with the one for all",
 }
 _OWN_SHARES = {"subject": 1.0, "blended": 0.5}
 _MAX_MEASURED_APART = 16  # segments of a subject; more are measured faster together

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from neurolingua.common.linear.forward import in_context
+from neurolingua.common.linear.forward import Array, in_context
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recordings.events import COLUMNS
 from neurolingua.neurodata.recordings.recording import Recording, Segment
@@ -17,10 +17,11 @@ from neurolingua.neurodata.recordings.signals import Doubles, Floats
 
 logger = logging.getLogger(__name__)
 
-_COMPETITOR, _WORDS = "competitor", "word_onset"
+COMPETITOR, _WORDS = "competitor", "word_onset"
 _NUMBER = re.compile(r"(?i)[\W_]*\d[\d.]*[ _]*(k?hz)?$")
 _MAX_SEPARATE = 5  # more unnamed rows are taken for the envelope and the bands of a spectrogram
 _MAX_COMPONENTS = 32  # of a group; the fit's cost grows with their cube
+MAX_GROUPS = 8  # by default; the cost of leaving out each grows with their fifth power
 
 
 @dataclass(frozen=True)
@@ -62,20 +63,23 @@ def name_features(recording: Recording) -> dict[str, str]:
 
 def choose_predictors(recordings: Sequence[Recording], wanted: Sequence[str] | None) -> pd.Series:
     """Return the group of each predictor that all ``recordings`` have, by its name."""
-    offers = [_offered(recording) for recording in recordings]
-    groups = pd.Series(
-        {k: v for k, v in offers[0].items() if all(k in o for o in offers)}, dtype=object
-    )
+    has_competitor = any(recording.competitor for recording in recordings)
+    offers = [_offered(recording, has_competitor) for recording in recordings]
+    shared = {k: v for k, v in offers[0].items() if all(k in offer for offer in offers)}
+    groups = pd.Series(shared, dtype=object)
     if wanted is None:
         if partial := sorted({group for offer in offers for group in offer.values()} - {*groups}):
             logger.info("No response is fitted to %s: some recordings lack it.", name_some(partial))
         # A column that only rises is a clock or a counter. Two talkers are compared like for like.
         words = [_words(recording) for recording in recordings]
-        unused = [
-            n for n in groups.index if all(n in w and w[n].is_monotonic_increasing for w in words)
-        ]
-        groups = groups.drop(unused)
-        return groups[groups != "mel"] if _COMPETITOR in groups else groups
+        for name in (name for name in shared if all(name in own for own in words)):
+            if all(own[name].dropna().is_monotonic_increasing for own in words):
+                del groups[name]
+        groups = groups[groups != "mel"] if has_competitor else groups
+        if groups.nunique() > MAX_GROUPS:
+            apart = groups.isin([groups.iloc[0], COMPETITOR, _WORDS])
+            return groups.where(apart | groups.duplicated(keep=False), "other")
+        return groups
     if missing := [name for name in wanted if name not in groups.values]:
         raise InputError(
             f"responses.predictors names {name_some(missing)}, but all recordings have only: "
@@ -130,7 +134,7 @@ class Predictors:
 
     def are_in(self, recording: Recording) -> bool:
         """Return whether ``recording`` has all of them."""
-        return {*self.names} <= _offered(recording).keys()
+        return {*self.names} <= _offered(recording, True).keys()
 
     def read(self, segment: Segment, span: slice, lags: range) -> Floats:
         """Return the components on which a ``span`` of the segment depends; see `in_context`."""
@@ -142,9 +146,9 @@ class Predictors:
         return in_context(components, slice(start - first, stop - first), lags)
 
     def _read(self, recording: Recording, start: int, stop: int) -> Floats:
-        """Return ``(n_predictors, stop - start)``. The rows of words are NaN between onsets."""
-        rows = {}
-        if wanted := {*self.names} - {_COMPETITOR, *name_features(recording)}:
+        """Return ``(n_predictors, stop - start)``, with NaN between words and for no competitor."""
+        rows: dict[str, Array] = {COMPETITOR: np.full(stop - start, np.nan)}
+        if wanted := {*self.names} - {COMPETITOR, *name_features(recording)}:
             words = _words(recording).assign(**{_WORDS: 1.0})
             samples = np.rint(words["onset"].to_numpy() * recording.sfreq).astype(int) - start
             is_inside = (samples >= 0) & (samples < stop - start)
@@ -152,26 +156,27 @@ class Predictors:
                 rows[name] = np.full(stop - start, np.nan)
                 rows[name][samples[is_inside]] = words[name].to_numpy(float)[is_inside]
         if recording.competitor:
-            rows[_COMPETITOR] = recording.competitor.read(start, stop)[0]
+            rows[COMPETITOR] = recording.competitor.read(start, stop)[0]
         if recording.stimulus:
             rows |= zip(name_features(recording), recording.stimulus.read(start, stop), strict=True)
-        return np.array([rows[name] for name in self.names], np.float32).reshape(-1, stop - start)
+        values = np.array([rows[name] for name in self.names], np.float32).reshape(-1, stop - start)
+        return np.where(np.isinf(values), np.nan, values)  # as the surprisal of an unknown word
 
 
-def _offered(recording: Recording) -> dict[str, str]:
-    offered = name_features(recording)
-    if recording.competitor:
-        offered[_COMPETITOR] = _COMPETITOR
+def _offered(recording: Recording, has_competitor: bool) -> dict[str, str]:
+    offered = name_features(recording) | ({COMPETITOR: COMPETITOR} if has_competitor else {})
     if len(words := _words(recording)):
-        values = [name for name in words.select_dtypes(["number", "bool"]) if name not in COLUMNS]
-        offered |= _grouped([_WORDS, *map(str, values)])
+        taken = {*COLUMNS, *offered, COMPETITOR}
+        values = [name for name in words.select_dtypes(["number", "bool"]) if name not in taken]
+        offered |= _grouped([_WORDS, *values])
     return offered
 
 
 def _words(recording: Recording) -> pd.DataFrame:
     if (events := recording.events).empty:
         return events
-    return events[(events["kind"] == "word") & (events["text"] != "")]
+    words = events[(events["kind"] == "word") & (events["text"] != "")]
+    return words.drop(columns=_WORDS, errors="ignore").rename(columns=str)
 
 
 def _grouped(names: Sequence[str]) -> dict[str, str]:

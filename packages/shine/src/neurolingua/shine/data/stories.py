@@ -10,16 +10,14 @@ from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.splitting.leaks import check_no_stimulus_channel
 from neurolingua.neurodata.splitting.text_fingerprints import with_short_passages
+from neurolingua.shine.data.targets import read_competitor
 
 
 def checked_competitor(recording: Recording) -> Recording:
     """Drop a silent competitor, which stands for none, and refuse one that is the stimulus."""
-    if not (recording.stimulus and recording.competitor):
-        return recording
-    attended, ignored = (t.pick([0]).read()[0] for t in (recording.stimulus, recording.competitor))
-    if np.ptp(ignored) <= 1e-4 * np.abs(ignored).max():
-        return replace(recording, competitor=None)
-    if np.mean(standardise(attended) * standardise(ignored)) > 0.99:
+    if not recording.stimulus or (ignored := read_competitor(recording.whole())) is None:
+        return replace(recording, competitor=None) if recording.competitor else recording
+    if np.mean(standardise(recording.stimulus.pick([0]).read()) * ignored) > 0.99:
         raise InputError(
             f"The competitor of {recording.name} is its stimulus. Name the ignored talker or, "
             "for both in one stereo file, the attended side as audio_channel."

@@ -46,8 +46,11 @@ def read_target(segment: Segment, kinds: Sequence[Kind]) -> Floats:
 
 
 def read_competitor(segment: Segment) -> Floats | None:
-    """Return the ignored talker's envelope, ``(1, n_times)``, scaled as the target is."""
-    return Scaled(segment.competitor.pick([0])).read() if segment.competitor else None
+    """Return the ignored talker's envelope, ``(1, n_times)`` and scaled, unless it is silent."""
+    if not segment.competitor:
+        return None
+    values = (envelope := segment.competitor.pick([0])).read()
+    return Scaled(envelope).read() if np.ptp(values) > 1e-4 * np.abs(values).max() else None
 
 
 def timed_speech(recording: Recording) -> NDArray[np.float64]:

@@ -22,7 +22,7 @@ from neurolingua.neurodata.recordings.windows import covering_windows
 from neurolingua.shine.data.targets import Kind
 from neurolingua.shine.decoding import attention
 from neurolingua.shine.decoding.blend import Blend
-from neurolingua.shine.decoding.cues import N_CUES, sound_cues
+from neurolingua.shine.decoding.cues import N_CUES
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.shine import Network, NoNetwork
@@ -185,7 +185,7 @@ class Decoder(BaseDecoder[Network]):
         n_times, length = min(map(len, [decoded[0], *envelopes])), round(window * self.sfreq)
         if n_times < length:
             raise InputError(f"{trial.name} has both talkers for under {window:g} s, the window.")
-        heard = np.stack([sound_cues(envelope[:n_times], self.sfreq) for envelope in envelopes])
+        heard = attention.talker_cues((envelope[:n_times] for envelope in envelopes), self.sfreq)
         matches = attention.match_windows(decoded, heard, length)
         table = attention.follow(matches, length / self.sfreq, slopes[subject is None], dwell)
         return table.assign(onset=table["onset"] + max(onset, 0))

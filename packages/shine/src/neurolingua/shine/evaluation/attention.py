@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,7 @@ from neurolingua.common.evaluation.evidence import SIGNIFICANCE, Evidence, Null,
 from neurolingua.common.statistics import N_DRAWS, Doubles, Interval, subject_weights
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.shine.decoding.attention import match_windows
-from neurolingua.shine.decoding.cues import sound_cues
+from neurolingua.shine.decoding.attention import match_windows, talker_cues
 from neurolingua.shine.evaluation.nulls import SLOW_CHANGES, Nulls
 from neurolingua.shine.evaluation.predictions import PredictedTrial
 
@@ -30,27 +28,6 @@ _N_SHIFTS = 8
 _BLOCK = 5  # s; windows within it take the same decoy, as they are not independent
 
 
-class Accuracy(NamedTuple):
-    """The evidence at one window length, and the number of windows behind the headline."""
-
-    seconds: int
-    evidence: Evidence
-    n_windows: int
-
-    def metrics(self) -> dict[str, float]:
-        """Return the limits of chance, and the controls under match-mismatch's kind of key."""
-        e, length = self.evidence, f"{self.seconds}s"
-        limits = {"": self.n_windows} | {
-            f"/{noun}/{name}": n
-            for noun, table in (("subject", e.subjects), ("condition", e.conditions))
-            for name, n in table["n_windows"].items()
-        }
-        return {f"{e.key}_chance_limit{k}": chance_limit(n) for k, n in limits.items()} | {
-            f"{KEY}_ridge/{length}": e.ridge.value,
-            f"{KEY}_null/{length}": e.null.mean,
-        }
-
-
 def chance_limit(n_windows: int) -> float:
     """Return the accuracy that guessing exceeds with a probability of at most `SIGNIFICANCE`."""
     exceeding = special.bdtrc(np.arange(n_windows + 1), n_windows, 0.5)
@@ -58,27 +35,24 @@ def chance_limit(n_windows: int) -> float:
 
 
 def accuracies(
-    trials: Sequence[PredictedTrial],
-    items: pd.DataFrame,
-    design: Sequence[Recording],
-    with_decoys: bool = True,
-) -> Iterator[Accuracy]:
-    """Score ``trials``, all with a competitor, at each window length that some of them fit.
+    trials: Sequence[PredictedTrial], items: pd.DataFrame, design: Sequence[Recording]
+) -> Iterator[tuple[Evidence, dict[str, float]]]:
+    """Yield the evidence, and the limits of chance, at each window length that some trial fits.
 
-    ``items`` describes them, as for `weigh`. Only ``with_decoys`` are the nulls of any use.
+    All ``trials`` have a competitor. ``items`` describes them, as for `weigh`.
     """
     nulls, sfreq = Nulls(trials, design, ("envelope",), in_pairs=True), design[0].sfreq
-    cues_of = lru_cache(32)(lambda r: _cues([r.stimulus.read()[0], r.competitor.read()[0]], sfreq))
+    cues_of = lru_cache(32)(
+        lambda r: talker_cues([r.stimulus.read()[0], r.competitor.read()[0]], sfreq)
+    )
     outcomes: dict[int, dict[int, dict[str, Doubles]]] = {seconds: {} for seconds in SECONDS}
     for at, trial in enumerate(trials):
         assert trial.competitor is not None
-        own, span = (
-            _cues([trial.target[0], trial.competitor[0]], sfreq),
-            slice(trial.start, trial.stop),
-        )
+        own = talker_cues([trial.target[0], trial.competitor[0]], sfreq)
+        span = slice(trial.start, trial.stop)
         shifts = np.linspace(0, own.shape[-1], 1 + _N_SHIFTS, endpoint=False, dtype=int)
-        pairs = {SLOW_CHANGES: [np.roll(own, n, -1) for n in shifts[: None if with_decoys else 2]]}
-        for nuisance, choose in nulls.choosers.items() if with_decoys else ():
+        pairs = {SLOW_CHANGES: [np.roll(own, n, -1) for n in shifts]}
+        for nuisance, choose in nulls.choosers.items():
             if decoys := choose(trial):
                 pairs[nuisance] = [own, *(cues_of(r)[..., samples[span]] for r, samples in decoys)]
         for seconds, nuisance in itertools.product(SECONDS, pairs):
@@ -88,10 +62,6 @@ def accuracies(
     for seconds, by_trial in outcomes.items():
         if (fitting := items.iloc[[*by_trial]])["is_headline"].any():
             yield _weigh(seconds, [*by_trial.values()], fitting, nulls.groups[[*by_trial]])
-
-
-def _cues(envelopes: Sequence[Floats], sfreq: float) -> Floats:
-    return np.stack([sound_cues(envelope, sfreq) for envelope in envelopes])
 
 
 def _decide(trial: PredictedTrial, pairs: Floats, window: int) -> Doubles:
@@ -109,7 +79,7 @@ def _decide(trial: PredictedTrial, pairs: Floats, window: int) -> Doubles:
 
 def _weigh(
     seconds: int, trials: Sequence[Mapping[str, Doubles]], items: pd.DataFrame, groups: np.ndarray
-) -> Accuracy:
+) -> tuple[Evidence, dict[str, float]]:
     """Gather each trial's outcomes, by nuisance. In each, the real pair comes first."""
     nulls = []
     for nuisance in dict.fromkeys(itertools.chain(*trials)):
@@ -133,7 +103,10 @@ def _weigh(
         subjects=_widened_rows(evidence.subjects, of_subjects, "subject"),
         conditions=_widened_rows(evidence.conditions, counted, "condition"),
     )
-    return Accuracy(seconds, evidence, n_windows)
+    limits = {"_n_windows": n_windows, "_chance_limit": chance_limit(n_windows)}
+    for noun, table in ("subject", evidence.subjects), ("condition", evidence.conditions):
+        limits |= {f"_chance_limit/{noun}/{name}": at for name, at in table["limit"].items()}
+    return evidence, {evidence.key + suffix: value for suffix, value in limits.items()}
 
 
 def _draw(outcomes: Doubles, seconds: int, group: int) -> Doubles:
@@ -159,7 +132,8 @@ def _widened(mean: Interval, n_windows: int) -> Interval:
 
 
 def _widened_rows(table: pd.DataFrame, items: pd.DataFrame, column: str) -> pd.DataFrame:
-    table = table.assign(n_windows=[_count(items[items[column] == name]) for name in table.index])
+    counts = [_count(items[items[column] == name]) for name in table.index]
+    table = table.assign(n_windows=counts, limit=[*map(chance_limit, counts)])
     for columns in ["score", "low", "high"], ["ridge", "ridge_low", "ridge_high"]:
         rows = table[[*columns, "n_windows"]].to_numpy()
         widened = [astuple(_widened(Interval(*mean), n)) for *mean, n in rows]

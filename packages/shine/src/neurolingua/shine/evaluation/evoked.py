@@ -1,11 +1,10 @@
-"""A run's response functions in the signal's own unit, as ``mne.Evoked`` and as a table."""
+"""A run's response functions in the signal's own unit, as ``mne.Evoked``."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.run_folder import RunFolder
@@ -14,7 +13,7 @@ from neurolingua.neurodata.io.tables import write_table
 from neurolingua.shine.evaluation.forward import ForwardModel, mean_of_known
 from neurolingua.shine.evaluation.responses import Responses, ResponseScores
 
-_TYPES = {"meg": "mag", "ieeg": "seeg", "eeg+meg": "misc", "fmri": "misc"}  # of unnamed channels
+_TYPES = {"meg": "mag", "ieeg": "seeg"}  # of unnamed channels
 
 
 def mean_kernels(models: Sequence[ForwardModel], scaled: bool) -> dict[tuple[str, str], Doubles]:
@@ -34,15 +33,12 @@ def write_responses(run: RunFolder, folds: Sequence[Responses], positions: Doubl
 
     write_table(run.path / "channels.csv", ResponseScores(folds).channels())
     models, sensors = [fold.model for fold in folds], folds[0].segments[0].recording
-    kernels, times = mean_kernels(models, scaled=False), np.array(models[0].lags) / sensors.sfreq
-    values, names = np.array([*kernels.values()], np.float32), np.array(sensors.row_names)
-    axes = range(len(kernels)), names, times.round(6)
-    index = pd.MultiIndex.from_product(axes, names=["at", "channel", "time"])
-    rows = index.to_frame(index=False).astype({"channel": "category"}).assign(weight=values.ravel())
-    labels = pd.DataFrame([*kernels], columns=["subject", "predictor"], dtype="category")
-    write_table(run.path / "responses.csv", labels.join(rows.set_index("at")))
-
-    types = [_TYPES.get(kind, kind) for kind in sensors.row_types]
+    kernels, tmin = mean_kernels(models, scaled=False), models[0].lags[0] / sensors.sfreq
+    values = np.array([*kernels.values()], np.float32)
+    # FIF has no other names than ASCII, and only MNE's types.
+    names = np.char.encode(sensors.row_names, "ascii", "backslashreplace").astype(str)
+    known = {kind: kind for kind in mne.io.get_channel_type_constants()} | _TYPES
+    types = [known.get(kind, "misc") for kind in sensors.row_types]
     info = mne.create_info(names.tolist(), sensors.sfreq, types)
     for channel, position in zip(info["chs"], positions, strict=True):
         channel["loc"][:3] = position
@@ -50,7 +46,7 @@ def write_responses(run: RunFolder, folds: Sequence[Responses], positions: Doubl
     values[:, is_bad], info["bads"] = 0, names[is_bad].tolist()
     info["description"] = "Response functions" + " of simulated data" * sensors.simulated
     evokeds = [
-        mne.EvokedArray(kernel, info, times[0], "/".join(key), verbose="error")
+        mne.EvokedArray(kernel, info, tmin, "/".join(key), verbose="error")
         for key, kernel in zip(kernels, values, strict=True)
     ]
     with atomic(run.responses) as scratch:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from neurolingua.common.linear.forward import Array, PenaltySearch, Sums, lagged, sum_folds
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.scaling import Scaled
-from neurolingua.neurodata.recordings.recording import Segment
+from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced, grouped
-from neurolingua.shine.data.predictors import Predictors
+from neurolingua.shine.data.predictors import COMPETITOR, Predictors
 
 # Penalties are tuned on a sample of the subjects' folds, which is smaller for a wider model.
 _MIN_TUNED, _MAX_TUNED, _TUNED_WEIGHTS = 3, 24, 1600
@@ -29,17 +29,9 @@ def mean_of_known(values: ArrayLike) -> Doubles:
     return np.asarray(np.nansum(np.asarray(values), axis=0) / np.where(counts, counts, np.nan))
 
 
-class Heard(NamedTuple):
-    """A segment, and its scaled signal."""
-
-    segment: Segment
-    signal: Scaled
-
-    @property
-    def is_good(self) -> NDArray[np.bool_]:
-        """Whether each channel is neither marked bad nor flat."""
-        recording = self.segment.recording
-        return ~np.isin(recording.row_names, recording.bad_channels) & (self.signal.gain[:, 0] > 0)
+def good_channels(recording: Recording, signal: Scaled) -> NDArray[np.bool_]:
+    """Return whether each channel is neither marked bad nor flat."""
+    return ~np.isin(recording.row_names, recording.bad_channels) & (signal.gain[:, 0] > 0)
 
 
 @dataclass(frozen=True)
@@ -68,20 +60,22 @@ class ForwardModel:
     replicates: Floats
 
     @classmethod
-    def fit(cls, data: Sequence[Heard], predictors: Predictors, lags: range) -> "ForwardModel":
+    def fit(
+        cls, data: Sequence[Segment], scaling: Preprocessing, predictors: Predictors, lags: range
+    ) -> "ForwardModel":
         """Choose the penalties by cross-validation within ``data``, and fit each subject to it."""
-        by_subject = dict(sorted(grouped(data, lambda heard: heard.segment.subject).items()))
-        codes = pd.factorize(np.array(predictors.groups))[0]
+        by_subject = dict(sorted(grouped(data, lambda segment: segment.subject).items()))
+        scaled = {segment: scaling.scale(segment.signal) for segment in data}
+        good = {segment: good_channels(segment.recording, scaled[segment]) for segment in data}
+        codes, names = pd.factorize(np.array(predictors.groups))
         groups = codes[np.abs(predictors.basis).argmax(axis=1)].repeat(len(lags))
 
-        def measure(own: Sequence[Heard]) -> tuple[Sums, list[Sums]]:
+        def measure(own: Sequence[Segment]) -> tuple[Sums, list[Sums]]:
             def read(at: int, span: slice) -> tuple[Array, Array]:
-                signal = own[at].signal.read(span.start, span.stop)
-                signal[~own[at].is_good] = 0
-                return predictors.read(own[at].segment, span, lags), signal
+                signal = scaled[own[at]].read(span.start, span.stop) * good[own[at]][:, None]
+                return predictors.read(own[at], span, lags), signal
 
-            width = len(groups) + own[0].signal.n_chans
-            return sum_folds([heard.signal.n_times for heard in own], width, read)
+            return sum_folds([s.n_times for s in own], len(groups) + own[0].signal.n_chans, read)
 
         n_tuned = int(np.clip(_TUNED_WEIGHTS // len(groups), _MIN_TUNED, _MAX_TUNED))
         sums = {name: measure(by_subject[name]) for name in evenly_spaced([*by_subject], n_tuned)}
@@ -91,15 +85,20 @@ class ForwardModel:
         ]
         search = PenaltySearch(tuned, groups)
         models = [None, *range(codes.max() + 1)] if codes.any() else [None]
-        penalties = [search.best(without)[groups] for without in models]
+        penalties = np.array([search.best(without) for without in models])
+        # With a penalty of its own, the ignored talker's response would shrink far below its size.
+        for row in penalties if COMPETITOR in names else ():
+            if np.isfinite(row[talkers := [0, [*names].index(COMPETITOR)]]).all():
+                row[talkers] = row[talkers].min()
+        penalties = penalties[:, groups]
 
         weights, deviations, replicates = [], [], []
         for subject, own in by_subject.items():
             total, folds = sums.pop(subject) if subject in sums else measure(own)
             # A channel reads as 0 while it is bad, which would shrink its weights.
-            lengths, is_good = [h.signal.n_times for h in own], np.array([h.is_good for h in own])
+            lengths, is_good = [s.n_times for s in own], np.array([good[s] for s in own])
             share = np.where(is_good.any(axis=0), np.average(is_good, 0, lengths), np.nan)
-            gains = np.array([heard.signal.gain[:, 0] for heard in own]) * is_good
+            gains = np.array([scaled[segment].gain[:, 0] for segment in own]) * is_good
             deviations.append(share / np.average(gains, 0, lengths))
             solved = [total.solve(each)[:-1] / share for each in penalties]
             weights.append(np.array(solved, np.float32))

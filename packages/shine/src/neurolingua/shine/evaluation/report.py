@@ -1,25 +1,21 @@
-"""SHINE's section of the report: reconstructions beside what was heard."""
+"""SHINE's sections of the report: attention, and reconstructions beside what was heard."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from neurolingua.common.evaluation.findings import Section
-from neurolingua.common.evaluation.report.figures import (
-    INK,
-    MODEL,
-    NULL,
-    RIDGE,
-    WIDTH,
-    error_bars,
-    style,
-)
+from neurolingua.common.evaluation.findings import Findings, Section
+from neurolingua.common.evaluation.report import figures
+from neurolingua.common.evaluation.report.figures import INK, MODEL, NULL, RIDGE, WIDTH, error_bars
 from neurolingua.common.statistics import Interval, standardise, subject_weights, t_interval
 from neurolingua.shine.data.targets import Kind, rows_of
+from neurolingua.shine.evaluation.attention import KEY, SECONDS
 from neurolingua.shine.evaluation.matching import GAP, match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES
 from neurolingua.shine.evaluation.predictions import PredictedTrial, Predictions, responses_of
@@ -27,8 +23,35 @@ from neurolingua.shine.evaluation.response_figures import draw_responses
 from neurolingua.shine.evaluation.scalp import draw_patterns
 from neurolingua.shine.evaluation.scoring import by_familiarity, mean_score
 
-_SHOWN_SECONDS = 10
+_SHOWN_SECONDS = _USUAL_WINDOW = 10  # s
 _MEDIAN = f"The test recording with the median score; at most its first {_SHOWN_SECONDS} s."
+
+
+def illustrate_attention(findings: Findings) -> list[Section]:
+    """Draw the accuracy against window length, and by subject and condition at one length."""
+    curve = {s: e for s in SECONDS for e in findings.evidence if e.key == f"{KEY}/{s}s"}
+    if not curve:
+        return []
+    caption = (
+        "How often a window of signal matches the attended talker better than the ignored one, "
+        "with 95% intervals. Windows do not overlap, and n counts them. Guessing gives 50%, and "
+        "exceeds the dashed limit in at most 2.5% of experiments with this many windows."
+    )
+    with figures.style():
+        figure = _plot_accuracies({s: (e.score, e.ridge) for s, e in curve.items()})
+        axes, extras = figure.axes[0], findings.extras
+        axes.plot([*curve], [extras[f"{e.key}_chance_limit"] for e in curve.values()], "--", c=NULL)
+        axes.set_xticklabels([f"{s}\nn = {extras[f'{e.key}_n_windows']}" for s, e in curve.items()])
+        sections = [Section("Attention", caption, figure)]
+        usual = curve[seconds := max(s for s in curve if s <= _USUAL_WINDOW)]
+        caption = f"The share of right decisions in windows of {seconds} s, with 95% intervals."
+        for noun, groups in ("Subject", usual.subjects), ("Condition", usual.conditions):
+            if len(groups) > 1:
+                figure = figures.plot_groups(groups, "Model", noun, "Accuracy")
+                table = groups[["n_windows", "score", "ridge", "limit"]].reset_index()
+                table.columns = pd.Index([noun, "Windows", "Model", "Ridge", "Limit of chance"])
+                sections.append(Section(f"Attention by {noun.lower()}", caption, figure, table))
+    return sections
 
 
 def illustrate(folds: Sequence[Predictions]) -> list[Section]:
@@ -41,7 +64,7 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
     subjects = pd.factorize(np.array([trial.subject for trial in trials]))[0]
     units = subjects if subjects.any() else np.arange(len(trials))
     bars = f"Bars are 95% intervals over {'subjects' if subjects.any() else 'test recordings'}."
-    with style():
+    with figures.style():
         if "envelope" in rows:
             caption = (
                 "Test recordings across the range of scores, with both curves standardised. "
@@ -49,14 +72,12 @@ def illustrate(folds: Sequence[Predictions]) -> list[Section]:
             )
             figure = _plot_envelopes(trials, r[:, 0], sfreq)
             sections.append(Section("Reconstructed envelopes", caption, figure))
-        if "envelope" in rows and len(accuracies := _match_units(trials, units, sfreq)):
+        if "envelope" in rows and (curve := _match_curve(trials, units, sfreq)):
             caption = (
                 "How often a window of signal matches what was heard better than the sound "
-                f"{GAP:g} s before or after it. Ridge compares envelopes; the model also compares "
-                "quick changes in loudness. Chance is 50%. "
-                f"{bars}"
+                f"{GAP:g} s before or after it. Chance is 50%. {bars}"
             )
-            sections.append(Section("Match against mismatch", caption, _plot_matches(accuracies)))
+            sections.append(Section("Match against mismatch", caption, _plot_accuracies(curve)))
         if bands := rows.get("mel"):
             caption = f"{_MEDIAN} Each band is standardised."
             figure = _plot_spectrogram(median["mel"], bands, sfreq)
@@ -116,27 +137,28 @@ def _plot_bands(r: Sequence[Interval]) -> Figure:
     return figure
 
 
-def _match_units(trials: Sequence[PredictedTrial], units: np.ndarray, sfreq: float) -> pd.DataFrame:
-    """Return the rows of `match_mismatch` for each subject or recording, as ``units`` has them."""
-    members = (
-        [trials[at] for at in np.flatnonzero(units == unit).tolist()] for unit in np.unique(units)
-    )
-    return pd.concat([match_mismatch(own, sfreq) for own in members])
+def _match_curve(
+    trials: Sequence[PredictedTrial], units: np.ndarray, sfreq: float
+) -> dict[Any, list[Interval]]:
+    """Return the model's and ridge's accuracy by window length, with intervals over ``units``."""
+    members = ([*compress(trials, units == unit)] for unit in np.unique(units))
+    table = pd.concat([match_mismatch(own, sfreq) for own in members])
+    return {
+        seconds: [t_interval(rows[column], range(len(rows))) for column in ("score", "ridge")]
+        for seconds, rows in table.groupby(level=0)
+    }
 
 
-def _plot_matches(accuracies: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(WIDTH, 2.4))
-    axes = figure.subplots()
+def _plot_accuracies(curve: Mapping[Any, Sequence[Interval]]) -> Figure:
+    """Draw the model's and ridge's accuracy against the seconds of a window."""
+    figure = Figure(figsize=(WIDTH, 2.6))
+    axes, seconds = figure.subplots(), np.array([*curve])
     axes.axhline(0.5, color=NULL, linewidth=1, linestyle=":")
-    windows = accuracies.index.unique().sort_values()
-    for column, label, color in ("score", "Model", MODEL), ("ridge", "Ridge", RIDGE):
-        each = (accuracies.loc[[seconds], column] for seconds in windows)
-        means = [t_interval(values, np.arange(len(values))) for values in each]
-        error_bars(
-            axes, windows * (1.02 if label == "Ridge" else 1), means, "o-", color=color, label=label
-        )
+    model, ridge = zip(*curve.values(), strict=True)
+    error_bars(axes, seconds, model, "o-", color=MODEL, label="Model")
+    error_bars(axes, 1.03 * seconds, ridge, "D-", color=RIDGE, label="Ridge", markersize=5)
     axes.set(xscale="log", xlabel="Window (s)", ylabel="Accuracy")
-    axes.set_xticks(windows, [f"{seconds:g}" for seconds in windows])
+    axes.set_xticks(seconds, [f"{length:g}" for length in seconds])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     figure.legend(loc="outside upper right", ncols=2)

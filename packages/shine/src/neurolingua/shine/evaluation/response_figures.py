@@ -11,13 +11,14 @@ from scipy import signal, special
 from neurolingua.common.evaluation.findings import Section
 from neurolingua.common.evaluation.report.figures import INK, MODEL, NULL, WIDTH
 from neurolingua.common.statistics import Doubles
+from neurolingua.shine.data.predictors import COMPETITOR, MAX_GROUPS
 from neurolingua.shine.evaluation.evoked import mean_kernels
 from neurolingua.shine.evaluation.forward import ForwardModel, mean_of_known
 from neurolingua.shine.evaluation.patterns import Patterns
 from neurolingua.shine.evaluation.responses import Responses, ResponseScores
 from neurolingua.shine.evaluation.scalp import Scalp
 
-_N_PEAKS, _MAX_GROUPS = 3, 8
+_N_PEAKS = 3
 
 
 def draw_responses(folds: Sequence[Responses], sensors: Patterns, sfreq: float) -> list[Section]:
@@ -29,15 +30,15 @@ def draw_responses(folds: Sequence[Responses], sensors: Patterns, sfreq: float) 
     each = np.array([[kernels.get((s, n), gap) for n in first.predictors.names] for s in subjects])
     gains, members = scores.gains(), np.array(first.predictors.groups)
     curves = {}
-    for group in [*dict.fromkeys(first.predictors.groups)][:_MAX_GROUPS]:
+    for group in [*dict.fromkeys(first.predictors.groups)][:MAX_GROUPS]:
         own = each[:, members == group].mean(axis=1)
         margins = [_margin(own)] if subjects[1:] else _margins_within(models, group)
         curves[group] = np.nan_to_num(mean_of_known(own)), mean_of_known(margins)
     scalp = Scalp.of(sensors, is_known=np.isfinite(each).any(axis=(0, 1, 3)))
     caption = (
-        "The signal that follows each predictor, in standard deviations of the signal, fitted on "
-        "training data and averaged over subjects and over a group's rows. Grey lines are "
-        "channels. The one that varies most is blue, with its 95% interval over "
+        "How the signal responds to each predictor, in standard deviations of the signal. The "
+        "responses were fitted on training data, and averaged over subjects and over any bands. "
+        "Grey lines are channels. The one that varies most is blue, with its 95% interval over "
         f"{'subjects' if subjects[1:] else 'parts of the training data'}. The dotted line is the "
         "root mean square over channels, and any maps show its largest peaks."
     )
@@ -47,8 +48,8 @@ def draw_responses(folds: Sequence[Responses], sensors: Patterns, sfreq: float) 
     r, table = scores.overall(), scores.channels()
     caption = (
         "The correlation of each channel's test signal with what the response functions predict, "
-        f"with its 95% interval. Over all channels r is {r['']:z.3f} [{r['_low']:z.3f}, "
-        f"{r['_high']:z.3f}], against {r['_null']:z.3f} with the prediction shifted in time "
+        f"with its 95% interval. Over all channels r is {r['']:z.3f} ({r['_low']:z.3f} to "
+        f"{r['_high']:z.3f}), against {r['_null']:z.3f} with the prediction shifted in time "
         f"(p = {r['_p']:.3f}). By chance, a channel passes the grey line one time in 40."
     )
     values, chance = table[["r", "chance"]].to_numpy().T.reshape(2, -1, each.shape[2])
@@ -88,7 +89,8 @@ def _plot_kernels(
     ratios = [3.5, *[1] * _N_PEAKS * bool(scalp)]
     grid = figure.add_gridspec(len(curves), len(ratios), width_ratios=ratios)
     for row, (group, (mean, margins)) in enumerate(curves.items()):
-        axes = figure.add_subplot(grid[row, 0])
+        like = figure.axes[0] if row and group == COMPETITOR else None
+        axes = figure.add_subplot(grid[row, 0], sharey=like)
         power, best = np.sqrt((mean**2).mean(axis=0)), np.abs(np.diff(mean)).sum(axis=1).argmax()
         lines = [np.c_[times, channel] for channel in mean]
         axes.add_collection(LineCollection(lines, colors=NULL, linewidths=0.4))
@@ -96,13 +98,15 @@ def _plot_kernels(
         axes.fill_between(times, curve - margin, curve + margin, color=MODEL, alpha=0.25, lw=0)
         axes.plot(times, curve, MODEL)
         axes.plot(times, power, ":", color=INK)
-        axes.set(title=group, xmargin=0, ylabel="Weight")
+        axes.set(
+            title=group + " (the ignored talker)" * (group == COMPETITOR),
+            xmargin=0,
+            ylabel="Weight",
+        )
         if not scalp:
             continue
-        peaks, maps = (
-            [at for at in signal.find_peaks(power)[0] if times[at] >= 0],
-            scalp.merge(mean),
-        )
+        maps = scalp.merge(mean)
+        peaks = [at for at in signal.find_peaks(power)[0] if times[at] >= 0]
         for column, at in enumerate(sorted(sorted(peaks, key=lambda at: -power[at])[:_N_PEAKS])):
             head = figure.add_subplot(grid[row, 1 + column], title=f"{times[at]:.0f} ms")
             scalp.draw(head, maps[:, at], np.abs(maps).max())

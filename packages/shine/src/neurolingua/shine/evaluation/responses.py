@@ -3,29 +3,31 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy import fft, special
 
 from neurolingua.common.evaluation.evidence import MIN_UNITS, SPREAD_OVER_FOLDS
 from neurolingua.common.evaluation.findings import Findings
-from neurolingua.common.linear.forward import Array, spans
+from neurolingua.common.linear.forward import spans
 from neurolingua.common.statistics import (
     N_DRAWS,
     Doubles,
     p_value,
+    standardise,
     subject_weights,
     t_interval,
 )
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
-from neurolingua.shine.evaluation.forward import ForwardModel, Heard
+from neurolingua.shine.evaluation.forward import ForwardModel, good_channels
 
 logger = logging.getLogger(__name__)
 
@@ -39,70 +41,63 @@ class TrialScores(NamedTuple):
 
     Attributes
     ----------
-    channels : array, shape (n_models, n_chans)
-        Pearson r of the full model, and of any without a group. NaN where a channel is bad.
-    stretches : array, shape (n_models, n_stretches)
-        Each stretch of time's part in the mean over channels, which is their mean.
+    channels : DataFrame
+        A row per channel, NaN if it is bad: ``r``, its variance by ``chance``, and ``gain_GROUP``.
+    stretches : DataFrame
+        A row per stretch of time: its part in the mean over channels of ``r`` and each gain.
     shifted : array, shape (N_DRAWS,)
-        The full model's mean r with its prediction shifted circularly, by ever larger steps.
-    noise : array, shape (n_chans,)
-        The variance of each channel's r over those shifts.
+        The mean r with the prediction shifted circularly, by ever larger steps.
     """
 
-    channels: Doubles
-    stretches: Doubles
+    channels: pd.DataFrame
+    stretches: pd.DataFrame
     shifted: Doubles
-    noise: Doubles
 
 
-@dataclass(frozen=True)
-class Responses:
-    """A forward model, and its scores of the test ``segments``."""
+class Responses(NamedTuple):
+    """A forward model, and its scores of the test ``segments``, whose ``stimuli`` are numbered."""
 
     model: ForwardModel
     trials: Sequence[TrialScores]
     segments: Sequence[Segment]
+    stimuli: Sequence[int]
     is_headline: Sequence[bool]
 
     @classmethod
     def measure(
-        cls, model: ForwardModel, test: Sequence[Heard], is_headline: Sequence[bool]
+        cls, model: ForwardModel, test: list[Segment], scaling: Preprocessing, counted: list[bool]
     ) -> "Responses | None":
-        """Score the model, if the ``test`` data has its predictors."""
-        segments = [heard.segment for heard in test]
-        if not all(model.predictors.are_in(segment.recording) for segment in segments):
+        """Score the model, if ``test`` has its predictors. The headline is of those ``counted``."""
+        if not all(model.predictors.are_in(segment.recording) for segment in test):
             logger.info("The data lacks some predictors, so response functions are not scored.")
             return None
         weights = lru_cache(1)(model.weights_of)
-        trials = [_score(model, weights(heard.segment.subject), heard) for heard in test]
-        return cls(model, trials, segments, is_headline)
+        trials = [_score(model, weights(s.subject), s, scaling.scale(s.signal)) for s in test]
+        return cls(model, trials, test, group_by_stimulus(test), counted)
 
 
-def _score(model: ForwardModel, weights: Floats, heard: Heard) -> TrialScores:
-    segment, is_good = heard.segment, heard.is_good & np.isfinite(weights[0, 0])
+def _score(model: ForwardModel, weights: Floats, segment: Segment, scaled: Scaled) -> TrialScores:
+    is_good = good_channels(segment.recording, scaled) & np.isfinite(weights[0, 0])
     mean = is_good / max(1, is_good.sum())
     pieces = spans(segment.n_times, 1, math.ceil(segment.duration / _LONGEST))
     channels, shifted, courses = np.zeros(weights.shape[::2]), np.zeros((len(mean), N_DRAWS)), []
     for span in pieces:
-        signal = _standard(heard.signal.read(span.start, span.stop))
-        outputs, n_times = _standard(model.predict(weights, segment, span)), signal.shape[1]
-        channels += (products := outputs * signal).mean(axis=2) / len(pieces)
-        courses.append(mean.astype(np.float32) @ products)
+        signal = standardise(scaled.read(span.start, span.stop))
+        outputs, n_times = standardise(model.predict(weights, segment, span)), signal.shape[1]
         circular = fft.irfft(fft.rfft(outputs[0]) * fft.rfft(signal).conj(), n_times) / n_times
         steps = np.rint(np.arange(1, 1 + N_DRAWS) * n_times / (1 + N_DRAWS)).astype(int) % n_times
         shifted += circular[:, steps] / len(pieces)
+        outputs[1:] = outputs[0] - outputs[1:]  # what each group adds
+        channels += (products := outputs * signal).mean(axis=2) / len(pieces)
+        courses.append(mean @ products)
     parts = np.array_split(np.hstack(courses), _N_STRETCHES, axis=1)
-    stretches = np.stack([part.mean(axis=1) for part in parts], axis=1, dtype=float)
-    stretches += (channels @ mean - stretches.mean(axis=1))[:, None]
-    gaps = np.where(is_good, 0, np.nan)
-    return TrialScores(channels + gaps, stretches, mean @ shifted, shifted.var(axis=1) + gaps)
-
-
-def _standard(series: Array) -> Array:
-    """Standardise in place and in single precision, which `standardise` would copy to double."""
-    series -= series.mean(axis=-1, keepdims=True)
-    deviations = np.sqrt(np.vecdot(series, series) / series.shape[-1])[..., None]
-    return np.divide(series, np.where(deviations > 0, deviations, np.inf), out=series)
+    stretches = np.array([part.mean(axis=1) for part in parts])
+    stretches += channels @ mean - stretches.mean(axis=0)
+    names = ["r", *(f"gain_{g}" for g in dict.fromkeys(model.predictors.groups))][: len(weights)]
+    table = pd.DataFrame(channels.T, columns=names)
+    table.insert(1, "chance", shifted.var(axis=1))
+    table.loc[~is_good] = np.nan
+    return TrialScores(table, pd.DataFrame(stretches, columns=names), mean @ shifted)
 
 
 class ResponseScores:
@@ -112,23 +107,14 @@ class ResponseScores:
         self.trials = [trial for fold in folds for trial in fold.trials]
         self._channels = folds[0].segments[0].recording.row_names
         self._subjects = np.array([s.subject for fold in folds for s in fold.segments])
-        keys = [(at, n) for at, fold in enumerate(folds) for n in group_by_stimulus(fold.segments)]
+        keys = [(at, stimulus) for at, fold in enumerate(folds) for stimulus in fold.stimuli]
         self._stimuli = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
         self._counted, self._n_folds = np.hstack([f.is_headline for f in folds]), len(folds)
         self._weights = subject_weights(self._subjects[self._counted])
-        # A group that was constant in some fold's training data is missing from its models.
-        groups = [[*dict.fromkeys(f.model.predictors.groups)] for f in folds for _ in f.trials]
-        self._without = {
-            group: [1 + own.index(group) if group in own and own[1:] else 0 for own in groups]
-            for group in max(groups, key=len)
-            if any(own[1:] for own in groups)
-        }
-        self._r = np.array([trial.stretches[0] for trial in self.trials])
-        self._gains = {g: self._gain(g, "stretches") for g in self._without}
-
-    def _gain(self, group: str, of: str) -> Doubles:
-        scores = (getattr(trial, of) for trial in self.trials)
-        return np.array([r[0] - r[at] for r, at in zip(scores, self._without[group], strict=True)])
+        # A group that was constant in some fold's training data adds nothing there.
+        table = pd.concat([trial.stretches for trial in self.trials]).fillna(0)
+        self._r, *gains = table.to_numpy().T.reshape(table.shape[1], -1, _N_STRETCHES)
+        self._gains = dict(zip(table.columns[1:].str.removeprefix("gain_"), gains, strict=True))
 
     def _estimate(self, values: Doubles) -> dict[str, float]:
         """Return the mean of ``(n_trials, n_stretches)``, its interval, and p for a mean of 0."""
@@ -171,15 +157,9 @@ class ResponseScores:
 
     def channels(self) -> pd.DataFrame:
         """Return a row per subject and channel: r, its limit of chance, and each group's gain."""
-        columns: dict[str, ArrayLike] = {
-            "r": [trial.channels[0] for trial in self.trials],
-            "chance": [trial.noise for trial in self.trials],
-            **{f"gain_{group}": self._gain(group, "channels") for group in self._without},
-        }
         index = pd.MultiIndex.from_product([self._subjects, self._channels], names=_KEYS)
-        each = pd.DataFrame({k: np.ravel(v) for k, v in columns.items()}, index).groupby(
-            _KEYS, sort=False
-        )
+        rows = pd.concat([trial.channels for trial in self.trials]).set_index(index)
+        each = rows.groupby(_KEYS, sort=False)
         table = each.mean()
         table["chance"] = special.ndtri(0.975) * np.sqrt(table["chance"] / each["r"].count())
         return table.reset_index()

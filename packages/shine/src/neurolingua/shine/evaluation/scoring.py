@@ -12,7 +12,7 @@ from neurolingua.common.linear.baseline import KINDS, MAX_LAG
 from neurolingua.common.statistics import Doubles, subject_weights
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.data.targets import Kind, rows_of
-from neurolingua.shine.evaluation.attention import Accuracy, accuracies
+from neurolingua.shine.evaluation.attention import accuracies
 from neurolingua.shine.evaluation.matching import match_mismatch
 from neurolingua.shine.evaluation.measures import MEASURES, Measure
 from neurolingua.shine.evaluation.nulls import POSITION, RHYTHM, Nulls
@@ -55,45 +55,34 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
     chosen = " or ".join(sorted({KINDS[fold.best_ridge] for fold in folds.values()}))
     open_causes = ["eye or muscle movements that follow the sound"]
     if any(trial.competitor is not None for trial in headline):
-        evidence.append(_weigh_competitor(_with_two_talkers(folds), first))
-        for accuracy in score_attention(folds):
-            evidence.append(accuracy.evidence)
-            extras |= accuracy.metrics()
+        pairs = [trial for trial in trials if trial.competitor is not None]
+        items = _item_table(pairs, first)
+        evidence.append(_weigh_competitor(pairs, items, first))
+        for accuracy, limits in accuracies(pairs, items, first.design):
+            evidence.append(accuracy)
+            extras |= limits
         open_causes.append("a stronger response to the attended talker's loudness, voice or side")
     if not {POSITION, RHYTHM} & {chance.nuisance for chance in evidence[0].chances}:
         open_causes.append("the position in a trial, as there is no other stimulus to compare with")
     return Findings(
         evidence,
         extras,
-        ridge_method=f"The baseline was a ridge regression over lags of 0 to {MAX_LAG:g} s, for "
-        f"which validation data chose the penalty and {chosen}.",
-        null_method="To measure chance, the same reconstructions were scored against sound that "
-        "was not being played: "
-        "other stimuli at the same position in the trial, and their own at other times.",
+        ridge_method=f"The baseline was a ridge regression over lags of 0 to {MAX_LAG:g} s; "
+        f"validation data chose its penalty, and favoured {chosen}.",
+        null_method="To measure chance, the same reconstructions were scored against other "
+        "stimuli at the same position in the trial, and against their own at other times.",
         simulated=first.simulated,
         not_ruled_out=open_causes,
     )
 
 
-def score_attention(folds: Mapping[int, Predictions], with_decoys: bool = True) -> list[Accuracy]:
-    """Return the accuracy of attention at each window length; none without a competitor."""
-    if not (trials := _with_two_talkers(folds)):
-        return []
-    first = next(iter(folds.values()))
-    return list(accuracies(trials, _item_table(trials, first), first.design, with_decoys))
-
-
-def _with_two_talkers(folds: Mapping[int, Predictions]) -> list[PredictedTrial]:
-    trials = (replace(trial, fold=at) for at, fold in folds.items() for trial in fold.trials)
-    return [trial for trial in trials if trial.competitor is not None]
-
-
-def _weigh_competitor(trials: Sequence[PredictedTrial], first: Predictions) -> Evidence:
+def _weigh_competitor(
+    trials: Sequence[PredictedTrial], items: pd.DataFrame, first: Predictions
+) -> Evidence:
     """Score the reconstructions as if the ignored talkers had been the stimuli."""
     turned = [replace(t, target=t.competitor) for t in trials if t.competitor is not None]
     design = [recording.with_roles_swapped() for recording in first.design]
-    nulls = Nulls(turned, design, ("envelope",))
-    return _weigh(_COMPETITOR, slice(1), nulls, _item_table(trials, first))
+    return _weigh(_COMPETITOR, slice(1), Nulls(turned, design, ("envelope",)), items)
 
 
 def _weigh(measure: Measure, rows: slice, nulls: Nulls, items: pd.DataFrame) -> Evidence:

@@ -25,6 +25,7 @@ from neurolingua.shine.data.predictors import ResponseSettings, choose_predictor
 from neurolingua.shine.data.sizes import Sizes, default_sizes
 from neurolingua.shine.data.stories import check_comparable, checked_competitor, comparable
 from neurolingua.shine.data.targets import Kind, make_target, speech_mask, timed_speech
+from neurolingua.shine.network.shine import N_BANDS
 
 Targets = Literal["auto", "envelope", "mel", "speech"]
 Sampling = Literal["random", "fixed"]
@@ -175,7 +176,7 @@ class ShineDataModule(RecordingDataModule):
     def _count_bands(self, recordings: Sequence[Recording]) -> int:
         """Count the rows after the envelope that are targets: by default, only a spectrogram's."""
         groups = {r.name: [*name_features(r).values()][1:] for r in recordings}
-        are_bands = all(len({*rows}) == 1 < len(rows) for rows in groups.values())
+        are_bands = all(len({*r}) == 1 < len(r) or len(r) == N_BANDS for r in groups.values())
         if self.targets != "mel" and not (self.targets == "auto" and are_bands):
             return 0
         names = {len(rows): name for name, rows in groups.items()}

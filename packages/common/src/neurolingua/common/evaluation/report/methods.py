@@ -93,7 +93,7 @@ def _preprocessing(settings: Preprocessing, recording: Recording) -> Iterator[st
     if settings.reference and recording.modality == "eeg":
         to = "the average" if settings.reference == "average" else settings.reference
         yield f"The EEG was re-referenced to {to}."
-    by = "median and interquartile range" if settings.scaling == "robust" else "mean and deviation"
+    by = "median and interquartile range" if settings.scaling == "robust" else "mean and SD"
     clipped = f", and clipped at ±{settings.clip:g}" if settings.clip else ""
     yield f"Each channel was scaled by its {'running ' * settings.causal}{by}{clipped}."
 
@@ -105,7 +105,7 @@ def _splitting(splits: Sequence[Split]) -> Iterator[str]:
     chosen = f"and {val} for validation, on which any settings were chosen"
     yield (
         f"{'In the first fold, the' if len(splits) > 1 else 'The'} test data was "
-        f"{splits[0].held_out} ({test} in all); {train} served for training, "
+        f"{splits[0].held_out} ({test} of signal); {train} served for training, "
         f"{chosen if splits[0].val else 'within which cross-validation chose all settings'}."
     )
     if any(split.shared_stimulus for split in splits):

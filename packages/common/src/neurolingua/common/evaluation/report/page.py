@@ -29,7 +29,7 @@ def write_report(
 ) -> None:
     """Write the report of ``run``, whose models lie in ``folds``."""
     headline = findings.evidence[0]
-    histories = [h for fold in folds if len(h := read_csv(fold.history))]
+    histories = [h for fold in folds if len(h := read_csv(fold.history)) and h["seconds"].any()]
     run.figures.mkdir(exist_ok=True)
     names: list[str] = []
 
