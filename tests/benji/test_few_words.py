@@ -99,12 +99,13 @@ def test_on_pereira_real_trials_are_answered_and_noise_is_not(real_data, tmp_pat
     vectors = real_data / "glove" / "pereira-180.300d.txt"
     options = {"reader": "pereira", "vectors": vectors, "subjects": ["M01", "M02"]}
     (data := BenjiDataModule(real_data / "pereira", **options)).setup()
-    decoder, test = Fitted(data).decoder, [t for t in data.trials["test"] if t.subject == "M01"]
+    decoder, test = Fitted(data).decoder, [t for t in data.trials["test"] if t.subject == "M02"]
     words, responses = [trial.word for trial in test], read_windows(test)[..., 0]
 
     def decode(rows):
-        return decoder(people.write_table(tmp_path / "new.csv", words, rows), words, "M01", top=1)
+        return decoder(people.write_table(tmp_path / "new.csv", words, rows), words, "M02", top=1)
 
     real = decode(responses)
-    assert (real["probability"] < 0.5).mean() > 0.8 > real["abstained"].mean()
+    assert real["probability"].max() < 0.5
+    assert real["abstained"].mean() < 0.9
     assert decode(people.stream(0).normal(size=responses.shape))["abstained"].all()

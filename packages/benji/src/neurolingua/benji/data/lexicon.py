@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -182,8 +182,8 @@ class Lexicon:
     def from_dict(cls, values: dict[str, Any]) -> "Lexicon":
         """Undo `to_dict`."""
         values = values | {"vectors": WordVectors(**values["vectors"])}
-        if "parts" in values:
-            return Joined(**values | {"parts": tuple(map(cls.from_dict, values["parts"]))})
+        if parts := values.pop("parts", None):
+            return Joined(**values, parts=tuple(map(cls.from_dict, parts)))
         return cls(**values)
 
     @property
@@ -200,7 +200,7 @@ class Lexicon:
         states = (
             model.encode([(*o, w) for w in words], layers, True, cache=cache) for o in openings
         )
-        return WordVectors(words, sum(map(np.hstack, states)) / np.float32(len(openings)))
+        return WordVectors(words, np.hstack([*reduce(np.add, states)]) / np.float32(len(openings)))
 
     def _agrees_with(self, other: "Lexicon") -> bool:
         if self.checksum:

@@ -23,7 +23,8 @@ N_CODES = 64
 
 _PROFILE_RANK, _DAMPED_RANK = 128, 256
 _SHRINKAGE = 2.0  # components stronger than this count fully, as structure and as shared noise
-_VECTOR_WEIGHT, _VECTOR_SHRINKAGE, _VECTOR_PENALTY = 0.5, 1.0, 2.0
+_VECTOR_WEIGHT, _VECTOR_SHRINKAGE = 0.5, 1.0
+_VECTOR_PENALTIES = 2.0, 5.0  # where words occur once, and where they repeat
 _QUORUM = 7  # fewer other subjects have less say, as their noise does not average out
 _TRUSTED_TRIALS = 70  # the scale on which generated patterns stop avoiding noisy directions
 
@@ -170,7 +171,7 @@ class Sample:
         x, targets = self.vectors, self.by_window.T @ decoded
         is_wide = x.shape[1] > len(x)
         gram = x @ x.T if is_wide else x.T @ x
-        gram[np.diag_indices_from(gram)] += _VECTOR_PENALTY
+        gram[np.diag_indices_from(gram)] += _VECTOR_PENALTIES[self.n_trials >= 2 * len(x)]
         return (
             x.T @ np.linalg.solve(gram, targets)
             if is_wide

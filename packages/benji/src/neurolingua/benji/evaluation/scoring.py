@@ -133,7 +133,8 @@ def summarise(table: pd.DataFrame) -> dict[str, float]:
     weights, balanced = item_weights(table), _balanced_weights(table)
     n, is_right = table["n_candidates"], table["rank"] == 1
     chance = {"rank_accuracy": 0.5 + 0 * n} | {f"top{k}": np.minimum(k / n, 1) for k in (1, 3, 10)}
-    scores, names = _auc(table), _fitting(table)
+    scores: dict[str, Any] = _auc(table)
+    names = _fitting(table)
     for name, source, shares in [
         *((name, name, weights) for name in names),
         ("balanced_accuracy", "top1", balanced),

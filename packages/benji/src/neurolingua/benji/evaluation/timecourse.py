@@ -57,7 +57,7 @@ class TimeCourse(NamedTuple):
             targets = model.vectors([trial.word for trial in train])
             scores = decode_in_time(x, targets, y, model.vectors(words.tolist()), right)
             parts.append((np.full(len(test), key.subject), *scores))
-            times = transform.binned(layout.times[None, None])[0].round(4)
+            times = transform.binned(layout.times.astype(np.float32)[None, None])[0].round(4)
         return cls(times, *map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
     @classmethod
