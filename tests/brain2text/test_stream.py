@@ -341,12 +341,18 @@ def test_a_recording_over_lsl_gives_the_lines_of_decode_also_after_a_restart(
     lines = [result.text for result in decoder(file)]
     lab = sys.executable, ROOT / "tests/brain2text/lsl_lab.py", file, str(len(lines))
     command = [*alone, *lab, BIN / "brain2text", "stream", causal_run]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400, check=False)
+    # Without multicast, LSL finds only the newest source, unless it is told to ask at every port.
+    (tmp_path / "lsl_api.cfg").write_text(
+        "[multicast]\nResolveScope = machine\n[lab]\nKnownPeers = {127.0.0.1}\n"
+    )
+    options = {"capture_output": True, "text": True, "timeout": 400, "cwd": tmp_path}
+    done = subprocess.run(command, check=False, **options)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert seen["status"] == 0, seen["err"]
     assert seen["out"].splitlines() == seen["sent"] == lines * 2
     assert len(lines) == 4
+    assert seen["twins"] == "2 LSL streams are named twin. Rename one."
     assert seen["err"].count("has dropped out") == seen["err"].count("A gap") == 1
 
 
@@ -382,6 +388,27 @@ def test_a_slow_language_model_holds_up_no_samples(decoder, transcript):
     assert stream.finish().sentences == transcript == [sentence for sentence, _ in handed]
     examples = [Example(ArraySignal(signal.T), GENERIC) for _, signal in handed]
     assert cer(decoder.apply(examples, decoder.tuned)) < 0.1
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_error_in_a_push_loses_no_sentence(decoder, transcript, error):
+    def fail_once(sentence, signal):
+        if sentence == transcript[1]:
+            raise error
+
+    (stream := decoder.stream(SFREQ)).on_sentence.append(fail_once)
+    with pytest.raises(error):
+        stream.push(SIGNAL)
+    assert stream.finish().sentences == transcript
+
+
+@pytest.mark.parametrize(("sfreq", "n_warnings"), [(50.05, 0), (100, 1), (45, 1)])
+def test_stamps_that_belie_the_rate_are_reported(sfreq, n_warnings, caplog):
+    finder, stamps = GapFinder(1, 50), np.arange(3000) / sfreq
+    stamps[300:] += 8 * (not n_warnings)  # a gap is no change of rate
+    for part in np.array_split(stamps, 200):
+        list(finder.push(part[None], part))
+    assert caplog.text.count(f"give {sfreq:g} Hz, not 50") == len(caplog.records) == n_warnings
 
 
 def test_a_stream_takes_another_input_layer(decoder):

@@ -13,9 +13,9 @@ from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.raws import clocked_raw, find_runs
 from neurolingua.neurodata.recordings.signals import ArraySignal
 
-_BRAIN = {kind: kind for kind in ("eeg", "ecog", "seeg", "mag", "grad")}
-_BRAIN |= {"meg": "mag", "ieeg": "seeg"}
-_TYPES = _BRAIN | {"emg": "emg"} | dict.fromkeys(("trigger", "trg", "stim", "markers"), "stim")
+BRAIN = {kind: kind for kind in ("eeg", "ecog", "seeg", "mag", "grad")}
+BRAIN |= {"meg": "mag", "ieeg": "seeg"}
+_TYPES = BRAIN | {"emg": "emg"} | dict.fromkeys(("trigger", "trg", "stim", "markers"), "stim")
 _VOLTS = {"microvolts": 1e-6, "uv": 1e-6, "µv": 1e-6, "millivolts": 1e-3, "mv": 1e-3}
 _VOLTS |= {str(power): 10.0**power for power in range(-15, 0, 3)}  # as mne-lsl writes units
 
@@ -27,7 +27,7 @@ def read_xdf(path: Path, name: str = "") -> mne.io.BaseRaw:
     headers = {header["stream_id"]: header for header in pyxdf.resolve_streams(str(path))}
     numeric = {key: h for key, h in headers.items() if h["channel_format"] != "string"}
     regular = [key for key, h in numeric.items() if h["nominal_srate"]]
-    brain = [key for key, h in numeric.items() if str(h["type"]).lower() in _BRAIN]
+    brain = [key for key, h in numeric.items() if str(h["type"]).lower() in BRAIN]
     named = [key for key, h in numeric.items() if name in (h["name"], str(key))]
     wanted = named if name else brain or regular
     markers = [
@@ -75,7 +75,7 @@ def _channels(info: Any, header: Any) -> tuple[list[str], tuple[str, ...], list[
 def channel_types(kinds: list[str], stream_type: str) -> tuple[str, ...]:
     """Return MNE's types for the ``kinds`` in an LSL stream's description."""
     kinds, default = [kind.lower() for kind in kinds], _TYPES.get(stream_type.lower(), "eeg")
-    other = "misc" if _BRAIN.keys() & kinds else default  # types must single out some channels
+    other = "misc" if BRAIN.keys() & kinds else default  # types must single out some channels
     return tuple(_TYPES.get(kind, other if kind else default) for kind in kinds)
 
 

@@ -1,5 +1,6 @@
 """Lab Streaming Layer: receiving a signal, and publishing text."""
 
+import ctypes
 import logging
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -18,8 +19,11 @@ from neurolingua.neurodata.recordings.corrected import project
 
 logger = logging.getLogger(__name__)
 
-_POLL, _SEARCH = 0.01, 0.5  # s between reads, and for sources to answer
+_POLL = 0.01  # s between reads
+_SEARCH = 1.0  # s for sources to answer; LSL asks its known peers only after half of this
 _TIMEOUT = 5.0  # s without a sample, after which a source has dropped out
+_BEHIND = 10.0  # s that samples may wait without a warning
+_MAX_SOURCES = 1024
 
 Chunk = tuple[np.ndarray, float | None]
 
@@ -32,6 +36,26 @@ def _lsl() -> Any:
     return lsl
 
 
+def _all_sources() -> list[Any]:
+    """Return every source. mne-lsl's `resolve_streams` would merge two amplifiers of one model."""
+    from mne_lsl.lsl.load_liblsl import lib
+    from mne_lsl.lsl.stream_info import _BaseStreamInfo
+
+    found = (ctypes.c_void_p * _MAX_SOURCES)()
+    n_found = lib.lsl_resolve_all(ctypes.byref(found), _MAX_SOURCES, ctypes.c_double(_SEARCH))
+    return [_BaseStreamInfo(found[at]) for at in range(n_found)]
+
+
+def _timely(chunks: SimpleQueue[tuple[Chunk, float] | None]) -> Iterator[Chunk]:
+    """Yield the chunks, which come with their arrival, and warn whenever their wait doubles."""
+    limit = _BEHIND
+    for chunk, arrival in iter(chunks.get, None):
+        if (delay := time.monotonic() - arrival) > limit:
+            logger.warning("Decoding is %.0f s behind the signal. Give it a free core.", delay)
+            limit = 2 * delay
+        yield chunk
+
+
 class Receiver:
     """Reads the source ``name`` on a thread, since LSL drops the unread samples of a lost one.
 
@@ -40,6 +64,7 @@ class Receiver:
 
     def __init__(self, name: str, sfreq: float | None = None, projects: bool = True) -> None:
         self.name, self.sfreq, self.projects, self.lsl = name, sfreq, projects, _lsl()
+        self._kind: str | None = None  # of the first source; a device's others may share its name
         self.stop = Event()  # ends `connections`, after the samples that have arrived
         self._connections: SimpleQueue[tuple[Recording, Iterator[Chunk]] | None] = SimpleQueue()
 
@@ -57,7 +82,7 @@ class Receiver:
     def _receive(self) -> None:
         found = None
         while found := self._wait(found and found.uid):
-            inlet = self.lsl.StreamInlet(found, recover=False)
+            inlet, self._kind = self.lsl.StreamInlet(found, recover=False), found.stype
             try:
                 inlet.open_stream(_TIMEOUT)
                 self._read(inlet, info := inlet.get_sinfo(_TIMEOUT))
@@ -71,9 +96,14 @@ class Receiver:
                 logger.debug("%s", error)
 
     def _find(self) -> tuple[list[Any], list[str]]:
-        """Return the sources of this name, and the names of all."""
-        sources = self.lsl.resolve_streams(_SEARCH)
-        return [s for s in sources if s.name == self.name], sorted({s.name for s in sources})
+        """Return the sources of this name, if possible of brain signal, and the names of all."""
+        from neurolingua.neurodata.formats.xdf import BRAIN
+
+        sources = _all_sources()
+        named = [s for s in sources if s.name == self.name and self._kind in (None, s.stype)]
+        numeric = [s for s in named if s.dtype != "string"]
+        brain = [s for s in numeric if s.stype.lower() in BRAIN]
+        return brain or numeric or named, sorted({s.name for s in sources})
 
     def _wait(self, last: str | None) -> Any:
         """Return the source, if possible another than the ``last``; or None once stopped."""
@@ -94,8 +124,8 @@ class Receiver:
         """Pass on one connection's samples, until the source is lost or silent."""
         layout, convert = self._describe(info)
         logger.info("Reading %s: %d channels at %g Hz.", self.name, info.n_channels, layout.sfreq)
-        gaps, chunks = GapFinder(info.n_channels, layout.sfreq), SimpleQueue[Chunk | None]()
-        self._connections.put((layout, iter(chunks.get, None)))
+        gaps, chunks = GapFinder(info.n_channels, layout.sfreq), SimpleQueue[Any]()
+        self._connections.put((layout, _timely(chunks)))
         nothing, latest = np.empty((info.n_channels, 0)), time.monotonic()
         try:
             while not self.stop.is_set() and time.monotonic() < latest + _TIMEOUT:
@@ -103,14 +133,15 @@ class Receiver:
                 if len(stamps):
                     latest = time.monotonic()
                     for chunk in gaps.push(convert(samples), stamps):
-                        chunks.put(chunk)
+                        chunks.put((chunk, latest))
                 else:
                     if chunks.empty():  # lets a sentence out that is finished meanwhile
-                        chunks.put((nothing, None))
+                        chunks.put(((nothing, None), time.monotonic()))
                     time.sleep(_POLL)
         finally:
-            for last in [*gaps.push(nothing, np.empty(0), is_last=True), None]:
-                chunks.put(last)
+            for chunk in gaps.push(nothing, np.empty(0), is_last=True):
+                chunks.put((chunk, time.monotonic()))
+            chunks.put(None)
             if not self.stop.is_set():
                 logger.warning("%s has dropped out.", layout.name)
 

@@ -4,8 +4,8 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,6 +86,7 @@ class Stream:
         self._due: float | None = None  # the next chunk's time, on the caller's clock
         self._longest_gap = pause + self.lookahead + 2 * BLOCK  # by then any sentence has ended
         self._partial, self._is_finished = "", False
+        self._update = Update()  # what the caller has yet to get
         self._decoder, self._worker = decoder, ThreadPoolExecutor(1)
         self._pending: deque[tuple[str, Future[list[Decoded]]]] = deque()  # with the text shown
         self.waits = not (decoder.finder.llm_decoder or decoder.finder.language_model)
@@ -105,31 +106,30 @@ class Stream:
         time : float or None
             The second of its first sample, on any clock. With it, gaps are noticed.
         """
-        chunk, update = self._checked(samples), Update()
+        chunk = self._checked(samples)
         if time is not None and not math.isfinite(time):
             raise InputError(f"A chunk's time must be a number of seconds, got {time}.")
         if not chunk.size:
-            return self._collect(update, self.waits)
+            return self._collect(self.waits)
         if time is not None and self._due is not None and (gap := time - self._due) > JITTER:
             n_filled = round(min(gap, self._longest_gap) * self.sfreq)
-            self._feed(np.broadcast_to(np.nan, (self.n_chans, n_filled)), update)
+            self._feed(np.broadcast_to(np.nan, (self.n_chans, n_filled)))
             self._time += gap - n_filled / self.sfreq
             self._finder.start += gap - n_filled / self.sfreq
         if (start := self._due if time is None else time) is not None:
             self._due = start + chunk.shape[1] / self.sfreq
-        self._feed(chunk, update)
-        return self._collect(update, self.waits)
+        self._feed(chunk)
+        return self._collect(self.waits)
 
     def finish(self) -> Update:
         """End the stream, and with it any sentence under way."""
-        update = Update()
         if not self._is_finished:
             self._is_finished = True
-            self._process_block(update, is_last=True)
+            self._process_block(is_last=True)
             self._submit(self._finder.close())
             self._worker.shutdown(wait=False)
         self._partial = ""
-        return self._collect(update, waits=True)
+        return self._collect(waits=True)
 
     def chunks(self, recording: Recording, seconds: float) -> Iterator[Floats]:
         """Yield a recording's samples, ``seconds`` at a time. Its bad spans come as NaN."""
@@ -162,44 +162,45 @@ class Stream:
         return chunk
 
     @np.errstate(over="ignore", invalid="ignore")  # what overflows counts as missing
-    def _feed(self, chunk: np.ndarray, update: Update) -> None:
+    def _feed(self, chunk: np.ndarray) -> None:
         while chunk.size:
             room = self._block[:, self._n_held :]
             piece, chunk = chunk[self._frames.rows, : room.shape[1]], chunk[:, room.shape[1] :]
             room[:, : piece.shape[1]] = piece
             self._n_held += piece.shape[1]
             if piece.shape == room.shape:
-                self._process_block(update)
+                self._process_block()
 
-    def _process_block(self, update: Update, is_last: bool = False) -> None:
+    def _process_block(self, is_last: bool = False) -> None:
         block, start = self._block[:, : self._n_held], self._time
         self._n_held, self._time = 0, start + block.shape[1] / self.sfreq
         self._submit(self._finder.push(self._frames.push(block, is_last)))
         self._partial = self._finder.partial()
-        self._collect(update, self.waits)
         is_invalid = np.any(~np.isfinite(block), axis=1)
         faults = self._faults.note(is_invalid, self._frames.filter.is_flat, start, self._time)
         for fault in faults:
             logger.warning("%s", fault)
-        update.faults += faults
+        self._update.faults += faults
 
     def _submit(self, candidates: list[Candidate]) -> None:
         for candidate in candidates:
             decoding = self._worker.submit(candidate.decode, self._decoder)
             handing = self._worker.submit(self._hand_on, decoding, candidate.signal)
             self._pending += [(candidate.shown, decoding), ("", handing)]
+            if self.waits:  # so that a new input layer comes at the same block in every replay
+                wait([handing])
 
     def _hand_on(self, decoding: Future[list[Decoded]], signal: Floats) -> list[Decoded]:
-        for sentence in decoding.result():
+        for sentence in [] if decoding.exception() else decoding.result():
             for function in self.on_sentence:
                 function(sentence, signal)
         return []
 
-    def _collect(self, update: Update, waits: bool) -> Update:
-        """Add the sentences that are final, and keep the others in the partial text."""
+    def _collect(self, waits: bool) -> Update:
+        """Return what is new. The worker's error is raised once, and loses no other sentence."""
         while self._pending and (waits or self._pending[0][1].done()):
-            update.sentences += self._pending[0][1].result()
-            self._pending.popleft()  # not before, or Ctrl-C while waiting would lose it
+            wait([self._pending[0][1]])  # before it is taken, or Ctrl-C would lose it
+            self._update.sentences += self._pending.popleft()[1].result()
         texts = *(shown for shown, _ in self._pending), self._partial
-        update.partial = " ".join(filter(None, texts))
-        return update
+        update, self._update = self._update, Update()
+        return replace(update, partial=" ".join(filter(None, texts)))
