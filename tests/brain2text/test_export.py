@@ -11,6 +11,7 @@ import torch
 
 from neurolingua.brain2text import Architecture, load
 from neurolingua.brain2text.data.batches import Inputs
+from neurolingua.brain2text.data.examples import scale_recording
 from neurolingua.brain2text.decoding.decoder import ENCODERS
 from neurolingua.brain2text.decoding.export import to_onnx
 from tests.brain2text.typists import CHANNELS, SFREQ, typing
@@ -57,10 +58,14 @@ def test_stored_runs_export(name, brain2text, tmp_path, monkeypatch):
     assert "no subject" in brain2text("export", ".", "--subject=x", "--out=x.onnx", status=2).err
 
 
-@pytest.mark.parametrize("kind", ENCODERS)
-def test_every_kind_of_encoder_exports(kind):
+@pytest.mark.parametrize(
+    ("kind", "n_layers", "frame_rate"),
+    [*((kind, 2, None) for kind in ENCODERS), ("asynchronous", 0, 100), ("causal", 0, 100)],
+)
+def test_every_kind_of_encoder_exports(kind, n_layers, frame_rate):
     torch.manual_seed(0)
-    shape = Architecture(kind, 8, 16, 2, labels_per_frame=2, virtual_channels=4, projection=8)
+    sizes = {"labels_per_frame": 2, "virtual_channels": 4, "projection": 8}
+    shape = Architecture(kind, 8, 16, n_layers, frame_rate=frame_rate, **sizes)
     encoder = ENCODERS[kind](len(CHANNELS), 2, 9, 100, shape).eval()
     for weights in encoder.parameters():  # ones and zeros would hide mistakes
         weights.data += 0.1 * torch.randn_like(weights)
@@ -71,9 +76,13 @@ def test_every_kind_of_encoder_exports(kind):
 def test_the_documented_loop_reads_a_sentence(tmp_path):
     decoder, signal = load(STORED / "format2/causal"), typing(["ten bee tab"])[0]
     (tmp_path / "model.onnx").write_bytes(to_onnx(decoder, "01"))
-    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
-    exec(block, names := {})
-    signal = (signal / signal.std(axis=1, keepdims=True)).astype(np.float32)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
+    exec("".join(blocks), names := {})
+    with decoder.input_spec.opened(decoder.open(signal, SFREQ)) as recording:
+        expected = scale_recording(recording, decoder.input_spec.preprocessing).read()
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    signal = names["preprocess"](session, signal, SFREQ)
+    np.testing.assert_allclose(signal, expected, atol=1e-5)
     text = "".join(names["transcribe"](tmp_path / "model.onnx", np.array_split(signal, 31, axis=1)))
     inputs = Inputs(*map(torch.tensor, (signal.T[None], [signal.shape[1]], [0])))
     assert text.split() == decoder.run(inputs, decoder.guess)[0].split() != []
