@@ -32,6 +32,10 @@ def test_the_modality_alone_suits_the_run(modality, sfreq, activity, brain2text,
         "fit", "--data.source", source, "--out", tmp_path / "run", "--json", *options
     )
     assert json.loads(printed.out)["test/cer"] < 0.2
+    report = (tmp_path / "run/report.html").read_text()
+    assert "smoothed by a Gaussian" in report
+    assert "high-pass filtered" not in report
+    assert ("70 to 150 Hz" in report) == (activity == "high-gamma")
     decoder = load(tmp_path / "run")
     assert decoder.input_spec.preprocessing.activity == activity
     stream, signal = decoder.stream(sfreq), record(modality, TEXTS[:4])[0]

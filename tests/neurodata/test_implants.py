@@ -26,7 +26,7 @@ def ecog(kind="ecog", sfreq=1000):
     rng, times = np.random.default_rng(0), np.arange(8 * sfreq) / sfreq
     envelope = 1.2 + np.sin(2 * np.pi * 1.5 * times)
     slow = 30 * np.sin(2 * np.pi * 9 * times) + 10 * np.sin(2 * np.pi * 60 * times) + 500
-    hum = 3 * np.sin(2 * np.pi * 120 * times) + 3 * np.sin(2 * np.pi * 100 * times)
+    hum = sum(3 * np.sin(2 * np.pi * line * times) for line in (100, 120, 180))
     samples = (envelope * rng.normal(size=(6, len(times))) + slow + hum) * 1e-6
     return mne.io.RawArray(samples, mne.create_info(6, sfreq, kind), verbose="error"), envelope
 
@@ -57,6 +57,20 @@ def test_chunks_give_the_offline_signal(activity):
     np.testing.assert_allclose(found, settings.prepare(recording)[0].signal.read(), rtol=1e-5)
 
 
+def test_scalp_channels_stay_out_of_the_intracranial_average():
+    raw, settings = ecog()[0], replace(DEFAULT, reference="average")
+    raw.set_channel_types({"5": "eeg"})
+    alone, mixed = (settings.prepare(open_recording(raw, modality=m))[0] for m in ("ieeg", None))
+    np.testing.assert_allclose(mixed.signal.read()[:5], alone.signal.read(), rtol=1e-5)
+
+
+def test_spikes_get_no_reference_whether_or_not_the_modality_is_given():
+    counts = np.random.default_rng(0).poisson(1, (4, 500))
+    settings = replace(DEFAULT, activity="spikes", reference="average")
+    told, untold = (open_recording(counts, 50, modality=m) for m in ("spikes", None))
+    np.testing.assert_array_equal(*(settings.prepare(r)[0].signal.read() for r in (told, untold)))
+
+
 def test_slow_intracranial_recordings_keep_their_voltage():
     recording = open_recording(ecog(sfreq=200)[0])
     assert DEFAULT.suited_to(lambda: recording).activity == "voltage"
@@ -81,8 +95,8 @@ def test_tuned_units_are_no_trigger_lines_but_one_among_them_is():
     line = np.isin(np.arange(3000), starts)
 
     def prepare(counts):
-        recording = open_recording(counts, 50, modality="spikes")
-        return DEFAULT.prepare(replace(recording, events=events))
+        recording = replace(open_recording(counts, 50), events=events)
+        return replace(DEFAULT, activity="spikes").prepare(recording)
 
     assert prepare(rng.poisson(20 * line, (8, 3000)))
     with pytest.raises(InputError, match="trigger lines"):

@@ -91,10 +91,10 @@ class CausalFilter:
             self._windows.append(_Windows(partial(_low_pass, reach), old / rate, reach))
         # Higher harmonics fall in the low-pass's stop band.
         top = min(1.5 * cutoff, old / 2 - _NOTCH_WIDTH)
-        lines = np.arange(settings.notch, top, settings.notch) if settings.notch else np.empty(0)
+        notch = activity == "voltage" and settings.notch
+        lines = np.arange(notch, top, notch) if notch else np.empty(0)
         if activity == "high-gamma":
-            implants.check_high_gamma(recording)
-        lines = {"spikes": np.empty(0), "high-gamma": np.array(implants.MAINS)}.get(activity, lines)
+            lines = implants.lines_near_high_gamma(recording)
         if settings.emg_features:
             features = partial(emg.features_at, old)
             self._windows.append(_Windows(features, self.step, emg.reach(old), len(emg.FEATURES)))
@@ -106,8 +106,8 @@ class CausalFilter:
         )
         self._recursive, self._centring = self._new_steps()
         self._breaks = [first for first, _ in find_runs(recording)[1:]]
-        kinds = implants.KINDS if activity == "high-gamma" else ("eeg",)
-        reference = settings.reference
+        reference = settings.reference or ""
+        kinds = implants.referenced_kinds(recording, activity, reference)
         self._reference = reference and reference_rows(recording, reference, kinds=kinds)
 
     @property

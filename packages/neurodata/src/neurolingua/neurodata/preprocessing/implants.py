@@ -10,9 +10,9 @@ from neurolingua.neurodata.recordings.signals import Doubles
 
 Activity = Literal["auto", "voltage", "spikes", "high-gamma"]
 
-KINDS = "ecog", "seeg", "ieeg", "eeg"  # that get a reference; files often call them all EEG
+_INTRACRANIAL = "ecog", "seeg", "ieeg"
 HIGH_GAMMA = 70.0, 150.0  # Hz
-MAINS = 50.0, 60.0, 100.0, 120.0, 150.0  # Hz; the lines of either mains that the band lets through
+_MAINS = np.array([50.0, 60, 100, 120, 150, 180, 200])  # Hz; the lines that the band lets through
 DEVIATIONS = 3  # which the smoothing reaches to either side
 _MIN_SFREQ = 320.0  # Hz, for high gamma
 
@@ -25,13 +25,22 @@ def activity_of(recording: Recording) -> Activity:
     return "high-gamma" if has_high_gamma else "voltage"
 
 
-def check_high_gamma(recording: Recording) -> None:
-    """Refuse a recording that is sampled too slowly to hold the band."""
+def referenced_kinds(recording: Recording, activity: Activity, reference: str) -> tuple[str, ...]:
+    """Return the types of channel that get a reference. An average leaves the scalp out."""
+    if activity != "high-gamma":
+        return () if activity == "spikes" else ("eeg",)
+    is_typed = {*recording.row_types} & {*_INTRACRANIAL}  # files often call all channels EEG
+    return _INTRACRANIAL if is_typed and reference == "average" else (*_INTRACRANIAL, "eeg")
+
+
+def lines_near_high_gamma(recording: Recording) -> Doubles:
+    """Return the lines of either mains, in Hz. Refuse a recording too slow to hold the band."""
     if recording.sfreq < _MIN_SFREQ:
         raise InputError(
             f"{recording.name} is sampled at {recording.sfreq:g} Hz, but high gamma needs at "
             f"least {_MIN_SFREQ:g}. Give the signal as it was recorded."
         )
+    return _MAINS[recording.sfreq / 2 - _MAINS > 1]
 
 
 def smooth(reach: float, samples: Doubles, centres: Doubles) -> Doubles:

@@ -146,6 +146,8 @@ class Preprocessing:
         """Return the recording after all steps but scaling; with ``speech``, its trials."""
         is_delayed = recording.modality == "fmri" and not recording.epoch_length
         recording = drop_stray_events(recording, self.lag * is_delayed)
+        if self.activity == "spikes":  # which a manifest need not say as well
+            recording = replace(recording, modality="spikes")
         has_trials = self.speech and recording.sounds
         results = []
         for raw, sound in cut_trials(recording) if has_trials else [(recording, None)]:

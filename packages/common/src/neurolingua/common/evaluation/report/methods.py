@@ -1,6 +1,7 @@
 """The methods paragraph of a paper, written from a run's settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -16,12 +17,15 @@ _MODALITIES = {"fmri": "fMRI", "ecog": "ECoG", "seeg": "sEEG", "spikes": "spikin
 
 
 def write_methods(
-    config: Mapping[str, Any], splits: Sequence[Split], model: Sequence[str], findings: Findings
+    config: Mapping[str, Any],
+    settings: Preprocessing,
+    splits: Sequence[Split],
+    model: Sequence[str],
+    findings: Findings,
 ) -> str:
     """Return one paragraph on the data, the split, the ``model`` and the statistics."""
     segments = [segment for part in splits[0].parts.values() for segment in part]
     kinds = {segment.recording.modality: segment.recording for segment in segments}
-    settings = Preprocessing(**config["data"]["preprocessing"])
     n_subjects = len({s.subject for split in splits for p in split.parts.values() for s in p})
     signals = "simulated " * findings.simulated + say_all(list(map(_name, kinds.values())))
     sentences = [
@@ -64,6 +68,8 @@ def _name(recording: Recording) -> str:
 
 def _preprocessing(settings: Preprocessing, recording: Recording) -> Iterator[str]:
     name, sfreq = _name(recording), recording.sfreq
+    if is_smoothed := settings.activity in ("spikes", "high-gamma"):
+        settings = replace(settings, notch=None, highpass=None, lowpass=None, clean=False)
     if recording.modality == "fmri":
         if not recording.epoch_length:
             yield f"A polynomial of order {settings.detrend} was removed from each voxel."
@@ -82,6 +88,8 @@ def _preprocessing(settings: Preprocessing, recording: Recording) -> Iterator[st
         steps.append(f"low-pass filtered at {settings.lowpass:g} Hz")
     filters = f", with {'causal' if settings.causal else 'zero-phase FIR'} filters" * bool(steps)
     steps += ["reduced to four features of muscle activity per channel"] * settings.emg_features
+    steps += ["reduced to its amplitude from 70 to 150 Hz"] * (settings.activity == "high-gamma")
+    steps += [f"smoothed by a Gaussian (SD {1000 * settings.smoothing:g} ms)"] * is_smoothed
     steps.append(f"analysed at {sfreq:g} Hz")
     yield f"The {name} was {say_all(steps)}{filters}."
     yield f"The model read {say_count(recording.signal.n_chans, 'channel')} of {name}."
@@ -90,10 +98,11 @@ def _preprocessing(settings: Preprocessing, recording: Recording) -> Iterator[st
             "Noisy and flat channels were interpolated, and hum, blinks and other large "
             "transients were suppressed, wherever they were detected."
         )
-    if settings.reference and recording.modality == "eeg":
+    if settings.reference and (recording.modality == "eeg" or settings.activity == "high-gamma"):
         to = "the average" if settings.reference == "average" else settings.reference
-        yield f"The EEG was re-referenced to {to}."
-    by = "median and interquartile range" if settings.scaling == "robust" else "mean and SD"
+        yield f"The {name} was re-referenced to {to}."
+    is_plain = settings.scaling == "standard" or settings.causal or settings.activity == "spikes"
+    by = "mean and SD" if is_plain else "median and interquartile range"
     clipped = f", and clipped at ±{settings.clip:g}" if settings.clip else ""
     yield f"Each channel was scaled by its {'running ' * settings.causal}{by}{clipped}."
 
