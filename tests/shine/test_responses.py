@@ -167,7 +167,7 @@ def test_talkers_responses_keep_their_ratio_though_some_trials_have_one_talker()
         groups = choose_predictors([segment.recording for segment in segments], None)
         predictors = Predictors.measure(groups, segments)
         model = ForwardModel.fit(segments, Preprocessing(), predictors, range(-7, 33))
-        attended, ignored = (model.kernels(model.weights[:, 0])[0] * KERNELS[0]).sum(axis=(1, 2))
+        attended, ignored = (model.kernels(model.responses)[0] * KERNELS[0]).sum(axis=(1, 2))
         ratios.append(ignored / attended)
     assert np.mean(ratios) == pytest.approx(0.2, abs=0.04)  # 0.11 with a penalty for each
 

@@ -130,15 +130,9 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         if (path := run.path / _FORWARD).exists():  # runs before format 4 have none
             model = ForwardModel.load(path)
             responses = Responses.measure(model, segments, data.preprocessing, is_headline)
+        best, design = baseline.best, list(places)
         return Predictions(
-            trials,
-            data.sfreq,
-            data.kinds,
-            baseline.best,
-            simulated,
-            patterns,
-            list(places),
-            responses,
+            trials, data.sfreq, data.kinds, best, simulated, patterns, design, responses
         )
 
     def save(self, predictions: Predictions, data: ShineDataModule, run: RunFolder) -> None:

@@ -76,9 +76,8 @@ class KnownStimuli:
             ignored = np.split(saved.get("competitors", np.empty(0)), saved["lengths"].cumsum())
             for at, row in enumerate(ignored):  # none before format 4
                 if np.isfinite(row).any():
-                    segments[at] = (
-                        segments[at].recording.with_competitor(ArraySignal(row[None])).whole()
-                    )
+                    both = segments[at].recording.with_competitor(ArraySignal(row[None]))
+                    segments[at] = both.whole()
             if texts := saved.get("labels", np.empty(0)).tolist():
                 events = make_events((0.0, 0.0, text, "sentence") for text in texts)
                 nothing = ArraySignal(np.zeros((1, 1)))

@@ -20,7 +20,7 @@ def mean_kernels(models: Sequence[ForwardModel], scaled: bool) -> dict[tuple[str
     """Return ``(n_chans, n_lags)`` by subject and predictor, averaged over the folds' models."""
     found = defaultdict(list)
     for model in models:
-        kernels = model.kernels(model.weights[:, 0] * (1 if scaled else model.deviations[:, None]))
+        kernels = model.kernels(model.responses * (1 if scaled else model.deviations[:, None]))
         keys = itertools.product(model.subjects, model.predictors.names)
         for key, kernel in zip(keys, kernels.reshape(-1, *kernels.shape[2:]), strict=True):
             found[key].append(kernel)

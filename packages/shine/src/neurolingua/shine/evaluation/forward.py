@@ -46,16 +46,19 @@ class ForwardModel:
     subjects : list of str
     weights : array, shape (n_subjects, n_models, n_components * n_lags, n_chans)
         The full model and, of several groups, one without each. NaN where a channel is bad.
+    responses : array, shape (n_subjects, n_components * n_lags, n_chans)
+        The weights to report: the full model's, but with one penalty for both talkers.
     deviations : array, shape (n_subjects, n_chans)
         What scaling divided the signal by.
     replicates : array, shape (n_folds, n_components * n_lags, n_chans)
-        Of a lone subject, jackknife pseudo-values of the full model's weights; else empty.
+        Of a lone subject, jackknife pseudo-values of ``responses``; else empty.
     """
 
     predictors: Predictors
     lags: range
     subjects: list[str]
     weights: Floats
+    responses: Floats
     deviations: Floats
     replicates: Floats
 
@@ -85,12 +88,11 @@ class ForwardModel:
         ]
         search = PenaltySearch(tuned, groups)
         models = [None, *range(codes.max() + 1)] if codes.any() else [None]
-        penalties = np.array([search.best(without) for without in models])
-        # With a penalty of its own, the ignored talker's response would shrink far below its size.
-        for row in penalties if COMPETITOR in names else ():
-            if np.isfinite(row[talkers := [0, [*names].index(COMPETITOR)]]).all():
-                row[talkers] = row[talkers].min()
-        penalties = penalties[:, groups]
+        *penalties, alike = (search.best(without) for without in [*models, None])
+        # Under a penalty of its own, the ignored talker's response would shrink far below its size.
+        if COMPETITOR in names:
+            talkers = [0, [*names].index(COMPETITOR)]
+            alike[talkers] = alike[talkers].min()
 
         weights, deviations, replicates = [], [], []
         for subject, own in by_subject.items():
@@ -100,13 +102,13 @@ class ForwardModel:
             share = np.where(is_good.any(axis=0), np.average(is_good, 0, lengths), np.nan)
             gains = np.array([scaled[segment].gain[:, 0] for segment in own]) * is_good
             deviations.append(share / np.average(gains, 0, lengths))
-            solved = [total.solve(each)[:-1] / share for each in penalties]
+            solved = [total.solve(each[groups])[:-1] / share for each in [*penalties, alike]]
             weights.append(np.array(solved, np.float32))
             for fold in folds if len(by_subject) == 1 else ():
-                rest = (total - fold).solve(penalties[0] * (1 - 1 / len(folds)))[:-1] / share
-                replicates.append(len(folds) * solved[0] - (len(folds) - 1) * rest)
-        arrays = (np.array(each, np.float32) for each in (weights, deviations, replicates))
-        return cls(predictors, lags, [*by_subject], *arrays)
+                rest = (total - fold).solve(alike[groups] * (1 - 1 / len(folds)))[:-1] / share
+                replicates.append(len(folds) * solved[-1] - (len(folds) - 1) * rest)
+        fitted, *others = (np.array(each, np.float32) for each in (weights, deviations, replicates))
+        return cls(predictors, lags, [*by_subject], fitted[:, :-1], fitted[:, -1], *others)
 
     def weights_of(self, subject: str) -> Floats:
         """Return a subject's entry of `weights` or, for a newcomer, the mean of all."""

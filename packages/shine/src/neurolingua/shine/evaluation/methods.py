@@ -49,14 +49,16 @@ def describe_model(model: Mapping[str, Any], data: ShineDataModule) -> Iterator[
         if any(read_competitor(segment) is not None for segment in data.split.test):
             yield (
                 "The decoder was trained on the attended talker alone. In windows that did not "
-                "overlap, the talker with the better match was taken to be attended."
+                "overlap, the talker with the better match was taken to be attended. The intervals "
+                "of that accuracy were widened to at least the binomial ones."
             )
     if groups := [*data.predictors.unique()]:
-        talkers = " (but one for both talkers)" * (COMPETITOR in groups and groups[0] != COMPETITOR)
         yield (
             f"Temporal response functions to {say_all(groups)} were fitted to each subject in "
             f"training by ridge regression, at lags of {data.responses.tmin:g} to "
-            f"{data.responses.tmax:g} s, with a cross-validated penalty per predictor{talkers}."
+            f"{data.responses.tmax:g} s, with a cross-validated penalty per predictor."
         )
         if groups[1:]:
             yield "A predictor's contribution was the fall in test r when it was left out."
+        if COMPETITOR in groups[1:]:
+            yield "To compare the talkers' responses, both took the smaller of their penalties."

@@ -82,10 +82,7 @@ class Nulls:
         orders = np.random.default_rng(0).permuted(orders, axis=1)
         draws, means = np.empty((len(self.trials), N_DRAWS)), np.empty((len(self.trials), 2))
         for at, (trial, group) in enumerate(zip(self.trials, self.groups, strict=True)):
-            outputs, target = (
-                measure.prepare(trial.outputs[:, rows]),
-                measure.prepare(trial.target[rows]),
-            )
+            outputs, target = map(measure.prepare, (trial.outputs[:, rows], trial.target[rows]))
             n_times, sums = target.shape[1], (outputs.mean(axis=(1, 2)), target.mean())
             spectrum = (fft.rfft(outputs[0]) * fft.rfft(target).conj()).mean(axis=0)
             shifts = np.rint(orders[group] * n_times / (1 + N_DRAWS)).astype(int) % n_times

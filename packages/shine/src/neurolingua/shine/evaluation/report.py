@@ -158,6 +158,7 @@ def _plot_accuracies(curve: Mapping[Any, Sequence[Interval]]) -> Figure:
     error_bars(axes, seconds, model, "o-", color=MODEL, label="Model")
     error_bars(axes, 1.03 * seconds, ridge, "D-", color=RIDGE, label="Ridge", markersize=5)
     axes.set(xscale="log", xlabel="Window (s)", ylabel="Accuracy")
+    axes.set_ylim(top=min(axes.get_ylim()[1], 1.03))
     axes.set_xticks(seconds, [f"{length:g}" for length in seconds])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

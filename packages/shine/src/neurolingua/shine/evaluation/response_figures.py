@@ -28,7 +28,7 @@ def draw_responses(folds: Sequence[Responses], sensors: Patterns, sfreq: float) 
     subjects = [*dict.fromkeys(subject for subject, _ in kernels)]
     gap = np.full_like(next(iter(kernels.values())), np.nan)
     each = np.array([[kernels.get((s, n), gap) for n in first.predictors.names] for s in subjects])
-    gains, members = scores.gains(), np.array(first.predictors.groups)
+    gains, members = scores.gains, np.array(first.predictors.groups)
     curves = {}
     for group in [*dict.fromkeys(first.predictors.groups)][:MAX_GROUPS]:
         own = each[:, members == group].mean(axis=1)
@@ -37,7 +37,7 @@ def draw_responses(folds: Sequence[Responses], sensors: Patterns, sfreq: float) 
     scalp = Scalp.of(sensors, is_known=np.isfinite(each).any(axis=(0, 1, 3)))
     caption = (
         "How the signal responds to each predictor, in standard deviations of the signal. The "
-        "responses were fitted on training data, and averaged over subjects and over any bands. "
+        "responses were fitted on training data, and averaged over subjects and within a group. "
         "Grey lines are channels. The one that varies most is blue, with its 95% interval over "
         f"{'subjects' if subjects[1:] else 'parts of the training data'}. The dotted line is the "
         "root mean square over channels, and any maps show its largest peaks."
@@ -98,11 +98,8 @@ def _plot_kernels(
         axes.fill_between(times, curve - margin, curve + margin, color=MODEL, alpha=0.25, lw=0)
         axes.plot(times, curve, MODEL)
         axes.plot(times, power, ":", color=INK)
-        axes.set(
-            title=group + " (the ignored talker)" * (group == COMPETITOR),
-            xmargin=0,
-            ylabel="Weight",
-        )
+        title = group + " (the ignored talker)" * (group == COMPETITOR)
+        axes.set(title=title, xmargin=0, ylabel="Weight")
         if not scalp:
             continue
         maps = scalp.merge(mean)

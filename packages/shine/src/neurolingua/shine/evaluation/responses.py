@@ -115,6 +115,7 @@ class ResponseScores:
         table = pd.concat([trial.stretches for trial in self.trials]).fillna(0)
         self._r, *gains = table.to_numpy().T.reshape(table.shape[1], -1, _N_STRETCHES)
         self._gains = dict(zip(table.columns[1:].str.removeprefix("gain_"), gains, strict=True))
+        self.gains = {group: self._estimate(values) for group, values in self._gains.items()}
 
     def _estimate(self, values: Doubles) -> dict[str, float]:
         """Return the mean of ``(n_trials, n_stretches)``, its interval, and p for a mean of 0."""
@@ -138,17 +139,13 @@ class ResponseScores:
         spread = SPREAD_OVER_FOLDS if self._n_folds > 1 else 1
         return r | {"_null": float(draws.mean()), "_p": p_value(r[""], spread * draws)}
 
-    def gains(self) -> dict[str, dict[str, float]]:
-        """Return what each group adds to the others, by the suffix of its key."""
-        return {group: self._estimate(values) for group, values in self._gains.items()}
-
     def extend(self, findings: Findings) -> Findings:
         """Add these scores to those of the decoder, which has the same test items."""
         metrics = {f"{_R}{suffix}": value for suffix, value in self.overall().items()}
         labels = findings.evidence[0].items.loc[:, :"is_headline"]
         null = [trial.shifted.mean() for trial in self.trials]
         tables = [labels.assign(score=_R, model=self._r.mean(axis=1), null=null)]
-        for group, gain in self.gains().items():
+        for group, gain in self.gains.items():
             metrics |= {f"{_GAIN}{suffix}/{group}": value for suffix, value in gain.items()}
             each = self._gains[group].mean(axis=1)
             tables.append(labels.assign(score=f"{_GAIN}/{group}", model=each, null=0.0))

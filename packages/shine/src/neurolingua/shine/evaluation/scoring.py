@@ -53,6 +53,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
             extras[f"test/match_mismatch/{seconds:g}s"] = float(row["score"])
             extras[f"test/match_mismatch_ridge/{seconds:g}s"] = float(row["ridge"])
     chosen = " or ".join(sorted({KINDS[fold.best_ridge] for fold in folds.values()}))
+    is_group = len({recording.subject for recording in first.design}) > 1
     open_causes = ["eye or muscle movements that follow the sound"]
     if any(trial.competitor is not None for trial in headline):
         pairs = [trial for trial in trials if trial.competitor is not None]
@@ -68,7 +69,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
         evidence,
         extras,
         ridge_method=f"The baseline was a ridge regression over lags of 0 to {MAX_LAG:g} s; "
-        f"validation data chose its penalty, and favoured {chosen}.",
+        f"validation data chose its penalty{f', and favoured {chosen}' * is_group}.",
         null_method="To measure chance, the same reconstructions were scored against other "
         "stimuli at the same position in the trial, and against their own at other times.",
         simulated=first.simulated,

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -46,7 +47,11 @@ def as_svg(figure: Figure, simulated: bool = False) -> str:
     if simulated:  # the file may travel without its report
         figure.text(1, 0, "Simulated data", ha="right", va="bottom", color=RIDGE, fontsize=8)
     saving: dict[Any, Any] = {"svg.hashsalt": "report", "svg.fonttype": "none"}
-    with mpl.rc_context(saving | {"figure.constrained_layout.use": False}):
+    with (
+        mpl.rc_context(saving | {"figure.constrained_layout.use": False}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text
         if layout := figure.get_layout_engine():  # savefig would lay out and draw it twice
             layout.execute(figure)
             figure.set_layout_engine(None)
