@@ -168,7 +168,7 @@ def _offered(recording: Recording, has_competitor: bool) -> dict[str, str]:
     if len(words := _words(recording)):
         taken = {*COLUMNS, *offered, COMPETITOR}
         values = [name for name in words.select_dtypes(["number", "bool"]) if name not in taken]
-        offered |= _grouped([_WORDS, *values])
+        offered |= _grouped([_WORDS, *map(str, values)])
     return offered
 
 
