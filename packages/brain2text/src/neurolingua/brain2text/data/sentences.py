@@ -234,8 +234,8 @@ def _pronounced(
         return replace(sentence, typed="")
     typed = alphabet.transcribe(sentence.text)
     words = [
-        (word, *np.interp([at, at + 1], [0, len(parts)], span))
-        for name, *span in words
+        (word, onset + at * (each := (end - onset) / len(parts)), onset + (at + 1) * each)
+        for name, onset, end in words
         for parts in [alphabet.normalise(name).split()]  # "well-known" is two words
         for at, word in enumerate(parts)
     ]
