@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.confounds.design import Design, Row, drift
+from neurolingua.brain2text.settings import Search
 from neurolingua.neurodata.simulators.language import NOUNS, sentences
 
 SFREQ, N_CHANS = 50, 12
@@ -15,6 +16,19 @@ KEYS = " abcdefghijklmnopqrstuvwxyz"
 _OPTIONS = (
     f"--data.preprocessing.sfreq={SFREQ}",
     *(f"--data.preprocessing.{name}=null" for name in ("notch", "highpass", "lowpass")),
+)
+_PROVERBS = [
+    *("better late than never", "actions speak louder than words", "practice makes perfect"),
+    *("honesty is the best policy", "look before you leap", "the early bird catches the worm"),
+    *("all that glitters is not gold", "there is no place like home", "time is money"),
+    *("every cloud has a silver lining", "knowledge is power", "rome was not built in a day"),
+    *("a friend in need is a friend indeed", "two heads are better than one"),
+    *("old habits die hard", "the grass is always greener", "love is blind"),
+    "an apple a day keeps the doctor away",
+]
+_STRONG_PRIOR = (
+    f"--model.search.language_model={Search.language_model}",
+    f"--data.vocabulary={sorted({*' '.join(_PROVERBS[1::2]).split()})}",
 )
 
 
@@ -76,8 +90,17 @@ def key_codes(rng: np.random.Generator, response: float) -> Iterator[Row]:
     yield type_out(rng, texts, np.hstack([_responses(rng, response), bits]), "01", 0)
 
 
+def proverbs(rng: np.random.Generator, response: float) -> Iterator[Row]:
+    """Timing shows, a language model knows the test sentences, and only their words are allowed."""
+    patterns = _responses(rng, response) + 1.5 * rng.standard_normal(N_CHANS)
+    train = [*itertools.islice(sentences(rng), 100)]
+    for split, texts in (("train", train), ("val", _PROVERBS[::2]), ("test", _PROVERBS[1::2])):
+        yield type_out(rng, texts, patterns, "01", 0.15) | {"split": split}
+
+
 DESIGNS = [
     Design("brain2text", length, (*_OPTIONS, "--trainer.max_epochs=1")),
     *(Design("brain2text", rows, _OPTIONS) for rows in (key_response, topics)),
+    Design("brain2text", proverbs, (*_OPTIONS, *_STRONG_PRIOR)),
     Design("brain2text", key_codes, _OPTIONS, is_decidable=False),
 ]

@@ -16,7 +16,9 @@ REASONS = {
 QUICK = "position", "related_together", "key_response"
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "proverbs")) for n in DESIGNS]
+)
 def test_a_confound_alone_is_not_above_chance(name):
     result = judge(DESIGNS[name], seed=0)
     assert not result["above_chance"]

@@ -252,6 +252,7 @@ def _input_parser(verb: str, description: str) -> BriefErrors:
     parser.add_argument("--channels", type=Path, help="file with bare samples' channel names")
     parser.add_argument("--pause", type=float, help="seconds of rest that end a sentence (1.5)")
     parser.add_argument("--llm", help="name or folder of the run's base LLM, if it has moved")
+    parser.add_argument("--language-model", help="likewise, the pretrained model of its search")
     return parser
 
 
@@ -262,7 +263,7 @@ def _load(args: Namespace) -> tuple["Decoder", tuple[str, ...] | None]:
     from neurolingua.neurodata.recordings.channels import read_channel_names
 
     args.pause = PAUSE if args.pause is None else args.pause
-    decoder = load(args.run, args.llm, args.device)
+    decoder = load(args.run, args.llm, args.device, args.language_model)
     if decoder.input_spec.simulated:
         logger.info("The model was trained on simulated data.")
     return decoder, args.channels and read_channel_names(args.channels)

@@ -27,10 +27,14 @@ _NEVER = -99.0  # ARPA's log10 of zero
 _Row = tuple[int, list[bytes], float, float]
 
 
-def write_arpa(ngram: NGram[Alphabet], path: Path) -> None:
+def write_arpa(ngram: NGram[Any], path: Path) -> None:
     """Write ``ngram`` with ``|`` for the space, or ``<space>`` if ``|`` is a letter."""
-    nodes, letters = ngram.nodes, ngram.alphabet.letters
-    names = ["</s>", *letters, next(name for name in SPACES if name not in letters), "<s>"]
+    nodes, units = ngram.nodes, ngram.alphabet
+    if isinstance(units, Vocabulary):
+        names = ["</s>", *units.words, "<unk>", "<s>"]
+    else:
+        names = ["</s>", *units.letters, next(s for s in SPACES if s not in units.letters), "<s>"]
+    spare = [] if "<unk>" in names else [f"{_NEVER:g}\t<unk>\t0\n"]  # KenLM needs one
     levels = [nodes[ROOT : ROOT + 1]]
     # KenLM needs two levels, and takes no back-off weights in the last.
     while len(levels) < 3 or levels[-1]["n_children"].any() or levels[-1]["backoff"].any():
@@ -39,7 +43,9 @@ def write_arpa(ngram: NGram[Alphabet], path: Path) -> None:
 
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         file.write("\\data\\\n")
-        file.writelines(f"ngram {n}={len(levels[n]) + (n == 1)}\n" for n in range(1, len(levels)))
+        file.writelines(
+            f"ngram {n}={len(levels[n]) + len(spare) * (n == 1)}\n" for n in range(1, len(levels))
+        )
         texts = [""]
         for n, level in enumerate(levels[1:], 1):
             contexts = np.repeat(np.arange(len(texts)), levels[n - 1]["n_children"])
@@ -48,7 +54,7 @@ def write_arpa(ngram: NGram[Alphabet], path: Path) -> None:
             log_probs, backoffs = np.array([level["log_prob"], level["backoff"]], float) / _LN10
             file.write(f"\n\\{n}-grams:\n")
             if n == 1:
-                file.write(f"{_NEVER:g}\t<unk>\t0\n")
+                file.writelines(spare)
                 log_probs[-1] = _NEVER  # of the begin mark
             line = "{:.8g}\t{}\t{:.8g}\n" if n < len(levels) - 1 else "{:.8g}\t{}\n"
             file.writelines(map(line.format, log_probs, (text[1:] for text in texts), backoffs))
@@ -157,6 +163,8 @@ def _match_tokens(
     plain = {name: normalize("NFC", name) for name in rows if not re.match("<.+>", name)}
     if 2 * sum(len(composed) > 1 for composed in plain.values()) > len(plain):
         return _match_words(path, rows, plain, alphabet)
+    if alphabet.words:
+        raise InputError(f"{path} is a model of characters. Phonemes need one of words.")
 
     names = {composed.lower(): name for name, composed in plain.items()}
     names |= {name: name for name in rows}  # an exact match wins

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -26,7 +27,7 @@ from neurolingua.brain2text.network.llm.decoder import LlmDecoder
 from neurolingua.brain2text.settings import Search
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.checkpoints import Checkpoint
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
@@ -76,7 +77,10 @@ class CandidateSearch:
             sentences = [s for s in sentences if all(map(alphabet.spellings, s.split()))]
         ngram = given if given and not words else NGram.train(sentences, alphabet, settings.order)
         if words and (missing := {*(allowed or ())} - words.alphabet.tokens.keys()):
-            raise InputError(f"{settings.arpa} lacks the vocabulary's word '{min(missing)}'.")
+            raise InputError(
+                f"{settings.arpa} lacks the vocabulary's {name_some(sorted(missing))}. "
+                "Remove them from it, or give another model."
+            )
         lexicon = None
         if settings.lexicon or model or words or allowed or alphabet.words:
             words = words or _train_words(sentences, alphabet, allowed, model)
@@ -202,6 +206,14 @@ class CandidateSearch:
         return cls(search, plain, name and load_language_model(name), guided)
 
 
+@cache
+def _english(alphabet: Alphabet) -> set[str]:
+    """Return the English words that ``alphabet`` can spell."""
+    apostrophe = alphabet.spell("'")
+    words = (word.replace("'", apostrophe) for word in english_words())
+    return {word for word in words if not word.strip(alphabet.letters)}
+
+
 def _train_words(
     sentences: Sequence[str],
     alphabet: Alphabet,
@@ -212,9 +224,9 @@ def _train_words(
     general = alphabet.words
     if not general:
         used = " ".join(evenly_spaced(sentences, 1000)).split()
-        english = {word.replace("'", alphabet.spell("'")) for word in english_words()}
+        english = _english(alphabet)
         if np.mean([word in english for word in used]) >= _ENGLISH_SHARE:
-            general = [word for word in english if not word.strip(alphabet.letters)]
+            general = english
     own = {word for sentence in sentences for word in sentence.split()}
     vocabulary, base = Vocabulary([*general, *own, *(allowed or ())]), None
     if model and general:

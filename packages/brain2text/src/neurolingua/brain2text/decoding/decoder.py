@@ -334,28 +334,42 @@ class Decoder(BaseDecoder[Encoder]):
         return Decoder(encoder, input_spec, *own, earlier=Earlier.read(checkpoint, tuned_decoder))
 
 
-def tuned_decoder(checkpoint: Checkpoint, llm: str | None = None) -> Decoder:
-    """Rebuild the whole decoder, with its base LLM from ``llm`` if that has moved."""
+def tuned_decoder(
+    checkpoint: Checkpoint, llm: str | None = None, language_model: str | None = None
+) -> Decoder:
+    """Rebuild the whole decoder. The arguments are as for `load`."""
     decoder, saved = Decoder.from_checkpoint(checkpoint), checkpoint["reader"]
     llm_decoder = saved and LlmDecoder.from_checkpoint(saved, decoder.alphabet, llm)
-    tuned = SentenceDecoder.from_checkpoint(checkpoint["writer"], decoder.alphabet, llm_decoder)
-    earlier = Earlier.read(checkpoint, partial(tuned_decoder, llm=llm))
+    writer = checkpoint["writer"]
+    if language_model and writer["language_model"]:
+        writer = writer | {"language_model": language_model}
+    tuned = SentenceDecoder.from_checkpoint(writer, decoder.alphabet, llm_decoder)
+    earlier = Earlier.read(
+        checkpoint, partial(tuned_decoder, llm=llm, language_model=language_model)
+    )
     return replace(decoder, sentence_decoder=tuned, earlier=earlier)
 
 
-def load(run: str | Path, llm: str | None = None, device: str | torch.device = "cpu") -> Decoder:
+def load(
+    run: str | Path,
+    llm: str | None = None,
+    device: str | torch.device = "cpu",
+    language_model: str | None = None,
+) -> Decoder:
     """Return the decoder of a run folder, or of a checkpoint file, on ``device``.
 
-    ``llm`` is the name or folder of the run's base LLM, if that has moved.
+    ``llm`` and ``language_model`` name the run's base LLM and its search's model, if they moved.
     """
     checkpoint = _read_tuned(run)
-    return replace(tuned_decoder(checkpoint, llm), checkpoint=checkpoint).to(device)
+    return replace(tuned_decoder(checkpoint, llm, language_model), checkpoint=checkpoint).to(device)
 
 
 def load_ngram(run: str | Path) -> NGram[Alphabet]:
     """Return the character n-gram of a run, without loading its networks."""
     saved = _read_tuned(run)
-    return NGram.from_tensors(saved["writer"]["ngram"], stored_alphabet(saved["decoder"]))
+    if (alphabet := stored_alphabet(saved["decoder"])).words:
+        raise InputError(f"{run} decodes phonemes, so it has no n-gram of characters.")
+    return NGram.from_tensors(saved["writer"]["ngram"], alphabet)
 
 
 def _read_tuned(run: str | Path) -> Checkpoint:

@@ -24,7 +24,7 @@ _END = ""  # the word that stands for these marks
 _END_MARKS = (".", "?", "!", '."', '?"', '!"', ',"')
 _RARE = 0.05  # frequency of a word without a token of its own, next to that of the last token
 _TOKENS_PER_PASS = 256
-_LABELS_PER_STEP = 3.0  # that the signal holds, between two passes of the model
+_WORDS_PER_STEP = 0.7  # that the signal holds, between two passes of the model
 # At each step, the model runs for so many histories if they are within so many nats of the best.
 _N_RUN, _MARGIN = 24, 12.0
 _LEAST_WIDTH = 1000  # next to the passes, a wide beam costs little
@@ -169,7 +169,9 @@ class Scorer:
         search = search.with_width(max(search.settings.width, _LEAST_WIDTH))
         margin = _MARGIN * max(1, search.weights.language_model)
         beams = [Beam(search) for _ in log_probs]
-        for chunks in itertools.zip_longest(*map(_cut_into_steps, log_probs)):
+        assert search.lexicon
+        n_labels = _WORDS_PER_STEP * search.lexicon.word_length
+        for chunks in itertools.zip_longest(*(_cut(rows, n_labels) for rows in log_probs)):
             moving = [
                 (b, chunk) for b, chunk in zip(beams, chunks, strict=True) if chunk is not None
             ]
@@ -220,10 +222,10 @@ class Scorer:
         return math.exp(sum(map(self.model.log_prob, states, form)))
 
 
-def _cut_into_steps(log_probs: Floats) -> list[NDArray[np.float32]]:
-    """Cut frames into chunks of `_LABELS_PER_STEP`, counted by how the labels' shares rise."""
+def _cut(log_probs: Floats, n_labels: float) -> list[NDArray[np.float32]]:
+    """Cut frames into chunks of ``n_labels``, counted by how the labels' shares rise."""
     rises = np.diff(np.exp(log_probs[:, 1:]), axis=0, prepend=0).clip(0).sum(axis=1)
-    return np.split(log_probs, 1 + np.diff(rises.cumsum() // _LABELS_PER_STEP).nonzero()[0])
+    return np.split(log_probs, 1 + np.diff(rises.cumsum() // n_labels).nonzero()[0])
 
 
 @cache
@@ -251,7 +253,5 @@ def load_language_model(name: str) -> LanguageModel:
         return LanguageModel(name)
     except InputError as error:
         cause = str(error).partition("\n")[0]
-        mend = (
-            "Make it available, or fit with --model.search.language_model null, which needs none."
-        )
+        mend = "To do without it, fit with --model.search.language_model null (in Python, None)."
         raise InputError(f"{cause}\n{mend}") from error

@@ -47,6 +47,10 @@ class Lexicon:
     ----------
     is_open : bool
         Whether other words may be spelt too. That takes letters, and no list of allowed words.
+    word_length : float
+        The labels of a word in running text, on average.
+    rarest : float
+        The highest `rarity` of a word.
     arcs : structured ndarray
         The tree of the spellings, each of which ends with the space.
     """
@@ -58,6 +62,9 @@ class Lexicon:
         self.allowed = None if allowed is None else sorted(allowed)
         self.is_open = allowed is None and not alphabet.words
         self.arcs = self._grow_tree(self.allowed or self.vocabulary.words)
+        priors = np.exp(self.arcs["ahead"][OUTSIDE + 1 :])
+        ends = priors[self.arcs["word"][OUTSIDE + 1 :] > 0]
+        self.word_length = float(priors.sum() / ends.sum()) if len(ends) else 1.0
         self.rarest = max(map(self.rarity, self.allowed or [""]))
 
     def _grow_tree(self, words: Iterable[str]) -> NDArray[np.void]:

@@ -38,7 +38,8 @@ _WEIGHT_STEP, _BONUS_STEP, _SIGNAL_STEP = 0.15, 0.5, 1.5
 _N_POOLED, _N_ROUNDS = 8, 2
 # Tuning starts from language scores that add up to one probability, and scales the signal's.
 _START = Weights(ngram=0.3, words=1.0, word_ngram=0.7, unknown=-0.4)
-_HANDED_OVER = 0.8  # share of the n-grams' weights with which the pretrained model starts
+# The pretrained model starts with so many times the n-grams' weight, and they keep this share.
+_TRUST, _KEPT = 1.2, 0.15
 _MAX_SURPRISE = 1.25  # of a pretrained model that knows the language, over the n-gram's
 
 
@@ -125,9 +126,8 @@ def _from_start(signal: int, bonus: int) -> Weights:
 
 def _hand_over(weights: Weights) -> Weights:
     """Move most of the n-grams' weight to the pretrained model."""
-    kept, total = 1 - _HANDED_OVER, weights.ngram + weights.word_ngram
-    ngrams = {"ngram": kept * weights.ngram, "word_ngram": kept * weights.word_ngram}
-    return weights._replace(language_model=_HANDED_OVER * total, **ngrams)
+    kept = {name: _KEPT * getattr(weights, name) for name in ("ngram", "word_ngram", "unknown")}
+    return weights._replace(language_model=_TRUST * (weights.ngram + weights.word_ngram), **kept)
 
 
 class _Pool:

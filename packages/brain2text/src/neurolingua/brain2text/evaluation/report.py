@@ -9,7 +9,16 @@ from rapidfuzz.distance import Levenshtein
 from neurolingua.brain2text.evaluation import scoring
 from neurolingua.brain2text.evaluation.predictions import DECODERS, decoders_in
 from neurolingua.common.evaluation.findings import Section
-from neurolingua.common.evaluation.report.figures import INK, MODEL, NEW, NULL, WIDTH, style
+from neurolingua.common.evaluation.report.figures import (
+    INK,
+    MODEL,
+    NEW,
+    NULL,
+    WIDTH,
+    error_bars,
+    style,
+)
+from neurolingua.common.statistics import t_interval
 
 _SCORES = {
     "cer": "CER",
@@ -18,6 +27,10 @@ _SCORES = {
     "one_edit": "Within one word",
     "semer": "SemER",
 }
+_NO_SIGNAL = (
+    " A language model may have read the test sentences. The row with no signal shows what that "
+    "is worth: the same search was told only when characters came and which were spaces."
+)
 _RANKS = {"Best": 0.0, "Upper quartile": 0.25, "Median": 0.5, "Lower quartile": 0.75, "Worst": 1.0}
 
 
@@ -30,8 +43,10 @@ def illustrate(table: pd.DataFrame) -> list[Section]:
     return [
         Section(
             "Decoders",
-            f"All on the same {len(table)} sentences, averaged within subjects and then over "
-            "them. The default ranks candidates by the signal and by language together.",
+            f"Each way of turning the signal into text, on the same {len(table)} sentences. "
+            "Scores are averaged within subjects and then over them. CER and WER are the shares "
+            "of wrong characters and words. The default decoder weighs the signal against the "
+            "language." + _NO_SIGNAL * ("no_signal" in table),
             table=scores.reset_index(names="Decoder"),
         ),
         Section(
@@ -44,7 +59,7 @@ def illustrate(table: pd.DataFrame) -> list[Section]:
             "Error against coverage",
             f"The decoder abstains on {table['abstained'].mean():.0%} of the sentences; the other "
             "scores count its best guess for those too. On the right, a confidence means what "
-            "it says if it lies on the diagonal.",
+            "it says if it lies on the diagonal. Bars are 95% intervals over sentences.",
             figure,
         ),
     ]
@@ -89,11 +104,14 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     right.plot([0, 1], [0, 1], color=NULL, linewidth=1)
     sentences = table["confidence"].to_numpy(), (1 - scores["cer"]).clip(lower=0).to_numpy()
     words = scoring.word_outcomes(table)
-    for label, pair, color in (("Sentences", sentences, MODEL), ("Words", words, NEW)):
-        sure, outcomes = map(pd.Series, pair)
-        bins = (sure * 10).clip(upper=9).astype(int)
-        x, y = sure.groupby(bins).mean(), outcomes.groupby(bins).mean()
-        right.plot(x, y, ".-", color=color, label=label)
-    right.set(xlabel="Confidence", ylabel="Share right")
+    owners = np.repeat(table["reference"], table["prediction"].str.split().map(len))
+    groups = ("Sentences", sentences, table["reference"], MODEL), ("Words", words, owners, NEW)
+    for label, (sure, outcomes), units, color in groups:
+        items = pd.DataFrame({"sure": sure, "right": outcomes, "unit": units.to_numpy()})
+        if bins := [rows for _, rows in items.groupby((sure * 10).clip(max=9).astype(int))]:
+            means = [t_interval(rows["right"], rows["unit"]) for rows in bins]
+            x = [rows["sure"].mean() for rows in bins]
+            error_bars(right, x, means, ".-", color=color, label=label)
+    right.set(xlabel="Confidence", ylabel="Share right", ylim=(-0.05, 1.05))
     right.legend()
     return figure
