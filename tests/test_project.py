@@ -112,6 +112,7 @@ OUTCOMES = {
         features.shape == (11, 64) and vectors.lookup(["cat"]).tolist() == [[0, 1]]
     ),
     "docs/python.md": lambda envelope, **_: follows_the_story(envelope),
+    "docs/search.md": lambda predicted, **_: predicted == ["a cat ran"],
     "docs/shine.md": lambda envelope, **_: follows_the_story(envelope),
     "neurodata/README.md": lambda samples, split, **_: (
         samples.shape == (4, 768) and split.held_out == "1 of 4 stimuli"
