@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import special
 
 from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
@@ -121,13 +122,15 @@ class CandidateSearch:
 
     def place(self, device: torch.device) -> Self:
         """Move the neural models to ``device``."""
-        for model in filter(None, (self.language_model, self.llm_decoder)):
-            model.place(device)
+        if self.language_model:
+            self.language_model.place(device)
+        if self.llm_decoder:
+            self.llm_decoder.place(device)
         return self
 
     def new_scorer(self) -> Scorer | None:
         """Return an empty memory of the pretrained model's scores, if there is such a model."""
-        return self.language_model and Scorer(self.language_model)
+        return Scorer(self.language_model) if self.language_model else None
 
     def _search(
         self, log_probs: Sequence[Floats], scorers: Sequence[Scorer | None]
@@ -152,7 +155,7 @@ class CandidateSearch:
     ) -> Doubles:
         """Return the parts of each text's score, ``(n_texts, n_weights)``."""
         texts, labels, lexicon = list(spelt), list(spelt.values()), self.search.lexicon
-        columns = {
+        columns: dict[str, ArrayLike] = {
             "ctc": ctc_scores(log_probs, labels),
             "ngram": self.search.ngram.score_tokens(labels),
             "characters": list(map(len, labels)),

@@ -108,7 +108,7 @@ def advance(
                 label = ranked[time, rank]
                 if ceiling + frame[label] <= heap[0]["score"]:
                     break
-                start = np.int64(first)
+                start: Index = np.int64(first)
                 while start < stop and arcs[start]["label"] < label:
                     start += 1
                 end = start
@@ -145,11 +145,11 @@ def advance(
             if label == BLANK:
                 chosen[n_entries] = stayed[candidate["entry"]]
             else:
-                arc = np.int64(candidate["arc"])
-                child = _find_child(prefixes, entry["prefix"], label, arc)
+                taken = np.int64(candidate["arc"])
+                child = _find_child(prefixes, entry["prefix"], label, taken)
                 if child == EMPTY:
                     child, n_prefixes = n_prefixes, n_prefixes + 1
-                    _extend(model, prefixes, entry["prefix"], child, label, arc)
+                    _extend(model, prefixes, entry["prefix"], child, label, taken)
                 is_repeat = label == prefixes[entry["prefix"]]["label"]
                 source = entry["closed"] if is_repeat else entry["total"]
                 new["total"] = new["open"] = source + frame[label]
@@ -208,7 +208,7 @@ def _end(nodes: NDArray[np.void], state: Index) -> float:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _word_step(model: Model, prefix: Any, arc: Index) -> tuple[float, int, float, int]:
+def _word_step(model: Model, prefix: Any, arc: Index) -> tuple[float, int, float, Index]:
     """Follow ``arc``, and return the weighted score of the word under way.
 
     If that ends the word, also return its token, its log-probability and the new state.
@@ -220,9 +220,9 @@ def _word_step(model: Model, prefix: Any, arc: Index) -> tuple[float, int, float
         gain += model.unknown_weight * (UNKNOWN_START + prefix["length"] + (arc == OUTSIDE))
         word = model.unknown * (arc == BETWEEN)
     if word:
-        log_prob, state = follow(model.words, state, np.int64(word))
+        log_prob, after = follow(model.words, state, np.int64(word))
         gain -= model.rarity_weight * model.words[1 + word]["log_prob"]
-        return gain + model.word_weight * log_prob, word, log_prob, state
+        return gain + model.word_weight * log_prob, word, log_prob, after
     unknown = model.words[1 + model.unknown]["log_prob"]
     ahead = unknown if arc == OUTSIDE else model.arcs[arc]["ahead"]
     return gain + (model.word_weight - model.rarity_weight) * ahead, 0, 0.0, state

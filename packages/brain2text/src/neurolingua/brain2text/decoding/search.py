@@ -117,7 +117,10 @@ class Beam:
             # The word n-gram stands in for the pretrained model, until `revise` corrects it.
             float(weights.word_ngram + weights.language_model),
             float(weights.unknown + weights.language_model * _UNKNOWN_LETTER),
-            *map(float, (weights.ngram, weights.characters, weights.words, weights.rarity)),
+            float(weights.ngram),
+            float(weights.characters),
+            float(weights.words),
+            float(weights.rarity),
             float(max(0, weights.words + weights.rarity * lexicon.rarest)),
             (_N_PER_ARC_GUIDED if weights.language_model else _N_PER_ARC) * bool(search.lexicon),
         )

@@ -109,7 +109,8 @@ def _tune_searches(
     weights = pool.refine(_descend(pool.error, _from_start, (0, 2)), _N_ROUNDS)
     finder = replace(finder, search=search.weighted(weights), plain=plain)
     if scorer:
-        log_probs, references = (evenly_spaced(x, _MAX_GUIDED) for x in (log_probs, references))
+        log_probs = evenly_spaced(log_probs, _MAX_GUIDED)  # the ranking reuses their scores
+        references = evenly_spaced(references, _MAX_GUIDED)
         pool = _Pool(finder, scorer, log_probs, references, _MAX_GUIDED // 2)
         weights = pool.refine(_hand_over(weights), _N_ROUNDS)
         finder = replace(finder, guided=search.weighted(weights).weights)
@@ -142,9 +143,8 @@ class _Pool:
         n_most: int,
     ) -> None:
         self.finder, self.scorer = finder, scorer
-        self.log_probs, self.references = (
-            evenly_spaced(x, n_most) for x in (log_probs, references)
-        )
+        self.log_probs = evenly_spaced(log_probs, n_most)
+        self.references = evenly_spaced(references, n_most)
         self.spelt: list[Spelt] = [{} for _ in self.references]
         self.error = cache(self._error)
 
