@@ -47,7 +47,7 @@ def test_every_text_gets_the_score_of_its_features(seed, n_frames, allowed):
     a, b, c, d, e, f = rng.uniform(0, 2, 6)
     weights = Weights(1, a, b - 1, 2 * c - 2, 0, d, -e, 0, f * bool(allowed))
     frames = random_frames(seed, n_frames)
-    frames[[0, 2 % n_frames, -1], AB.space] = -np.inf  # so that no space is spare
+    frames[[0, 2 % n_frames, -1], AB.space] = frames[[0, -1], 0] = -np.inf  # no spare space
     frames = log_softmax(frames, axis=1)
     found = finder.search.weighted(weights).hypotheses(frames, 500)
     scores = {text: each.score for text, each in found.items() if each.score > -500}
