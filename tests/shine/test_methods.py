@@ -6,19 +6,19 @@ from neurolingua.shine import ShineDataModule, ShineModule
 from neurolingua.shine.system import SYSTEM
 from tests.helpers import envelope, simulated_rows, write_manifest
 
-CLAIMS = "Wiener", "AdamW", "blend", "refitted", "quick changes", "attended", "bands", "gammatone"
+CLAIMS = "Wiener", "AdamW", "blend", "refitted", "log change", "attended", "bands", "gammatone"
 
 
 @pytest.mark.parametrize(
     ("model", "options", "has_competitor", "expected"),
     [
-        ({}, {}, False, {"Wiener", "AdamW", "blend", "refitted", "quick changes", "bands"}),
+        ({}, {}, False, {"Wiener", "AdamW", "blend", "refitted", "log change", "bands"}),
         ({"linear": False}, {"refit": False, "targets": "envelope"}, False, {"AdamW"}),
         (
             {"network": None},
             {"targets": "envelope"},
             True,
-            {"Wiener", "refitted", "quick changes", "attended"},
+            {"Wiener", "refitted", "log change", "attended"},
         ),
     ],
 )

@@ -6,6 +6,7 @@ from neurolingua.common.linear.rhythms import Rhythms
 from neurolingua.common.linear.wiener import Settings
 from neurolingua.common.statistics import standardise
 from neurolingua.neurodata import ArraySignal
+from neurolingua.shine import LinearDecoder
 from neurolingua.shine.decoding.cues import match, sound_cues
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.evaluation.matching import accuracy
@@ -109,3 +110,12 @@ def test_drift_and_padding_are_not_taken_for_a_response(gain):
 
     rhythms = Rhythms.measure({"a": [trial(story) for story in range(12)]}, BASIS, 64)
     assert rhythms.predict(trial(12)[0], BASIS).std() < 0.05
+
+
+@pytest.mark.parametrize(("sfreq", "n_chans"), [(64, 1), (32, 3), (16, 3)])
+def test_any_rate_and_length_is_decoded(sfreq, n_chans):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5, n_chans, 10 * sfreq))
+    decoder = LinearDecoder(sfreq).fit(X, X[:, 0] + rng.normal(size=X[:, 0].shape))
+    for n_times in 2, 5, sfreq // 2:
+        assert np.isfinite(decoder.predict(X[:1, :, :n_times])).all()

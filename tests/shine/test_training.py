@@ -37,6 +37,8 @@ def test_a_plain_trainer_fits_tests_and_saves_a_safe_checkpoint(source, tmp_path
     np.testing.assert_allclose(
         load(path).reconstruct(signal), module.decoder.reconstruct(signal), atol=1e-4
     )
+    predicted = trainer.predict(module, data)[0][0]
+    np.testing.assert_allclose(predicted, load(path).reconstruct(signal, "01"), atol=1e-4)
 
 
 def test_noise_in_gives_chance_out_on_one_shared_stimulus(fit):

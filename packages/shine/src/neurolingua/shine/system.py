@@ -79,6 +79,11 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         module.refit(data)
         return checkpoint | module.learned() | {"attention_slopes": slopes}
 
+    def predict(self, data: ShineDataModule, run: RunFolder, stages: Stages) -> list[Any]:
+        module = ShineModule.load_from_checkpoint(run.model, "cpu", weights_only=True)
+        module.with_cues = True
+        return stages.gather(module, data)
+
     def fit_baseline(self, data: ShineDataModule, run: RunFolder) -> None:
         pairs, more = (data.pairs("train"), data.pairs("val")), data.refit_pairs()
         tuned = RidgeBaseline.fit(*pairs, data.sfreq, ROUGH if more else EXACT)

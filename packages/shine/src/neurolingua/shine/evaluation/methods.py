@@ -13,11 +13,11 @@ _AUDIO = (
     "Hz, each raised to the power 0.6."
 )
 _LINEAR = (
-    "A ridge-regularised Wiener filter was fitted to each subject in training, with its penalty, "
-    "its lags (up to 1 s either way) and its other settings tuned on validation data. It could "
-    "adapt to each recording's covariance, without labels, and draw on power from 12 to 20 Hz."
+    "A ridge-regularised Wiener filter, with lags of up to 1 s either way, was fitted to each "
+    "subject in training, and adapted to each recording's covariance without labels. A regression "
+    "on the covariance of 0.25 s frames at 12 to 20 Hz, whitened per recording, was added to it."
 )
-_CUES = "a weighted mean of the r of the envelope and of three measures of its quick changes"
+_CUES = "a fixed weighted mean of r for the envelope, its log change, that change's size and onsets"
 
 
 def describe_model(model: Mapping[str, Any], data: ShineDataModule) -> Iterator[str]:

@@ -92,6 +92,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
     package = "shine"
     data_class = ShineDataModule
     decoder: Decoder
+    with_cues = False
 
     def __init__(
         self,
@@ -223,9 +224,10 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def on_test_epoch_end(self) -> None:
         self._log_scores("test", self._all_outputs(), "subject")
 
-    def predict_step(self, batch: list[SpeechExample]) -> dict[int, Readout]:
-        """Return the output and the cues by each test segment's position."""
-        return {e.position: self.decoder.read_out(e.signal, e.subject) for e in batch}
+    def predict_step(self, batch: list[SpeechExample]) -> dict[int, Floats | Readout]:
+        """Return the output by each test segment's position; if `with_cues`, as a `Readout`."""
+        apply = self.decoder.read_out if self.with_cues else self.decoder.reconstruct
+        return {e.position: apply(e.signal, e.subject) for e in batch}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         if not self.decoder.has_network:
