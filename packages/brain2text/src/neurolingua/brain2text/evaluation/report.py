@@ -107,7 +107,7 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     owners = np.repeat(table["reference"], table["prediction"].str.split().map(len))
     groups = ("Sentences", sentences, table["reference"], MODEL), ("Words", words, owners, NEW)
     for label, (sure, outcomes), units, color in groups:
-        items = pd.DataFrame({"sure": sure, "right": outcomes, "unit": units.to_numpy()})
+        items = pd.DataFrame({"sure": sure, "right": outcomes, "unit": np.asarray(units)})
         if bins := [rows for _, rows in items.groupby((sure * 10).clip(max=9).astype(int))]:
             means = [t_interval(rows["right"], rows["unit"]) for rows in bins]
             x = [rows["sure"].mean() for rows in bins]
