@@ -20,7 +20,6 @@ from neurolingua.neurodata.io.tables import write_table
 from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.predictors import Predictors
 from neurolingua.shine.data.targets import read_competitor, read_target
-from neurolingua.shine.decoding.attention import calibrate_attention
 from neurolingua.shine.decoding.decoder import Decoder, Readout
 from neurolingua.shine.decoding.detection import choose_threshold
 from neurolingua.shine.evaluation import scoring
@@ -75,7 +74,7 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         slopes = None
         if "envelope" in data.kinds:  # before the refit, which sees the validation data
             best = Decoder.from_checkpoint(checkpoint).to(stages.device)
-            slopes = calibrate_attention(best, data.split.val)
+            slopes = best.calibrate_attention(data.split.val)
         module.refit(data)
         return checkpoint | module.learned() | {"attention_slopes": slopes}
 

@@ -74,7 +74,7 @@ class Rhythms:
         (axes, weights), hop, outputs = self._model, _hop(self.sfreq), []
         for start, stop in _stretches(signal.n_times, self.sfreq):
             frames = axes.T @ _aligned_frames(basis.T @ signal.read(start, stop), self.sfreq)
-            by_lag = np.tensordot(weights, _detrended_covariances(frames), [(1, 2), (1, 2)])
+            by_lag = np.tensordot(weights, _detrended_covariances(frames), ((1, 2), (1, 2)))
             windows = sliding_window_view(np.pad(by_lag, [(0, 0), (_REACH,) * 2]), len(frames), 1)
             centres = hop * (np.arange(len(frames)) + 0.5) - 0.5
             outputs.append(np.interp(np.arange(stop - start), centres, np.trace(windows)))
@@ -99,7 +99,7 @@ class Rhythms:
             agreement += float((weights * (axes.T @ other @ axes)).sum())
             size += float((weights**2).sum())
         axes, weights = _denoise(halves.mean(axis=0))
-        return axes, weights * max(0, agreement) / (size or 1) / _NOISE
+        return axes, weights * np.float32(max(0, agreement) / (size or 1) / _NOISE)
 
 
 def _denoise(cross: Floats) -> tuple[Floats, Floats]:
@@ -135,7 +135,9 @@ def _detrended_covariances(frames: Floats) -> Floats:
     covariances: Floats = frames @ frames.mT.copy()  # NumPy is slower without the copy
     degree = 1 + len(frames) // (_DRIFT * _FRAME_RATE)
     trends = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(frames)), degree)
-    trends = np.linalg.qr(trends * frames.any(axis=(1, 2))[:, None])[0].astype(np.float32)
+    trends = np.linalg.qr(trends * np.reshape(frames.any(axis=(1, 2)), (-1, 1)))[0].astype(
+        np.float32
+    )
     covariances -= np.tensordot(trends, np.tensordot(trends.T, covariances, 1), 1)
     return covariances
 

@@ -1,8 +1,8 @@
 """Deciding which of two talkers is attended, and following that over time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,12 @@ from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.trials import Presentation, Trials
 from neurolingua.neurodata.preprocessing.filtering import resample_talkers
 from neurolingua.neurodata.preprocessing.trials import compute_features
-from neurolingua.neurodata.recordings.recording import Recording, Segment
+from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.neurodata.recordings.windows import evenly_spaced
-from neurolingua.shine.data.targets import read_competitor
 from neurolingua.shine.decoding.cues import match, sound_cues
-
-if TYPE_CHECKING:
-    from neurolingua.shine.decoding.decoder import Decoder
 
 _LEAST_SLOPE = 0.01  # leaves the order of the talkers, and next to no confidence
 _MIN_WINDOWS = 5
-_MAX_SEGMENTS, _MAX_SECONDS = 24, 120  # of validation data, and of each segment
 
 
 def talker_cues(envelopes: Iterable[Floats], sfreq: float) -> Floats:
@@ -55,26 +49,6 @@ def fit_slope(segments: Iterable[tuple[Floats, Floats]], sfreq: float) -> float:
     variance = max(leads.var(ddof=1), 1e-6)
     # What luck can explain of the mean is taken off, so that short data gives little confidence.
     return float(max(2 * (mean - variance / len(leads) / mean) / variance, _LEAST_SLOPE))
-
-
-def calibrate_attention(decoder: "Decoder", val: Sequence[Segment]) -> tuple[float, float]:
-    """Return `Decoder.attention_slopes`, for a decoder that was not fitted to ``val``.
-
-    Without any competitor, the stimulus at another time stands in for one.
-    """
-    val = [segment for segment in val if read_competitor(segment) is not None] or val
-    sfreq, own, generic = decoder.sfreq, [], []
-    for segment in evenly_spaced(val, _MAX_SEGMENTS):
-        assert segment.stimulus
-        n_times = min(segment.n_times, round(_MAX_SECONDS * sfreq))
-        envelope, other = segment.stimulus.read(0, n_times)[0], read_competitor(segment)
-        ignored = np.roll(envelope, n_times // 2) if other is None else other[0, :n_times]
-        heard = talker_cues([envelope, ignored], sfreq)
-        signal = decoder.input_spec.preprocessing.scale(segment.signal.crop(0, n_times))
-        own.append((decoder.read_out(signal, segment.subject).cues, heard))
-        if len(decoder.input_spec.subjects) > 1:
-            generic.append((decoder.read_out(signal).cues, heard))
-    return fit_slope(own, sfreq), fit_slope(generic or own, sfreq)
 
 
 def follow(matches: Doubles, seconds: float, slope: float, dwell: float) -> pd.DataFrame:

@@ -16,10 +16,10 @@ from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
-from neurolingua.neurodata.recordings.recording import Recording
+from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.recordings.signals import Floats, Signal, check_not_flat
-from neurolingua.neurodata.recordings.windows import covering_windows
-from neurolingua.shine.data.targets import Kind
+from neurolingua.neurodata.recordings.windows import covering_windows, evenly_spaced
+from neurolingua.shine.data.targets import Kind, read_competitor
 from neurolingua.shine.decoding import attention
 from neurolingua.shine.decoding.blend import Blend
 from neurolingua.shine.decoding.cues import N_CUES
@@ -28,6 +28,7 @@ from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.shine import Network, NoNetwork
 
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
+_MAX_SEGMENTS, _MAX_SECONDS = 24, 120  # of the data that calibrates attention, and of each segment
 
 
 class Readout(NamedTuple):
@@ -189,6 +190,25 @@ class Decoder(BaseDecoder[Network]):
         matches = attention.match_windows(decoded, heard, length)
         table = attention.follow(matches, length / self.sfreq, slopes[subject is None], dwell)
         return table.assign(onset=table["onset"] + max(onset, 0))
+
+    def calibrate_attention(self, val: Sequence[Segment]) -> tuple[float, float]:
+        """Return `attention_slopes`, for a decoder that was not fitted to ``val``.
+
+        Without any competitor, the stimulus at another time stands in for one.
+        """
+        val = [segment for segment in val if read_competitor(segment) is not None] or val
+        sfreq, own, generic = self.sfreq, [], []
+        for segment in evenly_spaced(val, _MAX_SEGMENTS):
+            assert segment.stimulus
+            n_times = min(segment.n_times, round(_MAX_SECONDS * sfreq))
+            envelope, other = segment.stimulus.read(0, n_times)[0], read_competitor(segment)
+            ignored = np.roll(envelope, n_times // 2) if other is None else other[0, :n_times]
+            heard = attention.talker_cues([envelope, ignored], sfreq)
+            signal = self.input_spec.preprocessing.scale(segment.signal.crop(0, n_times))
+            own.append((self.read_out(signal, segment.subject).cues, heard))
+            if len(self.input_spec.subjects) > 1:
+                generic.append((self.read_out(signal).cues, heard))
+        return attention.fit_slope(own, sfreq), attention.fit_slope(generic or own, sfreq)
 
     def _decode(self, recording: Recording, subject: str | None) -> Floats:
         check_subject(subject, self.input_spec.subjects)
