@@ -56,6 +56,9 @@ def test_a_fit_reads_new_sentences_and_reports_them(run):
     assert "\n'=<script>," in (run / "predictions.csv").read_text()
     page = (run / "report.html").read_text()
     assert "Error against coverage" in page
+    assert "convolutions of width 16 and a 1-layer Conformer of width 32" in page
+    assert "5-gram of characters and a trigram of words" in page
+    assert "The pretrained language model" not in page
     assert "<script>" not in page
 
 
@@ -250,6 +253,20 @@ def test_fine_tuning_adds_a_subject_and_keeps_the_test_sentences_unseen(brain2te
     assert json.loads(tested[0])["test/cer"] == json.loads(tested[1])["test/cer"]
     leaky = brain2text(*command, "--out", tmp_path / "x", "--data.test_fraction", "0.5", status=2)
     assert "in earlier training and" in leaky.err
+
+
+def test_a_vocabulary_from_fine_tuning_holds_for_everyone(brain2text, run, tmp_path):
+    source, out = write_source(tmp_path, {"03": typing(TEXTS, seed=7)}), tmp_path / "closed"
+    (words := tmp_path / "words.txt").write_text("ant bee tab")
+    options = "--data.source", source, "--data.vocabulary", words, "--trainer.max_epochs", "1"
+    fitted = brain2text("fit", "--from", run, "--out", out, "--json", *options)
+    assert "The vocabulary lacks these test words" in fitted.err
+    for subject in ("01", "03", None):
+        written = str(load(out)(typing(NEW[:2])[0], SFREQ, subject=subject)).split()
+        assert set() < {*written} <= {"ant", "bee", "tab"}
+    words.unlink()
+    tested = brain2text("test", out, "--json")
+    assert json.loads(tested.out) == pytest.approx(json.loads(fitted.out))
 
 
 def test_fine_tuning_only_the_new_layer_leaves_the_others_as_they_were(brain2text, run, tmp_path):

@@ -98,6 +98,24 @@ def test_an_arpa_file_of_words_gives_the_lexicon_and_its_scores(tmp_path):
         CandidateSearch.train(TEXTS, AB, settings, ["ab", "bb"])
 
 
+def test_an_arpa_file_must_fit_the_text_and_its_impossible_words_are_left_out(tmp_path):
+    (path := tmp_path / "words.arpa").write_text(WORD_ARPA.replace("-2\t42", "-99\t-bab-"))
+    settings = replace(OFFLINE, arpa=path)
+    lexicon = CandidateSearch.train(TEXTS, AB, settings).search.lexicon
+    assert lexicon.ngram.score(["abba"]) / math.log(10) == pytest.approx([-0.5 - 0.7 - 1])
+    with pytest.raises(InputError, match="lacks most words"):
+        CandidateSearch.train(["abba baba"], AB, settings)
+    (path := tmp_path / "lexicon.txt").write_text("ab A B\n")
+    lexicon = CandidateSearch.train(["ab"], read_lexicon(path, AB), settings).search.lexicon
+    assert lexicon.hold("ba") == "ab"  # the only word with a pronunciation
+
+
+def test_a_stored_search_says_what_to_do_if_its_model_has_moved(tmp_path):
+    saved = CandidateSearch.train(TEXTS, AB, OFFLINE).to_checkpoint()
+    with pytest.raises(InputError, match="--language-model"):
+        CandidateSearch.from_checkpoint(saved | {"language_model": str(tmp_path)}, AB)
+
+
 @pytest.fixture(scope="module")
 def model(qwen):
     model = LanguageModel(qwen)

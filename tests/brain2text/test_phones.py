@@ -12,6 +12,7 @@ from neurolingua.brain2text.data.sentences import cut_sentences
 from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.network.encoder import AsynchronousEncoder
 from neurolingua.brain2text.network.loss import phone_loss
+from neurolingua.common.storage.configs import read_config
 from neurolingua.neurodata import ArraySignal, InputError, Preprocessing, Recording, make_events
 from tests.brain2text.typists import CHANNELS, SFREQ, sentences, write_events
 from tests.helpers import write_manifest
@@ -39,6 +40,7 @@ def pronunciations(phones):
     "text",
     [
         ";;; CMUdict\nWE'LL  W IY1 L\nWELL  W EH1 L\nA  AH0\nA(1)  EY1\nA(2)  AH1\nA.M.  EY1 M\n",
+        "Word\tPronunciation\nwell W EH L |\nwe'll W IY L |\na AH |\na EY |\n",
         "we'll W IY1 L # short\r\nwell W EH1 L\r\n\r\na AH0\r\na(2) EY1\r\n",
         "!SIL 1.0 SIL\n<unk> 1.0 SPN\nwell 1.0 W_B EH1_I L_E\nwe'll 1 W IY L\na .9 AH\na 1e-3 EY",
         "well\t0.99\t0.1\t1.2\t0.9\tW EH L\nwe'll\tW IY L\n[noise]\tspn\na\tAH\na\tEY\n",
@@ -72,6 +74,25 @@ def test_cmudict_and_a_vocabulary():
     assert read_vocabulary(["Don't", "GO", "go"], phones) == ("dont", "go")
     with pytest.raises(InputError, match=r"without a pronunciation: xqzt\."):
         read_vocabulary(["go", "xqzt"], phones)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("kaldi.txt", "<eps> 0\nYES 1\nNO 2\n#0 3\n<s> 4\n"),
+        ("notes.txt", "# two answers\nyes\nno # the other\n"),
+        ("counts.txt", "word\tcount\nyes\t9\nno\t7\n"),
+        ("sheet.csv", "Word\r\nyes\r\nno\r\n"),
+    ],
+)
+def test_only_a_files_words_enter_the_vocabulary(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_vocabulary(tmp_path / name, Alphabet()) == ("yes", "no")
+
+
+def test_a_configs_vocabulary_is_text(tmp_path):
+    (path := tmp_path / "answers.yaml").write_text("data: {vocabulary: [yes, no, off, null]}")
+    assert read_config(path)["data"]["vocabulary"] == ["yes", "no", "off", "null"]
 
 
 WORDS = [(1.0, 0.2, "A", "word"), (1.4, 0.4, "bee", "word")]
@@ -166,6 +187,10 @@ def test_a_run_decodes_single_utterances_as_it_tested_them(fit, brain2text, qwen
     run, scores = fit(source, *phonemes, *shape)
     assert scores["test/wer"] < 0.1
     assert scores["test/cer/greedy"] < 0.5
+    page = (run / "report.html").read_text()
+    assert "6 phones (from lexicon.txt)" in page
+    assert "The search kept to 10 words." in page
+    assert "-layer Conformer" not in page
 
     (tmp_path / "lexicon.txt").unlink()
     tested = read_predictions(run / "predictions.csv").iloc[0]
@@ -182,5 +207,6 @@ def test_a_run_decodes_single_utterances_as_it_tested_them(fit, brain2text, qwen
     again = ["fit", "--from", run, "--data.source", source, *more]
     brain2text(*again, "--out", tmp_path / "llm", "--model.llm.name", qwen)
     brain2text(*again, "--out", tmp_path / "live", "--config", "causal")
+    assert "LoRA adapter of rank 16" in (tmp_path / "llm" / "report.html").read_text()
     assert "llm" in read_predictions(tmp_path / "llm" / "predictions.csv")
     assert {*str(load(tmp_path / "live")(signal, SFREQ, subject="01")).split()} <= {*SPOKEN}

@@ -51,6 +51,19 @@ def test_it_abstains_on_noise_alone(decoder):
     assert noise.abstained
 
 
+def test_a_sentence_without_frames_is_empty(decoder):
+    (result,) = decoder.decode([np.zeros((0, len(LABELS)))])
+    assert (result.text, result.abstained) == ("", True)
+
+
+@pytest.mark.parametrize("space", "_>")
+def test_other_marks_for_the_space_tell_where_words_end(space):
+    labels, texts = ["", space, "a", "b"], ["a b", "ab", "b a", "ba"]
+    X = [frames(text.replace(" ", space), labels, lead=12) for text in texts]
+    decoder = TextDecoder(labels, ["", *texts], language_model=None).fit(X, texts)
+    assert [result.alternatives["greedy"] for result in decoder.decode(X)] == texts
+
+
 def test_a_stuttering_encoder_does_not_double_letters():
     X = typed([*TEXTS, "tent ate"], lead=9, pattern=(1, 0, 1, 0, 0, 0))
     decoder = TextDecoder(LABELS, language_model=None).fit(X[:8], TEXTS[:8])
@@ -59,12 +72,12 @@ def test_a_stuttering_encoder_does_not_double_letters():
 
 @pytest.mark.parametrize("boundary", [["SIL"], []])
 def test_phones_become_words(tmp_path, boundary):
-    sounds = {"to": "T UW", "two": "T UW", "go": "G OW", "toe": "T OW"}
-    (path := tmp_path / "lexicon.txt").write_text("\n".join(map(" ".join, sounds.items())))
-    labels, texts = ["", "T", "UW1", "G", "OW", *boundary], ["two go to", "two go", "toe to"] * 2
+    sounds = {"to": "T UW", "two": "T UW", "go": "G OW", "töe": "T OW"}
+    (path := tmp_path / "lexicon.txt").write_text("\n".join(map(" ".join, sounds.items())), "utf-8")
+    labels, texts = ["", "T", "UW1", "G", "OW", *boundary], ["two go to", "two go", "töe to"] * 2
     units = [[p for w in t.split() for p in (*sounds[w].split(), *boundary)] for t in texts]
     X = [frames([p.replace("UW", "UW1") for p in each], labels, 9) for each in units]
-    decoder = TextDecoder(labels, ["two go to toe"], language_model=None, lexicon=path)
+    decoder = TextDecoder(labels, ["two go to töe"] * 2, language_model=None, lexicon=path)
     assert decoder.fit(X, texts).predict(X[:3]) == texts[:3]
 
 
@@ -72,6 +85,7 @@ def test_phones_become_words(tmp_path, boundary):
     ("labels", "change", "cause"),
     [
         (LABELS[:-1], np.array, "blank"),
+        (dict.fromkeys(LABELS), np.array, "list a string for each column"),
         (LABELS, np.transpose, "Sentence 0 of X has shape"),
         (LABELS, np.exp, "logarithms"),
         (LABELS, lambda rows: rows * np.nan, "NaN"),
@@ -86,7 +100,7 @@ def test_a_model_that_cannot_be_had_stops_fit_before_training(small_source, tmp_
     options = "--model.search.language_model", tmp_path, "--out", tmp_path / "run"
     assert call(main, "fit", "--data.source", small_source, *BRIEF, *options) == 2
     assert "--model.search.language_model null" in capfd.readouterr().err
-    assert not (tmp_path / "run" / "last.ckpt").exists()
+    assert not [*(tmp_path / "run").glob("[!.]*")]  # so the same --out serves the next try
 
 
 def test_a_model_that_does_not_know_the_language_is_left_out(fit, small_source, qwen):
@@ -95,6 +109,9 @@ def test_a_model_that_does_not_know_the_language_is_left_out(fit, small_source, 
     assert load(run).tuned.finder.language_model is None
     table = pd.read_csv(run / "predictions.csv", keep_default_na=False)
     assert {*" ".join([*table["prediction"], *table["no_signal"]]).split()} <= {*WORDS[:6]}
+    page = (run / "report.html").read_text()
+    assert "did not help on validation data, and was unused" in page
+    assert "The vocabulary was closed to 6 words" in page
     assert metrics["test/wer_null"] <= metrics["test/wer/no_signal"] + 1e-9
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.evaluation import scoring
 from neurolingua.brain2text.evaluation.baseline import fit_ridge, ridge_texts
+from neurolingua.brain2text.evaluation.methods import describe_model
 from neurolingua.brain2text.evaluation.predictions import Predictions, tabulate
 from neurolingua.brain2text.evaluation.semantics import load_embedder
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
@@ -61,14 +63,17 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     def link_options(self, config: Namespace) -> None:
         config.data.preprocessing.causal |= config.model.encoder.kind == "causal"
 
+    def describe(self, config: Mapping[str, Any], data: Brain2TextDataModule) -> list[str]:
+        return [*describe_model(config, read_checkpoint(config["out"], "brain2text"), data)]
+
     def train(
         self, module: Brain2TextModule, data: Brain2TextDataModule, stages: Stages
     ) -> Checkpoint:
         """Train the encoder, and then any LLM behind it."""
         # Whatever may be missing or malformed is read before the hours of training.
+        train_search(data, module.search, module.sentences)
         if data.semantic_model:
             load_embedder(data.semantic_model)
-        train_search(data, module.search, module.sentences)
         if not module.llm.name:
             return stages.fit(module, data)
         llm = module.reader or new_llm_decoder(module.llm, module.decoder, module.pretrained)
@@ -119,7 +124,8 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     def illustrate(self, folds: Sequence[Predictions]) -> list[Section]:
         from neurolingua.brain2text.evaluation.report import illustrate  # slow: matplotlib
 
-        return illustrate(pd.concat([fold.table for fold in folds], ignore_index=True))
+        table = pd.concat([fold.table for fold in folds], ignore_index=True)
+        return illustrate(table, folds[0].vocabulary)
 
 
 def _save_stream(data: Brain2TextDataModule, path: Path) -> None:

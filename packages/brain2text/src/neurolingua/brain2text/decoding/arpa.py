@@ -162,7 +162,9 @@ def _match_tokens(
             raise _error(path, row[0], "this 1-gram is listed twice. Export the model again.")
     plain = {name: normalize("NFC", name) for name in rows if not re.match("<.+>", name)}
     if 2 * sum(len(composed) > 1 for composed in plain.values()) > len(plain):
-        return _match_words(path, rows, plain, alphabet)
+        return _match_words(path, rows, (n for n in plain if rows[n][2] > _NEVER), alphabet)
+    if alphabet.words:
+        raise InputError(f"{path} is a model of characters. For phonemes, give one of words.")
     if alphabet.words:
         raise InputError(f"{path} is a model of characters. Phonemes need one of words.")
 

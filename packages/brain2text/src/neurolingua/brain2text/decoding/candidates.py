@@ -37,7 +37,10 @@ Spelt = dict[str, list[int]]  # texts, with their labels
 # Candidates of the last search, which are fewer where a neural model must score them.
 _N_BEST, _N_BEST_GUIDED, _N_BEST_FOR_LLM = 32, 16, 8
 _WORD_ORDER = 3
+_IF_MOVED = "The run needs it. If it has moved, decode takes --language-model FOLDER."
 _ENGLISH_SHARE = 0.8  # of a text's words that CMUdict must have, for all of its words to be listed
+
+_LEAST_SHARE = 0.2  # that an ARPA file must have, which one of phones or pieces of words does not
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,6 @@ class CandidateSearch:
         allowed: Collection[str] | None = None,
     ) -> Self:
         """Learn the n-grams and the lexicon from normalised sentences. No weight is tuned yet."""
-        model = load_language_model(settings.language_model) if settings.language_model else None
         given = read_arpa(Path(settings.arpa).expanduser(), alphabet) if settings.arpa else None
         words = given if given and isinstance(given.alphabet, Vocabulary) else None
         if alphabet.words:
@@ -82,6 +84,12 @@ class CandidateSearch:
                 f"{settings.arpa} lacks the vocabulary's {name_some(sorted(missing))}. "
                 "Remove them from it, or give another model."
             )
+        if words and not allowed and _share_known(sentences, words.alphabet.tokens) < _LEAST_SHARE:
+            raise InputError(
+                f"{settings.arpa} lacks most words of the text. Give a model of whole words or of "
+                "characters, in the text's language."
+            )
+        model = load_language_model(settings.language_model) if settings.language_model else None
         lexicon = None
         if settings.lexicon or model or words or allowed or alphabet.words:
             words = words or _train_words(sentences, alphabet, allowed, model)
@@ -206,7 +214,7 @@ class CandidateSearch:
         lexicon = saved["lexicon"] and Lexicon.from_checkpoint(saved["lexicon"], alphabet)
         ngram, name = NGram.from_tensors(saved["ngram"], alphabet), saved["language_model"]
         search = BeamSearch(ngram, Search(**saved["search"]), weights, lexicon)
-        return cls(search, plain, name and load_language_model(name), guided)
+        return cls(search, plain, name and load_language_model(name, _IF_MOVED), guided)
 
 
 @cache
@@ -217,6 +225,12 @@ def _english(alphabet: Alphabet) -> set[str]:
     return {word for word in words if not word.strip(alphabet.letters)}
 
 
+def _share_known(sentences: Sequence[str], known: Collection[str]) -> float:
+    """Return the share of the running words that are ``known``."""
+    words = " ".join(evenly_spaced(sentences, 1000)).split()
+    return sum(word in known for word in words) / len(words)
+
+
 def _train_words(
     sentences: Sequence[str],
     alphabet: Alphabet,
@@ -225,11 +239,8 @@ def _train_words(
 ) -> NGram[Vocabulary]:
     """Train the n-gram of the text's words, the allowed ones, and a dictionary's if it fits."""
     general = alphabet.words
-    if not general:
-        used = " ".join(evenly_spaced(sentences, 1000)).split()
-        english = _english(alphabet)
-        if np.mean([word in english for word in used]) >= _ENGLISH_SHARE:
-            general = english
+    if not general and _share_known(sentences, _english(alphabet)) >= _ENGLISH_SHARE:
+        general = _english(alphabet)
     own = {word for sentence in sentences for word in sentence.split()}
     vocabulary, base = Vocabulary([*general, *own, *(allowed or ())]), None
     if model and general:

@@ -23,6 +23,7 @@ _OPENING = '"'  # after which a model expects a sentence, and not a document's t
 _END = ""  # the word that stands for these marks
 _END_MARKS = (".", "?", "!", '."', '?"', '!"', ',"')
 _RARE = 0.05  # frequency of a word without a token of its own, next to that of the last token
+_TO_DO_WITHOUT = "To do without it, fit with --model.search.language_model null (in Python, None)."
 _TOKENS_PER_PASS = 256
 _WORDS_PER_STEP = 0.7  # that the signal holds, between two passes of the model
 # At each step, the model runs for so many histories if they are within so many nats of the best.
@@ -246,12 +247,13 @@ def _with_apostrophes() -> dict[str, list[str]]:
     return found
 
 
-@lru_cache(maxsize=1)  # fit needs it before training, for tuning, and for testing
-def load_language_model(name: str) -> LanguageModel:
-    """Return the model ``name``, or say how to do without it."""
+_load = lru_cache(maxsize=1)(LanguageModel)  # fit needs it before training, to tune, and to test
+
+
+def load_language_model(name: str, mend: str = _TO_DO_WITHOUT) -> LanguageModel:
+    """Return the model ``name``, or raise with the cause and the ``mend``."""
     try:
-        return LanguageModel(name)
+        return _load(name)
     except InputError as error:
         cause = str(error).partition("\n")[0]
-        mend = "To do without it, fit with --model.search.language_model null (in Python, None)."
         raise InputError(f"{cause}\n{mend}") from error

@@ -110,7 +110,7 @@ class Lexicon:
         """Replace each word that may not be written with the nearest that may."""
         if self.is_open:
             return text
-        words = self.allowed or self.vocabulary.words
+        words = [self.vocabulary.words[at - 1] for at in np.unique(self.arcs["word"])[1:].tolist()]
         nearest = (process.extractOne(w, words, scorer=Levenshtein.distance) for w in text.split())
         return " ".join(word for word, *_ in nearest)
 

@@ -1,9 +1,10 @@
 """The runs' sentence decoder as a scikit-learn estimator, for the output of any encoder."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Self
 
 import numpy as np
@@ -29,8 +30,8 @@ from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 Texts = str | Path | Sequence[str]
 
-_SPACE = re.compile(r"\s+|[|/-]|<?(space|sil|sp)>?", re.IGNORECASE)
-_SILENT = re.compile(r"|[\W_]|<.*>|\[.*\]")  # the blank, punctuation, and marks such as <unk>
+_SPACE = re.compile(r"\s+|[|/>_▁-]|<?(space|sil|sp)>?", re.IGNORECASE)
+_SILENT = re.compile(r"|\W|<.*>|\[.*\]")  # the blank, punctuation, and marks such as <unk>
 _FLOOR = -100.0  # the log-probability of an impossible label
 _GAPS = (0, 2, 4, 8)  # frames
 
@@ -44,7 +45,7 @@ class TextDecoder(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     labels : sequence of str
-        The name of each column: "" for the blank, " " or "|" for the space, and letters or phones.
+        The name of each column: "" for the blank, " ", "|" or "_" for the space; letters or phones.
     lm_text : path, sequence of str or None
         More text for the n-grams: a file, a folder of ``.txt`` files, or sentences.
     language_model : str or None
@@ -91,25 +92,25 @@ class TextDecoder(BaseEstimator):  # type: ignore[misc]
         The n-grams meet the sentences that choose their weights only afterwards.
         """
         settings = Search(arpa=self.arpa, width=self.width, language_model=self.language_model)
-        columns = _Columns.match(list(self.labels), self.lexicon)
-        alphabet, texts = columns.alphabet, _read_texts(y, X, columns.alphabet)
+        _check_texts(y, X)
+        columns = _Columns.match(self.labels, self.lexicon, "".join(y))
+        alphabet, texts = columns.alphabet, list(map(columns.alphabet.normalise, y))
         if len(distinct := sorted({*texts} - {""})) < 2:
             raise InputError("y needs two different sentences in the labels' letters. Give more.")
         allowed = None if self.vocabulary is None else read_vocabulary(self.vocabulary, alphabet)
         if isinstance(self.lm_text, str | Path):
             corpus = read_corpus(self.lm_text, alphabet, ())
         else:
-            corpus = list(map(alphabet.normalise, () if self.lm_text is None else self.lm_text))
-        held_out = {*(distinct if any(without(corpus, distinct)) else distinct[::2])}
+            lines = () if self.lm_text is None else self.lm_text
+            corpus = list(filter(None, map(alphabet.normalise, lines)))
+        has_enough_text = 2 * len(without(corpus, distinct)) >= len(distinct)
+        held_out = {*(distinct if has_enough_text else distinct[::2])}
         val = evenly_spaced([at for at, t in enumerate(texts) if t in held_out], MAX_VALIDATION)
         references = [texts[at] for at in val]
 
         def likelihood(columns: _Columns) -> float:
-            pairs = zip(columns.read(X), texts, strict=True)
-            return sum(
-                ctc_scores(rows, [alphabet.encode(t).tolist()])[0]
-                for rows, t in evenly_spaced(list(pairs), 64)
-            )
+            pairs = evenly_spaced(list(zip(columns.read(X), texts, strict=True)), 64)
+            return sum(ctc_scores(rows, [alphabet.encode(t).tolist()])[0] for rows, t in pairs)
 
         self.columns_ = max((replace(columns, gap=gap) for gap in _GAPS), key=likelihood)
         log_probs = self.columns_.read(X)
@@ -126,7 +127,10 @@ class TextDecoder(BaseEstimator):  # type: ignore[misc]
     def decode(self, X: Sequence[ArrayLike]) -> list[Decoded]:
         """Return each sentence with its confidence, and that of each word."""
         check_is_fitted(self)
-        return [self.decoder_(_encoded(rows))[0] for rows in self.columns_.read(X)]
+        results = [self.decoder_(_encoded(rows))[0] for rows in self.columns_.read(X)]
+        for result in results if self.columns_.alphabet.words else ():
+            del result.alternatives["greedy"]  # it reads only our own encoders' halves of phones
+        return results
 
     def predict(self, X: Sequence[ArrayLike]) -> list[str]:
         """Return the best guess of each sentence, however doubtful."""
@@ -135,7 +139,8 @@ class TextDecoder(BaseEstimator):  # type: ignore[misc]
     def score(self, X: Sequence[ArrayLike], y: Sequence[str]) -> float:
         """Return 1 - WER, which is all edits over all words, ignoring case and punctuation."""
         check_is_fitted(self)
-        references = [text.split() for text in _read_texts(y, X, self.columns_.alphabet)]
+        _check_texts(y, X)
+        references = [self.columns_.alphabet.normalise(text).split() for text in y]
         edits = map(Levenshtein.distance, map(str.split, self.predict(X)), references)
         return 1 - sum(edits) / max(1, sum(map(len, references)))
 
@@ -153,13 +158,17 @@ class _Columns:
     gap: int = 0
 
     @classmethod
-    def match(cls, names: list[str], lexicon: str | Path | None) -> Self:
-        """Find the alphabet of the columns' ``names``."""
-        if names.count("") != 1 or not all(isinstance(name, str) for name in names):
-            raise InputError('labels must be strings, of which one is "", for the blank.')
+    def match(cls, names: Sequence[str], lexicon: str | Path | None, text: str) -> Self:
+        """Find the alphabet of the columns' ``names``. A lexicon keeps the letters of ``text``."""
+        is_list = not isinstance(names, Mapping | Set) and all(isinstance(n, str) for n in names)
+        if not is_list or [*names].count("") != 1:
+            raise InputError(
+                'labels must list a string for each column, with one "" for the blank.'
+            )
         units = [name for name in names if not (_SPACE.fullmatch(name) or _SILENT.fullmatch(name))]
         if lexicon or any(len(name) > 1 for name in units):
-            phones = read_lexicon(lexicon, Alphabet())
+            letters = {*ascii_lowercase, *filter(str.isalpha, text.lower() if lexicon else "")}
+            phones = read_lexicon(lexicon, Alphabet("".join(sorted(letters))))
             known = {name.upper(): 1 + N_STATES * at for at, name in enumerate(phones.names)}
             known |= {name: 1 + N_STATES * at for at, name in enumerate(phones.names)}
             found = {n: known.get(bare_phone(n)) or known.get(bare_phone(n.upper())) for n in units}
@@ -185,11 +194,13 @@ class _Columns:
     def _check(self, given: ArrayLike, at: int) -> NDArray[np.float64]:
         given = given.detach().cpu().float() if isinstance(given, torch.Tensor) else given
         rows = np.asarray(given, float)
-        if rows.ndim != 2 or rows.shape[1] != len(self.targets) or not len(rows):
+        if rows.ndim != 2 or rows.shape[1] != len(self.targets):
             raise InputError(
                 f"Sentence {at} of X has shape {rows.shape}. "
                 f"Give a list with an array of frames x {len(self.targets)} labels for each."
             )
+        if not len(rows):  # one frame of blank
+            return np.where([self.targets], _FLOOR, 0.0)
         if not np.isfinite(rows.max(axis=1)).all():
             raise InputError(f"Sentence {at} of X has NaN, +inf or only -inf in a frame.")
         if rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=0.01):
@@ -205,10 +216,9 @@ class _Columns:
         return special.log_softmax(np.log(shares + np.exp(_FLOOR)), axis=1).astype(np.float32)
 
 
-def _read_texts(y: Sequence[str], X: Sequence[ArrayLike], alphabet: Alphabet) -> list[str]:
+def _check_texts(y: Sequence[str], X: Sequence[ArrayLike]) -> None:
     if isinstance(y, str) or len(y) != len(X) or not all(isinstance(text, str) for text in y):
         raise InputError(f"y must hold a string for each of the {len(X)} sentences in X.")
-    return list(map(alphabet.normalise, y))
 
 
 def _encoded(log_probs: Floats) -> Encoded:

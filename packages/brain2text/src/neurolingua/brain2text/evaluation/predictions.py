@@ -57,6 +57,8 @@ def tabulate(
         }
         for sentence, result, linear in zip(sentences, decoded, ridge, strict=True)
     )
+    # After fine-tuning, the earlier model serves some subjects, and may have other decoders.
+    table = table.drop(columns=[name for name in decoders_in(table) if table[name].isna().any()])
     table["is_headline"] = in_headline(table["is_new"].tolist(), data.split.holds_out_subjects)
     table["simulated"] = data.input_spec.simulated or any(s.recording.simulated for s in sentences)
     if data.semantic_model:

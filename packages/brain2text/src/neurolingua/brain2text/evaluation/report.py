@@ -1,5 +1,8 @@
 """The report's sections on text: the decoders side by side, their edits, and when to trust them."""
 
+from collections.abc import Collection
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
@@ -18,7 +21,7 @@ from neurolingua.common.evaluation.report.figures import (
     error_bars,
     style,
 )
-from neurolingua.common.statistics import t_interval
+from neurolingua.common.statistics import subject_weights, t_interval
 
 _SCORES = {
     "cer": "CER",
@@ -27,39 +30,50 @@ _SCORES = {
     "one_edit": "Within one word",
     "semer": "SemER",
 }
-_NO_SIGNAL = (
-    " A language model may have read the test sentences. The row with no signal shows what that "
-    "is worth: the same search was told only when characters came and which were spaces."
-)
+_EXPLAINED = {
+    "ridge": "Ridge is a linear baseline.",
+    "no_signal": "A language model may have read the test sentences. The row with no signal shows "
+    "what that is worth: the search was told only when characters came and which were spaces.",
+    "greedy": "Greedy takes the network's best guess at each moment.",
+    "ngram": "The n-gram adds which sequences are usual in text.",
+    "lexicon": "The lexicon adds which words exist.",
+    "llm": "The LLM is a large language model that was trained to mend the greedy text.",
+    "prediction": "The default decoder, which all other results use, weighs the signal against "
+    "all of the run's language models.",
+}
 _RANKS = {"Best": 0.0, "Upper quartile": 0.25, "Median": 0.5, "Lower quartile": 0.75, "Worst": 1.0}
 
 
-def illustrate(table: pd.DataFrame) -> list[Section]:
+def illustrate(table: pd.DataFrame, vocabulary: Collection[str] | None = None) -> list[Section]:
     """Compare the decoders on the headline sentences, and show what confidence is worth."""
     table = table[table["is_headline"]]
     scores = scoring.compare_decoders(table).rename(index=DECODERS, columns=_SCORES)
     with style():
-        figure = _plot_confidence(table)
+        errors, figure = _plot_decoders(table), _plot_confidence(table)
+    closed = f" The search could write only {len(vocabulary)} words." if vocabulary else ""
     return [
         Section(
             "Decoders",
             f"Each way of turning the signal into text, on the same {len(table)} sentences. "
-            "Scores are averaged within subjects and then over them. CER and WER are the shares "
-            "of wrong characters and words. The default decoder weighs the signal against the "
-            "language." + _NO_SIGNAL * ("no_signal" in table),
+            "Scores are averaged within subjects and then over them, and bars are 95% intervals "
+            "over sentences. CER and WER are the shares of wrong characters and words. "
+            + " ".join(_EXPLAINED[name] for name in decoders_in(table))
+            + closed,
+            errors,
             table=scores.reset_index(names="Decoder"),
         ),
         Section(
             "Sentences",
-            "Across the range of the default decoder's CER. Marked characters are wrong or "
-            "extra, and a marked dot stands for a missing one.",
+            "Five true sentences, from the best decoded to the worst, and what each decoder wrote. "
+            "Marked characters are wrong or extra, and a marked dot stands for a missing one.",
             table=_examples(table),
         ),
         Section(
             "Error against coverage",
-            f"The decoder abstains on {table['abstained'].mean():.0%} of the sentences; the other "
-            "scores count its best guess for those too. On the right, a confidence means what "
-            "it says if it lies on the diagonal. Bars are 95% intervals over sentences.",
+            "Left: the error if only the most confident sentences are kept. The decoder marks "
+            f"{table['abstained'].mean():.0%} as too doubtful, past the dotted line; the other "
+            "scores count those too. Right: a confidence means what it says if it lies on the "
+            "diagonal. Bands and bars are 95% intervals over sentences.",
             figure,
         ),
     ]
@@ -89,14 +103,31 @@ def _examples(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Decoder", "Text", ""])
 
 
+def _plot_decoders(table: pd.DataFrame) -> Figure:
+    figure, names = Figure(figsize=(WIDTH, 2.8)), decoders_in(table)
+    axes, x, weights = figure.subplots(), np.arange(len(names)), subject_weights(table["subject"])
+    scores = [scoring.sentence_scores(table, name) for name in names]
+    for rate, shift, color in (("cer", -0.1, MODEL), ("wer", 0.1, NEW)):
+        means = [t_interval(each[rate], table["reference"], weights) for each in scores]
+        error_bars(axes, x + shift, means, color=color, label=rate.upper())
+    axes.set_xticks(x, [DECODERS[name].replace(", ", ",\n") for name in names])
+    axes.set(ylabel="Error", ylim=0)
+    axes.legend()
+    return figure
+
+
 def _plot_confidence(table: pd.DataFrame) -> Figure:
     table = table.sort_values("confidence", ascending=False)
     scores = scoring.sentence_scores(table, "prediction")
     figure = Figure(figsize=(WIDTH, 3))
     left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-    coverage = np.arange(1, len(table) + 1) / len(table)
+    kept = np.unique(np.linspace(1, len(table), 100).astype(int))
+    coverage, references = kept / len(table), pd.factorize(table["reference"])[0]
     for name, color in (("cer", MODEL), ("wer", NEW)):
-        left.plot(coverage, scores[name].expanding().mean(), color=color, label=name.upper())
+        curve = (t_interval(scores[name].iloc[:n], references[:n]) for n in kept)
+        mean, low, high = np.transpose([astuple(each) for each in curve])
+        left.plot(coverage, mean, color=color, label=name.upper())
+        left.fill_between(coverage, low, high.clip(max=max(1, *mean)), color=color, alpha=0.15)
     left.axvline((~table["abstained"]).mean(), color=INK, linestyle=":", label="Threshold")
     left.set(xlabel="Share of sentences kept, the surest first", ylabel="Error", ylim=0)
     left.legend()

@@ -156,6 +156,8 @@ class Brain2TextDataModule(RecordingDataModule):
         """Leave out, of other data, the sentences that the n-gram met in its extra text."""
         saved = checkpoint["decoder"]
         self.alphabet, self.scales = stored_alphabet(saved), saved["scales"]
+        lexicon = checkpoint["writer"] and checkpoint["writer"]["lexicon"]
+        self.vocabulary_words = lexicon and lexicon["allowed"]  # its file may have changed
         super().setup_for_model(checkpoint, known, is_own_data)
         test, met = self.sentences("test"), {*checkpoint["corpus"].tolist()}
         marks = fingerprints(sentence.text for sentence in test)
@@ -188,6 +190,10 @@ class Brain2TextDataModule(RecordingDataModule):
             raise InputError("The test part needs two different sentences. Hold out more.")
         if self.split.train and self.lm_text:
             find_texts(self.lm_text)
+        if self.split.train and self.vocabulary_words:
+            tested = {word for s in self.sentences("test") for word in s.text.split()}
+            if missing := sorted(tested - {*self.vocabulary_words}):
+                logger.warning("The vocabulary lacks these test words: %s.", name_some(missing))
         if self.split.train and isinstance(self.alphabet, Phones):
             self._keep_pronounced(self.alphabet)
         if self.split.train and self.session_scaling:

@@ -51,7 +51,10 @@ def continued_decoder(
     longest = max(old.longest, *(sentence.duration for sentence in data.sentences("train")))
     described = data.input_spec, data.alphabet, longest
     if not is_distillation(pretrained, shape):
-        absent = absent_subjects(subjects, data.split) if pretrained["writer"] else []
+        lexicon = (writer := pretrained["writer"]) and writer["lexicon"]
+        # The earlier model may serve nobody if it would write from another vocabulary.
+        same_words = {*((lexicon and lexicon["allowed"]) or ())} == {*(data.vocabulary_words or ())}
+        absent = absent_subjects(subjects, data.split) if writer and same_words else []
         kept = Earlier.keep(pretrained, absent, tuned_decoder)
         encoder = with_more_subjects(old.network, shape, len(subjects))
         return Decoder(encoder, *described, scales=data.scales, earlier=kept), None

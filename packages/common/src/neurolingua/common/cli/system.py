@@ -64,7 +64,10 @@ class System(ABC, Generic[Data, Predictions]):
         return self.title
 
     def describe(self, config: Mapping[str, Any], data: Data) -> list[str]:
-        """Return the sentences on the model for a paper's methods, from a run's settings."""
+        """Return the sentences on the model for a paper's methods, from a run's settings.
+
+        ``config["out"]`` is the folder of the first fold, whose data this is.
+        """
         return []
 
     def train(self, module: Any, data: Data, stages: Stages) -> Checkpoint:

@@ -234,7 +234,8 @@ def _write_report(system: AnySystem, result: Result) -> None:
     run, splits = result.run, [own.split for own in data]
     system.save_joint(predictions, run)
     config, findings = read_config(run.config), result.findings
-    title, model = system.name_model(config["model"]), system.describe(config, data[0])
+    title = system.name_model(config["model"])
+    model = system.describe(config | {"out": folders[0].path}, data[0])
     sections = system.illustrate_scores(findings) + system.illustrate(predictions)
     methods = write_methods(config, data[0].preprocessing, splits, model, findings)
     page.write_report(title, run, folders, splits, findings, sections, methods)

@@ -11,12 +11,13 @@ from neurolingua.neurodata.io.tables import read_text
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads subjects as text. YAML alone makes 1 of ``01``, 8 of ``010`` and False of ``no``."""
+    """Reads subjects and words as text. YAML alone makes 1 of ``01`` and False of ``no``."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         for key, value in node.value:
-            if str(key.value).endswith("subjects") and isinstance(value, yaml.SequenceNode):
+            is_text = str(key.value).endswith(("subjects", "vocabulary"))
+            if is_text and isinstance(value, yaml.SequenceNode):
                 mapping[key.value] = [item.value for item in value.value]
         return mapping
 

@@ -98,7 +98,12 @@ class RunFolder:
             raise InputError(f"Another fit is writing to {self.path}. Let it finish.") from None
         try:
             self.check_free(resume)
-            yield
+            try:
+                yield
+            except InputError:  # refused before training, so the mended command must find it free
+                if not resume and [*self.path.glob("[!.]*")] == [self.config]:
+                    self.config.unlink()
+                raise
         finally:
             lock.release()
 
