@@ -26,8 +26,8 @@ _MAX_SAMPLE = 1024  # voxels on which the layer and the mixing are chosen
 _MAX_WORDS = 20_000  # of training, from which the vectors' axes are found
 _FMRI_DIMS, _SENSOR_DIMS = (256, 768), 50  # of meaning; in fMRI they grow with the data
 _N_NOISE_AXES = 64
-# A fit to EEG gains by weakening its slow noise. One to fMRI does not.
-_CARRY = {True: 0.0, False: 0.5}
+_DRIFT_PERIOD = 128.0  # s; slower changes are left out of a fit to fMRI
+_SENSOR_CARRY = 0.5  # of `innovations`, in a fit to EEG or MEG
 # How fully matching whitens. fMRI's predictions err along the noise's patterns too.
 _WHITENING = {True: 0.5, False: 0.95}
 
@@ -40,7 +40,25 @@ class _Subject:
         self.layout = data.layouts[self.name]
         self.rows = [(data.stories[piece.recording], row_times(piece)) for piece in pieces]
         self.key = [(story, times.tobytes()) for story, times in self.rows]
-        self.carry, self.step = _CARRY[self.layout.is_fmri], -(-self.layout.n_chans // _MAX_SAMPLE)
+        self.step = -(-self.layout.n_chans // _MAX_SAMPLE)
+
+    def without_drift(self, rows: Tensor) -> Tensor:
+        """Filter signal or design, in place if it is fMRI.
+
+        Vectors in context change slowly, and would carry training's drift on into a test span.
+        """
+        if not self.layout.is_fmri:
+            return innovations(rows, _SENSOR_CARRY)
+        runs = [*dict.fromkeys(piece.recording for piece in self.pieces)]
+        times = np.concatenate([1e6 * runs.index(p.recording) + row_times(p) for p in self.pieces])
+        cuts = 1 + np.flatnonzero(abs(np.diff(times)) > self.data.gap)
+        for part, own in zip(rows.tensor_split([*cuts]), np.split(times, cuts), strict=True):
+            length = np.ptp(own) + 1e-6
+            orders = np.arange(1 + 2 * length // _DRIFT_PERIOD)
+            cosines = np.cos(np.outer(own - own[0], np.pi * orders / length))
+            basis = torch.tensor(np.linalg.qr(cosines).Q, dtype=rows.dtype)
+            part.addmm_(basis, basis.T @ part, alpha=-1)
+        return rows
 
     def read(self) -> Tensor:
         """Return the signal, standardised and ready to fit."""
@@ -50,7 +68,7 @@ class _Subject:
         peak = torch.linalg.vector_norm(signal, torch.inf, dim=0).clamp(min=1e-30)
         spread = signal.div_(peak).std(dim=0).clamp(min=1e-6)  # squares of tesla would underflow
         self.scale = torch.where(peak > 1e-30, peak * spread, torch.inf)
-        return innovations(signal.div_(spread), self.carry) if self.carry else signal.div_(spread)
+        return self.without_drift(signal.div_(spread))
 
     @cached_property
     def sample(self) -> Tensor:
@@ -97,7 +115,7 @@ class _Design:
         columns = torch.cat([features.design(s, vectors(s), times) for s, times in subject.rows])
         self.key, self.folds, self.dtype = subject.key, subject.folds, like.dtype
         self.mean = columns.mean(dim=0)
-        self.columns = innovations(columns - self.mean, subject.carry)
+        self.columns = subject.without_drift(columns - self.mean)
         self.scale, n_meaning = self.columns.std(dim=0), features.widths[0]
         self.scale[:n_meaning] = 1  # their sizes are the prior: strong axes matter more
         self.scale[self.scale < 1e-5] = torch.inf
@@ -224,8 +242,8 @@ def _fit_listener(
         weights, plain, residuals = (x @ sources.axes.T for x in (weights, plain, residuals))
     strength, power = _WHITENING[subject.layout.is_fmri], residuals.square().sum()
     likeness = float(torch.einsum("tv,tv->", residuals[1:], residuals[:-1]) / power)
-    carry = subject.carry or strength * max(likeness, 0)
-    residuals = residuals if subject.carry else innovations(residuals, carry)
+    carry = strength * max(likeness, 0) if subject.layout.is_fmri else _SENSOR_CARRY
+    residuals = innovations(residuals, carry) if subject.layout.is_fmri else residuals
     _, sizes, axes = torch.svd_lowrank(residuals, min(_N_NOISE_AXES, *residuals.shape))
     variances, usual = sizes.square() / len(residuals), float(residuals.var())
     n_others = residuals.shape[1] - len(sizes)  # the weaker patterns, which are left as they are
