@@ -25,6 +25,12 @@ def test_objects_and_a_mapping_of_vectors_make_a_run(benji, source, vectors, tmp
     result = fit(frame, vectors=mapping, preprocessing=PREPROCESSING, **TINY)
     assert {"test/top1/eeg", "test/top1/fmri"} <= result.metrics.keys()
     result.save(run := tmp_path / "run")
+    methods = (run / "methods.txt").read_text()
+    assert "EEG from -0.1 to 0.8 s" in methods
+    assert "4 s of fMRI from 4 s after" in methods
+    assert "(an EEGNet and an MLP, with a layer per subject)" in methods
+    assert "Linear models" in methods
+    assert "generate" not in methods
     benji("test", run, "--data.source", source, "--data.subjects", "01")
 
     files = [source.with_name(f"p0r{number}_raw.fif") for number in range(2)]

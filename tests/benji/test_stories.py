@@ -1,17 +1,21 @@
 import json
+import sys
 
+import h5py
 import mne
 import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from scipy import stats
+from scipy import ndimage, stats
 
 from neurolingua import benji as package
 from neurolingua.benji.cli import main
-from neurolingua.neurodata import InputError
+from neurolingua.benji.data import lexicon
+from neurolingua.neurodata import InputError, read_vectors
 from tests.helpers import call, write_manifest
+from tests.neurodata.readers.bursts import place
 
 TR, N_VOLUMES, SHAPE = 2.0, 200, (3, 2, 2)
 RNG = np.random.default_rng(0)
@@ -95,16 +99,67 @@ def test_generate_and_decode_take_a_new_story(folder, benji, tmp_path):
     benji("decode", *given, "--onsets", 30, "--out", tmp_path / "ranked.csv")
     best = pd.read_csv(tmp_path / "ranked.csv").iloc[0]
     assert (best["passage"], best["onset"], best["abstained"]) == (str(names[2]), 30, False)
-    assert (
-        "no good signal"
-        in benji("decode", *given, "--onsets", 900, "--out", tmp_path / "x.csv", status=2).err
+    late = benji("decode", *given, "--onsets", 900, "--out", tmp_path / "x.csv", status=2)
+    assert "no good signal" in late.err
+    lacking = benji(
+        "generate", run, "no.tsv", "--subject", "a", "--out", tmp_path / "x.nii", status=2
     )
-    assert (
-        "is not a file"
-        in benji(
-            "generate", run, "dog", "--subject", "a", "--out", tmp_path / "x.nii", status=2
-        ).err
+    assert "no.tsv" in lacking.err
+    benji("generate", run, WORDS[0], "--subject", "a", "--out", tmp_path / "word.nii")
+    tuned = benji(
+        "fit", "--from", run, "--data.continuous=false", "--out", tmp_path / "x", status=2
     )
+    assert "not fine-tuned" in tuned.err
+
+
+def test_noise_shuffled_voxels_and_a_wrong_rate_get_no_confidence(folder, caplog):
+    decoder, real = package.load(folder / "run"), hear("a", story=7, onset=30)["recording"]
+    asked = {"subject": "a", "passages": [tell(seed, 40) for seed in (5, 6, 7)], "onsets": [30]}
+    assert not decoder(real, sfreq=1 / TR, **asked)["abstained"].any()
+    assert "unlike" not in caplog.text
+    noise = np.random.default_rng(0).normal(size=real.shape)
+    smooth = ndimage.gaussian_filter1d(noise, 1)
+    for signal, tr in ((noise, TR), (smooth, TR), (real[::-1], TR), (real, TR / 2)):
+        ranked = decoder(signal, sfreq=1 / tr, **asked)
+        assert ranked["abstained"].all()
+        assert not ranked["confidence"].any()
+
+
+def test_drift_is_not_predicted_from_vectors_that_change_slowly():
+    rng, events = np.random.default_rng(0), tell(0)
+    events = events.assign(text=[f"w{n}" for n in range(len(events))])
+    slow = stats.zscore(ndimage.gaussian_filter1d(rng.normal(size=(len(events), 30)), 100, axis=0))
+    vectors = dict(zip(events["text"], slow + rng.normal(size=slow.shape), strict=True))
+    signal = rng.normal(size=(300, N_VOLUMES))
+    signal += stats.zscore(ndimage.gaussian_filter1d(rng.normal(size=signal.shape), 25), axis=1)
+    rows = pd.DataFrame([hear("a") | {"recording": signal, "events": events}])
+    metrics = package.fit(rows, vectors=vectors, folds=5, fold=2).metrics
+    assert abs(metrics["test/encoding_r"]) < 0.025
+
+
+def test_the_config_huth_needs_no_text_encoder(tmp_path, monkeypatch, caplog):
+    for story in range(3):
+        events, times = tell(story, 190), TR * np.arange(80) + 10  # the files lack the first 10 s
+        with h5py.File(
+            place(tmp_path / f"derivative/preprocessed_data/S/{story}.hf5"), "w"
+        ) as file:
+            file["data"] = respond(events, times).T
+        lines = [
+            '"Praat chronological TextGrid text file"',
+            "0 200",
+            "1",
+            '"IntervalTier" "word" 0 200',
+        ]
+        lines += [f'1 {at} {at + 0.2}\n"{word.upper()}"' for at, _, word in events.to_numpy()]
+        place(tmp_path / f"derivative/TextGrids/{story}.TextGrid").write_text("\n".join(lines))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.setattr(
+        lexicon, "read_vectors", lambda name, cache: {"glove.6B.300d": read_vectors(VECTORS)}[name]
+    )
+    result = package.fit(tmp_path, config="huth")
+    assert "glove.6B.300d instead" in caplog.text
+    assert result.scores["recording"].nunique() == 1
+    assert result.metrics["test/encoding_r"] > 0.9
 
 
 def test_words_are_ranked_from_their_onsets_alone(folder):

@@ -142,13 +142,9 @@ def generate(arguments: Sequence[str]) -> None:
         names = responses.choose_layouts([decoder.listener(args.subject).layout], args.out)
         response, is_simulated = decoder.generate(args.word, args.subject), decoder.model.simulated
     else:
-        layouts = [
-            decoder.model.transforms[k].layout for k in decoder.keys(args.subject, args.modality)
-        ]
-        names, is_simulated = (
-            responses.choose_layouts(layouts, args.out),
-            decoder.model.record.simulated,
-        )
+        keys, model = decoder.keys(args.subject, args.modality), decoder.model
+        names = responses.choose_layouts([model.transforms[key].layout for key in keys], args.out)
+        is_simulated = model.record.simulated
         response, *others = (decoder.generate(args.word, args.subject, name) for name in names)
         if others:
             response.add_channels(others)

@@ -1,8 +1,8 @@
 """BENJI's steps in the commands ``demo``, ``fit`` and ``test``."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 from lightning.fabric.utilities.seed import reset_seed
@@ -23,6 +23,7 @@ from neurolingua.benji.training.reconstruction import ReconstructionModule
 from neurolingua.common.cli.settings import RunSettings
 from neurolingua.common.cli.system import AnySystem, System
 from neurolingua.common.evaluation.findings import Findings, Section
+from neurolingua.common.evaluation.report.methods import say_all
 from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
 from neurolingua.common.storage.configs import read_config
 from neurolingua.common.storage.run_folder import RunFolder
@@ -55,6 +56,9 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     def specialise(self, settings: RunSettings) -> tuple[AnySystem, RunSettings]:
         own = for_stories(settings)
         return (StorySystem(), own) if own else (self, settings)
+
+    def describe(self, config: Mapping[str, Any], data: BenjiDataModule) -> list[str]:
+        return [*_describe_data(data), *_describe_model(config["model"], data)]
 
     def train(self, module: BenjiModule, data: BenjiDataModule, stages: Stages) -> Checkpoint:
         best = stages.fit(module, data)
@@ -108,6 +112,39 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         from neurolingua.benji.evaluation.report import illustrate  # matplotlib is slow to import
 
         return illustrate(folds)
+
+
+def _describe_data(data: BenjiDataModule) -> Iterator[str]:
+    for trial, *_ in by_key(data.trials["train"]).values():
+        own, lag = trial.layout, data.preprocessing.lag
+        if not own.is_fmri:
+            window = f"from {own.tmin:.2g} to {own.tmin + own.duration:.2g} s around a word's onset"
+            yield f"A trial was the {own.modality.upper()} {window}, less its baseline."
+        elif not trial.recording.epoch_length:
+            yield f"A trial was the mean of {own.duration:g} s of fMRI from {lag:g} s after a word."
+    names = [own.encoder or "a file" for own in data.lexicon.sources]
+    if data.lexicon.has_labels:
+        yield "The classes were labels, each with a one-hot vector."
+    else:
+        yield f"Word vectors came from {say_all(names)}."
+    if len(names) > 1 or len(data.lexicon.layers) > 1:
+        yield "Their weights, and any layer that was not given, were chosen on the training data."
+    if any(trial.context for trial in data.trials["train"]):
+        yield "In training, but not as candidates, words were read after their sentence's start."
+
+
+def _describe_model(model: Mapping[str, Any], data: BenjiDataModule) -> Iterator[str]:
+    kinds = {"an MLP" if trial.layout.is_fmri else "an EEGNet" for trial in data.trials["train"]}
+    encoders = say_all(sorted(kinds)) + ", with a layer per subject" * model["subject_layers"]
+    yield f"A network ({encoders}) learnt to match trials and vectors, by a contrastive loss."
+    if model["linear_path"]:
+        yield (
+            "Linear models regressed both on codes from the similarities of the vectors and of any "
+            "other subjects' responses, and were weighted with the network on held-out trials."
+        )
+    if model["generator_epochs"]:
+        yield "A second network was then trained to generate the response to a word."
+    yield "Rank accuracy was the share of the other candidates that ranked below the right one."
 
 
 def _read_model(run: RunFolder) -> Model:

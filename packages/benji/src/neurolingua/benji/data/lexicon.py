@@ -59,25 +59,18 @@ class Lexicon:
     has_labels: bool = False
 
     @classmethod
-    def open(cls, source: VectorSource, cache: Cache | None = None) -> "Lexicon":
-        """Open a mapping, a vector file, or a text encoder as ``NAME`` or ``NAME@LAYER``."""
+    def open(cls, source: VectorSource, cache: Cache | None = None, n_parts: int = 4) -> "Lexicon":
+        """Open a mapping, a file, or an encoder: at ``@LAYER``, or at 1, 2 and 3 of ``n_parts``."""
         if isinstance(source, Mapping) or _is_file(str(source)):
             return cls(read_vectors(source, cache=cache))
         name, layer = split_layer(str(source))
         if _is_file(name):
             raise InputError(f"{name} is a vector file, which has no layers. Leave out @{layer}.")
         model = _text_encoder(name, False)
-        quarters = {-(-n * model.n_layers // 4) for n in (1, 2, 3)} if layer is None else {layer}
-        empty = WordVectors((), np.empty((0, len(quarters) * model.n_dims), np.float32))
-        layers = tuple(sorted(quarters))
+        depths = {-(-n * model.n_layers // n_parts) for n in (1, 2, 3)}
+        layers = tuple(sorted(depths)) if layer is None else (layer,)
+        empty = WordVectors((), np.empty((0, len(layers) * model.n_dims), np.float32))
         return cls(empty, None, name, layers[len(layers) // 2], layers, model.checksum)
-
-    def at(self, layer: int) -> "Lexicon":
-        """Settle a text encoder's layer. A file stays as it is."""
-        if not self.layers:
-            return self
-        empty = WordVectors((), np.empty((0, self.n_dims), np.float32))
-        return replace(self, vectors=empty, layer=layer, layers=(layer,))
 
     @property
     def n_dims(self) -> int:
@@ -101,12 +94,10 @@ class Lexicon:
             return self.model().encode([words], self.layers, device=device, cache=cache)
         return self.with_zeros(words)[None]
 
-    def alone(
-        self, words: Sequence[str], device: Any = "cpu", cache: Cache | None = None
-    ) -> Floats:
+    def alone(self, words: Sequence[str], device: Any = "cpu") -> Floats:
         """Return what `in_context` gives for each word as a text of its own."""
         if self.encoder:
-            return self.model().encode([[word] for word in words], self.layers, True, device, cache)
+            return self.model().encode([[word] for word in words], self.layers, True, device)
         return self.with_zeros(words)[None]
 
     def with_zeros(self, words: Sequence[str]) -> Floats:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,9 @@ import torch
 from neurolingua.benji.data.layouts import FMRI
 from neurolingua.benji.data.trials import ANYONE, Indices, Key, Trial, transformed, word_events
 from neurolingua.benji.decoding import inputs, responses
-from neurolingua.benji.decoding.experts import NETWORK
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import best_words
 from neurolingua.common.decoding.decoder import check_device, check_subject
-from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.recordings.recording import Recording
@@ -99,10 +97,6 @@ class Decoder:
             ``abstained`` and ``onset``. The confidence is the best word's probability, or 0 if
             the signal is unlike that of real trials.
         """
-        if top is not None and top < 1:
-            raise InputError(f"top must be at least 1, got {top}.")
-        if not 0 <= (min_confidence or 0) <= 1:
-            raise InputError(f"min_confidence must be from 0 to 1, got {min_confidence}.")
         self._check_modality(modality)
         model = self.model
         are_voxels = modality == FMRI or {*model.words} == {FMRI}
@@ -114,9 +108,12 @@ class Decoder:
         candidates, vectors = inputs.read_candidates(
             model.for_subject(key).words[key.layout] if words is None else words, model.lexicon
         )
-        top = _rows_per_trial(top, len(candidates), given["text"], average)
+        if average and (given["text"] == "").all():
+            raise InputError("average pools trials by their text, and the events have none.")
+        n_trials = given["text"].nunique() if average else len(given)
         if min_confidence is None:
             min_confidence = self.threshold(key, len(candidates))
+        table = Table.of("word", candidates, n_trials, top, min_confidence)
 
         with inputs.prepared_trials(recording, layout, model.preprocessing) as trials:
             trials.sort(key=lambda trial: given["row"].iloc[trial.number])
@@ -124,7 +121,7 @@ class Decoder:
             groups = _repeats(trials) if average else [[at] for at in range(len(trials))]
             # Repeats are independent evidence, so their logits add.
             pooled = np.stack([embedded[group].sum(axis=0) for group in groups])
-            best, probabilities = self.rank(key, pooled, vectors, top)
+            best, probabilities = self.rank(key, pooled, vectors, table.top)
             is_real = self.are_plausible(key, trials, vectors[np.unique(best[:, 0])])
         if n_odd := len(trials) - is_real.sum():
             logger.warning(
@@ -133,19 +130,8 @@ class Decoder:
                 *(recording.name, n_odd, len(trials)),
             )
         is_trusted = [is_real[group].mean() >= 0.5 for group in groups]
-        confidence = (probabilities[:, 0] * is_trusted).repeat(top)
         firsts = given.iloc[[trials[group[0]].number for group in groups]]
-        return pd.DataFrame(
-            {
-                "trial": firsts["row"].to_numpy().repeat(top),
-                "rank": np.tile(np.arange(1, top + 1), len(groups)),
-                "word": np.array(candidates, dtype=object)[best.ravel()],
-                "probability": probabilities.ravel(),
-                "confidence": confidence,
-                "abstained": confidence < min_confidence,
-                "onset": firsts["given_onset"].to_numpy().repeat(top),
-            }
-        )
+        return table.fill(firsts["row"], firsts["given_onset"], best, probabilities, is_trusted)
 
     def rank(self, key: Key, embedded: Floats, vectors: Floats, top: int) -> tuple[Indices, Floats]:
         """Return each trial's ``top`` rows of the word ``vectors``, and their probabilities."""
@@ -235,16 +221,44 @@ def default_threshold(n_candidates: int) -> float:
     return max(float(n_candidates**-0.5), 3 / (n_candidates + 2))
 
 
-def _rows_per_trial(top: int | None, n_words: int, texts: "pd.Series[str]", average: bool) -> int:
-    """Settle how many candidates to list, before any signal is read."""
-    top = min(n_words, top or (DEFAULT_TOP if n_words > MAX_LISTED else MAX_LISTED))
-    if top * (n_trials := texts.nunique() if average else len(texts)) > MAX_ROWS:
-        raise InputError(
-            f"{n_trials:,} trials with {top:,} words each are over {MAX_ROWS:,} rows. Lower --top."
+class Table(NamedTuple):
+    """How a decoder lists each trial's ``top`` candidates, in a column named ``kind``."""
+
+    kind: str
+    candidates: Sequence[str]
+    top: int
+    threshold: float
+
+    @classmethod
+    def of(
+        cls, kind: str, names: Sequence[str], n_trials: int, top: int | None, threshold: float
+    ) -> Self:
+        """Check the user's options, and settle ``top``, before any signal is read."""
+        if top is not None and top < 1:
+            raise InputError(f"top must be at least 1, got {top}.")
+        if not 0 <= threshold <= 1:
+            raise InputError(f"min_confidence must be from 0 to 1, got {threshold}.")
+        top = min(len(names), top or (DEFAULT_TOP if len(names) > MAX_LISTED else MAX_LISTED))
+        if top * n_trials > MAX_ROWS:
+            raise InputError(f"The table would have over {MAX_ROWS:,} rows. Lower --top.")
+        return cls(kind, names, top, threshold)
+
+    def fill(
+        self, trials: Any, onsets: Any, best: Indices, probabilities: Floats, is_trusted: Any
+    ) -> pd.DataFrame:
+        """Return the rows, from ``best`` candidates and probabilities of ``(n_trials, top)``."""
+        confidence = (probabilities[:, 0] * is_trusted).repeat(self.top)
+        return pd.DataFrame(
+            {
+                "trial": np.array(trials).repeat(self.top),
+                "rank": np.tile(np.arange(1, self.top + 1), len(best)),
+                self.kind: np.array(self.candidates, dtype=object)[best.ravel()],
+                "probability": probabilities.ravel(),
+                "confidence": confidence,
+                "abstained": confidence < self.threshold,
+                "onset": np.array(onsets, float).repeat(self.top),
+            }
         )
-    if average and (texts == "").all():
-        raise InputError("average pools trials by their text, and the events have none.")
-    return top
 
 
 def _repeats(trials: Sequence[Trial]) -> list[list[int]]:
@@ -259,16 +273,3 @@ def _only(keys: Sequence[Key]) -> Key:
         names = name_some([key.layout for key in keys])
         raise InputError(f"The model has several modalities for this: {names}. Give --modality.")
     return keys[0]
-
-
-def from_checkpoint(checkpoint: Checkpoint, run: str | Path, vectors: str | Path | None) -> Decoder:
-    """Return the decoder in the checkpoint of ``run``, with any further ``vectors``."""
-    model = Model.from_checkpoint(checkpoint)
-    if model.decoding_weights.keys() != model.transforms.keys():
-        logger.warning("%s is from before training ended, so it is not calibrated.", run)
-        weights = {NETWORK: 1 / model.network.temperature.item()}
-        model.decoding_weights = dict.fromkeys(model.transforms, weights) | model.decoding_weights
-    if vectors is not None and model.lexicon.encoder:
-        raise InputError(f"The run takes its vectors from {model.lexicon.encoder}. Leave them out.")
-    model.lexicon = model.lexicon.covering([], vectors)
-    return Decoder(model)

@@ -38,8 +38,8 @@ def _endings(layout: Layout) -> tuple[str, ...]:
     return (".csv",) if layout.grid is None else (".nii.gz", ".nii")
 
 
-def as_object(response: Floats, layout: Layout, word: str, origin: str) -> Any:
-    """Return ``(n_chans, n_times)`` as an ``mne.Evoked``, a NIfTI image or a table."""
+def as_object(response: Floats, layout: Layout, word: str | None, origin: str) -> Any:
+    """Return ``(n_chans, n_times)`` for MNE, as NIfTI or as a table; without a word, as a run."""
     if not layout.is_fmri:
         import mne
 
@@ -50,15 +50,26 @@ def as_object(response: Floats, layout: Layout, word: str, origin: str) -> Any:
             for channel, position in zip(info["chs"], layout.positions, strict=False):
                 channel["loc"][:3] = position
         info["description"] = origin
+        if word is None:
+            return mne.io.RawArray(response, info, verbose="error")
         return mne.EvokedArray(response, info, layout.tmin, comment=word, verbose="error")
     if layout.grid is None:
         voxels = layout.channels or [f"v{row}" for row in range(layout.n_chans)]
-        return pd.DataFrame(response.T, pd.Index([word], name="word"), list(voxels)).reset_index()
+        rows = (
+            {"time": np.arange(len(response.T)) / layout.sfreq}
+            if word is None
+            else {"word": [word]}
+        )
+        return pd.DataFrame(rows).join(pd.DataFrame(response.T, columns=[*voxels]))
     import nibabel
 
-    volume = np.zeros(layout.grid.mask.shape, np.float32)
-    volume[layout.grid.mask] = response[:, 0]
-    image: Any = nibabel.Nifti1Image(volume, layout.grid.affine)
+    volumes = np.zeros((*layout.grid.mask.shape, len(response.T)), np.float32)
+    volumes[layout.grid.mask] = response
+    image: Any = nibabel.Nifti1Image(
+        volumes if word is None else volumes[..., 0], layout.grid.affine
+    )
+    image.header.set_xyzt_units("mm", "sec")
+    image.header["pixdim"][4] = 1 / layout.sfreq
     image.header["descrip"] = origin
     return image
 

@@ -44,6 +44,8 @@ class Evoked(NamedTuple):
     ----------
     responses : array, shape (2, 2, n_chans, n_times)
         All words, then the difference between two halves of them; measured, then generated.
+    errors : array, shape (2, n_chans, n_times)
+        The standard errors of the measured ones, over trials.
     times : array, shape (n_times,)
     channels, types : array of str, shape (n_chans,)
     positions : array, shape (n_chans, 3)
@@ -51,6 +53,7 @@ class Evoked(NamedTuple):
     """
 
     responses: Floats
+    errors: Floats
     times: np.ndarray
     channels: np.ndarray
     types: np.ndarray

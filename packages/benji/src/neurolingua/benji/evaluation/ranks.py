@@ -192,15 +192,17 @@ class _Group:
         )
         return table, rivals
 
-    def mean_responses(self) -> Floats:
-        """Return `Evoked.responses`. The halves lie on either side of the vectors' main axis."""
+    def mean_responses(self) -> tuple[Floats, Floats]:
+        """Return `Evoked.responses` and errors. The vectors' main axis divides the halves."""
         known, right = self.model.vectors(self.model.words[self.key.layout]), self.right
         along = self.vectors @ np.linalg.svd(known, full_matrices=False)[2][0]
         is_high = (along.argsort().argsort() >= len(along) // 2)[right]
         expected = self.ensemble.deviations(self.vectors)[right]
         both = np.stack([transformed(self.transform.deviations, self.trials), expected])
         contrast = both[:, is_high].mean(axis=1) - both[:, ~is_high].mean(axis=1)
-        return np.stack([self.transform.mean + both.mean(axis=1), contrast])
+        error = both[0].std(axis=0) / max(len(right) - 1, 1) ** 0.5
+        errors = np.stack([error, error / is_high.std()])
+        return np.stack([self.transform.mean + both.mean(axis=1), contrast]), errors
 
     def regions(self) -> Iterator[dict[str, object]]:
         """Yield the spatial correlation of generated with measured fMRI, region by region."""
@@ -296,8 +298,10 @@ def _weights(model: Model) -> pd.DataFrame:
 def _evoked(groups: Sequence[_Group]) -> Evoked:
     """Average the mean responses over the subjects of one layout."""
     layout = groups[-1].transform.layout
+    responses, errors = zip(*(group.mean_responses() for group in groups), strict=True)
     return Evoked(
-        np.mean([group.mean_responses() for group in groups], axis=0, dtype=np.float32),
+        np.mean(responses, axis=0, dtype=np.float32),
+        np.linalg.norm(errors, axis=0) / len(groups),
         layout.times,
         np.array(layout.channels or [f"row {row}" for row in range(layout.n_chans)]),
         np.array(layout.channel_types or [layout.modality] * layout.n_chans),

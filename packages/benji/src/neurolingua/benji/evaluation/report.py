@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import special
 
 from neurolingua.benji.evaluation import scoring
 from neurolingua.benji.evaluation.predictions import Evoked, Predictions, Ranked
@@ -52,9 +53,10 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
         )
     yield Section(
         "Held-out runs, words and subjects",
-        "Chance is in brackets; it is 0.5 for rank accuracy, and that of top-1 for balanced "
-        "accuracy. Ridge, and the network without the linear paths, are scored by rank accuracy. "
-        "New words are ranked among the new words alone. In the headline, always "
+        "Rank accuracy is the share of the other words that rank below the right one (chance "
+        "0.5); Ridge and Network give it for the baseline and for the neural network alone. Top-k "
+        "is how often the right word is among the k best, with chance in brackets, and Balanced is "
+        "top-1 averaged over words. New words are ranked among the new words alone. Always "
         f"naming the commonest word would give a top-1 of {overall['top1_majority']:.3f}.",
         table=pd.DataFrame(rows),
     )
@@ -66,9 +68,10 @@ def _decoding(folds: Sequence[Predictions]) -> Iterator[Section]:
     )
     yield Section(
         "Confidence",
-        f"The calibration error is {overall['calibration_error']:.3f}: the mean gap between the "
-        f"best word's probability and how often it is right. The decoder abstains where that is "
-        f"low, or the signal is implausible: here in {overall['abstained']:.0%} of trials.",
+        "Left: how often the best guess was right, against the probability that it was given; the "
+        f"mean gap is {overall['calibration_error']:.3f}. Right: the same share, if only the most "
+        "confident trials are answered. The dotted line is where the decoder stops, leaving out "
+        f"{overall['abstained']:.0%} as doubtful. Bars and band are 95% intervals over trials.",
         _plot_confidence(headline),
     )
 
@@ -116,9 +119,10 @@ def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
         # The contrast's sign is each fold's own, so folds cannot be averaged.
         yield Section(
             f"ERPs and topographies: {name}" + ", first fold" * (len(folds) > 1),
-            "Test trials beside generated responses, in units of a channel's spread, at the "
-            "channel where the generated one is largest in the N400 window (shaded, and mapped). "
-            "The lower row contrasts two halves of the words: it shows what depends on the word.",
+            "The mean test trial, with a 95% band over trials, beside the generated response, in "
+            "standard deviations. The channel is where the latter is largest from 0.3 to 0.5 s, "
+            "which is shaded and mapped. The lower row is the difference between two groups of "
+            "words that differ in meaning, so it shows what depends on the word.",
             _plot_evoked(first),
         )
     if len(regions := pd.concat([fold.regions for fold in folds])):
@@ -139,8 +143,8 @@ def _weights(first: Predictions) -> Iterator[Section]:
     names = {"stage": "Stage", "layout": "Modality", "subjects": "Subjects"} | _EXPERTS
     yield Section(
         "Who decides",
-        "The weights that validation trials gave the network and the linear paths. The network "
-        "gets none unless it clearly helps.",
+        "The decoder is a weighted sum of a neural network and of linear models, fitted to each "
+        "subject (own) or to all (pooled). These are the weights, as chosen on validation trials.",
         table=table.rename(columns=names),
     )
     if len(sources) > 1 or sources["Layer"].notna().any():
@@ -197,8 +201,11 @@ def _plot_confidence(table: pd.DataFrame) -> Figure:
     shares = [t_interval(is_right[rows], rows) for rows in bins]
     error_bars(left, [confidence[rows].mean() for rows in bins], shares, "o-", color=MODEL)
     left.set(xlabel="Probability of the best word", ylabel="Share right", title="Calibration")
-    n_answered = np.arange(1, len(order) + 1)
-    right.plot(n_answered / len(order), is_right[order].cumsum() / n_answered, color=MODEL)
+    n_answered = np.unique(np.linspace(1, len(order), 200).astype(int))
+    n_right, answered = is_right[order].cumsum()[n_answered - 1], n_answered / len(order)
+    bounds = special.betaincinv(n_right + 0.5, n_answered - n_right + 0.5, [[0.025], [0.975]])
+    right.fill_between(answered, *bounds, color=MODEL, alpha=0.25, lw=0)
+    right.plot(answered, n_right / n_answered, color=MODEL)
     right.axvline(1 - table["abstained"].mean(), color=NULL, linestyle=":")
     right.set(xlabel="Share answered, most confident first", ylim=(0, 1.03), title="Abstention")
     return figure
@@ -227,10 +234,13 @@ def _plot_evoked(evoked: Evoked) -> Figure:
     panels = figure.subplots(2, 3, width_ratios=(3.2, 1, 1))
     is_late = (evoked.times >= N400[0]) & (evoked.times <= N400[1])
     titles = "All words", "One half of the words less the other"
-    for (curves, *maps), pair, title in zip(panels, evoked.responses, titles, strict=True):
+    rows = zip(panels, evoked.responses, evoked.errors, titles, strict=True)
+    for (curves, *maps), pair, errors, title in rows:
         means = pair[..., is_late if is_late.any() else slice(None)].mean(axis=2)
         row = np.abs(means[1]).argmax()
         curves.axvspan(*N400, color=NULL, alpha=0.25, linewidth=0, label="N400")
+        bounds = pair[0, row] + np.outer([-1.96, 1.96], errors[row])
+        curves.fill_between(evoked.times, *bounds, color=INK, alpha=0.2, lw=0)
         curves.plot(evoked.times, pair[0, row], color=INK, linewidth=1, label="Measured")
         curves.plot(evoked.times, pair[1, row], color=MODEL, linewidth=2, label="Generated")
         curves.set(title=f"{title}: {evoked.channels[row]}", xmargin=0)

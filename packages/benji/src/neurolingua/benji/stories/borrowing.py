@@ -19,7 +19,6 @@ from neurolingua.benji.stories.features import Story
 from neurolingua.common.linear.banded import BandedRidge
 from neurolingua.common.statistics import Doubles
 
-N_COMPONENTS, N_SHARED = 24, 6  # of each subject, and of what they have in common
 MIXINGS = torch.tensor([(10 - a - b, a, b) for a in range(11) for b in range(11 - a)]) / 10
 
 Rows = Sequence[tuple[Story, Doubles]]  # stretches of stories, each with its rows' seconds

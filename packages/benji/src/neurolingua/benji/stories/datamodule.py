@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,15 +18,14 @@ from neurolingua.benji.data.trials import word_events
 from neurolingua.benji.stories import features
 from neurolingua.benji.stories.features import Delays, Story
 from neurolingua.benji.stories.model import SENSOR_SFREQ, StoryModel, row_times
-from neurolingua.benji.training.datamodule import BenjiDataModule
+from neurolingua.benji.training.datamodule import DEFAULT_VECTORS, BenjiDataModule
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.known_stimuli import KnownStimuli
 from neurolingua.common.training.datamodule import by_name, in_order_of_time
-from neurolingua.common.training.new_data import without_known_signal
+from neurolingua.common.training.new_data import new_stimuli, without_known_signal
 from neurolingua.common.training.omissions import note_bad_spans
 from neurolingua.neurodata import InputError, Listing, Recording
-from neurolingua.neurodata.errors import name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
 from neurolingua.neurodata.recordings.recording import Segment, good_pieces
 from neurolingua.neurodata.recordings.signals import Floats
@@ -35,6 +34,7 @@ from neurolingua.neurodata.splitting.leaks import check_no_copied_signal, check_
 from neurolingua.neurodata.splitting.splits import Split, seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, group_by_stimulus
 from neurolingua.neurodata.splitting.text_fingerprints import with_passages
+from neurolingua.neurodata.vectors import GLOVE_NAMES
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ DEFAULT_ENCODER = "HuggingFaceTB/SmolLM2-135M"
 
 _FMRI_GAP = 8, 16.0  # at least this many volumes, and seconds, are left out beside a test span
 _MAX_PACE = 1.0  # s from word to word
-_MIN_TRAINING, _MIN_TEST = 6, 1  # gaps' lengths, per subject
+_MIN_TRAINING = 6  # gaps' lengths, per subject
 _MIN_SENTENCE = 6  # words; shorter sentences recur by chance
 _MAX_LEAD = 600.0  # s of a story that may precede its recording
 
@@ -68,18 +68,14 @@ class StoryDataModule(BenjiDataModule):
     """
 
     lexicons: list[Lexicon]
+    _vectors: dict[tuple[str, ...], list[Tensor]]
 
     @classmethod
     def like(cls, data: BenjiDataModule) -> Self:
         """Take over the options, and any recordings in memory, of ``data``."""
         own = cls()
-        vars(own).update(vars(data))
+        vars(own).update(vars(data), _vectors={})
         return own
-
-    @property
-    def n_candidates(self) -> int | None:
-        """How many of the commonest words ``decode`` is to rank by default."""
-        return self._word_rules[2]
 
     def listings(self) -> list[Listing]:
         return [
@@ -94,17 +90,23 @@ class StoryDataModule(BenjiDataModule):
     def _set_up(self) -> None:
         self.divide()
         sources = self._named_vectors() or [DEFAULT_ENCODER]
-        self.lexicons = [_with_last_layer(Lexicon.open(source, self.cache)) for source in sources]
+        try:  # Layers are at thirds of the depth: in running text the last often predicts best.
+            self.lexicons = [Lexicon.open(own, self.cache, n_parts=3) for own in sources]
+        except InputError as error:
+            if self._named_vectors():
+                raise
+            logger.warning("%s\nThe words get %s instead, without context.", error, DEFAULT_VECTORS)
+            self.lexicons = [Lexicon.open(DEFAULT_VECTORS, self.cache)]
 
     def divide(self) -> None:
         """Read and split the recordings, and refuse those that do not suit a story model."""
         wholes = self._read(None)
         split = self._split_stories(wholes)
         learnt = grouped(split.train, lambda piece: piece.subject)
-        if new := sorted({piece.subject for piece in split.test} - {*learnt}):
+        if split.holds_out_subjects or {piece.subject for piece in split.test} - {*learnt}:
             raise InputError(
-                f"A story model is fitted to each subject, and {name_some(new)} would have no "
-                "training data. Hold out stories or a span, not subjects."
+                "A story model is fitted to each subject, so all need training data. "
+                "Hold out stories or a span, not subjects."
             )
         for subject, pieces in learnt.items():
             if seconds(pieces) < (needed := _MIN_TRAINING * self.gap):
@@ -121,15 +123,14 @@ class StoryDataModule(BenjiDataModule):
     def _set_up_test(self, checkpoint: Checkpoint, known: KnownStimuli, is_own_data: bool) -> None:
         model = StoryModel.from_checkpoint(checkpoint)
         wholes = self._read(model)
-        if is_own_data or any(whole.recording.split for whole in wholes):
-            marked = [whole for whole in wholes if whole.recording.split == "test"]
-            split = Split([], [], good_pieces(marked), self.splitter.marked_as)
-            split = self._split_stories(wholes) if is_own_data else split
+        if is_own_data:
+            split = self._split_stories(wholes)
+        elif not known.are_spans or any(whole.recording.split for whole in wholes):
+            split = Split([], [], *new_stimuli([*wholes], known, self.splitter, self.fold))
         else:
             is_met = are_known(known.segments, wholes)
             new = [whole for whole, met in zip(wholes, is_met, strict=True) if not met]
-            familiar = [whole for whole in wholes if whole not in new and known.are_spans]
-            spans = self._by_span(familiar)[1]
+            spans = self._by_span([whole for whole in wholes if whole not in new])[1]
             is_met = are_known(known.segments, spans)
             new += [span for span, met in zip(spans, is_met, strict=True) if not met]
             split = Split([], [], good_pieces(new), "the stories that are new to the model")
@@ -140,8 +141,10 @@ class StoryDataModule(BenjiDataModule):
         shared = self.splitter.check_stimuli({"training": known.segments, "test": split.test})
         test = without_known_signal(split.test, known)
         self.split = replace(split, train=[], test=test, shared_stimulus=shared)
-        named = self._named_vectors()
+        named = self.vector_sources()
         files = [f for f in named if isinstance(f, Mapping) or Path(f).expanduser().is_file()]
+        if not is_own_data and any(own.checksum for own in model.lexicons):  # new words may come
+            files += [name for name in named if name in GLOVE_NAMES]
         self.lexicons = model.with_vectors(files, self.cache).lexicons
 
     def vectors_of(self, story: Story, device: Any = "cpu") -> list[Tensor]:
@@ -155,12 +158,7 @@ class StoryDataModule(BenjiDataModule):
         """Return the seconds of a piece's rows on a clock that all hearings of its story share."""
         story, times = self.stories[piece.recording], row_times(piece)
         reference = self.stories[self._references[self.stimuli[piece.recording]]]
-        moved = story.on_clock_of(reference, times)
-        return times if moved is None else moved
-
-    @cached_property
-    def _vectors(self) -> dict[tuple[str, ...], list[Tensor]]:
-        return {}
+        return times if (moved := story.on_clock_of(reference, times)) is None else moved
 
     def _read(self, model: StoryModel | None) -> list[Segment]:
         """Return each recording as a segment, and note its story."""
@@ -223,15 +221,13 @@ class StoryDataModule(BenjiDataModule):
 
     def _split_stories(self, wholes: Sequence[Segment]) -> Split:
         split = self.splitter.assign(wholes, self.fold)
-        if split.holds_out_subjects:
-            raise InputError("A story model is fitted to each subject, so none can be held out.")
         if split.holds_out_span:
             train, test = self._by_span(wholes)
         else:
             tested = {piece.recording for piece in split.test}
             train, test = ([w for w in wholes if (w.recording in tested) == t] for t in (0, 1))
         train = [piece for piece in good_pieces(train) if len(row_times(piece))]
-        if seconds(test := good_pieces(test)) < _MIN_TEST * self.gap or not train:
+        if seconds(test := good_pieces(test)) < self.gap or not train:
             raise InputError(
                 f"Holding out {split.held_out} leaves too little to train or test a story model. "
                 "Add recordings, or change --data.split."
@@ -242,13 +238,9 @@ class StoryDataModule(BenjiDataModule):
 
     def _by_span(self, wholes: Sequence[Segment]) -> tuple[list[Segment], list[Segment]]:
         """Cut all hearings of a story at the same words, with a gap on each side of the test."""
-        folds, train, test = self.splitter.folds, list[Segment](), list[Segment]()
-        shares = [1 - self.splitter.test_fraction, 1]
-        shares = (
-            [self.fold / folds, (self.fold + 1) / folds]
-            if folds and self.fold is not None
-            else shares
-        )
+        train, test, shares = list[Segment](), list[Segment](), [1 - self.splitter.test_fraction, 1]
+        if (folds := self.splitter.folds) and self.fold is not None:
+            shares = [self.fold / folds, (self.fold + 1) / folds]
         for recording in (whole.recording for whole in wholes):
             reference, n_times = self._references[self.stimuli[recording]], recording.signal.n_times
             edges = np.multiply(shares, reference.duration)
@@ -260,14 +252,6 @@ class StoryDataModule(BenjiDataModule):
                 start, stop = np.clip(span, 0, n_times).tolist()
                 part += [Segment(recording, start, stop)] * (start < stop)
         return train, test
-
-
-def _with_last_layer(lexicon: Lexicon) -> Lexicon:
-    """Offer the layers at thirds of the depth. In running text the last often predicts best."""
-    if len(lexicon.layers) < 2:
-        return lexicon
-    depth = lexicon.model().n_layers
-    return replace(lexicon, layers=tuple(sorted({-(-n * depth // 3) for n in (1, 2, 3)})))
 
 
 def _keeping_all_words(listing: Listing, lag: float) -> Recording:

@@ -43,12 +43,12 @@ class Story:
     anchors: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, events: pd.DataFrame, audio: tuple[Doubles, Floats] | None = None) -> Self:
+    def of(cls, events: pd.DataFrame) -> Self:
         """Take the words, and the hashes of passages, from an events table."""
         words, marks = (events[events["kind"] == kind] for kind in ("word", "passage"))
         anchors = dict(zip(marks.get("group", ()), marks["onset"], strict=False))
         times = words["onset"].to_numpy(float), words["duration"].to_numpy(float)
-        return cls(tuple(words["text"]), *times, audio, anchors)
+        return cls(tuple(words["text"]), *times, anchors=anchors)
 
     def on_clock_of(self, other: "Story", times: Doubles) -> Doubles | None:
         """Return when ``other`` was at the words that this is at ``times``; None if it never is."""

@@ -1,8 +1,9 @@
 """Fitting a story model. Cross-validation within the training data makes every choice."""
 
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,15 @@ from neurolingua.benji.stories import borrowing
 from neurolingua.benji.stories.borrowing import MIXINGS, Sources, principal_courses
 from neurolingua.benji.stories.datamodule import StoryDataModule
 from neurolingua.benji.stories.features import Features
-from neurolingua.benji.stories.model import Listener, StoryModel, innovations, read_rows, row_times
+from neurolingua.benji.stories.model import (
+    Listener,
+    StoryModel,
+    innovations,
+    read_rows,
+    row_times,
+    sampled,
+    traits,
+)
 from neurolingua.common.linear.banded import BandedRidge, Fold, contiguous_folds
 from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.neurodata.recordings.signals import check_not_flat
@@ -22,25 +31,24 @@ from neurolingua.neurodata.recordings.windows import grouped
 logger = logging.getLogger(__name__)
 
 _N_CANDIDATES = 250  # of the commonest words, which decode ranks by default
-_MAX_SAMPLE = 1024  # voxels on which the layer and the mixing are chosen
 _MAX_WORDS = 20_000  # of training, from which the vectors' axes are found
 _FMRI_DIMS, _SENSOR_DIMS = (256, 768), 50  # of meaning; in fMRI they grow with the data
-_N_NOISE_AXES = 64
-_DRIFT_PERIOD = 128.0  # s; slower changes are left out of a fit to fMRI
+_N_COMPONENTS, _N_SHARED = 24, 6  # time courses of each subject, and of what they have in common
+_N_NOISE_AXES, _N_PATTERNS = 64, 8
+DRIFT_PERIOD = 128.0  # s; slower changes are left out of a fit to fMRI
 _SENSOR_CARRY = 0.5  # of `innovations`, in a fit to EEG or MEG
 # How fully matching whitens. fMRI's predictions err along the noise's patterns too.
 _WHITENING = {True: 0.5, False: 0.95}
 
 
 class _Subject:
-    """One subject's training rows. Only a sample of the voxels is kept in memory."""
+    """One subject's training rows. A sample of voxels, kept in memory, serves for choices."""
 
     def __init__(self, pieces: Sequence[Segment], data: StoryDataModule) -> None:
         self.pieces, self.data, self.name = pieces, data, pieces[0].subject
         self.layout = data.layouts[self.name]
         self.rows = [(data.stories[piece.recording], row_times(piece)) for piece in pieces]
         self.key = [(story, times.tobytes()) for story, times in self.rows]
-        self.step = -(-self.layout.n_chans // _MAX_SAMPLE)
 
     def without_drift(self, rows: Tensor) -> Tensor:
         """Filter signal or design, in place if it is fMRI.
@@ -54,7 +62,7 @@ class _Subject:
         cuts = 1 + np.flatnonzero(abs(np.diff(times)) > self.data.gap)
         for part, own in zip(rows.tensor_split([*cuts]), np.split(times, cuts), strict=True):
             length = np.ptp(own) + 1e-6
-            orders = np.arange(1 + 2 * length // _DRIFT_PERIOD)
+            orders = np.arange(1 + 2 * length // DRIFT_PERIOD)
             cosines = np.cos(np.outer(own - own[0], np.pi * orders / length))
             basis = torch.tensor(np.linalg.qr(cosines).Q, dtype=rows.dtype)
             part.addmm_(basis, basis.T @ part, alpha=-1)
@@ -72,22 +80,20 @@ class _Subject:
 
     @cached_property
     def sample(self) -> Tensor:
-        return self.read()[:, :: self.step].clone()
+        return sampled(self.read()).clone()
 
     @cached_property
     def courses(self) -> Tensor:
-        return principal_courses(self.sample, borrowing.N_COMPONENTS, power=0.5)
+        return principal_courses(self.sample, _N_COMPONENTS, power=0.5)
 
     @cached_property
     def folds(self) -> list[Fold]:
         """Stretches of story, so that its repeats are validated together."""
         places = [1e6 * self.data.stimuli[p.recording] + self.data.places(p) for p in self.pieces]
         order = torch.from_numpy(np.concatenate(places).argsort(kind="stable"))
-        n_repeats = max(
-            Counter(map(self.data.stimuli.get, {p.recording for p in self.pieces})).values()
-        )
+        heard = Counter(map(self.data.stimuli.get, {piece.recording for piece in self.pieces}))
         gap = self.data.gap * len(order) / sum(piece.duration for piece in self.pieces)
-        gap = min(round(gap * n_repeats), len(order) // 20)
+        gap = min(round(gap * max(heard.values())), len(order) // 20)
         return [(order[train], order[val]) for train, val in contiguous_folds(len(order), gap)]
 
     def sources(self, group: Sequence["_Subject"], read: Callable[["_Subject"], Tensor]) -> Sources:
@@ -98,8 +104,7 @@ class _Subject:
         own = read(self)
         mean = borrowing.average(own, ((m, read(o)) for m, o in alike)) if alike else own
         courses = [torch.from_numpy(m @ other.courses.numpy()) for m, other in aligned if m.nnz]
-        shared = principal_courses(torch.cat(courses, 1), borrowing.N_SHARED) if courses else own
-        shared = shared if courses else own[:, :0]
+        shared = principal_courses(torch.cat(courses, 1), _N_SHARED) if courses else own[:, :0]
         if self.layout.is_fmri or own.shape[1] < self.layout.n_chans:
             return Sources(own, mean, shared)
         # Sensors share their noise, so a response stands out in some mixtures and not in others.
@@ -113,7 +118,7 @@ class _Design:
     def __init__(self, features: Features, subject: _Subject, like: Tensor) -> None:
         vectors = subject.data.vectors_of
         columns = torch.cat([features.design(s, vectors(s), times) for s, times in subject.rows])
-        self.key, self.folds, self.dtype = subject.key, subject.folds, like.dtype
+        self.folds, self.dtype = subject.folds, like.dtype
         self.mean = columns.mean(dim=0)
         self.columns = subject.without_drift(columns - self.mean)
         self.scale, n_meaning = self.columns.std(dim=0), features.widths[0]
@@ -145,17 +150,10 @@ class _Design:
         return weights.div_(self.scale[-len(weights) :, None])
 
 
-class _Designs:
-    """Keeps the latest design, since subjects who heard the same share it."""
-
-    def __init__(self, features: Features, like: Tensor) -> None:
-        self.features, self.like, self.latest = features, like, list[_Design]()
-
-    def of(self, subject: _Subject) -> _Design:
-        if not (self.latest and self.latest[0].key == subject.key):
-            self.latest.clear()
-            self.latest.append(_Design(self.features, subject, self.like))
-        return self.latest[0]
+def _designs(features: Features, group: Sequence[_Subject], like: Tensor) -> Iterator[_Design]:
+    """Yield each subject's design. Neighbours who heard the same share theirs."""
+    for _, (first, *others) in itertools.groupby(group, lambda subject: subject.key):
+        yield from itertools.repeat(_Design(features, first, like), 1 + len(others))
 
 
 def fit_model(data: StoryDataModule, like: Tensor) -> StoryModel:
@@ -172,37 +170,34 @@ def fit_model(data: StoryDataModule, like: Tensor) -> StoryModel:
     samples, trials = [subject.sources(group, lambda s: s.sample) for subject in group], []
     for blocks in _choices_of_layers(data):
         features = Features.fit(data.waves, vectors, blocks, n_dims, n_audio)
-        designs = _Designs(features, like)
-        scores = [own.validate(designs.of(s).full) for s, own in zip(group, samples, strict=True)]
+        designs = _designs(features, group, like)
+        scores = [own.validate(next(designs).full) for own in samples]
         trials.append((torch.stack(scores), features))
     table, features = max(trials, key=lambda trial: float(trial[0].mean(dim=0).max()))
 
-    listeners, designs = {}, _Designs(features, like)
+    listeners, designs = {}, _designs(features, group, like)
     for subject, sources, own in zip(group, samples, table, strict=True):
         # One subject's scores are noisy, so the group's count as well.
-        is_usable = torch.tensor(
-            [True, sources.mean is not sources.own, sources.shared.numel() > 0]
-        )
-        score = (0.25 * own + table.mean(dim=0)).where(
-            (is_usable | (MIXINGS == 0)).all(1), -torch.inf
-        )
+        is_absent = torch.tensor([False, sources.mean is sources.own, not sources.shared.numel()])
+        score = 0.25 * own + table.mean(dim=0)
+        score[MIXINGS[:, is_absent].any(dim=1)] = -torch.inf
         mixing = tuple(round(share, 1) for share in MIXINGS[score.argmax()].tolist())
-        sources = sources if subject.step == 1 else subject.sources(group, _Subject.read)
-        listeners[subject.name] = _fit_listener(subject, designs.of(subject), sources, mixing)
+        if sources.own.shape[1] < subject.layout.n_chans:
+            sources = subject.sources(group, _Subject.read)
+        listeners[subject.name] = _fit_listener(subject, next(designs), sources, mixing)
     spoken = {word for story in data.stories.values() for word in story.words}
     lexicons = [own.excerpt(filter(None, map(own.spell, spoken))) for own in data.lexicons]
-    common = [word for word, _ in words.most_common(data.n_candidates or _N_CANDIDATES)]
+    common = [word for word, _ in words.most_common(data.max_words or _N_CANDIDATES)]
     return StoryModel(lexicons, features, listeners, data.preprocessing, common, data.simulated)
 
 
 def fit_ridges(model: StoryModel, data: StoryDataModule, like: Tensor) -> dict[str, Tensor]:
     """Return each subject's weights under plain ridge: one penalty per voxel, and no borrowing."""
-    designs, weights = _Designs(model.features, like), {}
-    for subject in _subjects(data):
-        design = designs.of(subject)
-        weights[subject.name] = design.weights(design.unbanded, subject.read())
-        weights[subject.name] /= design.sizes.cpu()[:, None]
-    return weights
+    group = _subjects(data)
+    return {
+        subject.name: design.weights(design.unbanded, subject.read()) / design.sizes.cpu()[:, None]
+        for subject, design in zip(group, _designs(model.features, group, like), strict=True)
+    }
 
 
 def _subjects(data: StoryDataModule) -> list[_Subject]:
@@ -247,12 +242,13 @@ def _fit_listener(
     _, sizes, axes = torch.svd_lowrank(residuals, min(_N_NOISE_AXES, *residuals.shape))
     variances, usual = sizes.square() / len(residuals), float(residuals.var())
     n_others = residuals.shape[1] - len(sizes)  # the weaker patterns, which are left as they are
-    rest = (
-        max(usual * residuals.shape[1] - float(variances.sum()), 0) / n_others
-        if n_others
-        else usual
-    )
+    left = max(usual * residuals.shape[1] - float(variances.sum()), 0)
+    rest = left / n_others if n_others else usual
     level = strength * rest + (1 - strength) * usual
     gains = (level / (strength * variances + (1 - strength) * usual)).sqrt()
-    noise = carry, axes, gains, level**0.5
+    rows = torch.cat([sampled(read_rows(piece) / subject.scale) for piece in subject.pieces])
+    first, second = rows.tensor_split(2)
+    n_patterns = min(_N_PATTERNS, 1 + rows.shape[1] // 4)
+    patterns = torch.svd_lowrank(torch.nn.functional.normalize(first, dim=0), n_patterns)[2]
+    noise = carry, axes, gains, level**0.5, patterns, traits(second, patterns)
     return Listener(subject.layout, subject.scale, design.mean, weights, plain, mixing, *noise)

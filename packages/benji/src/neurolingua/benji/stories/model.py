@@ -1,27 +1,28 @@
 """A fitted model of stories: shared features, and each subject's weights and noise."""
 
-import itertools
-import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from neurolingua.benji.data.layouts import Layout
-from neurolingua.benji.data.lexicon import Lexicon, VectorSource
+from neurolingua.benji.data.lexicon import Joined, Lexicon, VectorSource
 from neurolingua.benji.stories.features import Delays, Features
 from neurolingua.common.statistics import Doubles
 from neurolingua.common.storage.checkpoints import Checkpoint, converted, stamp
-from neurolingua.neurodata import Cache, InputError, Preprocessing
+from neurolingua.neurodata import Cache, Preprocessing
 from neurolingua.neurodata.recordings.recording import Recording, Segment
 
 KEY = "stories"  # in a checkpoint
 SENSOR_SFREQ = 32.0  # Hz, about, to which EEG and MEG are averaged
 
 _ROWS_PER_READ = 512
+_MAX_SAMPLE = 1024  # voxels
 
 
 def samples_per_row(source: Recording | Layout) -> int:
@@ -52,6 +53,18 @@ def innovations(rows: Tensor, carry: float) -> Tensor:
     return torch.cat([rows[:1] * (1 - carry**2) ** 0.5, rows[1:] - carry * rows[:-1]])
 
 
+def sampled(rows: Tensor) -> Tensor:
+    """Return evenly spaced channels of ``(n_rows, n_chans)``, or all if they are few."""
+    return rows[:, :: -(-rows.shape[1] // _MAX_SAMPLE)]
+
+
+def traits(rows: Tensor, patterns: Tensor) -> Tensor:
+    """Return how smooth `sampled` rows are, and how strong ``patterns``; both 0 in white noise."""
+    unit = normalize(rows - rows.mean(dim=0), dim=0)
+    smoothness = (unit[1:] * unit[:-1]).sum() / unit.square().sum()
+    return torch.stack([smoothness, (unit @ patterns).square().sum(dim=0).mean().log()])
+
+
 @dataclass(frozen=True)
 class Listener:
     """One subject's model. It works on the signal divided by ``scale``.
@@ -70,6 +83,8 @@ class Listener:
     carry, noise_axes, noise_gains, noise_level
         The noise: its autocorrelation, its strongest patterns ``(n_chans, n_patterns)``, the
         factor by which each is damped, and the deviation that then remains.
+    patterns, usual : Tensor
+        The strongest patterns in half of the training signal, and the `traits` of the other half.
     """
 
     layout: Layout
@@ -82,6 +97,13 @@ class Listener:
     noise_axes: Tensor
     noise_gains: Tensor
     noise_level: float
+    patterns: Tensor
+    usual: Tensor
+
+    def is_plausible(self, rows: Tensor) -> bool:
+        """Tell whether the `traits` of ``rows`` are nearer to the usual ones than to noise's."""
+        leeway = (self.usual / 2).clamp(min=3 * len(rows) ** -0.5)
+        return bool((traits(sampled(rows), self.patterns) > self.usual - leeway).all())
 
     def predict(self, design: Tensor, weights: Tensor | None = None) -> Tensor:
         """Return ``(n_rows, n_chans)``. Other ``weights`` may be those of the last columns."""
@@ -111,16 +133,12 @@ class StoryModel:
 
     def to_checkpoint(self) -> Checkpoint:
         """Return tensors and plain values."""
-
-        def layout(own: Layout) -> Any:
-            values = vars(own) | {"grid": own.grid and vars(own.grid)}
-            return converted(values, np.ndarray, torch.tensor)
-
+        tensors = partial(converted, kind=np.ndarray, convert=torch.tensor)
         values = vars(self) | {
-            "lexicons": [converted(x.to_dict(), np.ndarray, torch.tensor) for x in self.lexicons],
+            "lexicons": [tensors(own.to_dict()) for own in self.lexicons],
             "features": vars(self.features) | {"delays": vars(self.features.delays)},
             "listeners": {
-                name: vars(own) | {"layout": layout(own.layout)}
+                name: vars(own) | {"layout": tensors(asdict(own.layout))}
                 for name, own in self.listeners.items()
             },
             "preprocessing": vars(self.preprocessing),
@@ -130,10 +148,7 @@ class StoryModel:
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         """Undo `to_checkpoint`."""
-
-        def arrays(values: Any) -> Any:
-            return converted(values, Tensor, Tensor.numpy)
-
+        arrays = partial(converted, kind=Tensor, convert=Tensor.numpy)
         features = (stored := checkpoint[KEY])["features"]
         return replace(
             cls(**stored),
@@ -147,16 +162,11 @@ class StoryModel:
         )
 
     def with_vectors(self, files: Sequence[VectorSource], cache: Cache | None = None) -> Self:
-        """Complete each excerpt of a vector file with the one of ``files`` that it came from."""
-        lexicons, causes = [*self.lexicons], list[InputError]()
-        for file, (at, own) in itertools.product(files, enumerate(self.lexicons)):
-            try:
-                lexicons[at] = own.covering([], file, cache) if own.checksum else lexicons[at]
-            except InputError as error:
-                causes.append(error)
-        if causes and all(map(operator.is_, lexicons, self.lexicons)):
-            raise causes[0]
-        return replace(self, lexicons=lexicons)
+        """Add the words of ``files`` to the stored vectors that came from them."""
+        joined: Lexicon = Joined.of(self.lexicons)
+        for file in files:
+            joined = joined.covering([], file, cache)
+        return replace(self, lexicons=[*joined.sources])
 
     def blocks(self) -> list[tuple[str, int | None]]:
         """Return the encoder and layer of each block of vectors that is used; "" for a file."""

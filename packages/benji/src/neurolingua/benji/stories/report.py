@@ -63,7 +63,8 @@ def _by_channel(folds: Sequence[Predictions]) -> Section:
     axes.set(xlabel="Channel" if is_named else "Tenth of the channels, by score", ylabel="r")
     figure.legend(loc="outside upper right", ncols=3)
     caption = (
-        "The correlation of predicted with measured signal, with 95% intervals over subjects. "
+        "How well each channel (a voxel, region or sensor) was predicted: the correlation with the "
+        "measured signal, with 95% intervals if there are several subjects. "
         "The noise ceiling, where a story was heard more than once, is what a perfect model of the "
         "response common to those hearings would reach. The folder maps has every channel."
     )
@@ -91,6 +92,7 @@ def _choices(folds: Sequence[Predictions]) -> Section:
     table.insert(0, "Word vectors", ["; ".join(own) for own in names])
     caption = (
         "Chosen by cross-validation within the training data, with a row for each model: the word "
-        "vectors, and the mean shares of the three signals that a subject's model was fitted to."
+        "vectors, and the mean shares of what a subject's model learnt from: their own signal, "
+        "the others' mean, and the part of their own that follows the others' in time."
     )
     return Section("What validation chose", caption, table=table)

@@ -24,15 +24,10 @@ from neurolingua.neurodata.recordings.windows import grouped
 PASSAGE_SECONDS = 20.0
 ENCODING, PASSAGES, MEANING = "test/encoding_r", "test/passage_accuracy", "test/meaning_gain"
 
-_LABELS = {
-    ENCODING: "Encoding r",
-    PASSAGES: "Passage accuracy",
-    MEANING: "r that meaning adds to rate and sound",
-}
-_NUISANCES = {
-    ENCODING: "the slow rhythms of signal and story, without their timing",
-    PASSAGES: "the likeness of any two passages",
-    MEANING: "word rate and sound",
+_SCORES = {  # each one's label, and what its null keeps
+    ENCODING: ("Encoding r", "the slow rhythms of signal and story, without their timing"),
+    PASSAGES: ("Passage accuracy", "the likeness of any two passages"),
+    MEANING: ("r that meaning adds to rate and sound", "word rate and sound"),
 }
 _N_STRETCHES = 8  # of a recording, which intervals resample if subjects are few
 _N_PHASES = 512  # frequencies that far apart share a draw
@@ -45,17 +40,15 @@ class Tested:
 
     Attributes
     ----------
-    span : Segment
-    layout : Layout
     stimulus : int
         The story's number.
     measured, predicted : array, shape (n_rows, n_chans)
         Centred, and in units of the deviation in training. Bad rows are measured as 0.
     maps : DataFrame
         A row per channel, with ``encoding_r``, ``meaning_gain`` and ``noise_ceiling``.
-    scores : dict of str to Scores
-        One item for the span or, of passage accuracy, one per passage.
-    extras : dict of str to float
+    scores : dict of str to tuple of array
+        The model's, ridge's, the null's draws, and what it expects of both. Each has one row for
+        the span or, of passage accuracy, one per passage.
     """
 
     span: Segment
@@ -64,7 +57,7 @@ class Tested:
     measured: Any
     predicted: Any
     maps: pd.DataFrame
-    scores: dict[str, Scores]
+    scores: dict[str, tuple[Doubles, ...]]
     extras: dict[str, float]
 
 
@@ -127,28 +120,21 @@ def _test(
         (by_stretch(x - without_plain(x)) - r_plain).mean(axis=1) for x in (full, ridge)
     )
     shifted = _shifted(without_plain(wanted), without_plain(full), share, seed)
-    scores = {
-        ENCODING: _scores(ENCODING, r, r_ridge, _shifted(wanted, full, share, seed), 0, 0),
-        MEANING: _scores(MEANING, r - r_plain, r_ridge - r_plain, idle + shifted, idle, ridge_idle),
+    scores: dict[str, tuple[Doubles, ...]] = {
+        ENCODING: (r, r_ridge, _shifted(wanted, full, share, seed), np.zeros(1), np.zeros(1)),
+        MEANING: (r - r_plain, r_ridge - r_plain, idle + shifted, idle, ridge_idle),
     }
     extras = {f"{ENCODING}/rate_and_sound": float(r_plain.mean())}
     if len(times) // (length := round(PASSAGE_SECONDS / (times[1] - times[0]))) > 1:
         own, of_ridge, of_plain = (_beaten(listener, measured, x, length) for x in predictions)
         rng, passages = np.random.default_rng(seed), np.arange(len(own))
         draws = own[passages[:, None], rng.random((len(own), N_DRAWS)).argsort(axis=0)]
-        scores[PASSAGES] = _scores(PASSAGES, own.diagonal(), of_ridge.diagonal(), draws, 0.5, 0.5)
+        scores[PASSAGES] = own.diagonal(), of_ridge.diagonal(), draws, *np.full((2, len(own)), 0.5)
         extras[f"{PASSAGES}/rate_and_sound"] = float(of_plain.diagonal().mean())
     by_channel = [(wanted * x).sum(dim=0).where(varies, torch.nan) for x in (full, full - plain)]
     maps = pd.DataFrame(torch.stack(by_channel, 1).numpy(), columns=["encoding_r", "meaning_gain"])
-    signals = (x.half().numpy() for x in (measured, centred(predictions[0])))
-    return Tested(
-        span, listener.layout, seed[1], next(signals), next(signals), maps, scores, extras
-    )
-
-
-def _scores(key: str, model: Doubles, ridge: Doubles, draws: Doubles, *expected: Any) -> Scores:
-    null = Null(_NUISANCES[key], draws, *(np.zeros(len(model)) + value for value in expected))
-    return Scores(key, _LABELS[key], model, ridge, [null])
+    shown, predicted = (x.half().numpy() for x in (measured, centred(predictions[0])))
+    return Tested(span, listener.layout, seed[1], shown, predicted, maps, scores, extras)
 
 
 def _shifted(wanted: Tensor, predicted: Tensor, share: Tensor, seed: Sequence[int]) -> Doubles:
@@ -192,9 +178,8 @@ def _with_ceiling(
     others = [other for other in tested if other is not one and other.stimulus == one.stimulus]
     repeats = [other for other in others if other.span.subject == one.span.subject]
     is_alike = model.listeners[one.span.subject].mixing[1] > 0
-    others = repeats or [
-        o for o in others if is_alike and borrowing.correspond(one.layout, o.layout)
-    ]
+    alike = [o for o in others if is_alike and borrowing.correspond(one.layout, o.layout)]
+    others = repeats or alike
     aligned = ((borrowing.alignment(rows(one), rows(other)), unit(other)) for other in others)
     mean = borrowing.average(torch.zeros(one.measured.shape), aligned)
     agreement = (unit(one) * mean).sum(dim=0).numpy() if others else np.nan
@@ -203,10 +188,8 @@ def _with_ceiling(
 
 def maps_by_subject(folds: Sequence[Predictions]) -> dict[str, tuple[Layout, pd.DataFrame]]:
     """Return each subject's scores by channel, averaged over their test spans."""
-    maps = {}
-    for subject, own in grouped(
-        (t for f in folds for t in f.tested), lambda t: t.span.subject
-    ).items():
+    maps, tested = {}, (one for fold in folds for one in fold.tested)
+    for subject, own in grouped(tested, lambda one: one.span.subject).items():
         table = pd.concat([one.maps for one in own]).groupby(level=0).mean()
         ceiling = table.pop("agreement").clip(lower=0).pow(0.5).where(table["encoding_r"].notna())
         maps[subject] = own[0].layout, table.assign(noise_ceiling=ceiling)
@@ -216,8 +199,7 @@ def maps_by_subject(folds: Sequence[Predictions]) -> dict[str, tuple[Layout, pd.
 def assess(folds: Mapping[int, Predictions]) -> Findings:
     """Weigh the scores of all folds together."""
     tested = [(fold, one) for fold, own in folds.items() for one in own.tested]
-    n_passages = sum(PASSAGES in one.scores for _, one in tested)
-    evidence = [_weigh(key, tested) for key in _LABELS if key != PASSAGES or n_passages]
+    evidence = [_weigh(key, tested) for key in _SCORES if any(key in t.scores for _, t in tested)]
     spans = pd.DataFrame([one.extras | {"subject": one.span.subject} for _, one in tested])
     extras = spans.groupby("subject").mean().mean().to_dict()
     maps = maps_by_subject([*folds.values()]).values()
@@ -245,7 +227,7 @@ def assess(folds: Mapping[int, Predictions]) -> Findings:
 def _weigh(key: str, tested: Sequence[tuple[int, Tested]]) -> Evidence:
     rows, parts = [], [one.scores[key] for _, one in tested if key in one.scores]
     for fold, one in ((fold, one) for fold, one in tested if key in one.scores):
-        span, n_items = one.span, len(one.scores[key].model)
+        span, n_items = one.span, len(one.scores[key][0])
         length = PASSAGE_SECONDS if key == PASSAGES else span.duration
         starts = span.start / span.recording.sfreq + length * np.arange(n_items)
         rows += [
@@ -255,11 +237,8 @@ def _weigh(key: str, tested: Sequence[tuple[int, Tested]]) -> Evidence:
             | {"place": f"{fold} {one.stimulus} {number}"}
             for number, start in enumerate(starts)
         ]
-    items, nulls = pd.DataFrame(rows), zip(*(part.nulls[0][1:] for part in parts), strict=True)
-    model, ridge = (np.concatenate([part[at] for part in parts]) for at in (2, 3))
-    scores = Scores(
-        key, _LABELS[key], model, ridge, [Null(_NUISANCES[key], *map(np.concatenate, nulls))]
-    )
+    items, (label, nuisance) = pd.DataFrame(rows), _SCORES[key]
+    model, ridge, *null = map(np.concatenate, zip(*parts, strict=True))
     places = pd.factorize(items["place"])[0][:, None] * _N_STRETCHES
-    stretches = places + np.arange(model.size // len(model))
-    return weigh(scores, items, {"stretches of the test stories": stretches})
+    units = {"stretches of the test stories": places + np.arange(model.size // len(model))}
+    return weigh(Scores(key, label, model, ridge, [Null(nuisance, *null)]), items, units)

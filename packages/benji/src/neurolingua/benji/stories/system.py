@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from lightning import LightningModule
 
+from neurolingua.benji.data.lexicon import LABELS
 from neurolingua.benji.stories import scoring
 from neurolingua.benji.stories.datamodule import StoryDataModule, is_continuous
-from neurolingua.benji.stories.fitting import fit_model, fit_ridges
+from neurolingua.benji.stories.fitting import DRIFT_PERIOD, fit_model, fit_ridges
 from neurolingua.benji.stories.model import KEY, StoryModel, row_times
 from neurolingua.benji.stories.scoring import Predictions
 from neurolingua.common.cli.settings import RunSettings
@@ -26,7 +27,6 @@ from neurolingua.neurodata.errors import InputError
 logger = logging.getLogger(__name__)
 
 _RIDGE, _PREDICTIONS, _MAPS = "ridge.ckpt", "predictions.npz", "maps"
-_OF_WORD_TRIALS = ("data.max_words", "data.unseen_words", "data.fmri_window", "data.test_subjects")
 
 
 @dataclass(frozen=True)
@@ -45,21 +45,23 @@ class _NoNetwork(LightningModule):
 def for_stories(settings: RunSettings) -> StorySettings | None:
     """Return the settings of a story model if that is what to fit, and note the choice in them."""
     config, own = settings.config, StorySettings(**vars(settings))
-    if config.data.continuous and not config.model.linear_path:
-        logger.warning("The story model is linear, so without a linear path words are trials.")
-        config.data.continuous = False
-    if config.data.continuous is None:
-        config.data.continuous = _suits(own)
-    if config.get("from") and config.data.continuous:
+    asked, earlier = config.data, config.get("from")
+    if earlier and KEY in read_checkpoint(earlier, "benji"):
         raise InputError("A story model is not fine-tuned. Leave --from out, and fit all subjects.")
-    return own if config.data.continuous else None
+    has_trials = asked.unseen_words or asked.fmri_window or asked.vectors == LABELS
+    if earlier or has_trials or asked.split == "word" or not config.model.linear_path:
+        if asked.continuous:
+            logger.warning("Each word is a trial, since an option does not suit a story model.")
+        asked.continuous = False
+    elif asked.continuous is None:
+        asked.continuous = _suits(own)
+    return own if asked.continuous else None
 
 
 def _suits(settings: StorySettings) -> bool:
-    """Tell whether the data is continuous language, and no option asks for words as trials."""
-    config, fold = settings.config, 0 if settings.config.data.folds else None
-    is_asked = any(map(config.get, ("from", *_OF_WORD_TRIALS))) or not config.model.linear_path
-    if is_asked or config.data.split in ("word", "subject", "both"):
+    """Tell whether the data is continuous language, which can be split as a story model needs."""
+    asked, fold = settings.config.data, 0 if settings.config.data.folds else None
+    if asked.max_words or asked.test_subjects or asked.split in ("subject", "both"):
         return False
     data = RunSettings.build(settings, fold)[1]
     # The word trials would be cached alike, so looking costs them nothing.
@@ -88,12 +90,14 @@ class StorySystem(System[StoryDataModule, Predictions]):
     def describe(self, config: Mapping[str, Any], data: StoryDataModule) -> list[str]:
         waves, names = data.waves, [own.encoder or "a vector file" for own in data.lexicons]
         shape = "haemodynamic responses" if waves.is_fmri else "Gaussian waves, at about 32 Hz,"
+        drift = f"Changes slower than {DRIFT_PERIOD:g} s were left out of the fit."
         has_audio = all(story.audio for story in data.stories.values())
         return [
             f"The signal was modelled as a sum over all words of {shape} that peak after "
             f"{', '.join(f'{peak:g}' for peak in waves.seconds)} s, scaled by word rate, by sound "
             f"(the words' durations and lengths{', and the audio' * has_audio}) and by meaning "
             f"(principal components of vectors from {' and '.join(names)}).",
+            *[drift] * waves.is_fmri,
             "Each channel had its own ridge penalty for each of the three, averaged over a grid by "
             "five-fold cross-validation within the training data, which also chose any encoder's "
             "layer, and how much of the other subjects' training signal to mix into the targets.",

@@ -150,7 +150,7 @@ class BenjiDataModule(RecordingDataModule):
         self.continuous, self.delays = continuous, delays
         self.context = context
         self.tmin, self.tmax, self.fmri_window = tmin, tmax, fmri_window
-        self._word_rules = split == "word", unseen_words, max_words
+        self._word_rules, self.max_words = (split == "word", unseen_words, max_words), max_words
         self.batch_size, self.simulation = batch_size, simulation
 
     def listings(self) -> list[Listing]:
