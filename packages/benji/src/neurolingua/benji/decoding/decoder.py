@@ -240,7 +240,8 @@ class Table(NamedTuple):
             raise InputError(f"min_confidence must be from 0 to 1, got {threshold}.")
         top = min(len(names), top or (DEFAULT_TOP if len(names) > MAX_LISTED else MAX_LISTED))
         if top * n_trials > MAX_ROWS:
-            raise InputError(f"The table would have over {MAX_ROWS:,} rows. Lower --top.")
+            asked = f"{n_trials:,} trials with {top:,} {kind}s each"
+            raise InputError(f"{asked} are over {MAX_ROWS:,} rows. Lower --top.")
         return cls(kind, names, top, threshold)
 
     def fill(

@@ -120,9 +120,9 @@ def _generation(folds: Sequence[Predictions]) -> Iterator[Section]:
         yield Section(
             f"ERPs and topographies: {name}" + ", first fold" * (len(folds) > 1),
             "The mean test trial, with a 95% band over trials, beside the generated response, in "
-            "standard deviations. The channel is where the latter is largest from 0.3 to 0.5 s, "
-            "which is shaded and mapped. The lower row is the difference between two groups of "
-            "words that differ in meaning, so it shows what depends on the word.",
+            "standard deviations. The channel is where the latter is largest from 0.3 to 0.5 s "
+            "(the N400), which is shaded and mapped. The lower row is the difference between two "
+            "groups of words that differ in meaning, so it shows what depends on the word.",
             _plot_evoked(first),
         )
     if len(regions := pd.concat([fold.regions for fold in folds])):

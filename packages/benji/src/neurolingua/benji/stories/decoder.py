@@ -46,7 +46,13 @@ _MAX_SECONDS = 4 * 3600  # of a transcript
 
 @dataclass(frozen=True)
 class StoryDecoder:
-    """A trained model of continuous language. `neurolingua.benji.load` returns one."""
+    """A trained model of continuous language. `neurolingua.benji.load` returns one.
+
+    Examples
+    --------
+    >>> from neurolingua.benji import load
+    >>> load("RUN")("new.nii.gz", subject="01", passages=["a.tsv", "b.tsv"])  # doctest: +SKIP
+    """
 
     model: StoryModel
     device: str | torch.device = "cpu"
