@@ -12,7 +12,7 @@ import numpy as np
 from experiments.benchmarks.timing import Command, race
 from neurolingua.brain2text import Brain2TextDataModule, load
 from neurolingua.brain2text.decoding.arpa import write_arpa
-from neurolingua.brain2text.decoding.decoder import load_ngram
+from neurolingua.brain2text.decoding.loading import load_ngram
 from neurolingua.brain2text.system import SYSTEM
 from neurolingua.common.cli import verbs
 from neurolingua.common.cli.options import parse

@@ -19,7 +19,7 @@ from neurolingua.brain2text import (
     load,
 )
 from neurolingua.brain2text.decoding.arpa import read_arpa, write_arpa
-from neurolingua.brain2text.decoding.decoder import load_ngram
+from neurolingua.brain2text.decoding.loading import load_ngram
 from neurolingua.brain2text.evaluation.predictions import read_predictions
 from neurolingua.brain2text.system import Brain2TextSystem
 from neurolingua.common.cli.options import parse

@@ -148,6 +148,13 @@ def test_the_tree_of_tokens_scores_as_whole_passes_do_and_runs_none_twice(model)
     assert not passes
 
 
+def test_an_alphabet_with_apostrophes_tells_its_from_it_is(model):
+    finder = CandidateSearch.train(["it's"], Alphabet("its'"), replace(OFFLINE, lexicon=False))
+    apart = replace(finder, language_model=model).new_scorer()
+    assert apart(["its"]) != Scorer(model)(["its"])
+    assert apart(["sit"]) == pytest.approx(Scorer(model)(["sit"]), abs=0.1)
+
+
 def test_the_model_steers_the_search_to_texts_that_ranking_would_not_see(model):
     words = ["ab", "ba", "aa", "bb"]
     search = CandidateSearch.train(TEXTS, AB, OFFLINE, words).search

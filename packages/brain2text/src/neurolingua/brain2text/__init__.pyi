@@ -1,7 +1,7 @@
 from .api import fit as fit
 from .data.alphabet import Alphabet as Alphabet
 from .decoding.decoder import Decoder as Decoder
-from .decoding.decoder import load as load
+from .decoding.loading import load as load
 from .decoding.ngram import NGram as NGram
 from .decoding.recalibration import Recalibrator as Recalibrator
 from .decoding.sentence_decoder import Decoded as Decoded

@@ -18,7 +18,7 @@ from neurolingua.neurodata.io.commands import BriefErrors, Command, run
 from neurolingua.neurodata.io.files import atomic, check_output
 
 if TYPE_CHECKING:
-    from neurolingua.brain2text.decoding.decoder import Decoder
+    from neurolingua.brain2text.decoding.loading import StoredDecoder
     from neurolingua.brain2text.decoding.sentence_decoder import Decoded
     from neurolingua.brain2text.decoding.stream.lsl import Chunk
     from neurolingua.brain2text.decoding.stream.stream import Stream
@@ -87,7 +87,7 @@ def adapt(arguments: Sequence[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the result")
     args = _parse_files(parser, arguments)
 
-    from neurolingua.brain2text.decoding.recalibration import check_new
+    from neurolingua.brain2text.decoding.loading import check_new
 
     check_new(args.out)
     sources = _listed(args.files, args.subject) if args.manifest else args.files
@@ -116,8 +116,11 @@ def _parse_files(parser: BriefErrors, arguments: Sequence[str]) -> Namespace:
 
 
 def _adapted(
-    args: Namespace, decoder: "Decoder", channels: Sequence[str] | None, sources: Sequence[Any]
-) -> "Decoder":
+    args: Namespace,
+    decoder: "StoredDecoder",
+    channels: Sequence[str] | None,
+    sources: Sequence[Any],
+) -> "StoredDecoder":
     options = {"sfreq": args.sfreq, "segments": args.segments, "pause": args.pause}
     return decoder.adapt(sources, args.subject, channels=channels, **options)
 
@@ -179,10 +182,11 @@ def stream(arguments: Sequence[str]) -> None:
 
 @contextmanager
 def _recalibration(
-    args: Namespace, decoder: "Decoder"
-) -> Iterator[tuple["Decoder", Callable[["Stream"], None]]]:
+    args: Namespace, decoder: "StoredDecoder"
+) -> Iterator[tuple["StoredDecoder", Callable[["Stream"], None]]]:
     """Yield the decoder and what attaches ``--adapt`` to a stream, and ``--save`` at the end."""
-    from neurolingua.brain2text.decoding.recalibration import Recalibrator, check_new
+    from neurolingua.brain2text.decoding.loading import check_new
+    from neurolingua.brain2text.decoding.recalibration import Recalibrator
 
     if not args.adapt:
         yield decoder, lambda _: None
@@ -202,7 +206,9 @@ def _recalibration(
                 logger.info("Wrote %s.", args.save)
 
 
-def _local_streams(args: Namespace, decoder: "Decoder", channels: Sequence[str] | None) -> Streams:
+def _local_streams(
+    args: Namespace, decoder: "StoredDecoder", channels: Sequence[str] | None
+) -> Streams:
     """Yield the one stream of a file or of standard input, with its chunks."""
     from neurolingua.brain2text.decoding.stream.live import paced, piped
 
@@ -221,7 +227,9 @@ def _local_streams(args: Namespace, decoder: "Decoder", channels: Sequence[str] 
     yield running, ((chunk, None) for chunk in chunks)
 
 
-def _lsl_streams(args: Namespace, decoder: "Decoder", channels: tuple[str, ...] | None) -> Streams:
+def _lsl_streams(
+    args: Namespace, decoder: "StoredDecoder", channels: tuple[str, ...] | None
+) -> Streams:
     """Yield a stream, with its chunks, for each time that the source is found, until Ctrl-C."""
     from neurolingua.brain2text.decoding.segments import check_pause
     from neurolingua.brain2text.decoding.stream.live import on_interrupt
@@ -256,9 +264,9 @@ def _input_parser(verb: str, description: str) -> BriefErrors:
     return parser
 
 
-def _load(args: Namespace) -> tuple["Decoder", tuple[str, ...] | None]:
+def _load(args: Namespace) -> tuple["StoredDecoder", tuple[str, ...] | None]:
     """Return the run's decoder and the channels' names, and fill in the pause."""
-    from neurolingua.brain2text.decoding.decoder import load
+    from neurolingua.brain2text.decoding.loading import load
     from neurolingua.brain2text.decoding.segments import PAUSE
     from neurolingua.neurodata.recordings.channels import read_channel_names
 
@@ -310,7 +318,7 @@ def export_arpa(arguments: Sequence[str]) -> None:
     args = _parse_export(parser, arguments)
 
     from neurolingua.brain2text.decoding.arpa import write_arpa
-    from neurolingua.brain2text.decoding.decoder import load_ngram
+    from neurolingua.brain2text.decoding.loading import load_ngram
 
     ngram = load_ngram(args.run)
     args.out.parent.mkdir(parents=True, exist_ok=True)

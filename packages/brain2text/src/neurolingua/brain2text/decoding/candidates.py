@@ -138,7 +138,8 @@ class CandidateSearch:
 
     def new_scorer(self) -> Scorer | None:
         """Return an empty memory of the pretrained model's scores, if there is such a model."""
-        return Scorer(self.language_model) if self.language_model else None
+        model = self.language_model
+        return Scorer(model, "'" in self.alphabet.letters) if model else None
 
     def _search(
         self, log_probs: Sequence[Floats], scorers: Sequence[Scorer | None]

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from neurolingua.brain2text.data.batches import Inputs, map_groups, pad_inputs
 from neurolingua.brain2text.data.examples import GENERIC, Example, scale_recording
 from neurolingua.brain2text.data.phones import stored_alphabet
 from neurolingua.brain2text.data.session_scaling import Scale
-from neurolingua.brain2text.decoding.ngram import NGram
-from neurolingua.brain2text.decoding.recalibration import Recalibrator, save_new
 from neurolingua.brain2text.decoding.segments import (
     PAUSE,
     check_pause,
@@ -39,7 +37,7 @@ from neurolingua.common.decoding.decoder import BaseDecoder, check_subject
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.statistics import Doubles
-from neurolingua.common.storage.checkpoints import Checkpoint, network_weights, read_checkpoint
+from neurolingua.common.storage.checkpoints import Checkpoint, network_weights
 from neurolingua.neurodata import ArraySignal, InputError, Recording
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.readers.bids import open_with_sidecars
@@ -77,8 +75,6 @@ class Decoder(BaseDecoder[Encoder]):
         The scaling of each subject whose recordings were single utterances of one session.
     layers : dict
         The ``matrix``, ``bias`` and ``scale`` of each recalibrated subject; None is the generic.
-    checkpoint : dict or None
-        What `load` read, for `save`.
 
     Examples
     --------
@@ -91,7 +87,6 @@ class Decoder(BaseDecoder[Encoder]):
     sentence_decoder: SentenceDecoder | None = None
     scales: dict[str, Scale] = field(default_factory=dict)
     layers: dict[str | None, Checkpoint] = field(default_factory=dict, repr=False)
-    checkpoint: Checkpoint | None = field(default=None, repr=False)
 
     @property
     def subjects(self) -> list[str]:
@@ -184,22 +179,6 @@ class Decoder(BaseDecoder[Encoder]):
             replace(result, onset=onset, duration=duration)
             for result, (onset, duration) in zip(results, spans.tolist(), strict=True)
         )
-
-    def adapt(
-        self, sources: "Source | Sequence[Source]", subject: str | None = None, **options: Any
-    ) -> "Decoder":
-        """Return a decoder whose layer for ``subject`` is recalibrated on unlabelled recordings.
-
-        ``sources`` is one recording or a list, and ``options`` are as for calling the decoder.
-        The subject may be new. This decoder and its run stay as they are.
-        """
-        return Recalibrator(self, subject).fit(sources, **options).decoder
-
-    def save(self, out: str | Path) -> None:
-        """Write the model, with its recalibrated layers and no scores, to a new folder."""
-        if self.checkpoint is None:
-            raise InputError("Only a decoder that load() gave, or one adapted from it, is saved.")
-        save_new(self.checkpoint | {"layers": self.layers}, out)
 
     def stream(
         self,
@@ -348,32 +327,3 @@ def tuned_decoder(
         checkpoint, partial(tuned_decoder, llm=llm, language_model=language_model)
     )
     return replace(decoder, sentence_decoder=tuned, earlier=earlier)
-
-
-def load(
-    run: str | Path,
-    llm: str | None = None,
-    device: str | torch.device = "cpu",
-    language_model: str | None = None,
-) -> Decoder:
-    """Return the decoder of a run folder, or of a checkpoint file, on ``device``.
-
-    ``llm`` and ``language_model`` name the run's base LLM and its search's model, if they moved.
-    """
-    checkpoint = _read_tuned(run)
-    return replace(tuned_decoder(checkpoint, llm, language_model), checkpoint=checkpoint).to(device)
-
-
-def load_ngram(run: str | Path) -> NGram[Alphabet]:
-    """Return the character n-gram of a run, without loading its networks."""
-    saved = _read_tuned(run)
-    if (alphabet := stored_alphabet(saved["decoder"])).words:
-        raise InputError(f"{run} decodes phonemes, so it has no n-gram of characters.")
-    return NGram.from_tensors(saved["writer"]["ngram"], alphabet)
-
-
-def _read_tuned(run: str | Path) -> Checkpoint:
-    checkpoint = read_checkpoint(run, "brain2text")
-    if not checkpoint["writer"]:
-        raise InputError(f"{run} has no tuned decoder yet. Continue it with fit --resume.")
-    return checkpoint

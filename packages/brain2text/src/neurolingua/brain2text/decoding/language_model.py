@@ -148,10 +148,13 @@ class LanguageModel:
 
 
 class Scorer:
-    """Scores sequences of words with ``model``, and never runs the same tokens twice."""
+    """Scores sequences of words with ``model``, and never runs the same tokens twice.
 
-    def __init__(self, model: LanguageModel) -> None:
-        self.model = model
+    Words that are written with ``apostrophes`` have one reading, so that "its" is not "it's".
+    """
+
+    def __init__(self, model: LanguageModel, apostrophes: bool = False) -> None:
+        self.model, self._n_readings = model, 1 if apostrophes else None
         self._states: dict[Tokens, _State] = {}
         self._scored: dict[Words, tuple[float, Tokens]] = {(): (0.0, model.opening)}
         model.run([model.opening[: n + 1] for n in range(len(model.opening))], self._states)
@@ -203,7 +206,7 @@ class Scorer:
         n_known = next(n for n in range(len(words), -1, -1) if words[:n] in self._scored)
         total, context = self._scored[words[:n_known]]
         for at in range(n_known, len(words)):
-            readings = self.model.forms(words[at], at == 0)
+            readings = self.model.forms(words[at], at == 0)[: self._n_readings]
             paths = [context + form[:n] for r in readings for form in r for n in range(len(form))]
             if n_known == at and all(path in self._states for path in paths):
                 probs = [sum(self._probability(context, form) for form in r) for r in readings]

@@ -4,33 +4,28 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 
 from neurolingua.brain2text.data.examples import GENERIC, Example
 from neurolingua.brain2text.data.session_scaling import measure_scale
+from neurolingua.brain2text.decoding.decoder import Decoder
 from neurolingua.brain2text.decoding.layer_training import Layer, LayerTrainer
 from neurolingua.brain2text.decoding.ranking import ctc_scores
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.decoding.stream.stream import Stream
 from neurolingua.brain2text.network.encoder import Encoded
-from neurolingua.common.storage.checkpoints import Checkpoint, stamp, write_checkpoint
-from neurolingua.common.storage.run_folder import RunFolder
-from neurolingua.neurodata import ArraySignal, InputError, Recording
+from neurolingua.neurodata import ArraySignal, Recording
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
-if TYPE_CHECKING:
-    from neurolingua.brain2text.decoding.decoder import Decoder
-
 logger = logging.getLogger(__name__)
 
 Found = Sequence[tuple[Decoded, Example]]
+Adapted = TypeVar("Adapted", bound=Decoder)
 
 _NOT_NOISE = 0.15  # a confidence that noise stays below
 _LEAST_LABELS = 8  # of a sentence that is learned from; the strays of rest are shorter
@@ -40,7 +35,7 @@ _N_REPLAYED, _N_COMPARED = 200, 24  # sentences that a stream keeps, and that ch
 _N_ROUNDS, _MAX_STEPS, _STREAM_STEPS = 3, 200, 25
 
 
-class Recalibrator:
+class Recalibrator(Generic[Adapted]):
     """Learns one subject's input layer from the sentences that the decoder is sure of.
 
     ``decoder`` is not changed. A ``subject`` who is new to it starts from the generic layer.
@@ -59,7 +54,7 @@ class Recalibrator:
     >>> recalibrator.follow(recalibrator.decoder.stream(100, subject="01"))  # doctest: +SKIP
     """
 
-    def __init__(self, decoder: "Decoder", subject: str | None = None) -> None:
+    def __init__(self, decoder: Adapted, subject: str | None = None) -> None:
         known = subject if subject in decoder.subjects else None
         if known != subject:
             logger.info("Subject %r is new to the model.", subject)
@@ -117,8 +112,9 @@ class Recalibrator:
 
         def find() -> Found:
             examples: list[Example] = []
-            decode = partial(self.decoder, subject=self.subject, examples=examples, **options)
-            return list(zip([one for r in recordings for one in decode(r)], examples, strict=True))
+            given: dict[str, Any] = options | {"subject": self.subject, "examples": examples}
+            decoded = [one for recording in recordings for one in self.decoder(recording, **given)]
+            return list(zip(decoded, examples, strict=True))
 
         found, spec, old = find(), self.decoder.input_spec, self._scale
         if not self.decoder.scales or len(found) != len(recordings):
@@ -189,17 +185,3 @@ def _is_borne_out(labels: list[int], log_probs: Floats) -> bool:
 
 def _sureness(found: Found) -> float:
     return sum(sentence.confidence for sentence, _ in found)
-
-
-def check_new(out: str | Path) -> RunFolder:
-    """Refuse to save where there is something already, or where a file is in the way."""
-    folder = Path(out).expanduser()
-    if any(path.is_file() for path in (folder, *folder.parents)) or any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} is taken. Save the result to a new or empty folder.")
-    return RunFolder(folder)
-
-
-def save_new(checkpoint: Checkpoint, out: str | Path) -> None:
-    """Write ``checkpoint``, in today's format, as the only file of the new folder ``out``."""
-    (run := check_new(out)).path.mkdir(parents=True, exist_ok=True)
-    write_checkpoint(run.model, checkpoint | stamp("brain2text"))

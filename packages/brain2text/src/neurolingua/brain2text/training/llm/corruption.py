@@ -16,11 +16,12 @@ class Corruption:
         self._outcomes: dict[str, list[str]] = defaultdict(list)
         for guess, truth in zip(guesses, truths, strict=True):
             outcomes = ["", *truth]  # the first takes what is inserted before the sentence
-            for tag, at, in_guess in Levenshtein.editops(truth, guess).as_list():
-                if tag == "insert":
-                    outcomes[at] += guess[in_guess]
+            for edit in Levenshtein.editops(truth, guess):
+                written = "" if edit.tag == "delete" else guess[edit.dest_pos]
+                if edit.tag == "insert":
+                    outcomes[edit.src_pos] += written
                 else:
-                    outcomes[at + 1] = guess[in_guess] if tag == "replace" else ""
+                    outcomes[edit.src_pos + 1] = written
             for character, outcome in zip(truth, outcomes[1:], strict=True):
                 self._outcomes[character].append(outcome)
 
@@ -38,7 +39,7 @@ def phrases(
     for at in rng.permutation(len(sentences)):
         words = sentences[at].split()
         while words:
-            n_words = lengths[rng.integers(len(lengths))]
+            n_words = lengths[int(rng.integers(len(lengths)))]
             n_words = n_words if len(words) - n_words >= _MIN_WORDS else len(words)
             yield " ".join(words[:n_words])
             words = words[n_words:]
