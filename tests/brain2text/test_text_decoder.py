@@ -51,6 +51,15 @@ def test_it_abstains_on_noise_alone(decoder):
     assert noise.abstained
 
 
+def test_a_word_outside_the_vocabulary_is_doubted():
+    decoder = TextDecoder(LABELS, language_model=None, vocabulary=WORDS)
+    decoder.fit(typed(TEXTS, lead=8), TEXTS)
+    listed, other = decoder.decode(typed(["bee tab ten", "bee nnaee ten"], lead=8))
+    assert {*other.text.split()} <= {*WORDS}
+    assert other.word_confidences[1] < 0.5 < min(listed.word_confidences)
+    assert other.confidence < 0.85 < listed.confidence
+
+
 def test_a_sentence_without_frames_is_empty(decoder):
     (result,) = decoder.decode([np.zeros((0, len(LABELS)))])
     assert (result.text, result.abstained) == ("", True)

@@ -58,6 +58,11 @@ class ConfidenceFeatures:
     sentence: Doubles
     words: Doubles  # a row per word
 
+    @property
+    def shortfall(self) -> float:
+        """The nats per label by which the text fits the signal less than the greedy path."""
+        return float(self.sentence[1])
+
     @classmethod
     def measure(
         cls, candidates: Candidates, text: str, weights: Doubles, ngram: NGram[Alphabet]

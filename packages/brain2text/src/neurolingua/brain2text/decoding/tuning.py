@@ -20,14 +20,17 @@ from neurolingua.brain2text.decoding.language_model import LanguageModel, Scorer
 from neurolingua.brain2text.decoding.lexicon import Lexicon
 from neurolingua.brain2text.decoding.ngram import NGram
 from neurolingua.brain2text.decoding.ranking import Candidates, error_matrix, fit_weights
-from neurolingua.brain2text.decoding.search import Weights
+from neurolingua.brain2text.decoding.search import BeamSearch, Weights
 from neurolingua.brain2text.decoding.sentence_decoder import SentenceDecoder
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.common.metrics import error_rates
+from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 logger = logging.getLogger(__name__)
+
+Judged = tuple[str, str, ConfidenceFeatures]  # a decoded text, the true one, and its features
 
 MAX_VALIDATION = 256  # sentences; they set only a handful of numbers
 _MAX_FOR_LEXICON, _MAX_FOR_LLM, _MAX_GUIDED = 96, 128, 96
@@ -73,13 +76,37 @@ def tune_decoder(
         logger.info("%s does not help, so it is not used.", scorer.model.name)
         finder = replace(finder, language_model=None)
 
-    texts = [candidates.choose(weights) for candidates in found]
-    pairs = zip(found, texts, strict=True)
-    features = [ConfidenceFeatures.measure(*pair, weights, ngram) for pair in pairs]
+    judged = _judge(found, references, weights, ngram)
+    if lexicon and lexicon.allowed:  # the confidence must know a word that is outside it
+        worst = max(own.shortfall for *_, own in judged)
+        forced = _with_words_missing(finder.search, rows, references, device)
+        judged += [each for each in forced if each[-1].shortfall > worst]
+    texts, references, features = zip(*judged, strict=True)
     cers, are_right = error_rates(texts, references, str), [*map(matched_words, texts, references)]
     of_noise = [signal_features(each, ngram) for each in noises]
     finder = replace(finder, search=replace(finder.search, lexicon=lexicon))
     return SentenceDecoder(finder, weights, Confidence.fit(features, cers, are_right, of_noise))
+
+
+def _judge(
+    found: Sequence[Candidates], references: Sequence[str], weights: Doubles, ngram: NGram[Alphabet]
+) -> list[Judged]:
+    return [
+        (text := own.choose(weights), truth, ConfidenceFeatures.measure(own, text, weights, ngram))
+        for own, truth in zip(found, references, strict=True)
+    ]
+
+
+def _with_words_missing(
+    search: BeamSearch, rows: Sequence[Encoded], references: Sequence[str], device: torch.device
+) -> list[Judged]:
+    """Decode some sentences with only half of a closed vocabulary."""
+    whole = search.lexicon
+    assert whole
+    assert whole.allowed
+    half = replace(search, lexicon=Lexicon(whole.ngram, whole.alphabet, whole.allowed[::2]))
+    found = CandidateSearch(half)(Encoded.join(evenly_spaced(rows, _BATCH), device))
+    return _judge(found, evenly_spaced(references, _BATCH), np.array(search.weights), search.ngram)
 
 
 def _knows_language(model: LanguageModel, ngram: NGram[Alphabet], texts: Sequence[str]) -> bool:

@@ -112,7 +112,7 @@ def _plot_decoders(table: pd.DataFrame) -> Figure:
         error_bars(axes, x + shift, means, color=color, label=rate.upper())
     axes.set_xticks(x, [DECODERS[name].replace(", ", ",\n") for name in names])
     axes.set(ylabel="Error", ylim=0)
-    axes.legend()
+    figure.legend(loc="outside upper right", ncols=2)
     return figure
 
 
