@@ -81,7 +81,15 @@ def test_from_adds_a_subject_and_keeps_the_others(benji, run, source, tmp_path):
     assert "test/top1/fmri" not in before
 
     benji("fit", "--from", run, "--data.source", new, "--out", out, "--trainer.max_epochs", 1)
-    assert metrics(out)["test/top1/fmri"] > 0.7
+    assert metrics(out)["test/top1/fmri"] > metrics(out)["test/top1_chance/fmri"]
+    decoder, hits = load(out), []
+    for number in range(4, 24):  # the run's own dozen test trials are too few to measure this
+        volumes, events = people.scan("10", number)
+        people.write_image(file := tmp_path / "fresh.nii", volumes)
+        best = decoder(file, subject="10", events=events, top=1)
+        words = events["text"].to_numpy()[best["trial"]]
+        hits += [*(best["word"] == words)[np.isin(words, decoder.model.words["fmri"])]]
+    assert np.mean(hits) > 0.7
     # A second newcomer has no fMRI, and the first is now absent too.
     again = tmp_path / "again"
     other = pd.read_csv(write_source(tmp_path / "other", ["11"]), dtype=str)

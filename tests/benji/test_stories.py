@@ -125,6 +125,15 @@ def test_noise_shuffled_voxels_and_a_wrong_rate_get_no_confidence(folder, caplog
         assert not ranked["confidence"].any()
 
 
+def test_words_before_second_0_are_only_context(folder):
+    passages = [own.assign(onset=own["onset"] - 100) for own in (tell(6, 130), tell(7, 130))]
+    signal = hear("a", story=7)["recording"]
+    signal[:, :45] = hear("a", story=6)["recording"][:, :45]
+    decoder = package.load(folder / "run")
+    ranked = decoder(signal, subject="a", sfreq=1 / TR, passages=passages, onsets=[100])
+    assert ranked["passage"][0] == "1"
+
+
 def test_drift_is_not_predicted_from_vectors_that_change_slowly():
     rng, events = np.random.default_rng(0), tell(0)
     events = events.assign(text=[f"w{n}" for n in range(len(events))])

@@ -58,7 +58,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         return (StorySystem(), own) if own else (self, settings)
 
     def describe(self, config: Mapping[str, Any], data: BenjiDataModule) -> list[str]:
-        return [*_describe_data(data), *_describe_model(config["model"], data)]
+        return [*_describe(config["model"], data)]
 
     def train(self, module: BenjiModule, data: BenjiDataModule, stages: Stages) -> Checkpoint:
         best = stages.fit(module, data)
@@ -114,7 +114,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         return illustrate(folds)
 
 
-def _describe_data(data: BenjiDataModule) -> Iterator[str]:
+def _describe(model: Mapping[str, Any], data: BenjiDataModule) -> Iterator[str]:
     for trial, *_ in by_key(data.trials["train"]).values():
         own, lag = trial.layout, data.preprocessing.lag
         if not own.is_fmri:
@@ -131,9 +131,6 @@ def _describe_data(data: BenjiDataModule) -> Iterator[str]:
         yield "Their weights, and any layer that was not given, were chosen on the training data."
     if any(trial.context for trial in data.trials["train"]):
         yield "In training, but not as candidates, words were read after their sentence's start."
-
-
-def _describe_model(model: Mapping[str, Any], data: BenjiDataModule) -> Iterator[str]:
     kinds = {"an MLP" if trial.layout.is_fmri else "an EEGNet" for trial in data.trials["train"]}
     encoders = say_all(sorted(kinds)) + ", with a layer per subject" * model["subject_layers"]
     yield f"A network ({encoders}) learnt to match trials and vectors, by a contrastive loss."

@@ -83,21 +83,16 @@ class Lexicon:
         return (self,)
 
     def in_context(
-        self, words: Sequence[str], device: Any = "cpu", cache: Cache | None = None
+        self, words: Sequence[str], device: Any = "cpu", cache: Any = None, alone: bool = False
     ) -> Floats:
-        """Return a vector for each word of a running text, from it and the words before it.
+        """Return a vector for each word of a text, from it and, unless ``alone``, those before it.
 
         The shape is ``(len(layers), n_words, n_dims)``. A file counts as one layer, and gives
         zeros, with a warning, to the words that it lacks.
         """
         if self.encoder:
-            return self.model().encode([words], self.layers, device=device, cache=cache)
-        return self.with_zeros(words)[None]
-
-    def alone(self, words: Sequence[str], device: Any = "cpu") -> Floats:
-        """Return what `in_context` gives for each word as a text of its own."""
-        if self.encoder:
-            return self.model().encode([[word] for word in words], self.layers, True, device)
+            texts = [[word] for word in words] if alone else [words]
+            return self.model().encode(texts, self.layers, alone, device, cache)
         return self.with_zeros(words)[None]
 
     def with_zeros(self, words: Sequence[str]) -> Floats:

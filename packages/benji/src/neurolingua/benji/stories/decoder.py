@@ -173,9 +173,9 @@ class StoryDecoder:
         times: Doubles,
         signal: Tensor,
     ) -> Tensor:
-        """Compare where all passages have a response, so that none is favoured."""
+        """Compare where all passages have a response, so that none is favoured, from second 0."""
         delays, logits = self.model.features.delays.seconds, []
-        first = max(story.onsets[0] for story in stories) + min(delays)
+        first = max(0, *(story.onsets[0] for story in stories)) + min(delays)
         last = min(story.onsets[-1] + story.durations[-1] for story in stories) + max(delays)
         vectors = [read_in_context(self.model.lexicons, s.words, self.device) for s in stories]
         for onset in onsets:
@@ -214,10 +214,10 @@ class StoryDecoder:
         shapes = torch.from_numpy(np.hstack([wave[:, middle].toarray() for wave in waves]))
         shapes = innovations(shapes, listener.carry)
         energy = torch.einsum("dpv,de,eqv->pq", patterns, shapes.T @ shapes, patterns)
-        blocks = [x for own in self.model.lexicons for x in own.alone(words, self.device)]
-        if lacking := [w for w, row in zip(words, np.hstack(blocks), strict=True) if not row.any()]:
+        blocks = read_in_context(self.model.lexicons, words, self.device, None, True)  # each alone
+        if lacking := [words[at] for at in (~torch.hstack(blocks).any(dim=1)).nonzero()]:
             raise InputError(f"There is no vector for {name_some(lacking)}. Leave them out.")
-        meanings = features.meanings([*map(torch.tensor, blocks)])
+        meanings = features.meanings(blocks)
         if any(own.encoder for own in self.model.lexicons):  # words without context share an offset
             meanings -= meanings.mean(dim=0)
         logits: Tensor = traces @ meanings.T - 0.5 * (meanings @ energy * meanings).sum(dim=1)

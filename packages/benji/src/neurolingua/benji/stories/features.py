@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse, special
+from scipy import sparse, stats
 from torch import Tensor
 
 from neurolingua.benji.data.lexicon import Lexicon
@@ -19,7 +19,7 @@ SENSOR_DELAYS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 
 _USUAL_WORD = 0.3, 4.0  # seconds and letters; less these, they do not repeat the word rate
 _HAEMODYNAMIC_SECONDS = 32.0
-_UNDERSHOOT = 15.0, 1 / 6  # its peak in seconds, and its size
+_UNDERSHOOT = 15.0  # s; it is a sixth of the response
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +85,9 @@ class Delays:
 
     def _wave(self, lags: Doubles, peak: float) -> Any:
         if self.is_fmri:
-            return _gamma(lags, peak) - _UNDERSHOOT[1] * _gamma(lags, _UNDERSHOOT[0])
+            return stats.gamma.pdf(lags, peak + 1) - stats.gamma.pdf(lags, _UNDERSHOOT + 1) / 6
         spacing = min((abs(peak - other) for other in {*self.seconds} - {peak}), default=peak / 2)
         return np.exp(-0.5 * ((lags - peak) / (0.6 * spacing)) ** 2)
-
-
-def _gamma(lags: Doubles, peak: float) -> Any:
-    return np.exp(special.xlogy(peak, lags) - lags - special.gammaln(peak + 1))
 
 
 @dataclass(frozen=True)

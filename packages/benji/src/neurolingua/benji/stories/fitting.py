@@ -124,6 +124,9 @@ class _Design:
         self.scale, n_meaning = self.columns.std(dim=0), features.widths[0]
         self.scale[:n_meaning] = 1  # their sizes are the prior: strong axes matter more
         self.scale[self.scale < 1e-5] = torch.inf
+        sizes = [band.norm() for band in (self.columns / self.scale).split(features.widths, dim=1)]
+        for band, size in zip(self.scale.split(features.widths), sizes, strict=True):
+            band *= (size / len(columns) ** 0.5).clamp(min=1e-6)  # so that one penalty can suit all
         self.bands = (self.columns / self.scale).to(like.device).split(features.widths, dim=1)
 
     @cached_property
@@ -136,12 +139,7 @@ class _Design:
 
     @cached_property
     def unbanded(self) -> BandedRidge:
-        return BandedRidge(torch.cat(self.bands, dim=1) / self.sizes, [], self.folds, self.dtype)
-
-    @property
-    def sizes(self) -> Tensor:
-        """For each column, the size of its band."""
-        return torch.cat([band.norm().clamp(min=1e-6).expand(band.shape[1]) for band in self.bands])
+        return BandedRidge(torch.cat(self.bands, dim=1), [], self.folds, self.dtype)
 
     def weights(self, ridge: BandedRidge, targets: Tensor) -> Tensor:
         """Fit ``ridge``, and return the weights of the last columns, as they were given."""
@@ -195,7 +193,7 @@ def fit_ridges(model: StoryModel, data: StoryDataModule, like: Tensor) -> dict[s
     """Return each subject's weights under plain ridge: one penalty per voxel, and no borrowing."""
     group = _subjects(data)
     return {
-        subject.name: design.weights(design.unbanded, subject.read()) / design.sizes.cpu()[:, None]
+        subject.name: design.weights(design.unbanded, subject.read())
         for subject, design in zip(group, _designs(model.features, group, like), strict=True)
     }
 
