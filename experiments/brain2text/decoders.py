@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from neurolingua.brain2text.decoding.decoder import Decoder
-from neurolingua.brain2text.evaluation.predictions import read_predictions
+from neurolingua.brain2text.decoding.decoder import tuned_decoder
 from neurolingua.brain2text.evaluation.scoring import sentence_scores
 from neurolingua.brain2text.network.encoder import Encoded
 from neurolingua.brain2text.network.llm.decoder import LlmDecoder
@@ -20,7 +19,7 @@ from neurolingua.neurodata.io.tables import write_table
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("run", type=Path, help="a finished run with one joint adapter")
+parser.add_argument("run", type=Path, help="a tuned run, with one joint adapter or no LLM")
 parser.add_argument("out", type=Path, help="where the variants train; it can be resumed")
 parser.add_argument("--sentences", type=int, help="compare on this many, evenly spaced")
 args = parser.parse_args()
@@ -29,9 +28,18 @@ options = parse(Brain2TextSystem(), "fit", [f"--config={args.run}/config.yaml", 
 module, data = options.build(None)
 data.setup()
 checkpoint = read_checkpoint(args.run, "brain2text")
-decoder = Decoder.from_checkpoint(checkpoint)
-rows = evenly_spaced(range(len(data.split.test)), args.sentences)
-table = read_predictions(args.run / "predictions.csv").iloc[rows]
+decoder = tuned_decoder(checkpoint)
+examples = evenly_spaced(data.examples("test"), args.sentences)
+table = pd.DataFrame(
+    {"reference": example.text, **decoded.alternatives, "prediction": decoded.text}
+    for example, decoded in zip(examples, decoder.apply(examples, decoder.tuned), strict=True)
+)
+
+
+def report(names: list[str]) -> None:
+    """Print the mean CER and WER of these columns."""
+    scores = {name: sentence_scores(table, name)[["cer", "wer"]].mean() for name in names}
+    print(pd.DataFrame(scores).T.round(3).to_string(), flush=True)
 
 
 def train(name: str, **changes: object) -> Checkpoint:
@@ -53,19 +61,17 @@ def generate(saved: Checkpoint) -> list[str]:
         beams = reader.llm.propose(context, reader.settings.beams)
         return [decoder.alphabet.normalise(texts[0]) for texts in beams]
 
-    return decoder.apply([data.examples("test")[row] for row in rows], first_beams)
+    return decoder.apply(examples, first_beams)
 
 
-table["text_only"] = generate(train("text", neuro_tokens=False))
-soup = train("soup", adapters="soup")
-folders = sorted(args.out.glob("soup/stages/adapter-*"))
-adapters = [read_checkpoint(folder, "brain2text")["learned"] for folder in folders]
-for average in ("factors", "products"):
-    table[f"soup_{average}"] = generate(with_soup(soup, adapters, average))
-write_table(args.out / "predictions.csv", table)
-
-names = "greedy", "ngram", "text_only", "llm", "soup_factors", "soup_products", "prediction"
-scores = {n: sentence_scores(table, n).groupby(table["subject"]).mean().mean() for n in names}
-by_sentence = {name: sentence_scores(table, name)[["cer", "wer"]].mean() for name in names}
-both = pd.DataFrame(scores).T.join(pd.DataFrame(by_sentence).T, rsuffix="_by_sentence")
-print(both.round(3).to_string())
+report(list(table)[1:])
+if checkpoint["reader"]:
+    table["text_only"] = generate(train("text-only", neuro_tokens=False))
+    report(["text_only"])
+    soup = train("soup", adapters="soup")
+    folders = sorted(args.out.glob("soup/stages/adapter-*"))
+    adapters = [read_checkpoint(folder, "brain2text")["learned"] for folder in folders]
+    for average in ("products", "factors"):
+        table[f"soup_{average}"] = generate(with_soup(soup, adapters, average))
+        report([f"soup_{average}"])
+    write_table(args.out / "predictions.csv", table)

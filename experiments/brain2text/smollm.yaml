@@ -1,10 +1,10 @@
-# An LLM stage that a CPU core trains in about an hour, behind the frozen encoder of fit --from RUN.
+# An LLM stage that a CPU core trains in half an hour, behind the frozen encoder of fit --from RUN.
 model:
   llm:
     name: HuggingFaceTB/SmolLM2-135M
     rank: 32
     text_sentences: 12000
-    max_sentences: 1500
+    max_sentences: 900
     epochs: 1
     modality_dropout: 0.0
 trainer:
