@@ -28,7 +28,9 @@ _TOKENS_PER_PASS = 256
 _WORDS_PER_STEP = 0.7  # that the signal holds, between two passes of the model
 # At each step, the model runs for so many histories if they are within so many nats of the best.
 _N_RUN, _MARGIN = 24, 12.0
-_LEAST_WIDTH = 1000  # next to the passes, a wide beam costs little
+# Next to the passes, a wide beam costs little. In a closed vocabulary, which serves weak signals,
+# a narrower one loses the best text of every other sentence.
+_LEAST_WIDTH, _LEAST_CLOSED_WIDTH = 1000, 4000
 _N_REVISED = 96  # histories; most only need a look-up in the output of an earlier pass
 
 
@@ -170,11 +172,12 @@ class Scorer:
         self, search: BeamSearch, log_probs: Sequence[Floats], n_best: int
     ) -> list[dict[str, Hypothesis]]:
         """Search sentences side by side, and every few labels revise their beams' best words."""
-        search = search.with_width(max(search.settings.width, _LEAST_WIDTH))
+        assert search.lexicon
+        least = _LEAST_CLOSED_WIDTH if search.lexicon.allowed else _LEAST_WIDTH
+        n_labels = _WORDS_PER_STEP * search.lexicon.word_length
+        search = search.with_width(max(search.settings.width, least))
         margin = _MARGIN * max(1, search.weights.language_model)
         beams = [Beam(search) for _ in log_probs]
-        assert search.lexicon
-        n_labels = _WORDS_PER_STEP * search.lexicon.word_length
         for chunks in itertools.zip_longest(*(_cut(rows, n_labels) for rows in log_probs)):
             moving = [
                 (b, chunk) for b, chunk in zip(beams, chunks, strict=True) if chunk is not None

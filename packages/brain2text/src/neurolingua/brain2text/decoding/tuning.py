@@ -43,6 +43,8 @@ _N_POOLED, _N_ROUNDS = 8, 2
 _START = Weights(ngram=0.3, words=1.0, word_ngram=0.7, unknown=-0.4)
 # The pretrained model starts with so many times the n-grams' weight, and they keep this share.
 _TRUST, _KEPT = 1.2, 0.15
+# A closed vocabulary takes back this share of a word's surprise, beyond that of a common word.
+_LISTED, _COMMON_SURPRISE = 0.7, 4.5
 _MAX_SURPRISE = 1.25  # of a pretrained model that knows the language, over the n-gram's
 
 
@@ -139,7 +141,7 @@ def _tune_searches(
         log_probs = evenly_spaced(log_probs, _MAX_GUIDED)  # the ranking reuses their scores
         references = evenly_spaced(references, _MAX_GUIDED)
         pool = _Pool(finder, scorer, log_probs, references, _MAX_GUIDED // 2)
-        weights = pool.refine(_hand_over(weights), _N_ROUNDS)
+        weights = pool.refine(_hand_over(weights, bool(search.lexicon.allowed)), _N_ROUNDS)
         finder = replace(finder, guided=search.weighted(weights).weights)
     return finder, weights
 
@@ -152,10 +154,13 @@ def _from_start(signal: int, bonus: int) -> Weights:
     return _START._replace(ctc=_SIGNAL_STEP**signal, characters=bonus * _BONUS_STEP)
 
 
-def _hand_over(weights: Weights) -> Weights:
+def _hand_over(weights: Weights, is_closed: bool) -> Weights:
     """Move most of the n-grams' weight to the pretrained model."""
     kept = {name: _KEPT * getattr(weights, name) for name in ("ngram", "word_ngram", "unknown")}
-    return weights._replace(language_model=_TRUST * (weights.ngram + weights.word_ngram), **kept)
+    trust = _TRUST * (weights.ngram + weights.word_ngram)
+    rarity = max(weights.rarity, _LISTED * trust * is_closed)
+    words = weights.words - (rarity - weights.rarity) * _COMMON_SURPRISE
+    return weights._replace(language_model=trust, rarity=rarity, words=words, **kept)
 
 
 class _Pool:
