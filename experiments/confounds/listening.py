@@ -122,7 +122,7 @@ def same_talker(rng: np.random.Generator, response: float) -> Iterator[Row]:
     """The attended talker is always the one who stresses every other second; so does a wave."""
     listener, beat = Listener(rng, response), bumps(range(1, 10, 2), 0.3, SFREQ, 10 * SFREQ).sum(0)
     for _ in range(16):
-        row = listener.hears(speech(rng, 10) * (1 + beat), beat)
+        row = listener.hears(speech(rng, 10) * (1 + 2 * beat), beat)
         yield row | {"competitor": speech(rng, 10)}
 
 

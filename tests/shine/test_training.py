@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import mne
 import numpy as np
@@ -143,6 +144,7 @@ def test_a_machine_without_a_compiler_still_trains(source, tmp_path):
 def test_the_training_step_compiles_as_one_graph():
     module = ShineModule(width=8)
     module.adopt(Shine(4, 11, 8))
+    module.decoder = SimpleNamespace(n_bands=10)
     batch = torch.randn(2, 4, 128), torch.randn(2, 11, 128)
     module.eval()
     traced = torch.compile(module.loss, backend="eager", fullgraph=True)

@@ -76,6 +76,8 @@ def find_misalignment(segments: Sequence[Segment]) -> str | None:
         offsets = steps * reach / steps[-1] - latency
         threshold = stats.norm.isf(_FALSE_ALARMS / len(groups) * width / reach)
         pooled = np.sum([*scores.values()], axis=0) / len(scores) ** 0.5
+        # Listeners of one story may share more than a response, so their luck does not cancel.
+        pooled /= max(1, stats.median_abs_deviation(pooled, scale="normal"))
         for name, z in [("", pooled), *scores.items()]:
             offset, whose = offsets[z.argmax()], f" for the subject of {name}" if name else ""
             # A rhythmic stimulus fits at many lags, and then nothing can be said.
