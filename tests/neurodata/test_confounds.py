@@ -27,9 +27,7 @@ def test_a_manifests_confounds_are_removed_from_the_volumes_that_are_kept(name, 
     (tmp_path / "manifest.csv").write_text(
         f"recording,subject,tr,onset,confounds\nbold.npy,01,2,10,{name}\n"
     )
-    (recording,) = load_recordings(
-        tmp_path, preprocessing=PRESETS["benji"]
-    )
+    (recording,) = load_recordings(tmp_path, preprocessing=PRESETS["benji"])
     assert recording.signal.read() == pytest.approx(residuals(first=5), abs=1e-3)
 
 
@@ -47,9 +45,7 @@ def test_of_fmripreps_columns_only_the_usual_ones_are_removed(tmp_path):
     table.to_csv(
         derived / f"{stem}_desc-confounds_timeseries.tsv", sep="\t", na_rep="n/a", index=False
     )
-    (recording,) = load_recordings(
-        tmp_path, preprocessing=PRESETS["benji"]
-    )
+    (recording,) = load_recordings(tmp_path, preprocessing=PRESETS["benji"])
     assert recording.signal.read() == pytest.approx(residuals(), abs=1e-3)
 
 

@@ -141,7 +141,8 @@ def _tune_searches(
         log_probs = evenly_spaced(log_probs, _MAX_GUIDED)  # the ranking reuses their scores
         references = evenly_spaced(references, _MAX_GUIDED)
         pool = _Pool(finder, scorer, log_probs, references, _MAX_GUIDED // 2)
-        weights = pool.refine(_hand_over(weights, bool(search.lexicon.allowed)), _N_ROUNDS)
+        is_closed = bool(search.lexicon and search.lexicon.allowed)
+        weights = pool.refine(_hand_over(weights, is_closed), _N_ROUNDS)
         finder = replace(finder, guided=search.weighted(weights).weights)
     return finder, weights
 
