@@ -6,6 +6,7 @@ import torch
 
 from experiments.benchmarks.timing import race
 from experiments.plain_shine import PlainShine, plain_loss
+from neurolingua.common.network.allocator import keep_freed_memory
 from neurolingua.common.training.hardware import default_precision
 from neurolingua.common.training.module import compiled
 from neurolingua.shine.network.loss import shine_loss
@@ -44,6 +45,7 @@ def make_step(
 
 def run(compile: bool = False) -> None:
     """Race in float32 and, where that is the default, in bfloat16. The peer is always float32."""
+    keep_freed_memory()  # as in training; it serves both sides
     has_bf16 = default_precision(DEVICE) == "bf16-mixed"
     for shape in SHAPES:
         for bf16 in (False, True)[: 1 + has_bf16]:

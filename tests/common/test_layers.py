@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neurolingua.common.network.layers import DepthwiseConv, Dropout, pool_time
+from neurolingua.common.network.layers import DepthwiseConv, Dropout, Pointwise, pool_time
 
 
 @given(st.integers(1, 70), st.sampled_from([1, 3, 9]), st.sampled_from([1, 2, 5, 128]))
@@ -12,6 +12,13 @@ def test_depthwise_convolution_equals_conv1d(n_times, kernel_size, dilation):
     layer, x = DepthwiseConv(4, kernel_size, dilation), torch.randn(2, n_times, 4)
     expected = F.conv1d(x.mT, layer.weight[:, None], layer.bias, 1, "same", dilation, groups=4)
     torch.testing.assert_close(layer(x), expected.mT)
+
+
+@pytest.mark.parametrize("has_avx512", [False, True])
+def test_a_pointwise_layer_equals_a_linear_one_on_any_processor(has_avx512, monkeypatch):
+    monkeypatch.setattr("neurolingua.common.network.layers._HAS_AVX512", has_avx512)
+    layer, x = Pointwise(4, 6), torch.randn(2, 7, 4)
+    torch.testing.assert_close(layer(x), x @ layer.weight.T + layer.bias)
 
 
 def test_pooling_keeps_a_partial_last_bin():

@@ -32,6 +32,22 @@ def test_outputs_loss_and_gradients_equal_the_plain_implementation(n_times):
     torch.testing.assert_close(gradients[1], to_tuned(gradients[0]), atol=1e-6, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_the_kernels_for_lower_precisions_give_the_plain_gradients(dtype, error):
+    torch.manual_seed(0)
+    plain, tuned = PlainShine(5).double().eval(), Shine(5).eval()
+    tuned.load_state_dict(to_tuned(plain.state_dict()))
+    signal, target = torch.randn(2, 5, 128), torch.randn(2, 11, 128)
+    plain_loss(plain(signal.double()), target.double()).backward()
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        loss = shine_loss(tuned(signal), target)
+    loss.backward()
+    by_name = to_tuned({name: p.grad for name, p in plain.named_parameters()})
+    expected = torch.cat([by_name[name].flatten() for name, _ in tuned.named_parameters()])
+    found = torch.cat([p.grad.flatten() for p in tuned.parameters()])
+    assert (found - expected).norm() < error * expected.norm()
+
+
 def test_weights_start_from_the_plain_implementations_distributions():
     torch.manual_seed(0)
     plain = to_tuned(PlainShine(64).state_dict())

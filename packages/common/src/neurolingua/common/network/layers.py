@@ -9,6 +9,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_FEW_KEYS = 64  # up to which a CPU's fused attention is slower than two matrix products
+
+
+class Pointwise(nn.Linear):
+    """``nn.Linear`` for ``(batch, n_times, width)``, which uses AVX-512 where a CPU has it.
+
+    In float32 torch multiplies matrices with MKL, which keeps to AVX2 on AMD's processors. It
+    convolves with oneDNN, which does not, and is twice as fast there.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map the last axis of ``x``."""
+        if not (_HAS_AVX512 and x.is_cpu) or torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        # Dilating one tap changes nothing, but without it a small batch goes back to MKL.
+        y = F.conv2d(x.mT.unsqueeze(2), self.weight[..., None, None], self.bias, dilation=2)
+        return y.squeeze(2).mT
+
 
 class TimeConv(nn.Conv1d):
     """A convolution of ``(batch, n_times, width)``, computed channels-last to avoid copies.
@@ -49,12 +68,15 @@ class DepthwiseConv(nn.Module):
         batch, n_times, width = x.shape
         # Folding time into rows of `dilation` samples lines the taps up in a column.
         # The result is an undilated channels-last convolution, which has fast kernels.
-        tail = -n_times % self.dilation
-        rows = (F.pad(x, (0, 0, 0, tail)) if tail else x).reshape(batch, -1, self.dilation, width)
-        centre = self.weight.shape[1] // 2
-        reach = min(centre, rows.shape[1] - 1)  # farther taps would meet only padding
+        n_rows, centre = -(-n_times // self.dilation), self.weight.shape[1] // 2
+        reach = min(centre, n_rows - 1)  # farther taps would meet only padding
         taps = self.weight[:, None, centre - reach : centre + reach + 1, None]
-        y = F.conv2d(rows.permute(0, 3, 1, 2), taps, self.bias, padding=(reach, 0), groups=width)
+        # On a CPU those kernels need a row for every tap, so a short input brings its own zeros.
+        margin = reach * (x.is_cpu and n_rows <= 2 * reach)
+        before, tail = margin * self.dilation, -n_times % self.dilation
+        padded = F.pad(x, (0, 0, before, before + tail)) if before + tail else x
+        image = padded.reshape(batch, -1, self.dilation, width).permute(0, 3, 1, 2)
+        y = F.conv2d(image, taps, self.bias, padding=(reach - margin, 0), groups=width)
         y = y.permute(0, 2, 3, 1).reshape(batch, -1, width)
         return y[:, :n_times] if tail else y
 
@@ -78,6 +100,8 @@ class Dropout(nn.Dropout):
 
 def pool_time(x: Tensor, size: int) -> Tensor:
     """Average ``(batch, n_times, width)`` in bins of ``size`` samples; the last may be partial."""
+    if x.shape[1] % size == 0:
+        return x.unflatten(1, (-1, size)).sum(2) / size
     image = x.transpose(1, 2).unsqueeze(-1)  # a channels-last view, so nothing is copied
     return F.avg_pool2d(image, (size, 1), ceil_mode=True).squeeze(-1).transpose(1, 2)
 
@@ -92,9 +116,9 @@ class PooledAttention(nn.Module):
     def __init__(self, width: int, n_heads: int, pool: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.n_heads, self.pool, self.dropout = n_heads, pool, dropout
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.output = nn.Linear(width, width)
+        self.query = Pointwise(width, width)
+        self.key_value = Pointwise(width, 2 * width)
+        self.output = Pointwise(width, width)
         # As nn.MultiheadAttention initialises: Xavier over the three stacked projections.
         bound = (6 / (4 * width)) ** 0.5
         for projection in (self.query, self.key_value):
@@ -109,5 +133,10 @@ class PooledAttention(nn.Module):
             for part in (self.query(x), *self.key_value(pool_time(x, self.pool)).chunk(2, -1))
         )
         dropout = self.dropout if self.training else 0.0
-        attended = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        if x.is_cpu and key.shape[2] <= _FEW_KEYS:
+            # With a row per key, the softmax is vectorised along time.
+            weights = (key * key.shape[-1] ** -0.5 @ query.mT).softmax(-2)
+            attended = F.dropout(weights, dropout).mT @ value
+        else:
+            attended = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
         return self.output(attended.transpose(1, 2).flatten(2))

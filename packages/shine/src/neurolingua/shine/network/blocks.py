@@ -6,9 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from neurolingua.common.network.layers import DepthwiseConv, Dropout, PooledAttention, TimeConv
+from neurolingua.common.network.layers import (
+    DepthwiseConv,
+    Dropout,
+    Pointwise,
+    PooledAttention,
+    TimeConv,
+)
 
 Activation = Callable[[Tensor], Tensor]
+
+
+def tanh(x: Tensor) -> Tensor:
+    """Return tanh, by way of the sigmoid where that is faster and precise enough."""
+    return (2 * x).sigmoid().mul(2).sub_(1) if x.is_cpu and x.dtype == torch.float32 else x.tanh()
 
 
 class SensorAdapter(nn.Module):
@@ -16,9 +27,9 @@ class SensorAdapter(nn.Module):
 
     def __init__(self, n_chans: int, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(n_chans, width, bias=False)
-        self.expand = nn.Linear(n_chans, 2 * width, bias=False)
-        self.project = nn.Linear(2 * width, width, bias=False)
+        self.linear = Pointwise(n_chans, width, bias=False)
+        self.expand = Pointwise(n_chans, 2 * width, bias=False)
+        self.project = Pointwise(2 * width, width, bias=False)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -33,7 +44,7 @@ class GatedFilter(nn.Module):
         width: int,
         kernel_size: int,
         dilation: int,
-        activation: Activation = torch.tanh,
+        activation: Activation = tanh,
         is_gated: bool = True,
     ) -> None:
         super().__init__()
@@ -56,8 +67,8 @@ class DilatedBlock(GatedFilter):
 
     def __init__(self, width: int, dilation: int, is_gated: bool = True) -> None:
         super().__init__(width, 9, dilation, is_gated=is_gated)
-        self.expand = nn.Linear(width, 2 * width)
-        self.project = nn.Linear(2 * width, width)
+        self.expand = Pointwise(width, 2 * width)
+        self.project = Pointwise(2 * width, width)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, h: Tensor) -> Tensor:
@@ -72,12 +83,12 @@ class GatedBlock(GatedFilter):
         width: int,
         dilation: int,
         kernel_size: int = 9,
-        activation: Activation = torch.tanh,
+        activation: Activation = tanh,
         scale: float = 1.0,
     ) -> None:
         super().__init__(width, kernel_size, dilation, activation)
         self.scale = scale
-        self.project = nn.Linear(width, width)
+        self.project = Pointwise(width, width)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, h: Tensor) -> Tensor:
@@ -99,8 +110,8 @@ class ContextBlock(nn.Module):
         self.attention = PooledAttention(width, n_heads=4, pool=8, dropout=attention_dropout)
         self.mlp_norm = nn.LayerNorm(width)
         shape = width, 4 * width
-        self.expand = nn.Linear(*shape) if kernel_size == 1 else TimeConv(*shape, kernel_size)
-        self.project = nn.Linear(4 * width, width)
+        self.expand = Pointwise(*shape) if kernel_size == 1 else TimeConv(*shape, kernel_size)
+        self.project = Pointwise(4 * width, width)
         self.dropout = Dropout(dropout)
 
     def forward(self, h: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from neurolingua.common.network.layers import Pointwise
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.shine.network.blocks import ContextBlock, DilatedBlock, SensorAdapter
 
@@ -131,7 +132,7 @@ class Shine(Network):
         )
         first = N_DILATED_BLOCKS if "no_hierarchy" in ablations else 0
         self.depths = range(first, N_DILATED_BLOCKS + 1, 2)
-        self.hierarchy = nn.Linear(len(self.depths) * width, width)
+        self.hierarchy = Pointwise(len(self.depths) * width, width)
         self.hierarchy_norm = nn.LayerNorm(width)
         n_context = N_CONTEXT_BLOCKS * ("no_context" not in ablations)
         self.context = nn.Sequential(

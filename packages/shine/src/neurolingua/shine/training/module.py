@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.common.metrics import PearsonR
+from neurolingua.common.network.allocator import keep_freed_memory
 from neurolingua.common.statistics import subject_weights
 from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.training.hardware import gathered
@@ -188,6 +189,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
         return shine_loss(output, target, weight, per_window, n_bands)
 
     def on_train_start(self) -> None:
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
         self._stop_if_useless()  # a resumed run may have stopped already
 
