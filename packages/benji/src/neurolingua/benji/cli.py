@@ -46,20 +46,20 @@ def decode(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("files", type=Path, nargs="+", help="MNE files, NIfTI, voxel tables, .npy")
     candidates = parser.add_mutually_exclusive_group()
-    candidates.add_argument("--words", type=Path, help="one word per line; by default, training's")
+    candidates.add_argument("--words", type=Path, help="candidates, one per line (trained words)")
     candidates.add_argument("--all-words", action="store_true", help="rank all that have a vector")
     candidates.add_argument(
         "--passages", type=Path, nargs="+", help="for a story run: timed transcripts, or .txt lines"
     )
     parser.add_argument("--onsets", type=float, nargs="+", help="seconds at which passages start")
-    parser.add_argument("--confounds", type=Path, help="for a story run: a row per volume")
+    parser.add_argument("--confounds", type=Path, help="for a story run: a table of confounds")
     parser.add_argument(
         "--top", type=int, help="words to list per trial; by default all, or 10 of over 1,000"
     )
     parser.add_argument("--events", type=Path, help="a table or TextGrid with the words' onsets")
     parser.add_argument("--average", action="store_true", help="pool the trials of each event text")
     parser.add_argument("--abstain", action="store_true", help="leave out doubtful trials")
-    parser.add_argument("--min-confidence", type=float, help="by default 1 / sqrt(words)")
+    parser.add_argument("--min-confidence", type=float, help="abstain below this (1 / sqrt(words))")
     rate = parser.add_mutually_exclusive_group()
     rate.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     rate.add_argument("--tr", type=float, help="seconds per volume, if not the NIfTI header's")

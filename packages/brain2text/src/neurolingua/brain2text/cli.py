@@ -50,11 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def decode(arguments: Sequence[str]) -> None:
     """Run ``brain2text decode``."""
-    parser = _decoding_parser("decode", "Print a line per sentence.")
+    parser = _decoding_parser("decode", "Decode recordings, and print a line per sentence.")
     parser.add_argument("files", type=Path, nargs="+", help=_FILE)
     parser.add_argument("--out", type=Path, help="a .txt file or a folder, in place of printing")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
-    parser.add_argument("--json", action="store_true", help="print all that is known, as JSON")
+    parser.add_argument("--json", action="store_true", help="print confidences and times too")
     args = _parse_files(parser, arguments)
     outputs = name_outputs(args, [".txt"], args.segments, args.channels)
     decoder, channels = _load(args)
@@ -256,11 +256,11 @@ def _decoding_parser(verb: str, description: str) -> BriefErrors:
 
 def _input_parser(verb: str, description: str) -> BriefErrors:
     parser = decoding_parser(f"brain2text {verb}", description)
-    parser.add_argument("--sfreq", type=float, help="sampling rate of bare samples, in Hz")
-    parser.add_argument("--channels", type=Path, help="file with bare samples' channel names")
+    parser.add_argument("--sfreq", type=float, help="sampling rate of an array or a pipe, in Hz")
+    parser.add_argument("--channels", type=Path, help="file with an array's channel names")
     parser.add_argument("--pause", type=float, help="seconds of rest that end a sentence (1.5)")
     parser.add_argument("--llm", help="name or folder of the run's base LLM, if it has moved")
-    parser.add_argument("--language-model", help="likewise, the pretrained model of its search")
+    parser.add_argument("--language-model", help="the search's pretrained model, if it has moved")
     return parser
 
 
@@ -314,7 +314,9 @@ def export(arguments: Sequence[str]) -> None:
 
 def export_arpa(arguments: Sequence[str]) -> None:
     """Run ``brain2text export-arpa``."""
-    parser = BriefErrors(prog="brain2text export-arpa", description="The space is written as |.")
+    parser = BriefErrors(
+        prog="brain2text export-arpa", description="Write the n-gram; | is a space."
+    )
     args = _parse_export(parser, arguments)
 
     from neurolingua.brain2text.decoding.arpa import write_arpa

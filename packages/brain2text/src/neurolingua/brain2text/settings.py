@@ -157,13 +157,13 @@ class Search:
     language_model : str or None
         A pretrained causal model, on the Hugging Face hub or in a folder; null needs no download.
     lexicon : bool
-        Prefer words that exist. A language model, a vocabulary and phonemes always do.
+        Prefer real words. It is always on with a language model, a vocabulary or phonemes.
     order : int
-        Characters in the n-gram.
+        Order of the character n-gram.
     arpa : str or None
         An ARPA file of characters or words, to use instead of training that n-gram.
     width : int
-        Prefixes in the beam.
+        Candidate texts that the search keeps; with a pretrained model, at least 1,000.
     max_labels : int
         Letters tried in each frame, where no lexicon limits them.
     weight : float or None
@@ -228,7 +228,7 @@ class Language:
         Before those epochs, train the adapter on up to this many sentences of data.lm_text, which
         are corrupted as the encoder errs.
     adapters : {"joint", "soup"}
-        One adapter for all subjects; or a model soup: one each, and then their average.
+        joint trains one adapter for all. soup trains one per subject, and averages them.
     average : {"factors", "products"}
         Average the adapters' two factors apart, as the paper does, or their products.
     match_errors : bool

@@ -1,4 +1,9 @@
-"""Reading sound files as one channel."""
+"""Reading sound files as one channel.
+
+Channels hold different sounds if they correlate by less than 0.9 in size at every delay up to 1 ms.
+M4A and AAC must be converted first. Truncated files are refused, but a truncated NIST SPHERE file,
+or MP3 without a stated length, cannot be told from a shorter sound.
+"""
 
 import gzip
 import io

@@ -3,6 +3,10 @@
 ``audio`` is ``(n_samples,)`` at ``rate`` Hz, and the result is sampled at ``sfreq`` Hz.
 Sample ``k`` of every feature is at ``k / sfreq`` seconds, and a sound of ``n`` samples at
 ``rate`` gives ``ceil(n * sfreq / rate)`` of them. Silence is assumed around the sound.
+
+The gammatone centres divide 50 to 5,000 Hz into 28 equal ERB steps, without the top end. The
+envelope follows each band's amplitude, so it lacks the ripple that rectifying leaves above 100 Hz.
+Its low-pass filter is that of SciPy's ``resample_poly``, and can ring below 0 at an abrupt sound.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Word vectors from GloVe and word2vec text files, parsed once and then memory-mapped."""
+"""Word vectors from GloVe and word2vec text files, parsed once and then memory-mapped.
+
+Binary word2vec files are refused. A repeated word keeps its first vector. The GloVe download is
+kept as ``downloads/glove.6B.zip`` in the cache; offline, put it there. It has no checksum beyond
+the zip's own, and has been tested only against a local server.
+"""
 
 import codecs
 import gzip

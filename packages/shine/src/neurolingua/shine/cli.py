@@ -38,9 +38,11 @@ def decode(arguments: Sequence[str]) -> None:
         "a .csv file has that alone, at each input sample, as the 2025 PNPL competition took it. "
         "With --talkers, write a .csv table of who is attended, window by window.",
     )
-    parser.add_argument("files", type=Path, nargs="+", help=".npy (channels by times), or MNE's")
+    parser.add_argument("files", type=Path, nargs="+", help="recordings, or .npy arrays")
     parser.add_argument("--out", type=Path, required=True, help="the file to write, or a folder")
-    parser.add_argument("--format", choices=_FORMATS, help="in a folder (npy)")
+    parser.add_argument(
+        "--format", choices=_FORMATS, help="of the files, if --out is a folder (npy)"
+    )
     parser.add_argument("--sfreq", type=float, help="sampling rate of a .npy file, in Hz")
     parser.add_argument("--channels", type=Path, help="file with a .npy file's channel names")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")

@@ -1,4 +1,9 @@
-"""The frozen vectors of words: from a file such as GloVe's, a text encoder, or several."""
+"""The frozen vectors of words: from a file such as GloVe's, a text encoder, or several.
+
+A text encoder reads each word alone, after "The word" and after "This is about". A file is searched
+for a word as written, in lower case, and without punctuation. A source that lacks a word gives it
+zeros, with a warning, and a trial is left out only if no source has its word.
+"""
 
 import hashlib
 import logging

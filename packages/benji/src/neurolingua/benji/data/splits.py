@@ -1,4 +1,8 @@
-"""Dividing trials so that no stimulus lies in two parts."""
+"""Dividing trials so that no stimulus lies in two parts.
+
+Words that share a sentence or an event group stay together. If related words were presented
+together, or gaps around scattered words would cost too much data, a stretch of time is held out.
+"""
 
 import bisect
 import itertools

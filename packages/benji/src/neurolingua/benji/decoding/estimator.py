@@ -32,6 +32,7 @@ class WordDecoder(BaseEstimator):  # type: ignore[misc]
     """Decode words, also untrained ones, from trials by features; further axes are flattened.
 
     It is not tagged as a classifier, since folds cannot be stratified by words that occur once.
+    If words recur, use ``GroupKFold`` with ``groups=words`` to score untrained words.
 
     Parameters
     ----------

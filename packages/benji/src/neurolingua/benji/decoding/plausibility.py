@@ -3,6 +3,9 @@
 Probabilities among words assume that a trial is a response to one of them. So a few features of
 validation trials are compared with those of corrupted copies, and a new trial is implausible if it
 lies far toward some kind of copy, by more than chance explains.
+
+It needs six validation trials of a subject. A rate that is only a fifth off, or a few channels in
+another order, can pass. A new person whose signal is unusual can be abstained on throughout.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Decoding against time: a ridge for each time bin of EEG or MEG, tested at every bin."""
+"""Decoding against time: a ridge for each time bin of EEG or MEG, tested at every bin.
+
+The interval is over subjects if there are four, and else over trials. The 200 shuffles of the words
+are not corrected for the number of bins, and do not allow for drift or order.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self

@@ -1,6 +1,9 @@
 """Stage 2: networks that predict a subject's response from a word, and from nothing else.
 
 They predict how the response departs from the subject's mean, and start from that mean.
+
+A FiLM network generates fMRI as principal components, and EEG and MEG as 32 time courses that are
+mixed into channels. Both need far fewer weights than an output for every voxel or channel.
 """
 
 import math

@@ -1,4 +1,10 @@
-"""Recordings of stories, split by story or by a span of one."""
+"""Recordings of stories, split by story or by a span of one.
+
+fMRI is continuous language if words are a median of at most 1 s apart, and 64 in a row hold ten
+different ones. A subject needs 96 s of training. Words stay trials under ``--from``, and under
+options that only trials have, such as ``--data.split word`` or ``--data.vectors labels``. By
+default they also do if the data mixes modalities, is too short, or cannot be split.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence

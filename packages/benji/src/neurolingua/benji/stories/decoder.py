@@ -1,4 +1,9 @@
-"""Applying a story model: ranking passages or words by their predicted signal, and generating."""
+"""Applying a story model: ranking passages or words by their predicted signal, and generating.
+
+Passages match by their cosine, after the noise is partly whitened. A passage in a ``.txt`` file has
+its words 0.35 s apart. Confidence is 0 if the recording has another repetition time, or is unlike
+training's in smoothness or spatial patterns. That check needs a minute of signal.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,10 @@
-"""Fitting a story model. Cross-validation within the training data makes every choice."""
+"""Fitting a story model. Cross-validation within the training data makes every choice.
+
+Each voxel averages over all combinations of six penalties per band, weighted by their held-out
+error. A text encoder is read at a third, two thirds or all of its depth, or at all three. In fMRI,
+changes slower than 128 s are removed from training, since vectors in context change slowly and
+would carry the scanner's drift into a test span. The test signal is not filtered.
+"""
 
 import itertools
 import logging

@@ -1,4 +1,8 @@
-"""Scoring predicted signal: encoding r, passage accuracy, and what meaning adds."""
+"""Scoring predicted signal: encoding r, passage accuracy, and what meaning adds.
+
+The null shifts each frequency of the prediction by a random time, alike for all listeners. Ridge
+has the same features, one penalty per voxel, and borrows nothing from other subjects.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -3,6 +3,9 @@
 Every choice is made on validation trials and, where those are few, on folds of the training trials
 as well. It departs from the simpler option only for a clear gain. The linear paths are then fitted
 once more, to the validation trials too.
+
+The network gets a weight only if it helps by two standard errors. With under 200 validation trials
+it must help by three, and the linear paths keep at least half of their weight.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence

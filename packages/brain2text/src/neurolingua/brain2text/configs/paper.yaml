@@ -1,9 +1,14 @@
 # The best recipe of Zhang, Lévy et al. (2026): word vectors are aligned from epoch 150, and
 # then each subject's adapter is trained behind the frozen encoder, and all are averaged.
 # The paper ran it on 8 GPUs, which makes 1,024 sentences a step.
+# It departs from the publication in these ways. Padding is masked, or a text would depend on its
+# batch. A segment's tail is always 0.45 s, so that decode agrees with test. Scaling leaves the test
+# sentences out. Sensor positions come from the recording, and bad channels are zeros. The
+# downsampling filter starts as a low-pass. Word vectors are scaled to an embedding's length. The
+# n-gram learns from your text, not WikiText-103. The paper's output is the column llm.
 model:
   encoder:
-    virtual_channels: 270
+    virtual_channels: 270  # the default input layer needs no positions, and less data
     projection: 512
     conv_width: 1500
     width: 1024
@@ -41,16 +46,16 @@ model:
     batch_size: 64
     beams: 16
   early_weight: 0.7
-  timing_weight: 0.0
-  optimizer: adamw
+  timing_weight: 0.0  # the default uses times, as CTC alone starts slowly
+  optimizer: adamw  # the default, Muon, needs fewer steps
   lr: 0.0008
   warmup: 500
   weight_decay: 0.001
   average_decay: 0.0
   shared_rate: 1.0
 data:
-  splicing: 0.0
-  rest: 0.0
+  splicing: 0.0  # the default splices, so that sentences cannot be memorised
+  rest: 0.0  # the default adds rest, to keep the output silent between sentences
   batch_size: 64
   semantic_model: FacebookAI/roberta-large
   preprocessing:

@@ -1,4 +1,9 @@
-"""Phones as the encoder's labels, and the lexicon that says which phones make each word."""
+"""Phones as the encoder's labels, and the lexicon that says which phones make each word.
+
+A lexicon's probabilities, comments, stress digits and position marks are ignored, and tones are
+kept. List a word's usual pronunciation first. Phone events only choose among pronunciations and
+give boundaries, so they may use another phone set. Without them, a word's phones are spread evenly.
+"""
 
 import itertools
 import re

@@ -1,4 +1,10 @@
-"""How far to trust a decoded sentence and each of its words, calibrated on validation data."""
+"""How far to trust a decoded sentence and each of its words, calibrated on validation data.
+
+Logistic models predict one less the CER of a sentence, and whether each word is right. Both are
+multiplied by the probability that there is a signal at all, which is learned against white and
+phase-scrambled noise; other artefacts may pass. The threshold for abstaining lies from 0.3 to 0.5,
+and within those limits keeps 97% of validation sentences.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

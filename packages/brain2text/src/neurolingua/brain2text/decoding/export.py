@@ -1,4 +1,11 @@
-"""Writing an encoder as an ONNX file, for runtimes without Python or torch."""
+"""Writing an encoder as an ONNX file, for runtimes without Python or torch.
+
+The metadata's values are JSON. ``labels`` names the classes, blank first, with two per phone.
+``channels``, ``sfreq`` and ``preprocessing`` describe the input, and ``kind``, ``subject`` and
+``simulated`` the model. ``scaling`` is null, or each channel's centre to subtract and gain to apply
+before clipping. ``first_frame`` and ``frame_period`` time the frames, in seconds. A causal encoder
+has ``lookahead``, and ``flush``: the samples of zeros that bring out its last frames.
+"""
 
 import copy
 import io

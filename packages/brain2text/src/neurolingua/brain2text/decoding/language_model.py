@@ -1,4 +1,10 @@
-"""A pretrained causal language model, which scores the beams' words while they are searched."""
+"""A pretrained causal language model, which scores the beams' words while they are searched.
+
+Ranking finished sentences would come too late, as the right one has often left the beam. The model
+therefore runs about once per word, on the best sequences of finished words. A word's probability is
+summed over its usual forms, such as "its", "Its" and "it's". The model must accept a custom
+attention mask and a key/value cache, which is checked on loading.
+"""
 
 import itertools
 import math

@@ -1,4 +1,9 @@
-"""The words that a search may write: their n-gram, and the tree of their spellings."""
+"""The words that a search may write: their n-gram, and the tree of their spellings.
+
+The words are those of the training text, and CMUdict's too if it has 80% of them. An unfinished
+word is scored by the summed probability of all the words that it may become. With letters and an
+open vocabulary, an unlisted word can still be spelt, at a cost per letter.
+"""
 
 import itertools
 from collections.abc import Collection, Iterable

@@ -1,4 +1,11 @@
-"""Adapting a subject's input layer without labels, by training it on the decoder's own text."""
+"""Adapting a subject's input layer without labels, by training it on the decoder's own text.
+
+A sentence is accepted if the decoder does not abstain, it has at least eight labels, and it fits
+the signal far better than its reverse does. A mixture of the channels and an offset are trained on
+those texts with CTC. Every fifth sentence is held back, and an update is kept only if it makes
+their texts more probable. Stored recordings are then decoded anew, for up to three rounds. A stream
+trains on its latest 200 sentences after every ten new ones.
+"""
 
 import logging
 from collections import deque

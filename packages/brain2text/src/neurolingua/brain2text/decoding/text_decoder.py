@@ -40,7 +40,8 @@ class TextDecoder(BaseEstimator):  # type: ignore[misc]
     """Turns any CTC encoder's output into sentences, with the decoder that runs use.
 
     Texts are in lower case, without punctuation. A sample is one sentence's
-    ``(n_frames, n_labels)`` natural-log probabilities, or logits.
+    ``(n_frames, n_labels)`` natural-log probabilities, or logits. Labels may come in any order,
+    but pieces of words are not supported. Keep your test sentences out of ``lm_text``.
 
     Parameters
     ----------

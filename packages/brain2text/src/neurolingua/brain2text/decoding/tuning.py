@@ -1,4 +1,9 @@
-"""Choosing the weights of the searches and of the ranking, and calibrating the confidence."""
+"""Choosing the weights of the searches and of the ranking, and calibrating the confidence.
+
+The weights minimise the expected errors on validation sentences, and the signal's never falls to
+zero. A pretrained model that is over 1.25 times as surprised by them as the n-gram is does not know
+their language, and is left out. Under a closed vocabulary, rare words get a bonus.
+"""
 
 import logging
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""The linear baseline: ridge regression from the signal around each frame to its character."""
+"""The linear baseline: ridge regression from the signal around each frame to its character.
+
+It reads half a second, and has no language model. Without times of keys or words, it learns from
+the network's alignment. With phonemes, each word is written as the nearest-sounding training word.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -68,7 +68,7 @@ class Brain2TextDataModule(RecordingDataModule):
         How signals are prepared.
     split : {"auto", "stimulus", "subject", "both", "shine-paper"}
         What to hold out. auto follows a manifest's split or fold column, else the hash of each
-        sentence. stimulus deals the sentences out. both is auto with subjects held out as well.
+        sentence. stimulus divides the sentences by count. both holds out subjects as well.
     val_fraction : float
         Share of the sentences for validation.
     test_fraction : float

@@ -22,6 +22,6 @@ def decoding_parser(prog: str, description: str) -> BriefErrors:
     """Return a parser with the arguments of every command that applies a trained model."""
     parser = BriefErrors(prog=prog, description=description)
     parser.add_argument("run", type=Path, help="a run folder, or its model.ckpt")
-    parser.add_argument("--subject", help="a subject of training; by default, the generic one")
+    parser.add_argument("--subject", help="a trained subject; by default, the generic decoder")
     parser.add_argument("--device", default="cpu", help="where to compute, such as cuda (cpu)")
     return parser

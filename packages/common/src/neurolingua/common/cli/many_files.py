@@ -1,4 +1,8 @@
-"""``decode`` for one file or many. This imports little, so that mistakes are refused quickly."""
+"""``decode`` for one file or many. This imports little, so that mistakes are refused quickly.
+
+Outputs whose names would clash, or that exist, are refused before any work. A file that cannot be
+decoded is named at the end, the others are written, and the exit status is 2.
+"""
 
 import gc
 import json

@@ -35,7 +35,7 @@ class FitResult:
 
     @cached_property
     def decoders(self) -> list[Any]:
-        """What ``load`` gives for each fold."""
+        """The trained decoder of each fold, as ``load`` returns it."""
         with TemporaryDirectory() as folder:
             self.save(folder)
             load = pkgutil.resolve_name(f"neurolingua.{RunFolder(folder).package}:load")
@@ -43,7 +43,7 @@ class FitResult:
 
     @property
     def decoder(self) -> Any:
-        """What ``load`` gives; with folds, for the first of them."""
+        """The trained decoder, as ``load`` returns it; with folds, that of the first."""
         return self.decoders[0]
 
     @cached_property

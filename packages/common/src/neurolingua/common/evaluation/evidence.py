@@ -3,6 +3,10 @@
 A package scores each test item with the model, with ridge and under one or more nulls. Each null
 keeps a nuisance, such as the position in a trial, and removes only the item's tie to its own
 stimulus. All that follows from those scores is computed here, alike for every package.
+
+Evidence is not counted twice: listeners of one stimulus share their draws of a null. In
+cross-validation the items help to predict each other, which can double a score's variance, so the
+null's variance is doubled too. Bootstrap intervals are widened as Student's t would be.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Bare arrays: in memory, in ``.npy`` files, or inside a file of several."""
+"""Bare arrays: in memory, in ``.npy`` files, or inside a file of several.
+
+A recording is read as times by channels only if its channel names fit only the columns; or, except
+in fMRI, if it has one column, over 1,024 rows, or over 512 rows and eight times fewer columns; or
+if it is one trial, and only its rows fit the length of the stimulus or events.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

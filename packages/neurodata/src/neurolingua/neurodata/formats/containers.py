@@ -1,6 +1,9 @@
 """Files of named arrays: ``.mat``, ``.h5`` and ``.npz``.
 
 ``file.mat#name`` is one of a file's arrays, and ``/`` leads to a field, or to a cell from 0.
+
+A matrix of cells takes two numbers. A number beside or above the array, with a name such as ``fs``
+or ``srate``, is its sampling rate unless the manifest gives one.
 """
 
 import re

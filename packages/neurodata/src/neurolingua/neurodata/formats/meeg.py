@@ -1,4 +1,9 @@
-"""EEG and MEG through MNE: continuous recordings and epochs."""
+"""EEG and MEG through MNE: continuous recordings and epochs.
+
+Without an events table, annotations that are not codes or bookkeeping become words. The prefixes
+``word/``, ``sentence/`` and ``key/`` name a kind, and BrainVision's ``Comment/`` is dropped. An
+EEGLAB epoch is named by its event at time zero. A MaxShield file opens with a note.
+"""
 
 import re
 import warnings

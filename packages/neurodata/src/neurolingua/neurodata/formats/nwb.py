@@ -1,4 +1,10 @@
-"""NWB: one time series, read on demand, with the file's intervals as its marks."""
+"""NWB: one time series, read on demand, with the file's intervals as its marks.
+
+The signal is the only ``ElectricalSeries``, or else the only ``TimeSeries`` of several channels,
+and counts as iEEG unless ``modality`` says otherwise. Each row of a table of intervals is a trigger
+with the table's name, and a word or sentence if it has a column such as ``text`` or ``cue``.
+``invalid_times`` are bad spans, and the electrodes' column ``bad`` marks bad channels.
+"""
 
 from collections.abc import Iterator
 from itertools import repeat

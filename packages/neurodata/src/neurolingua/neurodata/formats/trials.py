@@ -1,4 +1,9 @@
-"""Placing what was presented on a recording's clock, and cutting out its trial."""
+"""Placing what was presented on a recording's clock, and cutting out its trial.
+
+A trial lasts as long as its stimulus or, without one, until its end trigger or the next trial.
+Audio that outlasts its recording is cut. Features may outlast it by only 1 s, since more suggests a
+wrong rate. An end trigger stretches the stimulus and its events by up to 2%; more is refused.
+"""
 
 import math
 from bisect import bisect_right

@@ -1,4 +1,8 @@
-"""Finding when a trigger code or an annotation occurs in a recording."""
+"""Finding when a trigger code or an annotation occurs in a recording.
+
+Codes are also read from channels named like ``Trig``, ``Marker`` or ``Event``. A code that the port
+only passes through, for one sample or up to 2 ms, is not a trigger.
+"""
 
 import re
 from collections import Counter

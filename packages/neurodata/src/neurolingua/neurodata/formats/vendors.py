@@ -1,4 +1,9 @@
-"""Choosing the reader for an EEG or MEG file, and finding the joins that its format marks."""
+"""Choosing the reader for an EEG or MEG file, and finding the joins that its format marks.
+
+Besides MNE's boundary annotations, these are breaks: EEGLAB's ``boundary`` and -99, BrainVision's
+``New Segment`` and ``DC Correction``, BioSemi's new-epoch bit, jumps of the clock between CTF
+trials, KIT's epochs, ANT's impedance checks, GDF's code 32766 and Neuroscan's code 0.
+"""
 
 import logging
 import os

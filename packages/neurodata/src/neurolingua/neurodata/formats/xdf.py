@@ -1,4 +1,9 @@
-"""XDF, as LabRecorder writes it: one stream of samples, and the markers of all the others."""
+"""XDF, as LabRecorder writes it: one stream of samples, and the markers of all the others.
+
+The signal is the only stream of EEG, MEG or iEEG, or else the only regular stream. Streams of text,
+and irregular streams of one number, are markers. Clock offsets are applied and jitter is removed.
+Samples count as lost where the time stamps fall behind and stay behind.
+"""
 
 import logging
 import warnings

@@ -6,6 +6,9 @@ is the look-ahead. Spikes and high gamma are smoothed in place of the low-pass.
 
 A sample is missing if it is not finite, or if its channel is flat. It comes out as 0, as the
 samples of a bad channel do, and nothing else does.
+
+The high-pass is a second-order Butterworth filter. The low-pass reads two periods of its cut-off
+ahead, and is gentle: it starts to fall at half the cut-off, so mains hum needs the notch.
 """
 
 import itertools

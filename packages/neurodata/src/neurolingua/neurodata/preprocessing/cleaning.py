@@ -2,6 +2,17 @@
 
 Each window is cleaned from the few seconds around it. That reach is added to the recording's
 ``blur``, which a split in time leaves out, so nothing is fitted across training and test.
+
+A noisy channel is 2.5 times the size of the median channel, and correlates above 0.4 with fewer
+than three others. A flat one is constant, or uncorrelated and under 4% of that size. Both are
+interpolated from the four nearest good channels or, without positions, from the adjacent rows. Hum
+at 50 or 60 Hz, or at its alias, is fitted and subtracted. A spatial component that reaches 14 times
+its quiet deviation is a transient, and is limited to 3 deviations.
+
+A sample depends on the signal within 12% of the recording's length, but 2 to 8 s, on either side.
+These are left alone: counts, types of sensor with under 8 channels, stretches under 64 samples, hum
+and transients in stretches under 2 s (transients in epochs under 0.75 s), reference channels, and
+noisy channels where over a quarter of all channels are of an unusual size.
 """
 
 import shutil

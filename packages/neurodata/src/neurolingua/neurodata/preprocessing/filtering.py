@@ -3,6 +3,9 @@
 The filters are MNE's default zero-phase FIR filters, joined into one kernel. Each block
 is transformed once; only the bins below the new Nyquist frequency are then weighted and
 transformed back, so all work but that first transform is at the new rate.
+
+Signals are mirrored at their ends, so the first and last seconds differ from MNE's. Without a
+low-pass near the new Nyquist frequency, the top 20% of the band is rolled off against aliasing.
 """
 
 import math

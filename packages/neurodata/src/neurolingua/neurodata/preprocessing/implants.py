@@ -1,4 +1,9 @@
-"""What implants record: binned spikes or band power, and the high gamma of ECoG and sEEG."""
+"""What implants record: binned spikes or band power, and the high gamma of ECoG and sEEG.
+
+High gamma is the root of the smoothed power from 70 to 150 Hz, after a causal Butterworth filter of
+order 8 and notches at the mains' lines. It is about 10 ms late, and needs a rate of 320 Hz. Spikes
+are always scaled by mean and deviation, as a quiet channel has no interquartile range.
+"""
 
 from typing import Literal
 

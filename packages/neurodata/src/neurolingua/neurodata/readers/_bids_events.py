@@ -1,4 +1,11 @@
-"""What a BIDS ``events.tsv`` says: words, sounds and bad stretches."""
+"""What a BIDS ``events.tsv`` says: words, sounds and bad stretches.
+
+The first of three conventions that a table uses holds for all of it. (1) Rows name their kind
+(word, sentence or key) in ``kind`` or ``trial_type``, and the text is in the column of that name,
+in ``text``, in a label such as ``word/cat``, or in ``value``. (2) A column ``text`` or ``word``
+holds words. (3) ``trial_type`` is the word, unless it has digits, ``_`` or ``/``, or only starts a
+sound. Conditions such as "rest" then count as words. Only ``n/a`` and empty cells are gaps.
+"""
 
 import ast
 import re

@@ -1,4 +1,11 @@
-"""Folders in CND, the format of the mTRF-Toolbox's community."""
+"""Folders in CND, the format of the mTRF-Toolbox's community.
+
+Each cell of ``eeg.data`` or ``neural.data`` is a trial, which starts after ``paddingStartSample``
+and ends with the shorter of signal and stimulus. ``extChan`` is left out. The stimulus is the first
+feature with "env" and without "deriv" in its name, or else the first, and other features are
+predictors. A name with "unatt", "nonatt", "ignor", "compet", "distract" or "masker" marks the
+competitor. ``condIdxs`` and ``condNames`` give the condition.
+"""
 
 import re
 from collections.abc import Iterator

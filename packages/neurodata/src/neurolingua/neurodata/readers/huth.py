@@ -1,6 +1,9 @@
 """The Huth lab's fMRI of people listening to stories (OpenNeuro ds003020), as preprocessed.
 
 Recorded by LeBel et al. (2023).
+
+The files are trimmed, so words are moved 10 s earlier. The repeated story is read as the average of
+its hearings, and so gives no noise ceiling. The voxel order of the masks is not verified.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,9 @@
 """EEG of people who hear sentences that end in an expected or an unexpected word.
 
 Recorded by Toffolo, Freedman and Foxe (2022). OpenNeuro's ds004940 has the same layout.
+
+Subjects 05, 10, 15 and 18 are left out. That ``onset`` marks the last word has not been verified
+for the copy on Dryad. A task whose BDF is in parts is joined, with a break at each join.
 """
 
 import re

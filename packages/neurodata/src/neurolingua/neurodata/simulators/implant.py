@@ -1,4 +1,8 @@
-"""A simulated array in the motor cortex, whose channels drift from day to day."""
+"""A simulated array in the motor cortex, whose channels drift from day to day.
+
+Each key moves 12 hidden factors, in which each channel's Poisson rate is log-linear. Nothing drifts
+within a day. The folder has a manifest for each day, and ``manifest.csv`` for all.
+"""
 
 import itertools
 from dataclasses import dataclass

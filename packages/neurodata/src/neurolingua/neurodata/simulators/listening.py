@@ -1,4 +1,9 @@
-"""Simulated EEG or MEG of people who listen to stories."""
+"""Simulated EEG or MEG of people who listen to stories.
+
+Both auditory cortices follow the envelope and Mel bands, with peaks near 50, 100 and 180 ms. With
+switches, ``story01.wav`` and ``story01_ignored.wav`` follow the roles, ``story01_A.wav`` and
+``story01_B.wav`` follow the talkers, and ``switch`` events replace the words.
+"""
 
 import io
 from collections.abc import Iterator, Sequence

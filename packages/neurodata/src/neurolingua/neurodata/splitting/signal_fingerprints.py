@@ -5,6 +5,10 @@ moves them all alike. A *mark* is a hash of eight intervals between such times, 
 of a sample. A copy repeats most marks of a stretch, all at one lag. Another recording of
 the same response does not, since a few percent of noise changes nearly every mark.
 Marks cover too little of too few channels to give the signal back.
+
+A copy must agree to about 1% in its faster changes, for some 250 samples, 50 fMRI volumes or half
+an epoch. One that was re-referenced, filtered differently, given noise or coarsely rounded is
+missed. Beyond 8,192 voxels it must keep their order, and tiny epochs must be exact copies.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Dividing recordings into training, validation and test parts that share no stimulus."""
+"""Dividing recordings into training, validation and test parts that share no stimulus.
+
+``shine-paper`` ranks subjects and stimuli by a hash, and holds out 15% of each for testing and 15%
+for validation. The authors' names for the stimuli are private, so the counts agree with theirs but
+the stories differ.
+"""
 
 import hashlib
 import itertools

@@ -5,6 +5,11 @@ seconds. Comparing all pairs at all lags would take quadratic time. Instead, the
 around each peak make a vector, and a tree finds the vectors that nearly coincide. Peaks
 move with the sound, so this survives cropping, resampling, scaling and slight noise.
 A short clip is aligned by half a second around a peak, and then compared as a whole.
+
+This may miss a shared stretch of under five seconds in two long stories, a cropped or resampled
+clip of under a second, and features that were computed from the same audio in different ways. A
+jingle is a shared stretch within the first or last 60 s, and 45%, of both stories. It is cut from
+every story that has it, with up to 2.5 s more, unless shared stimuli are allowed.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-# The linear path alone, with no network to train.
+# Only the linear filter per listener (the linear path), with no network to train.
 model:
   network: null
   linear: true

@@ -1,4 +1,11 @@
-"""The predictors of a response function: rows of sound, and the onsets and values of words."""
+"""The predictors of a response function: rows of sound, and the onsets and values of words.
+
+Names that differ only in a final number form one group. Unnamed rows are ``envelope`` and then
+``row_1`` to ``row_4``, or more of them the group ``band`` (``mel`` if there are 11 in all). A gap
+in a word's value counts as the mean. Columns that only rise are used only on request. With a
+competitor, ``mel`` is left out by default, so that the talkers compare. Of over eight groups,
+single rows are joined as ``other``. A group is fitted through at most 32 principal components.
+"""
 
 import logging
 import re

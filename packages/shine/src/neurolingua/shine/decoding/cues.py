@@ -3,6 +3,10 @@
 The envelope's own r is a poor measure of that: it rests on a few slow swings, while the brain
 follows the quick changes. So the sound and the signal are each turned into the same cues, whose
 spectra are nearly flat, and those are correlated.
+
+The cues are the change in log loudness, the size of that change, and onsets, with a weight of 0.3
+each against the envelope's 0.1. They draw on up to a second of signal beyond a window. Ridge, and
+runs without a linear path or from before format 4, match by the envelope's r alone.
 """
 
 import numpy as np

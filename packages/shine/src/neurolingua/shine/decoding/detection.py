@@ -1,4 +1,9 @@
-"""Macro F1 of speech detection per sample, and the threshold that maximises it."""
+"""Macro F1 of speech detection per sample, and the threshold that maximises it.
+
+Speech is wherever a word, or else a sentence, has a duration; without events, it is where the
+envelope is high. Validation data chooses the threshold, which is noisy if that data has little
+silence. The output has that threshold at 0.5, and is not a calibrated probability.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray

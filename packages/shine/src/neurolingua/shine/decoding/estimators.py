@@ -132,6 +132,7 @@ class TRF(_TrialRegressor):
 
     ``X`` is trials of ``(n_features, n_times)`` or ``(n_times,)``, and ``y`` of
     ``(n_chans, n_times)``. Neither is scaled. The penalty and the weights are in mTRFpy's units.
+    Features are 0 outside a trial, so standardise those whose mean is far from 0, such as pitch.
 
     Parameters
     ----------

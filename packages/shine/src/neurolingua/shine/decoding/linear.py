@@ -1,4 +1,13 @@
-"""The linear path: a Wiener filter per listener and a generic one, tuned on validation data."""
+"""The linear path: a Wiener filter per listener and a generic one, tuned on validation data.
+
+Unlike the ridge baseline, it can use lags of a second on either side, mix a listener's statistics
+with everyone's, fit the target's square root, favour a causal response of 0.5 s, shrink weak
+components, add the power of rhythms, and take up to 30% of the covariance from the recording that
+is decoded. It works up to 20 Hz, on at most 128 principal components.
+
+Validation data sets the strength of each. It cannot tell close candidates apart, so each setting is
+a mean of its candidates, weighted by their scores.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence

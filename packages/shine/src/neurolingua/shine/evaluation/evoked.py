@@ -1,4 +1,8 @@
-"""A run's response functions in the signal's own unit, as ``mne.Evoked``."""
+"""A run's response functions in the signal's own unit, as ``mne.Evoked``.
+
+A channel that is always bad in a subject is NaN. Characters that FIF cannot hold in a name are
+written as escapes. With folds, the responses are the mean over folds.
+"""
 
 import itertools
 from collections import defaultdict

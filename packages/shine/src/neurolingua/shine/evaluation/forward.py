@@ -1,4 +1,10 @@
-"""A run's forward model: a response function for each subject, with penalties that they share."""
+"""A run's forward model: a response function for each subject, with penalties that they share.
+
+Each group's penalty is the largest that keeps 99% of the held-out variance that it can explain, in
+up to 24 subjects. The ignored talker's is often so large that its response would vanish, so the
+saved and drawn responses give both talkers the smaller penalty. The scores do not. A subject who is
+not in training is predicted by the mean of the others.
+"""
 
 import math
 from collections.abc import Sequence

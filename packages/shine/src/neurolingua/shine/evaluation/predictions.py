@@ -1,4 +1,9 @@
-"""Test predictions with their targets: what every score in a run is computed from."""
+"""Test predictions with their targets: what every score in a run is computed from.
+
+In ``predictions.npz``, ``prediction``, ``target`` and ``ridge_*`` are ``(n_targets, n_times)``,
+with the test segments joined in time, and ``kinds`` names their rows. ``n_times``, ``recording``
+and ``subject`` have an entry per segment. ``cues`` has the four rows that match a sound.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass

@@ -46,7 +46,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
     ----------
     network : str or None
         shine, or one of the paper's baselines: brainmagick, vlaai, happyquokka, convconcatnet,
-        awavenet, cnn-lstm, dilatedconv, ssm2mel, dmf2mel. null leaves the linear path alone.
+        awavenet, cnn-lstm, dilatedconv, ssm2mel, dmf2mel. null fits only the linear path.
     ablations : list of str or None
         Changes to SHINE: single_projection, no_gate, no_hierarchy, no_context, fixed_fusion,
         guidance.
@@ -60,7 +60,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
     dropout : float
         Dropout in SHINE's context blocks.
     attention_dropout : float
-        Dropout on their attention weights; above 0 a CPU cannot use its fused kernel.
+        Dropout on the attention weights; above 0 a CPU cannot use its fused kernel.
     auxiliary_weight : float
         Weight of the local and context heads' own losses.
     correlation : {"batch", "window"}

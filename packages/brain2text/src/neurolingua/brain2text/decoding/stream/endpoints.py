@@ -1,4 +1,9 @@
-"""Finding sentences in a stream of frames, and decoding them as they grow."""
+"""Finding sentences in a stream of frames, and decoding them as they grow.
+
+Rest gives stray characters, so a candidate needs evidence: the sum of its characters'
+probabilities. From 1.5 it is a sentence unless the decoder abstains, and from 10 it always is. A
+lone letter, or a few doubtful words, are therefore dropped.
+"""
 
 import itertools
 import math

@@ -1,4 +1,9 @@
-"""Lab Streaming Layer: receiving a signal, and publishing text."""
+"""Lab Streaming Layer: receiving a signal, and publishing text.
+
+The source's description gives its rate, channels, units and projectors, but no bad channels. If it
+is silent for 5 s, the sentence ends and the command waits; when it returns, a new stream starts. A
+rate that is 5% off, or decoding that falls 10 s behind, gives a warning.
+"""
 
 import ctypes
 import logging

@@ -1,4 +1,8 @@
-"""Neuro-tokens: a vector per word of signal, aligned with the LLM's word embeddings."""
+"""Neuro-tokens: a vector per word of signal, aligned with the LLM's word embeddings.
+
+The encoder's frames are cut where CTC guesses a space. Dynamic time warping pairs the resulting
+vectors with the embeddings of the true words, for a SigLIP loss.
+"""
 
 import math
 

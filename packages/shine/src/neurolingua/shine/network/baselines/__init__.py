@@ -1,6 +1,9 @@
 """The nine networks that Xu et al. (2026) compare SHINE with, and all networks by name.
 
 The nine are that paper's own loose adaptations, not the networks published under these names.
+
+They are the SHINE paper's own loose adaptations, and not the networks published under these names.
+They have the authors' fixed sizes, no input for the subject, and all use SHINE's loss.
 """
 
 from neurolingua.shine.network.baselines.convolutional import (
