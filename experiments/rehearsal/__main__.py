@@ -20,7 +20,7 @@ from experiments.rehearsal.table import write_table
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.commands import BriefErrors
 
-DATA_SETS = ("sparrkulee", "libribrain")
+DATA_SETS = ("sparrkulee", "libribrain", "huth", "huth_long", "spanishbcbl")
 
 
 def rehearse(data_set: DataSet, folder: Path) -> dict[str, Cost]:

@@ -204,15 +204,15 @@ class StoryDecoder:
         self, listener: Listener, words: Sequence[str], heard: Story, times: Doubles, signal: Tensor
     ) -> Tensor:
         """Return each word's log-likelihood at each onset, from its neighbours' times alone."""
-        features = self.model.features
+        features, weights = self.model.features, listener.weights.float()
         n_meaning, n_delays, _ = features.widths
         waves = features.word_waves(heard, times)
         rate = torch.from_numpy(np.stack([wave.sum(axis=1) for wave in waves], axis=1))
-        evoked = (rate - rate.mean(dim=0)) @ listener.weights[n_meaning : n_meaning + n_delays]
+        evoked = (rate - rate.mean(dim=0)) @ weights[n_meaning : n_meaning + n_delays]
         residuals = listener.whiten(signal - evoked)
         # Whitening the waves is the same as whitening the residuals again, backwards in time.
         residuals = innovations(residuals.flip(0), listener.carry).flip(0)
-        patterns = listener.damp(listener.weights[:n_meaning]).unflatten(0, (n_delays, -1))
+        patterns = listener.damp(weights[:n_meaning]).unflatten(0, (n_delays, -1))
         matches = (residuals @ patterns.mT).numpy()
         traces = torch.as_tensor(sum(w.T @ x for w, x in zip(waves, matches, strict=True)))
         middle = [len(heard.words) // 2]

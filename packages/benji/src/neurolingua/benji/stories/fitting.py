@@ -8,9 +8,10 @@ would carry the scanner's drift into a test span. The test signal is not filtere
 
 import itertools
 import logging
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from neurolingua.benji.stories.borrowing import MIXINGS, Sources, principal_cour
 from neurolingua.benji.stories.datamodule import StoryDataModule
 from neurolingua.benji.stories.features import Features
 from neurolingua.benji.stories.model import (
+    MAX_SAMPLE,
     Listener,
     StoryModel,
     innovations,
@@ -30,6 +32,7 @@ from neurolingua.benji.stories.model import (
     traits,
 )
 from neurolingua.common.linear.banded import BandedRidge, Fold, contiguous_folds
+from neurolingua.neurodata.io.console import track
 from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.neurodata.recordings.signals import check_not_flat
 from neurolingua.neurodata.recordings.windows import grouped
@@ -41,6 +44,7 @@ _MAX_WORDS = 20_000  # of training, from which the vectors' axes are found
 _FMRI_DIMS, _SENSOR_DIMS = (256, 768), 50  # of meaning; in fMRI they grow with the data
 _N_COMPONENTS, _N_SHARED = 24, 6  # time courses of each subject, and of what they have in common
 _N_NOISE_AXES, _N_PATTERNS = 64, 8
+_BLOCK_VALUES = 2**26  # of a subject's fMRI, that are fitted at a time
 DRIFT_PERIOD = 128.0  # s; slower changes are left out of a fit to fMRI
 _SENSOR_CARRY = 0.5  # of `innovations`, in a fit to EEG or MEG
 # How fully matching whitens. fMRI's predictions err along the noise's patterns too.
@@ -48,13 +52,17 @@ _WHITENING = {True: 0.5, False: 0.95}
 
 
 class _Subject:
-    """One subject's training rows. A sample of voxels, kept in memory, serves for choices."""
+    """One subject's training rows.
+
+    A sample of voxels, kept in memory, serves for choices. All of them are read in `blocks`.
+    """
 
     def __init__(self, pieces: Sequence[Segment], data: StoryDataModule) -> None:
         self.pieces, self.data, self.name = pieces, data, pieces[0].subject
         self.layout = data.layouts[self.name]
         self.rows = [(data.stories[piece.recording], row_times(piece)) for piece in pieces]
         self.key = [(story, times.tobytes()) for story, times in self.rows]
+        self.scale = torch.empty(self.layout.n_chans)  # reading fills it
 
     def without_drift(self, rows: Tensor) -> Tensor:
         """Filter signal or design, in place if it is fMRI.
@@ -74,19 +82,32 @@ class _Subject:
             part.addmm_(basis, basis.T @ part, alpha=-1)
         return rows
 
-    def read(self) -> Tensor:
-        """Return the signal, standardised and ready to fit."""
-        signal = torch.cat([read_rows(piece) for piece in self.pieces])
+    def read(self, channels: range) -> Tensor:
+        """Return the signal of ``channels``, standardised and ready to fit."""
+        signal = torch.cat([read_rows(piece, channels) for piece in self.pieces])
         signal -= signal.mean(dim=0)
-        check_not_flat(self.pieces[0].recording.name, [signal[:: 1 + len(signal) // 100].numpy().T])
-        peak = torch.linalg.vector_norm(signal, torch.inf, dim=0).clamp(min=1e-30)
-        spread = signal.div_(peak).std(dim=0).clamp(min=1e-6)  # squares of tesla would underflow
-        self.scale = torch.where(peak > 1e-30, peak * spread, torch.inf)
+        peak = torch.maximum(signal.amax(dim=0), -signal.amin(dim=0)).clamp(min=1e-30)
+        parts = signal.div_(peak).split(64)  # squares of tesla would underflow
+        power = torch.stack([part.square().sum(dim=0) for part in parts]).sum(dim=0)
+        spread = (power / (len(signal) - 1)).sqrt().clamp(min=1e-6)
+        self.scale[channels] = torch.where(peak > 1e-30, peak * spread, torch.inf)
         return self.without_drift(signal.div_(spread))
+
+    @property
+    def blocks(self) -> list[range]:
+        """Equal stretches of voxels that fit in memory. Sensors are fitted together."""
+        n_chans, n_rows = self.layout.n_chans, sum(len(times) for _, times in self.rows)
+        width = max(MAX_SAMPLE, _BLOCK_VALUES // n_rows) if self.layout.is_fmri else n_chans
+        edges = np.linspace(0, n_chans, 1 + math.ceil(n_chans / width), dtype=int)
+        return [*itertools.starmap(range, itertools.pairwise(edges))]
 
     @cached_property
     def sample(self) -> Tensor:
-        return sampled(self.read()).clone()
+        # A step that divides a side of an unmasked image would stay in its first slice.
+        steps = itertools.count(sampled(n_chans := self.layout.n_chans).step)
+        sample = self.read(range(0, n_chans, next(n for n in steps if math.gcd(n, n_chans) == 1)))
+        check_not_flat(self.pieces[0].recording.name, [sample.numpy()])
+        return sample
 
     @cached_property
     def courses(self) -> Tensor:
@@ -102,15 +123,18 @@ class _Subject:
         gap = min(round(gap * max(heard.values())), len(order) // 20)
         return [(order[train], order[val]) for train, val in contiguous_folds(len(order), gap)]
 
-    def sources(self, group: Sequence["_Subject"], read: Callable[["_Subject"], Tensor]) -> Sources:
-        aligned = [(borrowing.alignment(self.rows, o.rows), o) for o in group if o is not self]
-        alike = [
-            (m, o) for m, o in aligned if m.nnz and borrowing.correspond(self.layout, o.layout)
-        ]
-        own = read(self)
+    def meet(self, group: Sequence["_Subject"]) -> None:
+        """Find whose channels are ``alike``, and the time courses ``shared`` by the others."""
+        pairs = ((borrowing.alignment(self.rows, o.rows), o) for o in group if o is not self)
+        aligned = [(m, other) for m, other in pairs if m.nnz]
+        self.alike = [(m, o) for m, o in aligned if borrowing.correspond(self.layout, o.layout)]
+        courses = [torch.from_numpy(m @ other.courses.numpy()) for m, other in aligned]
+        none = self.sample[:, :0]
+        self.shared = principal_courses(torch.cat(courses, 1), _N_SHARED) if courses else none
+
+    def sources(self, read: Callable[["_Subject"], Tensor], needs_mean: bool = True) -> Sources:
+        own, alike, shared = read(self), self.alike * needs_mean, self.shared
         mean = borrowing.average(own, ((m, read(o)) for m, o in alike)) if alike else own
-        courses = [torch.from_numpy(m @ other.courses.numpy()) for m, other in aligned if m.nnz]
-        shared = principal_courses(torch.cat(courses, 1), _N_SHARED) if courses else own[:, :0]
         if self.layout.is_fmri or own.shape[1] < self.layout.n_chans:
             return Sources(own, mean, shared)
         # Sensors share their noise, so a response stands out in some mixtures and not in others.
@@ -171,7 +195,9 @@ def fit_model(data: StoryDataModule, like: Tensor) -> StoryModel:
         logger.warning("The recordings' stimuli are missing or unlike, so the audio is not used.")
     n_audio = audio.pop() if len(audio) == 1 else 0
 
-    samples, trials = [subject.sources(group, lambda s: s.sample) for subject in group], []
+    for subject in group:
+        subject.meet(group)
+    samples, trials = [subject.sources(lambda s: s.sample) for subject in group], []
     for blocks in _choices_of_layers(data):
         features = Features.fit(data.waves, vectors, blocks, n_dims, n_audio)
         designs = _designs(features, group, like)
@@ -180,14 +206,14 @@ def fit_model(data: StoryDataModule, like: Tensor) -> StoryModel:
     table, features = max(trials, key=lambda trial: float(trial[0].mean(dim=0).max()))
 
     listeners, designs = {}, _designs(features, group, like)
-    for subject, sources, own in zip(group, samples, table, strict=True):
+    for subject, own in zip(track(group, "Fitting"), table, strict=True):
         # One subject's scores are noisy, so the group's count as well.
-        is_absent = torch.tensor([False, sources.mean is sources.own, not sources.shared.numel()])
+        is_absent = torch.tensor([False, not subject.alike, not subject.shared.numel()])
         score = 0.25 * own + table.mean(dim=0)
         score[MIXINGS[:, is_absent].any(dim=1)] = -torch.inf
         mixing = tuple(round(share, 1) for share in MIXINGS[score.argmax()].tolist())
-        if sources.own.shape[1] < subject.layout.n_chans:
-            sources = subject.sources(group, _Subject.read)
+        reads = (partial(_Subject.read, channels=block) for block in subject.blocks)
+        sources = (subject.sources(read, needs_mean=mixing[1] > 0) for read in reads)
         listeners[subject.name] = _fit_listener(subject, next(designs), sources, mixing)
     spoken = {word for story in data.stories.values() for word in story.words}
     lexicons = [own.excerpt(filter(None, map(own.spell, spoken))) for own in data.lexicons]
@@ -195,13 +221,15 @@ def fit_model(data: StoryDataModule, like: Tensor) -> StoryModel:
     return StoryModel(lexicons, features, listeners, data.preprocessing, common, data.simulated)
 
 
-def fit_ridges(model: StoryModel, data: StoryDataModule, like: Tensor) -> dict[str, Tensor]:
+def fit_ridges(features: Features, data: StoryDataModule, like: Tensor) -> dict[str, Tensor]:
     """Return each subject's weights under plain ridge: one penalty per voxel, and no borrowing."""
-    group = _subjects(data)
-    return {
-        subject.name: design.weights(design.unbanded, subject.read())
-        for subject, design in zip(group, _designs(model.features, group, like), strict=True)
-    }
+
+    def fit(subject: _Subject, design: _Design) -> Tensor:
+        signals = map(subject.read, subject.blocks)
+        return torch.hstack([design.weights(design.unbanded, x).bfloat16() for x in signals])
+
+    designs = _designs(features, group := _subjects(data), like)
+    return {subject.name: fit(subject, next(designs)) for subject in track(group, "Ridge")}
 
 
 def _subjects(data: StoryDataModule) -> list[_Subject]:
@@ -230,29 +258,53 @@ def _choices_of_layers(data: StoryDataModule) -> list[tuple[int, ...]]:
     return [*dict.fromkeys(tuple(blocks.tolist()) for blocks in (np.arange(sizes.sum()), *single))]
 
 
+class _Noise:
+    """The strongest patterns of residuals, which are added a block of channels at a time."""
+
+    def __init__(self, is_fmri: bool, n_rows: int) -> None:
+        self.is_fmri, self.strength = is_fmri, _WHITENING[is_fmri]
+        self.courses, self.axes = torch.empty(n_rows, 0), torch.empty(0, 0)
+        self.total = self.carried = 0.0  # variance, and that weighted by its block's carry
+
+    def add(self, residuals: Tensor) -> None:
+        carry, flat = _SENSOR_CARRY, residuals.ravel()
+        if self.is_fmri:
+            lagged = flat[residuals.shape[1] :] @ flat[: -residuals.shape[1]]
+            carry = self.strength * max(float(lagged / (flat @ flat).clamp(min=1e-20)), 0)
+            residuals = innovations(residuals, carry)
+        variance = float(residuals.var()) * residuals.shape[1]
+        self.total, self.carried = self.total + variance, self.carried + carry * variance
+        joined, n_earlier = torch.hstack([self.courses, residuals]), self.courses.shape[1]
+        courses, sizes, axes = torch.svd_lowrank(joined, min(_N_NOISE_AXES, *joined.shape))
+        self.courses = courses * sizes
+        self.axes = torch.cat([self.axes @ axes[:n_earlier], axes[n_earlier:]])
+
+    def whitening(self) -> tuple[float, Tensor, Tensor, float]:
+        """Return the carry, axes, gains and level of a `Listener`."""
+        variances, (n_chans, n_axes) = self.courses.square().mean(dim=0), self.axes.shape
+        usual, left = self.total / n_chans, max(self.total - float(variances.sum()), 0)
+        rest = left / (n_chans - n_axes) if n_chans > n_axes else usual  # of the weaker patterns
+        level, damped = (self.strength * x + (1 - self.strength) * usual for x in (rest, variances))
+        return self.carried / self.total, self.axes, torch.sqrt(level / damped), level**0.5
+
+
 def _fit_listener(
-    subject: _Subject, design: _Design, sources: Sources, mixing: tuple[float, ...]
+    subject: _Subject, design: _Design, blocks: Iterable[Sources], mixing: tuple[float, ...]
 ) -> Listener:
-    targets = sources.mix(mixing)
-    weights, plain = design.weights(design.full, targets), design.weights(design.plain, targets)
-    del targets
-    residuals = sources.own.addmm(design.columns, weights, alpha=-1)
-    if sources.axes is not None:
-        weights, plain, residuals = (x @ sources.axes.T for x in (weights, plain, residuals))
-    strength, power = _WHITENING[subject.layout.is_fmri], residuals.square().sum()
-    likeness = float(torch.einsum("tv,tv->", residuals[1:], residuals[:-1]) / power)
-    carry = strength * max(likeness, 0) if subject.layout.is_fmri else _SENSOR_CARRY
-    residuals = innovations(residuals, carry) if subject.layout.is_fmri else residuals
-    _, sizes, axes = torch.svd_lowrank(residuals, min(_N_NOISE_AXES, *residuals.shape))
-    variances, usual = sizes.square() / len(residuals), float(residuals.var())
-    n_others = residuals.shape[1] - len(sizes)  # the weaker patterns, which are left as they are
-    left = max(usual * residuals.shape[1] - float(variances.sum()), 0)
-    rest = left / n_others if n_others else usual
-    level = strength * rest + (1 - strength) * usual
-    gains = (level / (strength * variances + (1 - strength) * usual)).sqrt()
-    rows = torch.cat([sampled(read_rows(piece) / subject.scale) for piece in subject.pieces])
+    noise, fitted = _Noise(subject.layout.is_fmri, len(design.columns)), []
+    for sources in blocks:
+        targets = sources.mix(mixing)
+        weights, plain = design.weights(design.full, targets), design.weights(design.plain, targets)
+        residuals = torch.addmm(sources.own, design.columns, weights, alpha=-1, out=targets)
+        if sources.axes is not None:
+            weights, plain, residuals = (x @ sources.axes.T for x in (weights, plain, residuals))
+        noise.add(residuals)
+        fitted.append((weights.bfloat16(), plain))
+    weights, plain = map(torch.hstack, zip(*fitted, strict=True))
+    whitening, few = noise.whitening(), sampled(subject.layout.n_chans)
+    rows = torch.cat([read_rows(piece, few) for piece in subject.pieces]) / subject.scale[few]
     first, second = rows.tensor_split(2)
     n_patterns = min(_N_PATTERNS, 1 + rows.shape[1] // 4)
     patterns = torch.svd_lowrank(torch.nn.functional.normalize(first, dim=0), n_patterns)[2]
-    noise = carry, axes, gains, level**0.5, patterns, traits(second, patterns)
-    return Listener(subject.layout, subject.scale, design.mean, weights, plain, mixing, *noise)
+    usual = *whitening, patterns, traits(second, patterns)
+    return Listener(subject.layout, subject.scale, design.mean, weights, plain, mixing, *usual)

@@ -20,9 +20,9 @@ from neurolingua.neurodata.recordings.recording import Recording, Segment
 
 KEY = "stories"  # in a checkpoint
 SENSOR_SFREQ = 32.0  # Hz, about, to which EEG and MEG are averaged
+MAX_SAMPLE = 1024  # voxels
 
 _ROWS_PER_READ = 512
-_MAX_SAMPLE = 1024  # voxels
 
 
 def samples_per_row(source: Recording | Layout) -> int:
@@ -37,25 +37,29 @@ def row_times(segment: Segment) -> Doubles:
     return (starts + (step - 1) / 2) / segment.recording.sfreq
 
 
-def read_rows(segment: Segment) -> Tensor:
+def read_rows(segment: Segment, channels: range | None = None) -> Tensor:
     """Return the signal at `row_times`, ``(n_rows, n_chans)``."""
     step, signal = samples_per_row(segment.recording), segment.signal
+    signal = signal.pick(channels) if channels else signal
     rows = torch.empty(signal.n_times // step, signal.n_chans)
     for number, block in enumerate(rows.split(_ROWS_PER_READ)):
         start = number * _ROWS_PER_READ * step
         samples = signal.read(start, start + len(block) * step).T
-        block[:] = torch.from_numpy(samples.reshape(len(block), step, -1).mean(axis=1))
+        block[:] = torch.from_numpy(samples).unflatten(0, (-1, step)).mean(dim=1)
     return rows
 
 
 def innovations(rows: Tensor, carry: float) -> Tensor:
     """Take from each row the share ``carry`` of the one before, which flattens slow noise."""
-    return torch.cat([rows[:1] * (1 - carry**2) ** 0.5, rows[1:] - carry * rows[:-1]])
+    new = rows.clone()
+    new[:1] *= (1 - carry**2) ** 0.5
+    new[1:].sub_(rows[:-1], alpha=carry)
+    return new
 
 
-def sampled(rows: Tensor) -> Tensor:
-    """Return evenly spaced channels of ``(n_rows, n_chans)``, or all if they are few."""
-    return rows[:, :: -(-rows.shape[1] // _MAX_SAMPLE)]
+def sampled(n_chans: int) -> range:
+    """Return evenly spaced channels, or all if they are few."""
+    return range(0, n_chans, -(-n_chans // MAX_SAMPLE))
 
 
 def traits(rows: Tensor, patterns: Tensor) -> Tensor:
@@ -76,6 +80,7 @@ class Listener:
     mean : Tensor, shape (n_columns,)
         Of the design, in training.
     weights : Tensor, shape (n_columns, n_chans)
+        In bfloat16, since they are nearly all of a model's size.
     plain : Tensor, shape (n_narrow, n_chans)
         The weights of a second model, which has word rate and sound but no meaning.
     mixing : tuple of float
@@ -103,17 +108,19 @@ class Listener:
     def is_plausible(self, rows: Tensor) -> bool:
         """Tell whether the `traits` of ``rows`` are nearer to the usual ones than to noise's."""
         leeway = (self.usual / 2).clamp(min=3 * len(rows) ** -0.5)
-        return bool((traits(sampled(rows), self.patterns) > self.usual - leeway).all())
+        own = traits(rows[:, sampled(rows.shape[1])], self.patterns)
+        return bool((own > self.usual - leeway).all())
 
     def predict(self, design: Tensor, weights: Tensor | None = None) -> Tensor:
         """Return ``(n_rows, n_chans)``. Other ``weights`` may be those of the last columns."""
         weights = self.weights if weights is None else weights
-        return (design.to(weights) - self.mean).nan_to_num()[:, -len(weights) :] @ weights
+        columns = (design - self.mean).nan_to_num()[:, -len(weights) :]
+        return torch.hstack([columns @ part.float() for part in weights.split(MAX_SAMPLE, dim=1)])
 
     def damp(self, values: Tensor) -> Tensor:
         """Weaken the noise's strongest patterns in ``(..., n_chans)``."""
-        damped = values + (values @ self.noise_axes * (self.noise_gains - 1)) @ self.noise_axes.T
-        return damped / self.noise_level
+        change = (values @ self.noise_axes * (self.noise_gains - 1)) @ self.noise_axes.T
+        return change.add_(values).div_(self.noise_level)
 
     def whiten(self, rows: Tensor) -> Tensor:
         """Make the noise in ``(n_rows, n_chans)`` more alike over time and channels."""

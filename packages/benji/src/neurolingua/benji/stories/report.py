@@ -74,14 +74,15 @@ def _by_channel(folds: Sequence[Predictions]) -> Section:
 
 def _example(folds: Sequence[Predictions]) -> Section:
     one = folds[0].tested[0]
-    best, times = int(one.maps["encoding_r"].argmax()), row_times(one.span)[:_MAX_ROWS]
+    best = int(one.maps["encoding_r"].iloc[:: folds[0].step].argmax())
+    times = row_times(one.span)[:_MAX_ROWS]
     figure = Figure(figsize=(figures.WIDTH, 2.2))
     axes = figure.subplots()
     axes.plot(times, one.measured[:_MAX_ROWS, best], color=figures.NULL, label="Measured")
     axes.plot(times, one.predicted[:_MAX_ROWS, best], color=figures.MODEL, label="Predicted")
     axes.set(xlabel="Seconds", ylabel="Standard deviations")
     figure.legend(loc="outside upper right", ncols=2)
-    caption = f"The best predicted channel in the test data of {one.span.recording.name}."
+    caption = f"The best predicted of the stored channels in the test of {one.span.recording.name}."
     return Section("Measured and predicted", caption, figure)
 
 

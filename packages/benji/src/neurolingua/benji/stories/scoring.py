@@ -6,6 +6,7 @@ has the same features, one penalty per voxel, and borrows nothing from other sub
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from neurolingua.common.evaluation.evidence import Evidence, Null, Scores, weigh
 from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.statistics import N_DRAWS, Doubles
 from neurolingua.neurodata.errors import InputError
-from neurolingua.neurodata.recordings.recording import Segment
+from neurolingua.neurodata.io.console import track
+from neurolingua.neurodata.recordings.recording import Recording, Segment
 from neurolingua.neurodata.recordings.windows import grouped
 
 PASSAGE_SECONDS = 20.0
@@ -36,6 +38,7 @@ _SCORES = {  # each one's label, and what its null keeps
 _N_STRETCHES = 8  # of a recording, which intervals resample if subjects are few
 _N_PHASES = 512  # frequencies that far apart share a draw
 _MIN_ROWS = 8
+_MAX_KEPT = 2**27  # values of the measured signal, and of the predicted
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Tested:
     ----------
     stimulus : int
         The story's number.
-    measured, predicted : array, shape (n_rows, n_chans)
+    measured, predicted : array, shape (n_rows, n_kept)
         Centred, and in units of the deviation in training. Bad rows are measured as 0.
     maps : DataFrame
         A row per channel, with ``encoding_r``, ``meaning_gain`` and ``noise_ceiling``.
@@ -67,9 +70,13 @@ class Tested:
 
 @dataclass(frozen=True)
 class Predictions:
-    """One model's test spans, with what validation chose: blocks of vectors, and mixings."""
+    """One model's test spans, with what validation chose: blocks of vectors, and mixings.
+
+    All channels are scored, but the spans keep the signal of only one in ``step``.
+    """
 
     tested: list[Tested]
+    step: int
     blocks: list[tuple[str, int | None]]
     mixings: list[tuple[float, ...]]
     simulated: bool
@@ -77,29 +84,36 @@ class Predictions:
 
 def evaluate(model: StoryModel, ridges: Mapping[str, Tensor], data: StoryDataModule) -> Predictions:
     """Predict and score the test part of each recording."""
-    by_recording = grouped(data.split.test, lambda piece: piece.recording).values()
-    tested = [one for pieces in by_recording if (one := _test(model, ridges, data, pieces))]
+    recordings = [*dict.fromkeys(piece.recording for piece in data.split.test)]
+    n_values = sum(len(row_times(piece)) * piece.signal.n_chans for piece in data.split.test)
+    step, every = 1 + n_values // _MAX_KEPT, track(recordings, "Testing")
+    tested = [one for recording in every if (one := _test(model, ridges, data, recording, step))]
     if not tested:
         raise InputError(f"No test recording of {data.source} has {_MIN_ROWS} samples that vary.")
     tested = [_with_ceiling(one, tested, model, data) for one in tested]
     mixings = [listener.mixing for listener in model.listeners.values()]
-    return Predictions(tested, model.blocks(), mixings, data.simulated)
+    return Predictions(tested, step, model.blocks(), mixings, data.simulated)
+
+
+def _test_span(recording: Recording, data: StoryDataModule) -> tuple[Segment, Tensor]:
+    """Return the span from a recording's first test piece to its last, and which rows are good."""
+    pieces = [piece for piece in data.split.test if piece.recording is recording]
+    span = Segment(recording, min(p.start for p in pieces), max(p.stop for p in pieces))
+    at = row_times(span) * recording.sfreq + 1e-6
+    return span, torch.tensor(np.any([(p.start <= at) & (at < p.stop) for p in pieces], axis=0))
+
+
+def _centred(rows: Tensor, is_good: Tensor) -> Tensor:
+    return (rows - rows[is_good].mean(dim=0)).mul_(is_good[:, None])
 
 
 def _test(
-    model: StoryModel, ridges: Mapping[str, Tensor], data: StoryDataModule, pieces: list[Segment]
+    model: StoryModel, ridges: Mapping[str, Tensor], data: StoryDataModule, of: Recording, step: int
 ) -> Tested | None:
-    recording, listener = pieces[0].recording, model.listeners[pieces[0].subject]
-    span = Segment(recording, min(p.start for p in pieces), max(p.stop for p in pieces))
-    story, times = data.stories[recording], row_times(span)
-    at = times * recording.sfreq + 1e-6
-    is_good = torch.from_numpy(np.any([(p.start <= at) & (at < p.stop) for p in pieces], axis=0))
+    (span, is_good), listener = _test_span(of, data), model.listeners[of.subject]
     if is_good.sum() < _MIN_ROWS:
         return None
-
-    def centred(rows: Tensor) -> Tensor:
-        return (rows - rows[is_good].mean(dim=0)) * is_good[:, None]
-
+    story, times, centred = data.stories[of], row_times(span), partial(_centred, is_good=is_good)
     measured = centred(read_rows(span) / listener.scale)
     if not (varies := measured.any(dim=0)).any():
         return None
@@ -109,14 +123,14 @@ def _test(
     wanted, full, ridge, plain = (normalize(centred(x), dim=0) for x in (measured, *predictions))
     share = varies / varies.sum()
     # All hearings of a story get the same draws, since its listeners are not independent.
-    seed = [data.fold or 0, data.stimuli[recording]]
+    seed = [data.fold or 0, data.stimuli[of]]
 
     def by_stretch(predicted: Tensor) -> Doubles:
         parts = ((wanted * predicted) @ share).tensor_split(_N_STRETCHES)
         return _N_STRETCHES * np.array([[float(part.sum()) for part in parts]])
 
     def without_plain(rows: Tensor) -> Tensor:
-        return rows - plain * (plain * rows).sum(dim=0)
+        return rows.addcmul(plain, (plain * rows).sum(dim=0), value=-1)
 
     r, r_ridge, r_plain = map(by_stretch, (full, ridge, plain))
     # What a model would add if only the part of it that rate and sound predict were in time.
@@ -137,7 +151,7 @@ def _test(
         extras[f"{PASSAGES}/rate_and_sound"] = float(of_plain.diagonal().mean())
     by_channel = [(wanted * x).sum(dim=0).where(varies, torch.nan) for x in (full, full - plain)]
     maps = pd.DataFrame(torch.stack(by_channel, 1).numpy(), columns=["encoding_r", "meaning_gain"])
-    shown, predicted = (x.half().numpy() for x in (measured, centred(predictions[0])))
+    shown, predicted = (centred(x[:, ::step]).half().numpy() for x in (measured, predictions[0]))
     return Tested(span, listener.layout, seed[1], shown, predicted, maps, scores, extras)
 
 
@@ -177,17 +191,19 @@ def _with_ceiling(
         return [(data.stories[own.span.recording], row_times(own.span))]
 
     def unit(own: Tested) -> Tensor:
-        return normalize(torch.from_numpy(own.measured).float(), dim=0)
+        span, is_good = _test_span(own.span.recording, data)
+        scaled = read_rows(span) / model.listeners[span.subject].scale
+        return normalize(_centred(scaled, is_good), dim=0)
 
     others = [other for other in tested if other is not one and other.stimulus == one.stimulus]
     repeats = [other for other in others if other.span.subject == one.span.subject]
     is_alike = model.listeners[one.span.subject].mixing[1] > 0
     alike = [o for o in others if is_alike and borrowing.correspond(one.layout, o.layout)]
-    others = repeats or alike
+    if not (others := repeats or alike):
+        return replace(one, maps=one.maps.assign(agreement=np.nan))
     aligned = ((borrowing.alignment(rows(one), rows(other)), unit(other)) for other in others)
-    mean = borrowing.average(torch.zeros(one.measured.shape), aligned)
-    agreement = (unit(one) * mean).sum(dim=0).numpy() if others else np.nan
-    return replace(one, maps=one.maps.assign(agreement=agreement))
+    mean = borrowing.average(torch.zeros_like(own := unit(one)), aligned)
+    return replace(one, maps=one.maps.assign(agreement=(own * mean).sum(dim=0).numpy()))
 
 
 def maps_by_subject(folds: Sequence[Predictions]) -> dict[str, tuple[Layout, pd.DataFrame]]:

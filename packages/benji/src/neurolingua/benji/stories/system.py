@@ -118,7 +118,7 @@ class StorySystem(System[StoryDataModule, Predictions]):
         return []
 
     def fit_baseline(self, data: StoryDataModule, run: RunFolder) -> None:
-        ridges = fit_ridges(_read_model(run), data, self._like)
+        ridges = fit_ridges(_read_model(run).features, data, self._like)
         checkpoints.write_checkpoint(run.path / _RIDGE, checkpoints.stamp("benji") | {KEY: ridges})
 
     def collect(self, outputs: Sequence[Any], data: StoryDataModule, run: RunFolder) -> Predictions:
@@ -130,6 +130,7 @@ class StorySystem(System[StoryDataModule, Predictions]):
         arrays: dict[str, Any] = {
             "subjects": [span.subject for span in spans],
             "recordings": [span.recording.name for span in spans],
+            "step": predictions.step,
         }
         for n, one in enumerate(predictions.tested):
             arrays[f"times_{n}"] = row_times(one.span)

@@ -7,6 +7,7 @@ of penalties is cross-validated for about the price of one ridge regression.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -98,7 +99,7 @@ class BandedRidge:
         prior = evidence.softmax(dim=0).mean(dim=1, keepdim=True)
         shares = (evidence + prior.log()).softmax(dim=0).view_as(losses)
 
-        whole, start = _Solver(self, torch.arange(len(targets))), 0
+        (whole, basis), start = self._whole, 0
         wide = self.wide.new_zeros(len(whole.values), targets.shape[1])
         narrow = self.wide.new_zeros(self.narrow.shape[1], targets.shape[1])
         corrections = (whole.gains[..., None] * whole.narrow).movedim(0, 1).flatten(1)
@@ -108,7 +109,12 @@ class BandedRidge:
             alone = (whole.vectors.T @ chunk).mul_(whole.gains.T @ share.sum(dim=1))
             wide[:, columns] = alone.addmm_(corrections, own.flatten(0, 1), alpha=-1)
             narrow[:, columns] = own.sum(dim=0)
-        return Weights(self.wide.T @ whole.vectors, wide, narrow)
+        return Weights(basis, wide, narrow)
+
+    @cached_property
+    def _whole(self) -> tuple["_Solver", Tensor]:
+        whole = _Solver(self, torch.arange(len(self.wide)))
+        return whole, self.wide.T @ whole.vectors
 
     def _chunks(self, targets: Tensor) -> Iterator[Tensor]:
         width = max(256, _CHUNK_VALUES // len(targets))
@@ -154,18 +160,19 @@ class _Validation(_Solver):
             self.hats = torch.stack([(cross * g @ self.vectors.T).to(dtype) for g in self.gains])
         self.cross, self.vectors = cross.to(dtype), self.vectors.to(dtype)
 
-    def _predict_wide(self, trained: Tensor) -> Iterator[Tensor]:
-        """Yield the predictions of the wide band alone, for each of its penalties."""
+    def _predict_wide(self, trained: Tensor, first: int = 0) -> Iterator[Tensor]:
+        """Yield the predictions of the wide band alone, for its penalties from the ``first``."""
         trained = trained.to(self.cross.dtype)
         if self.hats is not None:
-            return (hat @ trained for hat in self.hats)
+            return (hat @ trained for hat in self.hats[first:])
         rotated = self.vectors.T @ trained
-        return (self.cross @ (gain[:, None] * rotated).to(rotated) for gain in self.gains)
+        return (self.cross @ (gain[:, None] * rotated).to(rotated) for gain in self.gains[first:])
 
     def losses(self, targets: Tensor) -> Tensor:
         trained, wanted, losses = targets[self.train], _centred(targets[self.val]), []
+        reads = self.readers @ trained
         for at, predicted in enumerate(self._predict_wide(trained)):
-            errors, read = wanted - predicted, self.readers[at] @ trained
+            errors, read = wanted - predicted, reads[at]
             change = self.overlaps[:, at] @ read - 2 * self.unexplained[at].T @ errors
             losses.append((self.inverses[at] @ read * change).sum(dim=1) + errors.square_().sum(0))
         return torch.stack(losses)
@@ -173,7 +180,7 @@ class _Validation(_Solver):
     def predict(self, targets: Tensor, at: int, combination: int) -> Tensor:
         trained = targets[self.train]
         narrow = self.inverses[at, combination] @ (self.readers[at] @ trained)
-        return [*self._predict_wide(trained)][at] + self.unexplained[at] @ narrow
+        return next(self._predict_wide(trained, at)) + self.unexplained[at] @ narrow
 
 
 def _centred(rows: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Multichannel signals that are read on demand, so that their length costs no memory."""
 
+import copy
 import math
 import os
 from abc import ABC, abstractmethod
@@ -108,7 +109,7 @@ class NpySignal(Signal):
             raise InputError(f"{path} is truncated. Save or fetch it again.")
         # A single column lies on disk exactly as a single row does.
         self.n_chans, self.n_times = (1, shape[0]) if shape[1:] in ((), (1,)) else shape
-        self.path = path.absolute()
+        self.path, self._rows = path.absolute(), slice(None)
         self._layout: dict[str, Any] = {
             "dtype": dtype,
             "offset": offset,
@@ -116,10 +117,17 @@ class NpySignal(Signal):
             "order": "F" if is_fortran else "C",
         }
 
+    def pick(self, rows: Sequence[int]) -> Signal:
+        if not isinstance(rows, range) or rows.step < 0 or self._rows != slice(None):
+            return super().pick(rows)
+        picked = copy.copy(self)
+        picked._rows, picked.n_chans = slice(rows.start, rows.stop, rows.step), len(rows)
+        return picked
+
     def _read(self, start: int, stop: int) -> Floats:
         with self.path.open("rb") as file:
             mapped = np.memmap(file, mode="r", **self._layout)
-            return np.array(mapped[:, start:stop], dtype=np.float32)
+            return np.array(mapped[self._rows, start:stop], dtype=np.float32)
 
 
 class RawSignal(Signal):
