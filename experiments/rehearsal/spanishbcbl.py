@@ -98,7 +98,10 @@ def _record(
 
 
 _PREPARE, _FIT = ["--preset=brain2qwerty"], ["--trainer.max_epochs=3"]
-_STAGES = {"neurolingua.brain2text.system:train_search": "n-grams and language model"}
+_STAGES = {
+    "neurolingua.brain2text.system:train_search": "n-grams and language model",
+    "neurolingua.brain2text.data.batches:TrainingBatches.__getitem__": "cutting their batches",
+}
 DATA_SET = DataSet(
     "brain2text", "spanishbcbl-meg", "spanishbcbl-meg", write, _PREPARE, _FIT, _STAGES
 )

@@ -13,6 +13,7 @@ from scipy import ndimage, stats
 from neurolingua import benji as package
 from neurolingua.benji.cli import main
 from neurolingua.benji.data import lexicon
+from neurolingua.benji.stories import fitting, scoring
 from neurolingua.neurodata import InputError, read_vectors
 from tests.helpers import call, write_manifest
 from tests.neurodata.readers.bursts import place
@@ -257,3 +258,28 @@ def test_repeats_give_a_noise_ceiling():
     rows = [hear("a", onset=onset, noise=2) for onset in (0, -2, -4)]
     metrics = fit(rows, test_fraction=0.4).metrics
     assert metrics["test/noise_ceiling"] == pytest.approx(5**-0.5, abs=0.06)
+
+
+def test_many_voxels_are_fitted_in_blocks_and_all_are_scored(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    tuning, pattern = rng.normal(size=(2100, 6)), rng.normal(size=(2100, 1))
+    rows = [hear(subject, noise=2, tuning=tuning) for subject in "ab"]
+    for row in rows:
+        row["recording"] += row["recording"].std() * pattern * rng.normal(size=N_VOLUMES)
+        row["recording"][:700] = 0  # a whole block lies outside the head
+    whole = fit(rows, test_fraction=0.3)
+    monkeypatch.setattr(fitting, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(scoring, "_MAX_KEPT", 100_000)
+    parted = fit(rows, test_fraction=0.3, out=tmp_path / "run")
+
+    for key in ("encoding_r", "encoding_r_ridge", "meaning_gain", "noise_ceiling"):
+        assert parted.metrics[f"test/{key}"] == pytest.approx(whole.metrics[f"test/{key}"], 0.03)
+    one, other = (result.decoder.listener("a") for result in (whole, parted))
+    assert abs(one.noise_axes[:, 0] @ other.noise_axes[:, 0]) > 0.99
+    assert float(other.noise_gains[0] / one.noise_gains[0]) == pytest.approx(1, abs=0.05)
+    assert other.noise_level == pytest.approx(one.noise_level, rel=0.05)
+    r = pd.read_csv(tmp_path / "run/maps/sub-a.csv")["encoding_r"]
+    with np.load(tmp_path / "run/predictions.npz") as saved:
+        assert saved["step"] == 3
+        kept = (saved[f"{name}_0"][:, 234:].astype(float) for name in ("measured", "predicted"))
+        assert stats.pearsonr(*kept).statistic == pytest.approx(r[702::3].to_numpy(), abs=2e-3)
