@@ -12,8 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from neurolingua.brain2text.data.alphabet import Alphabet
-from neurolingua.brain2text.data.examples import Example, can_be_spliced, splice
-from neurolingua.neurodata.recordings.signals import ArraySignal
+from neurolingua.brain2text.data.examples import Chain, Example, can_be_spliced, splice
 from neurolingua.neurodata.recordings.windows import grouped
 
 Item = TypeVar("Item")
@@ -52,11 +51,16 @@ class Batch(NamedTuple):
 
 def pad_inputs(examples: Sequence[Example]) -> Inputs:
     """Read and stack the signals."""
-    signals = [torch.from_numpy(example.signal.read()).T for example in examples]
+    lengths = [example.signal.n_times for example in examples]
+    signals = torch.empty(len(examples), max(lengths), examples[0].signal.n_chans)
+    for row, example in zip(signals.numpy(), examples, strict=True):
+        for start, block in example.signal.blocks():
+            row[start : start + block.shape[1]] = block.T
+        row[example.signal.n_times :] = 0
     times = [np.full(len(e.typed), np.nan) if e.times is None else e.times for e in examples]
     return Inputs(
-        pad_sequence(signals, batch_first=True),
-        torch.tensor([len(signal) for signal in signals]),
+        signals,
+        torch.tensor(lengths),
         torch.tensor([example.subject for example in examples]),
         pad_sequence([torch.tensor(t, dtype=torch.float32) for t in times], True, torch.nan),
     )
@@ -148,8 +152,7 @@ class TrainingBatches(Dataset[Batch]):
         signal, times = example.signal, example.times
         if with_rest and example.rest:
             before, after = example.rest
-            start = -before.n_times
-            signal = ArraySignal(np.concatenate([s.read().T for s in (before, signal, after)]).T)
+            start, signal = -before.n_times, Chain([before, signal, after])
         else:
             start = min(int(rng.integers(example.lead + 1)), signal.n_times - 1)
             signal = signal.crop(start, signal.n_times)

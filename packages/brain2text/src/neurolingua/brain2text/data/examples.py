@@ -1,7 +1,9 @@
 """A sentence's signal as the encoder gets it: scaled and, in training, spliced or noisy."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,11 @@ _N_SAMPLES = 4096  # enough to know a spread to 2%
 _MAX_RUN = 3  # words that splicing takes from one sentence
 
 
+class _Cut(NamedTuple):
+    character: int
+    sample: int
+
+
 @dataclass(frozen=True)
 class Example:
     """A scaled signal and its subject's index. The texts and times are those of a `Sentence`."""
@@ -29,6 +36,33 @@ class Example:
     times: NDArray[np.float64] | None = None
     lead: int = 0  # samples before the sentence begins
     rest: tuple[Signal, Signal] | None = None  # before the signal, and after it
+
+    @cached_property
+    def cuts(self) -> list[_Cut]:
+        """A cut at the start, at each space, and at the end."""
+        assert self.times is not None
+        spaces = [at for at, character in enumerate(self.typed) if character == " "]
+        samples = np.maximum.accumulate(self.times[spaces].clip(0, self.signal.n_times))
+        inner = map(_Cut, spaces, samples.astype(int).tolist())
+        return [_Cut(0, 0), *inner, _Cut(len(self.typed), self.signal.n_times)]
+
+
+class Chain(Signal):
+    """Signals one after another. Its `blocks` are theirs, so a batch is filled without a copy."""
+
+    def __init__(self, parts: Sequence[Signal]) -> None:
+        *starts, self.n_times = itertools.accumulate((part.n_times for part in parts), initial=0)
+        self.parts, self.n_chans = [*zip(starts, parts, strict=True)], parts[0].n_chans
+
+    def crop(self, start: int, stop: int) -> "Chain":
+        spans = ((p, max(start - at, 0), max(stop - at, 0)) for at, p in self.parts)
+        return Chain([p.crop(min(a, p.n_times), min(b, p.n_times)) for p, a, b in spans])
+
+    def blocks(self) -> Iterator[tuple[int, Floats]]:
+        return ((start + at, block) for start, part in self.parts for at, block in part.blocks())
+
+    def _read(self, start: int, stop: int) -> Floats:
+        return np.hstack([part.read() for _, part in self.crop(start, stop).parts])
 
 
 def scale_recording(
@@ -71,11 +105,11 @@ def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator
     Cuts fall on spaces. The result is a sentence that nobody produced, so the encoder cannot
     memorise it.
     """
-    cuts = _cuts(example)
+    cuts = example.cuts
     first, last = cuts[1], cuts[-2]
     pieces, room = [(example, cuts[0], first)], last.sample - first.sample
     for _ in range(len(cuts) + 4):
-        cuts_of_donor = _cuts(donor := donors[int(rng.integers(len(donors)))])[1:-1]
+        cuts_of_donor = (donor := donors[int(rng.integers(len(donors)))]).cuts[1:-1]
         at = rng.integers(len(cuts_of_donor) - 1)
         begin, *ends = cuts_of_donor[at : at + 2 + rng.integers(_MAX_RUN)]
         if fitting := [end for end in ends if end.sample - begin.sample <= room]:
@@ -87,26 +121,11 @@ def splice(example: Example, donors: Sequence[Example], rng: np.random.Generator
     for source, (first_key, start), (last_key, stop) in pieces:
         assert source.times is not None
         typed += source.typed[first_key:last_key]
-        signals.append(source.signal.read(start, stop).T)
+        signals.append(source.signal.crop(start, stop))
         times.append(source.times[first_key:last_key] - start + offset)
         offset += stop - start
-    signal = ArraySignal(np.concatenate(signals).T)
-    text = " ".join(typed.split())
+    signal, text = Chain(signals), " ".join(typed.split())
     return replace(example, signal=signal, text=text, typed=typed, times=np.concatenate(times))
-
-
-class _Cut(NamedTuple):
-    character: int
-    sample: int
-
-
-def _cuts(example: Example) -> list[_Cut]:
-    """Return a cut at the start, at each space, and at the end."""
-    assert example.times is not None
-    spaces = [at for at, character in enumerate(example.typed) if character == " "]
-    samples = np.maximum.accumulate(example.times[spaces].clip(0, example.signal.n_times))
-    inner = map(_Cut, spaces, samples.astype(int).tolist())
-    return [_Cut(0, 0), *inner, _Cut(len(example.typed), example.signal.n_times)]
 
 
 def scramble(signal: Floats, rng: np.random.Generator, together: bool = True) -> Floats:
