@@ -5,7 +5,7 @@ PACKAGES := $(patsubst %/pyproject.toml,%,$(wildcard packages/*/pyproject.toml))
 SYSTEMS := shine benji brain2text
 DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test test-slow lint format gpu-check bench wheels
+.PHONY: install demo docs test test-slow lint format gpu-check bench wheels
 
 install: .venv/installed
 
@@ -27,6 +27,10 @@ test: install
 # Every grid's small form, every launcher with every package, and real kills.
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow
+
+docs: install
+	rm -rf site
+	$(BIN)/python docs/build.py site
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ def make_parser(name: str, description: str) -> BriefErrors:
         description=f"{description} Other options are passed to fit.",
         allow_abbrev=False,
     )
-    parser.add_argument("file", type=Path, help="a YAML file; see docs/experiments.md")
+    parser.add_argument("file", type=Path, help="a YAML file; see docs/comparing.md")
     parser.add_argument("--out", type=Path, required=True, help="the folder for all of its runs")
     parser.add_argument("--small", action="store_true", help="run its small form")
     parser.add_argument("--slurm", type=Path, metavar="FILE", help="submit, with these resources")

@@ -1,4 +1,4 @@
-"""Run a grid: ``python -m experiments.grid FILE --out DIR``. See docs/experiments.md."""
+"""Run a grid: ``python -m experiments.grid FILE --out DIR``. See docs/comparing.md."""
 
 import logging
 import shlex

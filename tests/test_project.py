@@ -23,7 +23,7 @@ from tests.brain2text.typists import sentences, typing, write_source
 from tests.helpers import ROOT, call, run_process, simulated_rows, write_manifest
 
 PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("packages/*/README.md")]
 
 
 def blocks(page, language):
@@ -41,10 +41,28 @@ def test_packages_share_one_version_licence_and_build_hook():
 
 def test_links_between_pages_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([\w/.]+\.md)#?([\w-]*)\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)#?([\w-]*)\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
             anchors = {re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings}
             assert anchor in {"", *anchors}, f"{page.name}: {target}#{anchor}"
+
+
+def test_the_index_lists_every_page_and_the_code_names_only_pages_that_exist():
+    listed = re.findall(r"^- .*\((.*\.md)\)", (ROOT / "docs/index.md").read_text(), re.MULTILINE)
+    assert {ROOT / "docs" / name for name in ["index.md", *listed]} == {*ROOT.glob("docs/**/*.md")}
+    for path in [ROOT / "CHANGELOG.md", *ROOT.glob("packages/*/src/**/*.py")]:
+        for name in re.findall(r"docs/[\w/-]+\.md", path.read_text()):
+            assert (ROOT / name).exists(), f"{path.name}: {name}"
+
+
+@pytest.mark.slow
+def test_the_site_has_the_reference_and_loads_nothing_from_other_hosts(tmp_path):
+    run_process("python", ROOT / "docs/build.py", tmp_path)
+    pages = {path.stem: path.read_text() for path in tmp_path.rglob("*.html")}
+    assert "--model.search.language_model" in pages["brain2text-commands"]
+    assert "neurolingua.shine.TRF" in pages["shine-api"]
+    for name, page in pages.items():
+        assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', page), name
 
 
 def test_every_documented_command_has_its_options_and_configs(capfd):
@@ -64,6 +82,8 @@ def test_every_documented_command_has_its_options_and_configs(capfd):
         assert {*re.findall(r"--[\w.-]*\w", rest)} <= help_of(program, *verbs), (verb, rest)
         for name in re.findall(r"--config ([a-z][\w-]*)(?: |$)", rest):
             find_config(name, program)
+    of_fit = help_of("shine", "fit") | help_of("benji", "fit") | help_of("brain2text", "fit")
+    assert {*re.findall(r"`(--(?:data|model|trainer)\.[\w.]*\w)", text)} <= of_fit
 
 
 def quick_start(package, folder):
@@ -96,24 +116,29 @@ def follows_the_story(envelope):
     return np.corrcoef(envelope, np.load("stimulus00.npy")[0])[0, 1] > 0.3
 
 
+def check_the_python_page(envelope, trained, custom, listening, features, cat, **rest):
+    assert all(map(follows_the_story, (envelope, trained, custom)))
+    assert [*map(len, listening.split.parts.values())] == [2, 1, 1]
+    assert features.shape == (11, 64)
+    assert cat.tolist() == [[0, 1]]
+    assert rest["r"].min() > 0.5
+    assert rest["latency"] == 0.125
+    assert rest["time_course"].argmax() == 2
+    assert rest["predicted"] == ["a cat ran"]
+    assert np.ptp(rest["image"].get_fdata()) > 0
+    assert rest["image"].shape[0] == 10
+    assert 0 <= rest["sentences"][-1].confidence <= 1
+    return True
+
+
 # What must be true of the names that each page's examples define.
 OUTCOMES = {
-    "docs/benji.md": lambda image, **_: np.ptp(image.get_fdata()) > 0 and image.shape[0] == 10,
-    "docs/brain2text.md": lambda sentence, **_: 0 <= sentence.confidence <= 1,
-    "docs/data.md": lambda data, **_: [*map(len, data.split.parts.values())] == [2, 1, 1],
+    f"{ROOT.name}/README.md": lambda envelope, **_: follows_the_story(envelope),
     "docs/datasets.md": lambda find, **_: (
         [(item.name, type(item)) for item in find(Path())]
         == [("01_lost.bdf", Skipped), ("01_story.bdf", Listing)]
     ),
-    "docs/estimators.md": lambda r, latency, time_course, **_: (
-        r.min() > 0.5 and latency == 0.125 and time_course.argmax() == 2
-    ),
-    "docs/features.md": lambda features, vectors, **_: (
-        features.shape == (11, 64) and vectors.lookup(["cat"]).tolist() == [[0, 1]]
-    ),
-    "docs/python.md": lambda envelope, **_: follows_the_story(envelope),
-    "docs/search.md": lambda predicted, **_: predicted == ["a cat ran"],
-    "docs/shine.md": lambda envelope, **_: follows_the_story(envelope),
+    "docs/python.md": check_the_python_page,
     "neurodata/README.md": lambda samples, split, **_: (
         samples.shape == (4, 768) and split.held_out == "1 of 4 stimuli"
     ),
@@ -121,16 +146,18 @@ OUTCOMES = {
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: f"{p.parent.name}/{p.name}"
+    "page",  # test_tutorials.py runs the tutorials
+    [page for page in PAGES if blocks(page, "python") and page.parent.name != "tutorials"],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     write_manifest(tmp_path, rows := simulated_rows())
     np.save(tmp_path / "new.npy", rows[0]["recording"])
     soundfile.write(tmp_path / "story.wav", np.sin(np.arange(16_000.0)), 16_000)
     (tmp_path / "vectors.txt").write_text("dog 1 0\ncat 0 1\n")
-    if page.stem == "brain2text":
-        write_source(tmp_path, {"01": typing(sentences(20))})
-        np.save(tmp_path / "new.npy", typing(sentences(1))[0])
+    if page.stem == "python":
+        write_source(tmp_path / "typing", {"01": typing(sentences(20))})
+        np.save(tmp_path / "typing/new.npy", typing(sentences(1))[0])
     for name in ("01_story.bdf", "01_lost.bdf"):
         (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""Print the EMG-UKA table of docs/phonemes.md for finished runs. Usage: emg_uka.py RUN..."""
+"""Print the EMG-UKA table of docs/benchmarks.md for finished runs. Usage: emg_uka.py RUN..."""
 
 import sys
 from pathlib import Path

@@ -11,7 +11,7 @@ def source(name):
 
 
 def test_the_page_names_every_folder_and_only_paths_that_exist():
-    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/contributing.md").read_text(encoding="utf-8")
     named = {
         source(package + rest)
         for start, rest in re.findall(rf"`(\*|{'|'.join(PACKAGES)})(/[\w./]+)`", page)
