@@ -204,11 +204,11 @@ class Listening:
 
 def _with_second_talker(audio: Floats, rate: int, level: float, rng: np.random.Generator) -> Floats:
     """Return ``(2, n_samples)``: the audio, and a generated story that is ``level`` dB louder."""
-    import soxr  # type: ignore[import-untyped]
+    from scipy.signal import resample_poly  # slow to import
 
     from neurolingua.neurodata.simulators.voice import RATE, tell_story
 
-    other = soxr.resample(tell_story(max(2, len(audio) / rate), rng)[0], RATE, rate)
+    other = resample_poly(tell_story(max(2, len(audio) / rate), rng)[0], rate, RATE)
     other = np.resize(other, len(audio))
     both = np.stack([audio, other * 10 ** (level / 20) * audio.std() / (other.std() or 1)])
     return (both / max(1, np.abs(both).max())).astype(np.float32)
