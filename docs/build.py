@@ -28,6 +28,13 @@ ALSO_PUBLIC = {
     "neurodata": ["neurodata.audio", "neurodata.speech", "neurodata.textgrid"],
     "common": ["common.cli.result:FitResult", "common.metrics"],
 }
+# The methods and properties that users call. The others serve the packages themselves.
+MEMBERS = """
+    __call__ adapt attention compute decision_function decode decoder decoders detect_speech finish
+    fit follow from_recordings generate lookup missing normalise predict prepare_signal push read
+    reconstruct reconstruction refit replay responses running_scale save scale score
+    set_input_layer split stream to tune update whole write
+"""
 
 
 def source_of(package: str) -> Path:
@@ -84,6 +91,8 @@ def configs(package: str) -> Iterator[str]:
 def api(package: str) -> Iterator[str]:
     """Yield the page of a package's public classes and functions."""
     yield heading(f"{package} in Python", "=")
+    if package in SYSTEMS:
+        yield "The DataModule also takes every other ``--data`` option of ``fit`` as a keyword."
     exported = getattr(importlib.import_module(f"neurolingua.{package}"), "__all__", [])
     for name in [*(f"{package}:{name}" for name in exported), *ALSO_PUBLIC.get(package, [])]:
         item, path = pkgutil.resolve_name(f"neurolingua.{name}"), name.replace(":", ".")
@@ -91,11 +100,21 @@ def api(package: str) -> Iterator[str]:
             yield heading(name, "-")
             yield f".. automodule:: neurolingua.{path}\n   :members:"
         elif inspect.isclass(item):
-            yield f".. autoclass:: neurolingua.{path}\n   :members:\n   :special-members: __call__"
+            yield f".. autoclass:: neurolingua.{path}"
+            yield from members(item)
         elif callable(item):
             yield f".. autofunction:: neurolingua.{path}"
         else:
             yield f".. py:data:: {path}\n\n   A dict with the keys {', '.join(item)}."
+
+
+def members(cls: type) -> Iterator[str]:
+    """Yield the entries of those of `MEMBERS` that ``cls`` has from our own code."""
+    for name in MEMBERS.split():
+        member = getattr(cls, name, None)
+        function = getattr(member, "fget", None) or getattr(member, "func", member)
+        if inspect.isroutine(function) and "neurolingua" in getattr(function, "__module__", ""):
+            yield f"   .. auto{'method' if function is member else 'property'}:: {name}"
 
 
 def details(package: str) -> Iterator[str]:

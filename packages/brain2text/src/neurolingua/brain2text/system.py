@@ -49,7 +49,7 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
         *("model.search.arpa", "model.search.language_model", "model.llm.name"),
     )
     hidden_options = tuple(
-        f"data.preprocessing.{name}" for name in ("speech", "detrend", "lag", "causal")
+        f"data.preprocessing.{name}" for name in ("speech", "detrend", "confounds", "lag", "causal")
     )
     rare_options = (
         *("data.splicing", "data.rest", "model.augmentation", "model.optimizer", "model.warmup"),

@@ -43,7 +43,15 @@ class ShineSystem(System[ShineDataModule, Predictions]):
     module_class = ShineModule
     hidden_options = tuple(
         f"data.preprocessing.{name}"
-        for name in ("emg_features", "detrend", "lag", "causal", "activity", "smoothing")
+        for name in (
+            "emg_features",
+            "detrend",
+            "confounds",
+            "lag",
+            "causal",
+            "activity",
+            "smoothing",
+        )
     )
     rare_options = (
         *("data.sampling", "data.preprocessing.speech", "model.ablations", "model.correlation"),
