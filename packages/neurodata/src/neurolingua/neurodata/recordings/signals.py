@@ -90,7 +90,7 @@ class ArraySignal(Signal):
 class NpySignal(Signal):
     """A signal in a ``.npy`` file, ``(n_chans, n_times)`` or ``(n_times,)``.
 
-    The file is mapped for each read and no handle is kept, so thousands of these fit
+    The file is opened for each read and no handle is kept, so thousands of these fit
     under the limit on open files, and they can be sent to worker processes.
     """
 
@@ -125,7 +125,12 @@ class NpySignal(Signal):
         return picked
 
     def _read(self, start: int, stop: int) -> Floats:
-        with self.path.open("rb") as file:
+        with self.path.open("rb", buffering=0) as file:
+            if self._layout["order"] == "F" and self._rows == slice(None):  # mapping costs more
+                block = np.empty((stop - start, self.n_chans), self._layout["dtype"])
+                file.seek(self._layout["offset"] + start * self.n_chans * block.itemsize)
+                if file.readinto(block.data) == block.nbytes:  # one read ends at 2 GB
+                    return block.T.astype(np.float32, copy=False)
             mapped = np.memmap(file, mode="r", **self._layout)
             return np.array(mapped[self._rows, start:stop], dtype=np.float32)
 
