@@ -105,7 +105,7 @@ def api(package: str) -> Iterator[str]:
         elif callable(item):
             yield f".. autofunction:: neurolingua.{path}"
         else:
-            yield f".. py:data:: {path}\n\n   A dict with the keys {', '.join(item)}."
+            yield f".. py:data:: neurolingua.{path}\n\n   A dict with the keys {', '.join(item)}."
 
 
 def members(cls: type) -> Iterator[str]:
