@@ -83,6 +83,7 @@ def test_cmudict_and_a_vocabulary():
         ("notes.txt", "# two answers\nyes\nno # the other\n"),
         ("counts.txt", "word\tcount\nyes\t9\nno\t7\n"),
         ("sheet.csv", "Word\r\nyes\r\nno\r\n"),
+        ("sheet.csv", "Our list;;\ncount;word;remarks\n1e3;yes;checked\nn/a;no;\n"),
     ],
 )
 def test_only_a_files_words_enter_the_vocabulary(tmp_path, name, text):
@@ -210,3 +211,19 @@ def test_a_run_decodes_single_utterances_as_it_tested_them(fit, brain2text, qwen
     assert "LoRA adapter of rank 16" in (tmp_path / "llm" / "report.html").read_text()
     assert "llm" in read_predictions(tmp_path / "llm" / "predictions.csv")
     assert {*str(load(tmp_path / "live")(signal, SFREQ, subject="01")).split()} <= {*SPOKEN}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word,W ER1 D\nno,N OW1\n",
+        "Word;Phones\nword;W ER1 D\nno;N OW1\n;\n",
+        'pronunciation,word,remarks\n"W ER1 D",word,checked\n"N OW1",no,\n',
+        "word,phone1,phone2,phone3\nword,W,ER1,D\nno,N,OW1,\n",
+    ],
+)
+def test_a_lexicon_from_a_spreadsheet(tmp_path, text):
+    (path := tmp_path / "lexicon.csv").write_text(text)
+    phones = read_lexicon(path, Alphabet())
+    sounds = {word: phones.name(*phones.transcriptions(word)) for word in phones.words}
+    assert sounds == {"word": ["W", "ER", "D"], "no": ["N", "OW"]}

@@ -1,5 +1,6 @@
 """Damaged files and inputs past a limit are read as written, or end in an InputError."""
 
+import gzip
 import os
 import re
 from contextlib import suppress
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.io import savemat
+from scipy.sparse import csc_array
 
 from neurolingua.neurodata import (
     PRESETS,
@@ -18,7 +21,9 @@ from neurolingua.neurodata import (
     read_events,
     read_vectors,
 )
+from neurolingua.neurodata.readers._gzipped_bdf import GzippedBdf
 from tests.helpers import write_manifest
+from tests.neurodata.recorders import write_edf
 
 
 def prepare(manifest):
@@ -79,6 +84,7 @@ SAMPLES = {
     ),
 }
 ODD = [*'"\t,; \n\r\0!~.', "", "1e308", "1e999", "1e-320", "-1", "0", "nan", "1,500", "x" * 300]
+ODD += ["~x", "n/a", "1" * 150_000 + "x"]
 
 
 def read_sample(folder, name, text):
@@ -152,3 +158,36 @@ def test_input_past_a_limit_is_refused(tmp_path, changes, message):
 def test_a_filter_too_long_to_hold_is_refused(setting):
     with pytest.raises(InputError, match="taps"):
         Preprocessing(**{setting: 1e-6}).prepare(open_recording(np.ones((2, 300)), 1000))
+
+
+@pytest.mark.parametrize("name", [*SAMPLES, "signal.csv"])
+@pytest.mark.parametrize("cell", ["~nobody-at-all", "x" * 300, "1" * 150_000 + "x"], ids=len)
+def test_a_strange_first_or_last_cell_is_read_or_refused_briefly(tmp_path, name, cell):
+    read, head, lines, _ = SAMPLES.get(name, (lambda p: open_recording(p, 64), "", ["1,2"], ()))
+    head = "" if name == "vectors.txt" else head
+    for line in re.sub(r"^[^\t ,]+", cell, lines[0]), re.sub(r"[^\t ,]+$", cell, lines[0]):
+        (tmp_path / name).write_text(head + line.format(1))
+        try:
+            read(tmp_path / name)
+        except InputError as error:
+            assert len(str(error)) < 1000  # noqa: PT017
+
+
+@given(
+    at=st.sampled_from([244, *range(256 + 3 * 104, 256 + 3 * 136, 8)]),  # the rate, and the ranges
+    value=st.sampled_from(["0", "-1", "nan", "inf", "1e308", "8388607", "-8388608", "x", ""]),
+)
+def test_a_gzipped_bdf_with_a_damaged_header_is_finite_or_refused(tmp_path, at, value):
+    channels = dict.fromkeys(("Fz", "Status"), np.ones((2, 200), int))
+    content = bytearray(write_edf(tmp_path / "a.bdf", channels).read_bytes())
+    content[at : at + 8] = value.ljust(8).encode()
+    (path := tmp_path / "a.bdf.gz").write_bytes(gzip.compress(content))
+    with suppress(InputError), np.errstate(all="ignore"):
+        signal = GzippedBdf(path)
+        assert 0 < signal.sfreq < np.inf
+        assert np.isfinite(signal.read()).all()
+
+
+def test_a_vast_sparse_matrix_does_not_hide_the_signal_beside_it(tmp_path):
+    savemat(tmp_path / "a.mat", {"eeg": np.ones((2, 300)), "links": csc_array((2**30, 2**12))})
+    assert open_recording(tmp_path / "a.mat", 64).signal.n_times == 300

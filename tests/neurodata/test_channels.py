@@ -54,3 +54,17 @@ def test_auxiliary_channels_can_be_taken_back():
     restored = with_auxiliary(recording, ["exg2", "Cz", "Oz"])
     assert restored.channels == ("Cz", "EXG2")
     np.testing.assert_array_equal(restored.signal.read(), [[1] * 30, [2] * 30])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("channels.tsv", "name\ttype\tunits\nFz\tEEG\tuV\nEEG 2\tEEG\tuV\n"),
+        ("sheet.csv", "Our cap;\nNumber;Label\n1;Fz\n2;EEG 2\n"),
+        ("sheet.csv", "Channel\nFz\nEEG 2\n"),
+        ("sheet.csv", '"Fz",\n"EEG 2",\n'),
+    ],
+)
+def test_names_come_from_a_tables_column(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert open_recording(np.ones((2, 100)), 10, tmp_path / name).channels == ("Fz", "EEG 2")

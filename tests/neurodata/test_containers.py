@@ -3,11 +3,14 @@
 import io
 import pickle
 import tracemalloc
+from contextlib import suppress
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.io import loadmat, savemat
 
 from neurolingua.neurodata import InputError, find_recordings, load_recordings, open_recording
@@ -307,3 +310,25 @@ def test_the_real_alice_files(real_data, tmp_path):
     assert (run.modality, run.duration, run.events["text"][0]) == ("fmri", 724, "Alice")
     assert run.events["onset"][0] == pytest.approx(0.058916, abs=1e-6)
     assert "sp" not in {*run.events["text"]}
+
+
+@given(
+    field=st.sampled_from(["fs", "names", "data", "condIdxs", "condNames"]),
+    value=st.sampled_from(["abc", "", -1, np.nan, 1e300, np.ones((3, 3)), cells([1.0, "a"]), {}]),
+)
+def test_cnd_with_a_field_of_another_type_is_read_or_refused(tmp_path, field, value):
+    write_cnd(tmp_path, savemat, **{field: value})
+    with suppress(InputError):
+        same(load_recordings(tmp_path)[-1].signal, EEG[1])
+
+
+@pytest.mark.parametrize("first", ["n/a,1", "NA,NA", "#DIV/0!,1", "about 3,1", "NA", "#VALUE!"])
+def test_a_first_sample_with_a_gap_or_a_fault_is_not_taken_for_a_title(tmp_path, first):
+    width = 1 + first.count(",")
+    rows = [",".join(map(str, row[:width])) for row in [NAMES, *EEG[0, 1:40]]]
+    (path := tmp_path / "a.csv").write_text("\n".join([rows[0], first, *rows[1:]]))
+    if first.startswith(("#", "about")):
+        with pytest.raises(InputError, match="in column 1 of sample 1"):
+            open_recording(path, 64)
+    else:
+        assert open_recording(path, 64).signal.read()[0, 1:] == pytest.approx(EEG[0, 1:40, 0])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from neurolingua.neurodata import InputError, read_events
 from neurolingua.neurodata.io.files import atomic
-from neurolingua.neurodata.io.tables import unquote, write_table
+from neurolingua.neurodata.io.tables import read_list, unquote, write_table
 
 CLEAN = "onset,duration,text\n0.5,0.25,café\n1.25,0.1,naïve\n"
 ROWS = [[0.5, 0.25, "café", "word"], [1.25, 0.1, "naïve", "word"]]
@@ -118,3 +118,8 @@ def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path):
     with pytest.raises(OSError, match=r"No space left.*scores\.csv"), atomic(path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert path.read_text() == "old"
+
+
+def test_a_lists_header_is_no_entry_but_the_same_word_below_it_is(tmp_path):
+    (path := tmp_path / "words.csv").write_text("word\ncat\nword\n")
+    assert [*filter(None, read_list(path, "words?"))] == ["cat", "word"]

@@ -27,10 +27,10 @@ class InputError(ValueError):
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn a library's failure to read ``path`` as ``kind`` into an `InputError`."""
-    if not path.exists():
-        cause = "is a link to a missing file" if path.is_symlink() else "does not exist"
-        raise InputError(f"{path} {cause}. Check the path, or fetch the file.")
     try:
+        if not path.exists():
+            cause = "is a link to a missing file" if path.is_symlink() else "does not exist"
+            raise InputError(f"{path} {cause}. Check the path, or fetch the file.")
         yield
     except (InputError, MemoryError):
         raise

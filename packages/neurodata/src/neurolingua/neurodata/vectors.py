@@ -36,7 +36,7 @@ GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 GLOVE_NAMES = {f"glove.6B.{n_dims}d": n_dims for n_dims in (50, 100, 200, 300)}
 MAX_LINE_BYTES = 2**20
 _BLOCK_LINES = 2048
-_NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(rb"[-+]?(\d++\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _HOLDS_A_VALUE = re.compile(rb" [-+]?\d*\.\d+(e[-+]?\d+)?$|\d ?\r")
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from neurolingua.benji.data.text_encoder import TextEncoder
 from neurolingua.neurodata import Cache, InputError, WordVectors, read_vectors
 from neurolingua.neurodata.errors import name_some
-from neurolingua.neurodata.io.tables import read_text
+from neurolingua.neurodata.io.tables import read_list
 from neurolingua.neurodata.recordings.signals import Floats
 
 logger = logging.getLogger(__name__)
@@ -266,12 +266,13 @@ def open_lexicon(
 
 
 def read_words(path: Path) -> list[str]:
-    """Read a list of words, one per line."""
-    if len(lines := read_text(path).splitlines()) > MAX_LISTED_WORDS:
+    """Read a list of words, one per line, or a table's column of them."""
+    words = [word for line in read_list(path, "words?") if (word := line.strip())]
+    if len(words) > MAX_LISTED_WORDS:
         raise InputError(
             f"{path} has over {MAX_LISTED_WORDS:,} lines. Shorten it, or use --all-words."
         )
-    return [word for line in lines if (word := line.strip())]
+    return words
 
 
 def split_layer(source: str) -> tuple[str, int | None]:

@@ -253,7 +253,7 @@ def _read_passages(given: Sequence[Transcript] | Mapping[str, Transcript]) -> di
         given = {str(at if isinstance(one, pd.DataFrame) else one): one for at, one in listed}
     stories = {}
     for name, one in given.items():
-        if isinstance(one, pd.DataFrame) or Path(one).suffix != ".txt":
+        if isinstance(one, pd.DataFrame) or Path(one).suffix.lower() != ".txt":
             stories[name] = _read_story(one)
         else:
             stories |= {line: _evenly_paced(line) for line in read_words(Path(one).expanduser())}

@@ -165,8 +165,6 @@ def _match_tokens(
         return _match_words(path, rows, (n for n in plain if rows[n][2] > _NEVER), alphabet)
     if alphabet.words:
         raise InputError(f"{path} is a model of characters. For phonemes, give one of words.")
-    if alphabet.words:
-        raise InputError(f"{path} is a model of characters. Phonemes need one of words.")
 
     names = {composed.lower(): name for name, composed in plain.items()}
     names |= {name: name for name in rows}  # an exact match wins

@@ -11,11 +11,12 @@ import pandas as pd
 import webencodings
 
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.io.tables import MAX_TITLE_LINES
+from neurolingua.neurodata.io.tables import GAPS, MAX_TITLE_LINES
 from neurolingua.neurodata.recordings.signals import Floats
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".1d")
 _NUMBER = re.compile(r"[+-]?([.,]?\d[\d.,]*(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
+_ERROR = re.compile(r"#?[A-Z/0]+!")  # a spreadsheet's, such as #DIV/0!
 _NOT_A_CHANNEL = re.compile(
     r"|(unnamed|time|timestamp|sample|second|index|epoch|trial|run|subject|session|condition|label)"
     r"s?([\W_].*)?",
@@ -48,8 +49,8 @@ def read_columns(source: Path | pd.DataFrame) -> tuple[Floats, list[str] | None,
     where = source if isinstance(source, Path) else "The table"
     for row, column in np.argwhere(table.notna().to_numpy() & np.isnan(values.T) & is_kept)[:1]:
         raise InputError(
-            f"{where} has '{table.iloc[row, column]}' in column {column + 1} of sample {row + 1}. "
-            "Make it a plain number."
+            f"{where} has '{table.iloc[row, column]!s:.40}' in column {column + 1} of sample "
+            f"{row + 1}. Make it a plain number."
         )
     if not is_kept.any():
         raise InputError(f"{where} has no column of samples. Give one column per channel.")
@@ -66,6 +67,10 @@ def _head(path: Path) -> tuple[list[str], str]:
             return [line.strip("\n") for line in islice(text, 3 * MAX_TITLE_LINES)], encoding
 
 
+def _is_sample(cell: str) -> bool:
+    return bool(cell and (_NUMBER.fullmatch(cell) or cell.lower() in GAPS or _ERROR.match(cell)))
+
+
 def _parse(path: Path) -> pd.DataFrame:
     lines, encoding = _head(path)
     last = max(lines[::-1][:10], key=lambda line: len(re.findall(r"\d", line)), default="").strip()
@@ -73,8 +78,9 @@ def _parse(path: Path) -> pd.DataFrame:
     if separator == "," and re.search(r"\d +[+-]?\d", last):
         separator = " "
     split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    rows = [[cell.strip() for cell in next(split([line.strip(" #%")]), [])] for line in lines]
-    is_data = [2 * len([*filter(_NUMBER.fullmatch, r)]) > len([*filter(None, r)]) for r in rows]
+    with reading(path, "a table of times by channels"):
+        rows = [[cell.strip() for cell in next(split([line.strip(" #%")]), [])] for line in lines]
+    is_data = [2 * sum(map(_is_sample, row)) > len([*filter(None, row)]) for row in rows]
     if not any(is_data):
         raise InputError(f"{path} has neither a column 'word' nor rows of numbers. Check the file.")
     first = is_data.index(True)
@@ -85,6 +91,11 @@ def _parse(path: Path) -> pd.DataFrame:
     header = min(
         titles, key=lambda row: abs(len([*filter(None, row)]) - len(rows[first])), default=[]
     )
+    # Below the header, a row with a faulty cell is a sample. Skipping it would shift all others.
+    while header and (above := rows[first - 1]) != header and len(above) == len(header):
+        if not any(map(_NUMBER.fullmatch, above)):
+            break
+        first -= 1
     if separator == "," and len(header) != 2 and re.fullmatch(r"[+-]?\d+,\d+(e.*)?", last, re.I):
         raise InputError(
             f"{path} has '{last}': two columns, or a decimal comma? "

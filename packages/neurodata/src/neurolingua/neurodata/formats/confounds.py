@@ -1,7 +1,6 @@
 """Confounds of fMRI, such as head motion: the user's own table, or fMRIPrep's."""
 
 import glob
-import io
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurolingua.neurodata.errors import InputError, reading
+from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats.arrays import Matrix
 from neurolingua.neurodata.formats.columns import read_columns
-from neurolingua.neurodata.io.tables import read_text
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal
 
@@ -40,8 +38,9 @@ def with_confounds(recording: Recording, source: Any) -> Recording:
         values = Matrix(source).read()
         values = values if values.shape[1] == n_times else values.T
     else:
-        values, names, _ = read_columns(_with_gaps(source))
-        if names and {"trans_x", "framewise_displacement"} <= {*names}:
+        values, names, _ = read_columns(source)
+        names = [name.lower() for name in names or ()]
+        if {"trans_x", "framewise_displacement"} <= {*names}:
             values = values[[bool(_USUAL.fullmatch(name)) for name in names]]
     if values.shape[1] != n_times or 2 * len(values) > n_times:
         raise InputError(
@@ -52,11 +51,3 @@ def with_confounds(recording: Recording, source: Any) -> Recording:
     table = pd.DataFrame(values.T).replace([np.inf, -np.inf], np.nan)
     centred = (table - table.mean()).fillna(0).to_numpy(np.float32).T
     return replace(recording, confounds=ArraySignal(centred))
-
-
-def _with_gaps(source: Path | pd.DataFrame) -> Path | pd.DataFrame:
-    """Parse a table with BIDS's n/a, whose first row may have too few numbers to pass for data."""
-    if isinstance(source, pd.DataFrame) or "n/a" not in (text := read_text(source)):
-        return source
-    with reading(source, "a table of confounds"):
-        return pd.read_csv(io.StringIO(text), sep="\t" if "\t" in text else ",")

@@ -6,6 +6,7 @@ A matrix of cells takes two numbers. A number beside or above the array, with a 
 or ``srate``, is its sampling rate unless the manifest gives one.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -112,8 +113,10 @@ def _cells(cells: Any, name: str) -> Iterator[tuple[Any, str]]:
 
 
 def _walk_mat(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    if not isinstance(value, np.ndarray):
-        yield name, value.toarray() if hasattr(value, "toarray") else np.asarray(value)  # sparse
+    if hasattr(value, "toarray"):  # sparse; one too large to fill in must not hide the others
+        yield name, value.toarray() if math.prod(value.shape) <= 2**31 else "sparse"
+    elif not isinstance(value, np.ndarray):
+        yield name, np.asarray(value)
     elif value.dtype.names:
         for struct, inner in _cells(value, name):
             for field in value.dtype.names:

@@ -79,7 +79,7 @@ class Row:
         except ValueError:
             number = math.inf
         if not math.isfinite(number):
-            raise self.error(f"{column} must be a number, got '{text}'.")
+            raise self.error(f"{column} must be a number, got '{text[:40]}'.")
         return number
 
     @property
@@ -115,6 +115,22 @@ def read_sentences(path: Path) -> list[str]:
     return re.split(r"[.!?]|\n\s*\n" if is_prose else r"[.!?\n]", text)
 
 
+def read_list(path: Path, *columns: str) -> list[str]:
+    """Return a file's lines. Of a CSV or TSV with a header, return only the wanted ``columns``.
+
+    Each is a pattern that one name matches, in lower case. Their cells are joined by spaces.
+    """
+    lines = read_text(path).split("\n")
+    heads = (_column_names(re.split("[\t,;]", line)) for line in lines[:MAX_TITLE_LINES])
+    header = max(([*filter(None, head)] for head in heads), key=len)  # titles have fewer cells
+    found = [[name for name in header if re.fullmatch(column, name)] for column in columns]
+    if path.suffix.lower() not in (".csv", ".tsv") or {*map(len, found)} != {1}:
+        return lines
+    names = [name for (name,) in found]
+    rows = {row.line: row.cells for row in read_table(path, names)}
+    return [" ".join(rows.get(at + 1, {}).get(n, "") for n in names) for at in range(len(lines))]
+
+
 def read_table(source: "Path | pd.DataFrame", required: Collection[str]) -> list[Row]:
     """Read a table with the ``required`` columns, between tabs, commas, semicolons or spaces.
 
@@ -133,8 +149,8 @@ def read_table(source: "Path | pd.DataFrame", required: Collection[str]) -> list
     for line, cells in itertools.islice(_split(path, lines, first, separator), 1, None):
         if not "".join(cells).strip():
             continue
-        if header[0] in cells[0].lower() and _column_names(cells) == header:  # files were joined
-            continue
+        if header[1:] and header[0] in cells[0].lower() and _column_names(cells) == header:
+            continue  # files were joined
         row = Row(path, line, dict(zip(header, cells, strict=False)))
         if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
             raise row.error(

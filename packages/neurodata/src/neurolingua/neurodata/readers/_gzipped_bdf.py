@@ -63,6 +63,8 @@ class GzippedBdf(Signal):
         self._header_bytes = 256 * (1 + self.n_chans)
         self._record_bytes = 3 * self.n_chans * self._length
         self.sfreq = self._length / float(general[244:252])
+        if not (0 < self.sfreq < np.inf and np.abs([low, high, self._zero]).max() < 1e9):
+            raise ValueError("its header has an impossible rate or range. Fetch it again.")
 
     def _index(self) -> None:
         stream = zlib.decompressobj(wbits=31)

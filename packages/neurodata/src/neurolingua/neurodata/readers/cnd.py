@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, reading
 from neurolingua.neurodata.formats.containers import read_arrays, stored_rate
 from neurolingua.neurodata.formats.features import MAX_MISMATCH, Features, read_features
 from neurolingua.neurodata.formats.opening import open_recording
@@ -68,6 +68,11 @@ def _envelopes(path: Path, ignored: bool = False) -> list[str]:
 
 
 def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
+    with reading(path, f"CND with {stimuli.name}, whose fields must have the usual types"):
+        return _read_trial(path, stimuli, trial, fields)
+
+
+def _read_trial(path: Path, stimuli: Path, trial: int, fields: dict[str, Any]) -> Recording:
     stim, envelopes, arrays = read_arrays(stimuli), _envelopes(stimuli), read_arrays(path)
     struct = "eeg" if "eeg/data/0" in arrays else "neural"
     if (n_trials := len(_cells(arrays, f"{struct}/data/*"))) != len(envelopes):
@@ -85,7 +90,7 @@ def _read(path: Path, stimuli: Path, trial: int, **fields: Any) -> Recording:
     kind = str(arrays.get(f"{struct}/dataType", struct)).lower()
     rate = stored_rate(path, struct)
     features, feature_rate = read_features(Path(f"{stimuli}#{envelopes[trial]}"), None)
-    if not (rate and feature_rate):
+    if not (rate and rate > 0 and feature_rate):
         raise InputError(f"{path} has no '{struct}.fs'. Add the sampling rate, in Hz.")
     if named := _named_features(stimuli, envelopes[trial], features):
         features, fields["feature_names"] = named, named.names

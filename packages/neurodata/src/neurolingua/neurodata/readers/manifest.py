@@ -102,9 +102,12 @@ def _files(row: Row, objects: dict[str, Any]) -> dict[str, Any]:
 def _locate(row: Row, column: str, name: str) -> Path:
     # macOS stores an accent apart from its letter, and finds a name in either form.
     for spelling in name, normalize("NFC", name), normalize("NFD", name):
-        path = row.path.parent / Path(spelling.replace("\\", "/")).expanduser()
-        if (file := split_member(path)[0]).exists():
-            return path
+        try:
+            path = row.path.parent / Path(spelling.replace("\\", "/")).expanduser()
+            if (file := split_member(path)[0]).exists():
+                return path
+        except (OSError, RuntimeError) as error:  # too long, forbidden, or in no user's home
+            raise row.error(f"{column} is no path that can be opened: {error!s:.200}") from error
         if file.is_symlink():
             raise row.error(f"{column} {path} is a link to a missing file. Fetch it.")
     raise row.error(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from neurolingua.neurodata.errors import InputError, name_some
-from neurolingua.neurodata.io.tables import read_text
+from neurolingua.neurodata.io.tables import read_list
 from neurolingua.neurodata.recordings.corrected import Corrected
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Floats, Signal
@@ -77,10 +77,11 @@ def is_trigger(name: str) -> bool:
 
 
 def read_channel_names(path: Path) -> tuple[str, ...]:
-    """Read channel names, one per line or all on one line between commas or tabs."""
-    lines = [line for line in read_text(path).splitlines() if line.strip()]
+    """Read channel names, one per line, all on one line between commas or tabs, or a column."""
+    listed = read_list(path, r"(ch(an(nel)?)?s?[ _]?)?(name|label)s?|(channel|electrode)s?")
+    lines = [line for line in listed if line.strip()]
     names = re.split(r"[,;\t]", lines[0]) if len(lines) == 1 else lines
-    return tuple(name for cell in names if (name := cell.strip().strip('"')))
+    return tuple(name for cell in names if (name := cell.strip().strip('",;')))
 
 
 def drop_auxiliary(recording: Recording) -> Recording:
