@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 from scipy import ndimage, stats
 
 from neurolingua import benji as package
 from neurolingua.benji.cli import main
 from neurolingua.benji.data import lexicon
 from neurolingua.benji.stories import fitting, scoring
+from neurolingua.benji.stories.borrowing import principal_courses
 from neurolingua.neurodata import InputError, read_vectors
 from tests.helpers import call, write_manifest
 from tests.neurodata.readers.bursts import place
@@ -124,6 +126,23 @@ def test_noise_shuffled_voxels_and_a_wrong_rate_get_no_confidence(folder, caplog
         ranked = decoder(signal, sfreq=1 / tr, **asked)
         assert ranked["abstained"].all()
         assert not ranked["confidence"].any()
+
+
+def test_passages_too_unlikely_for_a_probability_are_still_in_order(folder, monkeypatch):
+    decoder, logits = package.load(folder / "run"), torch.tensor([[-400.0, -200, 0, -500, -300]])
+    monkeypatch.setattr(type(decoder), "_match_passages", lambda *_: logits)
+    passages = dict.fromkeys("dbaec", tell(7))
+    ranked = decoder(hear("a")["recording"], subject="a", sfreq=1 / TR, passages=passages)
+    assert "".join(ranked["passage"]) == "abcde"
+    assert ranked["probability"].tolist() == [1, 0, 0, 0, 0]
+
+
+def test_the_empty_space_around_a_brain_changes_no_time_course():
+    signal = torch.randn(400, 960, generator=torch.Generator().manual_seed(0))
+    signal[:, is_empty := torch.arange(960) % 8 < 5] = 0
+    found, expected = (principal_courses(x, 3) for x in (signal, signal[:, ~is_empty]))
+    torch.testing.assert_close(found, expected)
+    assert principal_courses(0 * signal, 3).shape == (400, 0)
 
 
 def test_words_before_second_0_are_only_context(folder):

@@ -115,7 +115,8 @@ def decode(arguments: Sequence[str]) -> None:
         write_table(out, ranked[~ranked["abstained"]] if args.abstain else ranked)
         n_written = len(best) - n_doubtful * args.abstain
         record = decoder.model if is_story else decoder.model.record
-        logger.info("Wrote %s: %d trials.%s", out, n_written, _SIMULATED * record.simulated)
+        written = f"{n_written} trial" + "s" * (n_written != 1)
+        logger.info("Wrote %s: %s.%s", out, written, _SIMULATED * record.simulated)
         return {"out": str(out), "n_trials": len(best), "n_abstained": n_doubtful}
 
     decode_each(args, outputs, decode_file)

@@ -65,9 +65,10 @@ def average(own: Tensor, others: Iterator[tuple[Any, Tensor]]) -> Tensor:
 
 def principal_courses(signal: Tensor, n_courses: int, power: float = 0) -> Tensor:
     """Return ``signal``'s leading time courses, of lengths that are its own to that ``power``."""
+    signal = signal[:, signal.any(dim=0)]  # eigh may not converge on the empty space around a brain
     values, axes = torch.linalg.eigh(signal.T @ signal)
     values, axes = values[-n_courses:], axes[:, -n_courses:]
-    is_kept = values > 1e-6 * values[-1]
+    is_kept = values > 1e-6 * values[-1:]
     courses: Tensor = signal @ (axes * values ** ((power - 1) / 2))[:, is_kept]
     return courses
 

@@ -128,7 +128,8 @@ class StoryDecoder:
             )
         threshold = default_threshold(len(names)) if min_confidence is None else min_confidence
         table = Table.of(kind, names, len(trials), top, threshold)
-        chances, best = logits.softmax(dim=1).topk(table.top)
+        best = logits.topk(table.top).indices  # probabilities would tie at 0
+        chances = logits.softmax(dim=1).gather(1, best)
         ranked = table.fill(trials, onsets, best.numpy(), chances.numpy(), is_trusted)
         return ranked.sort_values(["trial", "rank"], ignore_index=True)
 
