@@ -3,11 +3,13 @@
 import itertools
 import json
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
+from neurolingua.neurodata import InputError
 from neurolingua.shine import fit, load
 from neurolingua.shine.cli import main
 from neurolingua.shine.decoding.attention import fit_slope, follow, match_windows
@@ -104,6 +106,19 @@ def test_decode_follows_a_switch_whichever_talker_comes_first(run, shine, tmp_pa
         (("--window=3",), "Add --talkers"),
     ]:
         assert message in shine(*options, *more, status=2).err
+
+
+def test_the_talkers_may_start_at_a_trigger_that_occurs_once(run):
+    raw = mne.io.RawArray(
+        Toy(duration=24, n_chans=4).recording(0, 30).signal.read(), mne.create_info(4, 64, "eeg")
+    )
+    raw.set_annotations(mne.Annotations([2, 5, 9], 0, ["7", "go", "7"]))
+    talkers, decoder = [envelope(30, 12), envelope(31, 12)], load(run)
+    found = decoder.attention(raw, talkers, trigger="go", onset=0.5)
+    pd.testing.assert_frame_equal(found, decoder.attention(raw, talkers, onset=5.5))
+    for trigger, message in {7: "onsets 2.000, 9.000 s", 8: "lacks trigger 8"}.items():
+        with pytest.raises(InputError, match=message):
+            decoder.attention(raw, talkers, trigger=trigger)
 
 
 def test_smoothing_is_the_posterior_of_a_markov_chain_given_the_past():

@@ -15,7 +15,8 @@ _FORMATS = ("npy", "csv", "fif")
 _ATTENTION = {
     "window": (float, "seconds per decision (2)"),
     "dwell": (float, "seconds to expect between switches; more is steadier and slower (60)"),
-    "onset": (float, "the second of the recording at which both talkers start (0)"),
+    "trigger": (str, "the code or annotation at which both talkers start"),
+    "onset": (float, "seconds to their start, from the trigger or else the first sample (0)"),
     "stimulus_sfreq": (float, "the rate of their features, in Hz (the recording's)"),
     "audio_channel": (str, "left, right or mix, of each talker's own stereo file"),
 }

@@ -128,7 +128,7 @@ class Trials:
         is_whole = self.starts == [Start("", 0, 0.0, "")] and duration is None
         if recording.epoch_length and not is_whole:
             raise InputError("epochs are trials already. Leave stimulus, onset and trigger empty.")
-        tmin, stretch = self._seconds(start), 1.0
+        tmin, stretch = self.seconds(start), 1.0
         if start.trigger and not start.occurrence:
             n_found, n_rows = len(self._triggers[start.trigger]), self._n_rows[start.trigger]
             if n_found > n_rows:
@@ -187,13 +187,14 @@ class Trials:
     @cached_property
     def _times(self) -> list[float]:
         """The second at which each trial starts, in order, and then infinity."""
-        return [*sorted(map(self._seconds, self.starts)), math.inf]
+        return [*sorted(map(self.seconds, self.starts)), math.inf]
 
     def _lacks(self, what: str) -> InputError:
         found = name_some([f"{key} ({len(at)}x)" for key, at in self._triggers.items()], 12)
         return InputError(f"{self.source} lacks {what}. It has: {found or 'no triggers'}.")
 
-    def _seconds(self, start: Start) -> float:
+    def seconds(self, start: Start) -> float:
+        """Return the second at which a trial starts."""
         if not start.trigger:
             return start.onset
         times, n_rows = self._triggers.get(start.trigger, []), self._n_rows[start.trigger]
@@ -208,7 +209,7 @@ class Trials:
 
     def _end(self, start: Start, duration: float | None, sfreq: float) -> float:
         """Return the second of the end trigger that fits the stimulus, or else of the next."""
-        tmin = self._seconds(start)
+        tmin = self.seconds(start)
         after = max(tmin, tmin - start.onset)
         if not (times := [t for t in self._triggers.get(start.end_trigger, []) if t > after]):
             raise self._lacks(f"an end_trigger {start.end_trigger} after {after:g} s")

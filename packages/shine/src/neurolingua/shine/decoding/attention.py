@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from neurolingua.common.statistics import Doubles
-from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.trials import Presentation, Trials
 from neurolingua.neurodata.preprocessing.filtering import resample_talkers
 from neurolingua.neurodata.preprocessing.trials import compute_features
@@ -85,6 +85,16 @@ def open_talkers(talkers: Any, sfreq: float | None, channel: str | None) -> list
     if len(opened) != 2 or (len(talkers) == 1 and not opened[0].sound):
         raise InputError("Give two talkers, or one stereo file with a talker on each side.")
     return opened
+
+
+def find_onset(source: Any, trigger: int | str | None, onset: float) -> float:
+    """Return the second of ``source`` that is ``onset`` after any ``trigger``."""
+    trials = Trials(Path(source).expanduser() if isinstance(source, str | Path) else source)
+    first = trials.seconds(trials.add(trigger, onset, None))
+    if trigger is not None and trials.repeat(0) != trials.starts[-1]:
+        times = name_some([f"{trials.seconds(start):.3f}" for start in trials.starts])
+        raise InputError(f"Trigger {trigger} gives the onsets {times} s. Give one in its place.")
+    return first
 
 
 def cut_to_talkers(

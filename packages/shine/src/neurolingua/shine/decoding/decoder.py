@@ -143,6 +143,7 @@ class Decoder(BaseDecoder[Network]):
         *,
         window: float = 2.0,
         dwell: float = 60.0,
+        trigger: int | str | None = None,
         onset: float = 0.0,
         stimulus_sfreq: float | None = None,
         audio_channel: str | None = None,
@@ -159,7 +160,7 @@ class Decoder(BaseDecoder[Network]):
             Seconds per decision.
         dwell : float
             The seconds to expect between switches. More is steadier, and follows later.
-        onset, stimulus_sfreq, audio_channel
+        trigger, onset, stimulus_sfreq, audio_channel
             As in a manifest, for both talkers.
 
         Returns
@@ -178,6 +179,7 @@ class Decoder(BaseDecoder[Network]):
             raise InputError("window must be at least 0.25 s, and dwell a positive number of s.")
         opened = attention.open_talkers(talkers, stimulus_sfreq, audio_channel)
         recording = open_with_sidecars(source, sfreq, channels)
+        onset = attention.find_onset(source, trigger, onset)
         trial, envelopes = attention.cut_to_talkers(recording, opened, onset, self.sfreq)
         with self.input_spec.opened(trial) as prepared:
             scaled = self.input_spec.preprocessing.scale(prepared.signal)
