@@ -28,6 +28,19 @@ def test_inspect_describes_a_source(neurodata, tmp_path):
     assert len(others) == 3
 
 
+def test_inspect_gives_a_shared_note_once_and_knows_sentences(neurodata, tmp_path):
+    (tmp_path / "said.csv").write_text("onset,duration,text\n1,2,a cat ran\n5,2,a dog sat\n")
+    rows = [row | {"events": "said.csv", "bads": "Cz"} for row in simulated_rows(["01"])]
+    (tmp_path / "names.txt").write_text("Fz\nCz\nPz\nOz\n")
+    rows[0]["recording"][0] = 0
+    write_manifest(tmp_path, [row | {"channels": "names.txt"} for row in rows])
+    text = neurodata("inspect", tmp_path).out
+    assert "8 sentences (2 distinct)" in text
+    assert text.count("Marked bad") == text.count("Every recording: Marked bad: Cz") == 1
+    assert "Every recording: Flat" not in text
+    assert "Flat: Fz" in text
+
+
 @pytest.fixture
 def damaged(tmp_path):
     rows = simulated_rows(["01"], n_stories=5)

@@ -157,11 +157,9 @@ def list_recordings(recordings: Iterable[Recording]) -> list[Listing]:
 def load_listings(
     listings: Sequence[Listing], preprocessing: Preprocessing, cache: Cache
 ) -> list[Recording]:
-    """Load recordings through the cache, and log their notes."""
+    """Load recordings through the cache."""
     loaded = (cache.load(listing, preprocessing) for listing in track(listings, "Preparing"))
-    recordings = [recording for trials in loaded for recording in trials]
-    log_notes(recordings)
-    return recordings
+    return [recording for trials in loaded for recording in trials]
 
 
 def log_notes(recordings: Sequence[Recording]) -> None:
@@ -184,4 +182,5 @@ def load_recordings(
     """Return all recordings of ``source``, preprocessed and memory-mapped from the cache."""
     cache = cache or Cache()
     listings = find_recordings(source, reader, cache=cache)
-    return load_listings(listings, preprocessing or Preprocessing(), cache)
+    log_notes(recordings := load_listings(listings, preprocessing or Preprocessing(), cache))
+    return recordings

@@ -97,7 +97,8 @@ def _fit_fold(
         run.path.mkdir(exist_ok=True)
         write_text(run.config, dumped)
     minutes, kind = seconds(data.split.train) / 60, "simulated data" if data.simulated else "data"
-    logger.info("Training on %.1f min of %s, holding out %s.", minutes, kind, data.split.held_out)
+    doing = "Training on" if fold.number is None else f"Fold {fold.number}: Training on"
+    logger.info("%s %.1f min of %s, holding out %s.", doing, minutes, kind, data.split.held_out)
     _warn_of_shared_stimulus(data.split)
 
     with wandb_loggers(config.wandb, top, run, yaml.safe_load(dumped), data.simulated) as loggers:

@@ -35,6 +35,7 @@ from neurolingua.neurodata.sources import (
     find_recordings,
     list_recordings,
     load_listings,
+    log_notes,
     select_subjects,
     simulated_root,
 )
@@ -350,6 +351,7 @@ class RecordingDataModule(LightningDataModule):
 
     def _load(self) -> list[Recording]:
         recordings = load_listings(self._suited_listings(), self.preprocessing, self.cache)
+        log_notes(() if self.is_checked else recordings)
         note_reading_losses(recordings)
         if names := marked_folds(recordings, self.splitter, self._is_own_data):
             tested, self.fold = names[-1 if self.fold is None else self.fold], None

@@ -173,8 +173,7 @@ def summarise(inspections: Sequence[Inspection], skipped: Sequence[Skipped]) -> 
             f"{i.name}: {' '.join(i.cleaning)}" for i in inspections if i.cleaning
         ],
         "Skipped": [f"{item.name}: {item.reason}" for item in skipped],
-        "Notes": _mismatches(usable)
-        + [f"{i.name}: {note}" for i in inspections for note in i.notes],
+        "Notes": _mismatches(usable) + _notes(inspections),
         "Errors": [item.error for item in inspections if item.error],
     }
     for title, items in sections.items():
@@ -185,13 +184,24 @@ def summarise(inspections: Sequence[Inspection], skipped: Sequence[Skipped]) -> 
     return "\n".join(lines).strip()
 
 
+def _notes(inspections: Sequence[Inspection]) -> list[str]:
+    """List each recording's notes. One that holds for all of three or more is given once."""
+    counts, n = Counter(note for item in inspections for note in {*item.notes}), len(inspections)
+    pairs = ((item.name, note) for item in inspections for note in item.notes)
+    lines = (f"{'Every recording' if counts[t] == n > 2 else name}: {t}" for name, t in pairs)
+    return [*dict.fromkeys(lines)]
+
+
 def _overview(recordings: Sequence[Recording]) -> dict[str, str]:
     if not recordings:
         return {"Recordings": "none that can be used"}
     seconds = sum(recording.duration for recording in recordings)
     subjects = sorted({recording.subject for recording in recordings})
     layouts = Counter((r.signal.n_chans, r.modality or "signal", r.sfreq) for r in recordings)
-    texts = pd.concat([r.events[["kind", "text"]] for r in recordings]).groupby("kind")["text"]
+    table = pd.concat([r.events[["kind", "text"]] for r in recordings], ignore_index=True)
+    if {*table["kind"]} == {"word"} and table["text"].str.contains(" ").mean() > 0.5:
+        table["kind"] = "sentence"  # a table without kinds
+    texts = table.groupby("kind")["text"]
     events = [f"{len(own)} {kind}s ({own.nunique()} distinct)" for kind, own in texts]
     featured = [recording.whole() for recording in recordings if recording.stimulus is not None]
     n_stimuli = len({digest_file(sound.path) for r in recordings for sound in r.sounds})
