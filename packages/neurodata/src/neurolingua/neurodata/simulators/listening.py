@@ -15,7 +15,7 @@ import numpy as np
 
 from neurolingua.neurodata.audio import is_audio, read_audio
 from neurolingua.neurodata.errors import InputError, reading
-from neurolingua.neurodata.recordings.signals import Floats
+from neurolingua.neurodata.recordings.signals import Doubles, Floats
 from neurolingua.neurodata.simulators.settings import Event, Sensors, check_settings, seeded_rng
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ _LATENCIES = 0.05, 0.1, 0.18  # s; of the P1, N1 and P2 waves
 _WIDTHS = 0.012, 0.02, 0.035  # s
 _HEIGHTS = 0.5, -1.0, 0.8
 _IGNORED = 1 / 3  # of the response to a talker who is attended
+_INDUCED_BAND = 13.0, 30.0  # Hz
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Listening:
         The response to a talker who is ignored is a third as large.
     n_switches : int
         How often, in each story, attention moves to the other talker.
+    induced : float
+        The share, from 0 to 1, of each source's power that no linear filter can decode: a rhythm
+        of 13 to 30 Hz with a random phase, whose amplitude follows the sound.
 
     Examples
     --------
@@ -85,9 +89,11 @@ class Listening:
     seed: int = 0
     competitor_level: float | None = None
     n_switches: int = 0
+    induced: float = 0.0
 
     def __post_init__(self) -> None:
         check_settings(self, n_stories=(1, 1000), duration=(2, 3600), n_switches=(0, 1000))
+        check_settings(self, induced=(0, 1))
         if self.competitor_level is not None:
             check_settings(self, competitor_level=(-40, 40))
         elif self.n_switches:
@@ -113,7 +119,7 @@ class Listening:
                 order = [stories[index] for index in rng.permutation(len(stories))]
                 for run, heard in enumerate(_into_runs(order)):
                     features, events = self._play(heard, rng)
-                    activity = self._respond(features / np.c_[levels.clip(1e-12)], kernels)
+                    activity = self._respond(features / np.c_[levels.clip(1e-12)], kernels, rng)
                     dataset.add_raw(subject, run, head.record(activity, self.snr, rng), events)
 
     def _write_stories(self, dataset: "BidsRoot") -> Iterator[_Story]:
@@ -192,14 +198,22 @@ class Listening:
         heights[:, 0] *= 3  # the envelope weighs about as much as the ten bands together
         return heights @ shapes
 
-    def _respond(self, features: Floats, kernels: np.ndarray) -> np.ndarray:
+    def _respond(self, features: Floats, kernels: np.ndarray, rng: np.random.Generator) -> Doubles:
         """Return the sources' activity, given features whose mean during a story is 1."""
-        from scipy.signal import lfilter, oaconvolve
+        from scipy.signal import butter, lfilter, oaconvolve, sosfilt
 
         decay = np.exp(-1 / (_ADAPTATION * self.sfreq))
         adapted = features / (1 + lfilter([1 - decay], [1, -decay], features))
         n_times = features.shape[1]
-        return oaconvolve(adapted[None], kernels, axes=-1)[..., :n_times].reshape(-1, n_times)
+        activity: Doubles = oaconvolve(adapted[None], kernels, axes=-1)[..., :n_times]
+        if self.induced:
+            band = np.minimum(_INDUCED_BAND, 0.45 * self.sfreq)
+            sections = butter(2, band, "bandpass", fs=self.sfreq, output="sos")
+            rhythms = sosfilt(sections, rng.normal(size=(2, 1, n_times)))  # one per hemisphere
+            induced = rhythms * oaconvolve(adapted[None], abs(kernels), axes=-1)[..., :n_times]
+            induced *= (activity.std(-1) / induced.std(-1).clip(1e-12))[..., None]
+            activity = (1 - self.induced) ** 0.5 * activity + self.induced**0.5 * induced
+        return activity.reshape(-1, n_times)
 
 
 def _with_second_talker(audio: Floats, rate: int, level: float, rng: np.random.Generator) -> Floats:
