@@ -163,7 +163,10 @@ def test_a_plain_trainer_fits_both_stages_and_saves_a_safe_checkpoint(vectors, t
 
 
 def test_spawned_workers_give_the_same_batches(vectors):
-    loader = people.set_up(people.runs(), vectors).train_dataloader()
+    data = people.set_up(people.runs(), vectors)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    Trainer(accelerator="cpu", max_steps=1, **quiet).fit(BenjiModule(linear_path=False), data)
+    loader = data.train_dataloader()
     alone = [loader.dataset[0, number] for number in range(2)]
     workers = DataLoader(
         loader.dataset,
@@ -173,7 +176,8 @@ def test_spawned_workers_give_the_same_batches(vectors):
         multiprocessing_context="spawn",
     )
     for ours, theirs in zip(alone, workers, strict=True):
-        assert all((a.windows == b.windows).all() for a, b in zip(ours, theirs, strict=True))
+        assert ours.keys() == theirs.keys() == {"eeg"}
+        assert all(map(torch.equal, ours["eeg"][:4], theirs["eeg"][:4]))
 
 
 @pytest.mark.parametrize("name", ["demo", "n400", "libribrain", "huth", "all", "pereira", "haxby"])

@@ -140,15 +140,14 @@ class Lexicon:
         texts: Iterable[str],
         file: VectorSource | None,
         cache: Cache | None = None,
+        device: Any = "cpu",
     ) -> "Lexicon":
         """Add the vectors of ``file`` or, with a text encoder, those of the missing ``texts``."""
         if self.encoder is not None:
             missing = [text for text in texts if bare(text) and self.spell(text) is None]
-            return (
-                self._joined(replace(self, vectors=self._encode(missing, cache)))
-                if missing
-                else self
-            )
+            if not missing:
+                return self
+            return self._joined(replace(self, vectors=self._encode(missing, cache, device)))
         if file is None:
             return self
         other = Lexicon(read_vectors(file, cache=cache))
@@ -182,14 +181,14 @@ class Lexicon:
         part = "the stored excerpt of " * bool(self.checksum)
         return self.encoder or f"{part}the vector file of {self.n_dims} dimensions"
 
-    def _encode(self, texts: Iterable[str], cache: Cache | None) -> WordVectors:
+    def _encode(self, texts: Iterable[str], cache: Cache | None, device: Any) -> WordVectors:
         """Encode words in lower case. One that the encoder cannot spell is left out."""
         model = self.model()
         words = tuple(filter(model.knows, sorted({bare(text).lower() for text in texts})))
         layers = self.layers or [model.n_layers if self.layer is None else self.layer]
         openings = _OPENINGS if self.layers else [()]
         states = (
-            model.encode([(*o, w) for w in words], layers, True, cache=cache) for o in openings
+            model.encode([(*o, w) for w in words], layers, True, device, cache) for o in openings
         )
         return WordVectors(words, np.hstack([*reduce(np.add, states)]) / np.float32(len(openings)))
 
@@ -226,7 +225,11 @@ class Joined(Lexicon):
         return self.parts
 
     def covering(
-        self, texts: Iterable[str], file: VectorSource | None, cache: Cache | None = None
+        self,
+        texts: Iterable[str],
+        file: VectorSource | None,
+        cache: Cache | None = None,
+        device: Any = "cpu",
     ) -> Lexicon:
         missing, parts = [text for text in texts if self.spell(text) is None], [*self.parts]
         if file is not None:
@@ -237,7 +240,7 @@ class Joined(Lexicon):
             parts[alike[0]] = parts[alike[0]].covering([], file, cache)
         elif not missing:
             return self
-        parts, new = [part.covering(missing, None, cache) for part in parts], list[str]()
+        parts, new = [part.covering(missing, None, cache, device) for part in parts], list[str]()
         for part in parts:  # the first that has a word spells it, and gives it its place
             spelt = {text: part.spell(text) for text in missing}
             new += sorted({*filter(None, spelt.values())}, key=part.rows.__getitem__)
@@ -255,14 +258,17 @@ class Joined(Lexicon):
 
 
 def open_lexicon(
-    sources: Sequence[VectorSource], texts: Collection[str], cache: Cache | None = None
+    sources: Sequence[VectorSource],
+    texts: Collection[str],
+    cache: Cache | None = None,
+    device: Any = "cpu",
 ) -> Lexicon:
     """Return the vectors of ``sources`` side by side, with those of ``texts`` encoded."""
     if [*sources] == [LABELS]:
         one_hot = WordVectors(tuple(sorted(texts)), np.eye(len(texts), dtype=np.float32))
         return Lexicon(one_hot, has_labels=True)
-    parts = [Lexicon.open(source, cache).covering(texts, None, cache) for source in sources]
-    return parts[0] if len(parts) == 1 else Joined.of(parts).covering(texts, None, cache)
+    parts = [Lexicon.open(source, cache).covering(texts, None, cache, device) for source in sources]
+    return parts[0] if len(parts) == 1 else Joined.of(parts).covering(texts, None, cache, device)
 
 
 def read_words(path: Path) -> list[str]:

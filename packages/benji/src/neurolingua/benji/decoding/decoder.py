@@ -105,9 +105,8 @@ class Decoder:
         layout = model.transforms[key].layout
         recording = inputs.with_own_windows(recording, layout, tmin)
         given = word_events(recording)
-        candidates, vectors = inputs.read_candidates(
-            model.for_subject(key).words[key.layout] if words is None else words, model.lexicon
-        )
+        asked = model.for_subject(key).words[key.layout] if words is None else words
+        candidates, vectors = inputs.read_candidates(asked, model.lexicon, model.device)
         if average and (given["text"] == "").all():
             raise InputError("average pools trials by their text, and the events have none.")
         n_trials = given["text"].nunique() if average else len(given)
@@ -172,7 +171,7 @@ class Decoder:
                 "The model has no second stage. Finish its training with fit --resume, or train "
                 "with generator_epochs above 0."
             )
-        lexicon = self.model.lexicon.covering([word], None)
+        lexicon = self.model.lexicon.covering([word], None, device=self.model.device)
         if (spelt := lexicon.spell(word)) is None:
             raise InputError(f"There is no vector for '{word}'.{inputs.missing_word_hint(lexicon)}")
         transform, vector = ensemble.transform, self.model.centred(lexicon.vectors.lookup([spelt]))

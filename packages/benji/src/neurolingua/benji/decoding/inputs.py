@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -148,7 +149,7 @@ def prepared_trials(
 
 
 def read_candidates(
-    given: Sequence[str] | str | Path, lexicon: Lexicon
+    given: Sequence[str] | str | Path, lexicon: Lexicon, device: Any = "cpu"
 ) -> tuple[Sequence[str], Floats]:
     """Return those of the ``given`` words that have a vector, and their vectors."""
     if given is (stored := lexicon.vectors).words:  # all of them, without a copy
@@ -157,7 +158,7 @@ def read_candidates(
         texts, where = read_words(Path(given).expanduser()), f"{given}: "
     else:
         texts, where = list(given), ""
-    lexicon = lexicon.covering(texts, None)
+    lexicon = lexicon.covering(texts, None, device=device)
     spelt = {text: lexicon.spell(text) for text in texts}
     words = [word for word in dict.fromkeys(spelt.values()) if word is not None]
     missing = name_some([repr(text[:40]) for text, word in spelt.items() if word is None])

@@ -44,7 +44,8 @@ class SubjectLinear(nn.Module):
         if x.shape[2] > 1:
             return weights[subjects] @ x
         # For one sample a trial, applying every subject's map is cheaper than copying maps.
-        return torch.einsum("soi,bi->bso", weights, x[..., 0])[range(len(x)), subjects, :, None]
+        rows = torch.arange(len(x), device=x.device)
+        return torch.einsum("soi,bi->bso", weights, x[..., 0])[rows, subjects, :, None]
 
 
 class TemporalFilters(nn.Module):

@@ -1,20 +1,21 @@
 """The base of both stages' LightningModules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from neurolingua.benji.data.batches import Batch, EncoderBatch
+from neurolingua.benji.data.batches import OrderedTrials, PreparedTrials, RandomTrials
+from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.subject_transform import SubjectTransform
+from neurolingua.benji.data.trials import by_key
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.training.calibration import calibrate
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.module import AveragingModule
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.neurodata.recordings.windows import grouped
 
 
 class TrialModule(AveragingModule[BenjiDataModule]):
@@ -23,6 +24,7 @@ class TrialModule(AveragingModule[BenjiDataModule]):
     package = "benji"
     data_class = BenjiDataModule
     model: Model
+    prepare: Callable[[SubjectTransform, Floats], Floats]
 
     def on_fit_end(self) -> None:
         # A RunKeeper keeps the best epoch, not this last one, and the command calibrates that.
@@ -30,25 +32,23 @@ class TrialModule(AveragingModule[BenjiDataModule]):
         if not any(isinstance(callback, RunKeeper) for callback in callbacks):
             calibrate(self.model, self.data.trials, self.hparams["linear_path"], self.data.cache)
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        """Return ``array`` on the module's device."""
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+    def prepared(self, batches: OrderedTrials) -> PreparedTrials:
+        """Return ``batches`` as the steps of training and validation take them."""
+        model, words = self.model, sorted({trial.word for trial in batches.trials})
+        transforms = {key: model.transforms[model.known(key)] for key in by_key(batches.trials)}
+        vectors = model.centred(self.data.lexicon.vectors.lookup(words))
+        by_word = dict(zip(words, vectors, strict=True))
+        in_context = self.in_context() if isinstance(batches, RandomTrials) else {}
+        return PreparedTrials(batches, transforms, self.prepare, by_word, in_context)
 
-    def by_encoder(
-        self, batch: Batch, prepare: Callable[[SubjectTransform, Floats], Floats]
-    ) -> dict[str, EncoderBatch]:
-        """``prepare`` each subject's windows with their transform, and join them by encoder."""
-        joined = {}
-        for name, group in grouped(batch, lambda own: own.key.layout).items():
-            pairs = [(self.model.transforms[self.model.known(own.key)], own) for own in group]
-            joined[name] = EncoderBatch(
-                pairs[0][0].layout,
-                self.tensor(np.vstack([prepare(how, own.windows) for how, own in pairs])),
-                self.tensor(np.array([how.index for how, own in pairs for _ in own.words])),
-                [word for own in group for word in own.words],
-                [(how.index, len(own.words)) for how, own in pairs],
-            )
-        return joined
+    def in_context(self) -> Mapping[str, Floats]:
+        """Return any vectors that training trials are also to match, by `Trial.occurrence`."""
+        return {}
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout]:
+        """Each encoder's layout."""
+        return {key.layout: own.layout for key, own in self.model.transforms.items()}
 
     def finish_step(self, loss: Tensor) -> Tensor:
         """Log ``loss``, and return it. Under DDP it is made to depend on every weight."""

@@ -209,10 +209,13 @@ class BenjiDataModule(RecordingDataModule):
             )
         self._check_test_is_new(model, known)
 
-    def batches(self, part: Part) -> OrderedTrials:
+    def batches(self, part: Part) -> Any:
+        batches = OrderedTrials(self.trials[part], self.batch_size)
         if part == "train":
-            return RandomTrials(self.trials[part], self.batch_size, run_seed())
-        return OrderedTrials(self.trials[part], self.batch_size)
+            batches = RandomTrials(self.trials[part], self.batch_size, run_seed())
+        # The scaling and PCA are the model's. A test also needs the windows, for the linear paths.
+        module = self.trainer.lightning_module if self.trainer and part != "test" else None
+        return getattr(module, "prepared", lambda unchanged: unchanged)(batches)
 
     def _set_up_training(self, model: Model | None) -> None:
         self._divide(self._cut(model))
@@ -269,7 +272,7 @@ class BenjiDataModule(RecordingDataModule):
             if not self._named_vectors() and (len(texts) <= MAX_LABELS or 2 * n_codes > len(texts)):
                 logger.info("The %d texts count as labels. Name vectors for words.", len(texts))
                 sources = [LABELS]
-            return open_lexicon(sources, texts, self.cache)
+            return open_lexicon(sources, texts, self.cache, self.device)
         # The checkpoint's vectors are enough for its own words, wherever their file now is.
         lexicon = model.lexicon
         is_needed = lexicon.checksum and not all(map(lexicon.spell, texts))
@@ -277,7 +280,7 @@ class BenjiDataModule(RecordingDataModule):
             is_read = isinstance(file, Mapping) or Path(file).expanduser().is_file()
             if is_read or (is_needed and file in GLOVE_NAMES):
                 lexicon = lexicon.covering([], file, self.cache)
-        return lexicon.covering(texts, None, self.cache)
+        return lexicon.covering(texts, None, self.cache, self.device)
 
     def _divide(self, trials: Sequence[Trial], by_time: bool = True) -> None:
         rule = TrialSplitter(self.splitter, self.fold, self.lexicon.rows, *self._word_rules)

@@ -7,10 +7,10 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from neurolingua.benji.data.batches import Batch
+from neurolingua.benji.data.batches import Batch, ByEncoder
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import Key, by_key, words_by_layout
-from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble
+from neurolingua.benji.decoding.experts import NETWORK, ByExpert, Ensemble, NetworkExpert
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import ranks_of
 from neurolingua.benji.network.encoders import Benji
@@ -27,7 +27,6 @@ from neurolingua.common.training.hardware import gathered
 from neurolingua.neurodata.errors import InputError, check_choice
 from neurolingua.neurodata.recordings.recording import Part
 from neurolingua.neurodata.recordings.signals import Floats
-from neurolingua.neurodata.recordings.windows import grouped
 
 
 class BenjiModule(TrialModule):
@@ -80,6 +79,7 @@ class BenjiModule(TrialModule):
 
     learner: Benji
     network: Benji
+    prepare = staticmethod(SubjectTransform.inputs)
 
     def __init__(
         self,
@@ -149,26 +149,25 @@ class BenjiModule(TrialModule):
         """Return unit vectors for `SubjectTransform.inputs` of the encoder ``name``."""
         return self.network(name, inputs, subjects)
 
-    def on_train_start(self) -> None:
-        self._in_context = occurrence_vectors(self.data.learnt, self.model, self.data.cache)
+    def in_context(self) -> dict[str, Floats]:
+        return occurrence_vectors(self.data.learnt, self.model, self.data.cache)
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: ByEncoder) -> Tensor:
         learner, settings = self.learner, self.hparams
         strength = min(1, max(0, self._warmed(self.global_step) - 1))
-        embedded, words, modalities, subject_losses = [], [], [], []
-        for name, own in self.by_encoder(batch, SubjectTransform.inputs).items():
-            embedded.append(learner(name, own.signals, own.masked_subjects()))
-            words += own.words
-            modalities += [own.layout.modality] * len(own.words)
+        kinds = [self.layouts[name].modality for name in batch]
+        embedded, modalities, subject_losses = [], [], []
+        for (name, own), kind in zip(batch.items(), kinds, strict=True):
+            embedded.append(learner(name, own.signals, own.masked_subjects(name)))
+            modalities.append(torch.full_like(own.words, kinds.index(kind)))
             adversary, classes = learner.adversaries[name], own.subjects - 1
             subject_losses.append(adversarial(adversary, embedded[-1], classes, strength))
         trials, temperature = torch.cat(embedded), learner.temperature
-        is_match, is_alike = self._pairs(words), self._pairs(modalities)
-        vectors = self.model.vectors(words)
-        if self._in_context:  # a trial matches its occurrence, and the word alone as in decoding
-            vectors = np.vstack([vectors, self._occurrences(batch, vectors)])
-        logits = trials @ learner.project(self.tensor(vectors)).T / temperature
-        is_right = is_match.repeat(1, len(vectors) // len(words))
+        is_match, is_alike = _pairs([own.words for own in batch.values()]), _pairs(modalities)
+        # A trial matches the word alone, as in decoding, and any vector of it in its context.
+        vectors = torch.cat([own.vectors for own in batch.values()], dim=1)
+        logits = trials @ learner.project(vectors.flatten(0, 1)).T / temperature
+        is_right = is_match.repeat(1, len(vectors))
         pairs = (logits, is_right), (logits.T, is_right.T)
         loss = torch.stack([supervised_contrastive(*pair) for pair in pairs]).mean()
         across = supervised_contrastive(trials @ trials.T / temperature, is_match, ~is_alike)
@@ -176,12 +175,16 @@ class BenjiModule(TrialModule):
         loss += settings["adversarial_weight"] * torch.stack(subject_losses).mean()
         return self.finish_step(loss)
 
-    def validation_step(self, batch: Batch) -> None:
+    def validation_step(self, batch: ByEncoder) -> None:
+        for name, own in batch.items():
+            with torch.autocast(self.device.type, enabled=False):
+                vectors = self.network(name, own.signals, own.subjects).cpu().numpy()
+            self._embedded.update(zip(own.positions, vectors, strict=True))
+
+    def test_step(self, batch: Batch) -> None:
         for own in batch:
             vectors = self._ensemble(own.key).embed_trials(own.windows)
             self._embedded.update(zip(own.positions, vectors, strict=True))
-
-    test_step = validation_step
 
     def predict_step(self, batch: Batch) -> dict[int, ByExpert]:
         """Return each expert's vector, by the test trial's position."""
@@ -204,29 +207,17 @@ class BenjiModule(TrialModule):
         warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, self._warmed(n)))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
 
-    def _occurrences(self, batch: Batch, alone: Floats) -> Floats:
-        """Return the trials' vectors in context, in the order of `by_encoder`."""
-        train, groups = self.data.trials["train"], grouped(batch, lambda own: own.key.layout)
-        names = [
-            train[at].occurrence
-            for group in groups.values()
-            for own in group
-            for at in own.positions
-        ]
-        return np.array([*map(self._in_context.get, names, alone)])
-
-    def _pairs(self, labels: list[str]) -> Tensor:
-        return self.tensor(np.array(labels)[:, None] == np.array(labels))
-
     def _warmed(self, step: int) -> float:
         """Return ``step`` in units of the warm-up's length."""
         return float((1 + step) / max(1, self.hparams["warmup_epochs"] * self._epoch_steps))
 
     def _ensemble(self, key: Key) -> Ensemble:
         """Return the calibrated experts in a test and, in validation, the network alone."""
+        ensemble = self.model.ensemble(key)
         if self.trainer.testing:
-            return self.model.ensemble(key)
-        return replace(self.model.ensemble(key), decoding_weights={NETWORK: 1.0})
+            return ensemble
+        network = NetworkExpert(ensemble.transform, self.network, None)
+        return replace(ensemble, experts={NETWORK: network}, decoding_weights={NETWORK: 1.0})
 
     def _log_scores(self, part: Part) -> float:
         """Rank the part's words of each modality, and return the mean rank accuracy of subjects."""
@@ -246,3 +237,7 @@ class BenjiModule(TrialModule):
         self.log(f"{part}/top1", top1)
         self.log(f"{part}/rank_accuracy", accuracy, prog_bar=True)
         return accuracy
+
+
+def _pairs(labels: list[Tensor]) -> Tensor:
+    return (joined := torch.cat(labels))[:, None] == joined

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from neurolingua.benji.data.batches import Batch, EncoderBatch
+from neurolingua.benji.data.batches import ByEncoder, EncoderBatch
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.network.generators import Generators
@@ -50,6 +50,12 @@ class ReconstructionModule(TrialModule):
         }
         self._sums = np.zeros(2)
 
+    @staticmethod
+    def prepare(transform: SubjectTransform, windows: Floats) -> Floats:
+        """Return departures from the subject's mean; in fMRI, along their principal axes."""
+        deviations = transform.deviations(windows)
+        return deviations if transform.axes is None else transform.components(deviations[..., 0])
+
     def create(self, data: BenjiDataModule) -> None:
         self.adopt(deepcopy(self.model.generators) or Generators(self.model.network.settings))
 
@@ -67,17 +73,19 @@ class ReconstructionModule(TrialModule):
 
     def on_fit_end(self) -> None:
         self.model.generators = self.network
+        self.model.to(self.device)  # Lightning has taken the generators back to the CPU
         super().on_fit_end()
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: ByEncoder) -> Tensor:
         losses = []
-        for name, trials in self.by_encoder(batch, _targets).items():
-            output = self.learner[name](self._projected(trials), trials.masked_subjects()).float()
-            losses.append(F.mse_loss(output, trials.signals) + self._penalty(trials, output))
+        for name, trials in batch.items():
+            subjects = trials.masked_subjects(name)
+            output = self.learner[name](self._projected(trials), subjects).float()
+            losses.append(F.mse_loss(output, trials.signals) + self._penalty(name, trials, output))
         return self.finish_step(torch.stack(losses).mean())
 
-    def validation_step(self, batch: Batch) -> None:
-        for name, trials in self.by_encoder(batch, _targets).items():
+    def validation_step(self, batch: ByEncoder) -> None:
+        for name, trials in batch.items():
             with torch.autocast(self.device.type, enabled=False):
                 output = self.network[name](self._projected(trials), trials.subjects)
             error = output - trials.signals
@@ -94,10 +102,10 @@ class ReconstructionModule(TrialModule):
 
     def _projected(self, trials: EncoderBatch) -> Tensor:
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            return self.model.network.project(self.tensor(self.model.vectors(trials.words)))
+            return self.model.network.project(trials.vectors[0])
 
-    def _penalty(self, trials: EncoderBatch, output: Tensor) -> Tensor | float:
-        layout, settings = trials.layout, self.hparams
+    def _penalty(self, name: str, trials: EncoderBatch, output: Tensor) -> Tensor | float:
+        layout, settings = self.layouts[name], self.hparams
         if not layout.is_fmri:
             loss = band_loss(output, trials.signals, layout.sfreq, settings["band_loss"])
             return settings["band_weight"] * loss
@@ -107,9 +115,3 @@ class ReconstructionModule(TrialModule):
             if index in self._roughness:
                 roughness += (own @ self._roughness[index].to(own) * own).sum()
         return settings["smoothness_weight"] * roughness / len(output)
-
-
-def _targets(transform: SubjectTransform, windows: Floats) -> Floats:
-    """Return departures from the subject's mean; in fMRI, along their principal axes."""
-    deviations = transform.deviations(windows)
-    return deviations if transform.axes is None else transform.components(deviations[..., 0])

@@ -46,6 +46,8 @@ class RunSettings:
             seed_everything(self.config.seed_everything, workers=True, verbose=False)
         objects = self.parser.instantiate(self._of_fold(fold))
         vars(objects.data).update(self.in_memory)
+        trainer = Trainers(dict(objects.trainer.items())).for_prediction()
+        objects.data.device = trainer.strategy.root_device
         return objects.model, objects.data
 
     def stages(self, run: RunFolder, loggers: Sequence[WandbLogger] = ()) -> Stages:

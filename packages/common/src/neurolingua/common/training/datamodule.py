@@ -114,6 +114,7 @@ class RecordingDataModule(LightningDataModule):
     split: Split
     design: Sequence[Segment]  # all segments, before splitting, in order of time
     learnt: Sequence[Segment] = ()  # the training and validation data, where the source has them
+    device: Any = "cpu"  # where the data's pretrained models, such as a text encoder, compute
     is_checked = False  # whether another fold has checked the channels of these very segments
     simulation: Listening | Typing | Words | None = None  # what the reader "simulated" generates
 
@@ -184,6 +185,8 @@ class RecordingDataModule(LightningDataModule):
 
     def setup(self, stage: str = "fit") -> None:
         """Load and split the recordings, once. Any number of processes may do so together."""
+        if self.trainer:
+            self.device = self.trainer.strategy.root_device
         if not self._is_set_up:
             with self.recording_omissions():
                 self._set_up()
