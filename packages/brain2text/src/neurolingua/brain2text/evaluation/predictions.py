@@ -64,7 +64,8 @@ def tabulate(
     if data.semantic_model:
         embedder = load_embedder(data.semantic_model)
         for name in decoders_in(table):
-            table[f"semer_{name}"] = embedder.distances([*table[name]], [*table["reference"]])
+            texts = [*table[name]], [*table["reference"]]
+            table[f"semer_{name}"] = embedder.distances(*texts, data.device)
     design = [(s.subject, s.text) for s in cast(Sequence[Sentence], data.design)]
     return Predictions(
         table, pd.DataFrame(design, columns=["subject", "text"]), data.vocabulary_words

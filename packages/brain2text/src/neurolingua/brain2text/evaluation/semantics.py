@@ -24,16 +24,21 @@ class SentenceEmbedder:
         self.vectors: dict[str, torch.Tensor] = {}
 
     @torch.no_grad()
-    def distances(self, guesses: Sequence[str], references: Sequence[str]) -> Doubles:
+    def distances(
+        self, guesses: Sequence[str], references: Sequence[str], device: torch.device | str = "cpu"
+    ) -> Doubles:
         """Return the Euclidean distance of each guess from its reference."""
         new = sorted({*guesses, *references} - self.vectors.keys(), key=lambda t: (len(t), t))
+        self.model.to(device)
         for at in range(0, len(new), _BATCH):
             texts = new[at : at + _BATCH]
             tokens = self.tokenizer(
                 texts, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
-            )
+            ).to(device)
             states = self.model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]
-            self.vectors.update(zip(texts, F.normalize(states.sum(dim=1), dim=1), strict=True))
+            self.vectors.update(
+                zip(texts, F.normalize(states.sum(dim=1), dim=1).cpu(), strict=True)
+            )
         pairs = zip(guesses, references, strict=True)
         return np.array([float(self.vectors[a].dist(self.vectors[b])) for a, b in pairs])
 

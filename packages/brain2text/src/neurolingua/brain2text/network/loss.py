@@ -1,4 +1,8 @@
-"""The encoder's losses: CTC, distillation, and the cross-entropies of timed frames."""
+"""The encoder's losses: CTC, distillation, and the cross-entropies of timed frames.
+
+CTC makes the program wait for a GPU, so the losses that use it take the logits of several outputs
+at once, stacked as ``(n_outputs, batch, n_frames, n_classes)``, and then give a value for each.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -24,15 +28,16 @@ def frames_needed(targets: Tensor) -> Tensor:
 
 def ctc_costs(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
     """Return each sentence's negative log-likelihood, in float32; 0 where it is impossible."""
-    log_probs = logits.float().log_softmax(dim=-1).transpose(0, 1)
-    n_labels = (targets != BLANK).sum(dim=1)
-    return F.ctc_loss(log_probs, targets, lengths, n_labels, BLANK, "none", zero_infinity=True)
+    log_probs, n = logits.float().log_softmax(dim=-1).flatten(0, -3), logits.shape[:-3].numel()
+    labels = targets.repeat(n, 1), lengths.repeat(n), (targets != BLANK).sum(dim=1).repeat(n)
+    costs = F.ctc_loss(log_probs.transpose(0, 1), *labels, BLANK, "none", zero_infinity=True)
+    return costs.view(logits.shape[:-2])
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
     """Return the cost per character, averaged over the sentences that have enough frames."""
     per_character = ctc_costs(logits, lengths, targets) / (targets != BLANK).sum(1).clamp(min=1)
-    return per_character.sum() / (frames_needed(targets) <= lengths).sum().clamp(min=1)
+    return per_character.sum(-1) / (frames_needed(targets) <= lengths).sum().clamp(min=1)
 
 
 def align(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
@@ -88,7 +93,7 @@ def phone_loss(
     start where all frames are blank. The ``log_prior`` of the labels is added here, so the
     encoder's output lacks it, and favours no phone for being frequent.
     """
-    (_, n_frames, n_classes), targets, times = logits.shape, batch.targets, batch.inputs.times
+    (*_, n_frames, n_classes), targets, times = logits.shape, batch.targets, batch.inputs.times
     centres, is_timed = encoder.frame_centres(n_frames), ~times[:, :1, None].isnan()
     distances = (centres[:, None] - times.nan_to_num(torch.inf)[:, None]).abs() / encoder.sfreq
     nearest = distances.amin(dim=2, keepdim=True)
@@ -98,8 +103,8 @@ def phone_loss(
     allowed[..., BLANK] = F.max_pool1d((nearest > _PHONE_REACH).float().mT, 2 * n + 1, 1, n)[:, 0]
 
     scores, mask = logits.float() + log_prior, length_mask(lengths, n_frames)
-    usage = (scores.detach().softmax(dim=-1) * mask[..., None]).sum(dim=(0, 1)).clamp(min=1e-6)
-    free = scores - _EVENNESS * usage.log()
+    usage = (scores.detach().softmax(dim=-1) * mask[..., None]).sum((-3, -2), keepdim=True)
+    free = scores - _EVENNESS * usage.clamp(min=1e-6).log()
     held = torch.where(is_timed, logits.float().masked_fill(allowed == 0, _BARRED), free)
     costs = -(align(held, lengths, targets) * scores.log_softmax(dim=-1)).sum(dim=-1)
-    return (costs * mask).sum() / lengths.sum()
+    return (costs * mask).sum((-2, -1)) / lengths.sum()

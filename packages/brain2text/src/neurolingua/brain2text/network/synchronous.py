@@ -49,24 +49,26 @@ class SynchronousEncoder(Encoder):
 
     def forward(self, inputs: Inputs) -> Encoded:
         is_key = ~inputs.times.isnan()
-        sentence = is_key.nonzero()[:, 0]
+        sentences = torch.arange(is_key.shape[0], device=self.device)[:, None, None]
         offsets = torch.arange(-self.n_before, self.n_after, device=self.device)
-        samples = inputs.times[is_key].round().long()[:, None] + offsets
-        samples = samples.clamp(min=0).minimum(inputs.lengths[sentence, None] - 1)
-        windows = inputs.signal[sentence[:, None], samples]
-        windows = (windows - windows[:, : self.n_before].mean(1, keepdim=True)).clamp(-_CLIP, _CLIP)
+        samples = torch.where(is_key, inputs.times, 0).round().long()[..., None] + offsets
+        samples = samples.clamp(min=0).minimum(inputs.lengths[:, None, None] - 1)
+        windows = inputs.signal[sentences, samples]
+        baseline = windows[:, :, : self.n_before].mean(2, keepdim=True)
+        windows = (windows - baseline).clamp(-_CLIP, _CLIP)
 
         # One long signal per sentence lets all of its keys share a product with its matrix.
-        padded = windows.new_zeros(*is_key.shape, *windows.shape[1:])
-        padded[is_key] = windows
-        x = self.sensors(padded.flatten(1, 2), inputs.subjects).unflatten(1, padded.shape[1:3])
-        x = x[is_key]
+        x = self.sensors(windows.flatten(1, 2), inputs.subjects).unflatten(1, windows.shape[1:3])
+        # A CPU skips the padding. A GPU masks it, since finding the keys would wait for it.
+        rows = is_key.flatten() if x.is_cpu else slice(None)
+        x, weights = x.flatten(0, 1)[rows], is_key.flatten()[rows][:, None].to(x)
         for block in self.blocks:
-            x = block(x, x.new_ones(*x.shape[:2], 1))
-        keys = self.widening((x * self.pooling(x)).sum(dim=1))
+            x = block(x, weights[:, None].expand(-1, x.shape[1], 1))
+        keys = self.widening((x * self.pooling(x)).sum(dim=1)) * weights
 
-        x = keys.new_zeros(*is_key.shape, self.width)
-        x[is_key] = keys
+        x = keys.new_zeros(is_key.numel(), self.width)
+        x[rows] = keys
+        x = x.view(is_key.shape[0], -1, self.width)
         for layer in self.context:
             x = layer(x, is_key)
         characters = F.pad(self.head(self.norm(x)).float(), (1, 0), value=_NEVER)

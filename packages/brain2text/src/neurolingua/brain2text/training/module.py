@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
+import torch
 from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -232,9 +233,12 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
 
     def losses(self, encoded: Encoded, batch: Batch, epoch: int) -> dict[str, Tensor]:
         """Return the paper's losses that have begun by ``epoch``, unweighted."""
-        ctc = self._label_loss(encoded.logits, encoded.lengths, batch)
         if encoded.early_logits is not None and (share := self.hparams["early_weight"]):
-            ctc = ctc.lerp(self._label_loss(encoded.early_logits, encoded.lengths, batch), share)
+            both = torch.stack([encoded.logits, encoded.early_logits])
+            final, early = self._label_loss(both, encoded.lengths, batch)
+            ctc = final.lerp(early, share)
+        else:
+            ctc = self._label_loss(encoded.logits, encoded.lengths, batch)
         aligns = self.llm.align_from is not None and epoch >= self.llm.align_from
         reads = self.llm.read_from is not None and epoch >= self.llm.read_from
         losses = {"ctc": ctc}

@@ -48,9 +48,10 @@ class LlmDecoder(nn.Module):
 
     def prompts(self, encoded: Encoded) -> list[Prompt]:
         """Read the greedy text and the word vectors off a batch."""
-        paths = encoded.logits.argmax(dim=-1)
-        vectors = self.words(encoded.frames, paths == self.alphabet.space, encoded.lengths)
-        unpadded = zip(paths.cpu().numpy(), encoded.lengths.tolist(), strict=True)
+        both = torch.column_stack([encoded.logits.argmax(dim=-1), encoded.lengths]).cpu()
+        paths, lengths = both[:, :-1], both[:, -1]  # one download, so one wait
+        vectors = self.words(encoded.frames, paths == self.alphabet.space, lengths)
+        unpadded = zip(paths.numpy(), lengths.tolist(), strict=True)
         guesses = [self.alphabet.collapse(path[:length]) for path, length in unpadded]
         return list(map(Prompt, guesses, vectors))
 

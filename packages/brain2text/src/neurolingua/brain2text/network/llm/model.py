@@ -102,7 +102,7 @@ class LLM:
 
     def embed(self, tokens: Sequence[int]) -> Tensor:
         """Return the input embeddings, ``(n_tokens, width)``."""
-        ids = torch.tensor(tokens, dtype=torch.int64, device=self.model.device)
+        ids = torch.tensor(tokens, dtype=torch.int64).to(self.model.device, non_blocking=True)
         return self.model.get_input_embeddings()(ids)
 
     def embed_words(self, sentences: Sequence[str]) -> list[Tensor]:
@@ -110,8 +110,8 @@ class LLM:
         words = [sentence.split() for sentence in sentences]
         tokens = self.tokens([word for of_sentence in words for word in of_sentence])
         flat = self.embed([token for of_word in tokens for token in of_word]).float()
-        counts = torch.tensor(list(map(len, tokens)), device=flat.device)
-        means = torch.segment_reduce(flat, "mean", lengths=counts)
+        counts = torch.tensor(list(map(len, tokens))).to(flat.device, non_blocking=True)
+        means = torch.segment_reduce(flat, "mean", lengths=counts, unsafe=True)  # checks would wait
         return list(means.split(list(map(len, words))))
 
     def loss(self, prompts: Sequence[Tensor], texts: Sequence[str], smoothing: float) -> Tensor:
@@ -128,7 +128,8 @@ class LLM:
         with self._logits_only_at(is_answer):
             logits = self.model(inputs_embeds=inputs, use_cache=False).logits[0]
         labels = torch.tensor([token for answer in answers for token in answer])
-        return F.cross_entropy(logits.float(), labels.to(logits.device), label_smoothing=smoothing)
+        labels = labels.to(logits.device, non_blocking=True)
+        return F.cross_entropy(logits.float(), labels, label_smoothing=smoothing)
 
     def read(self, prompts: Sequence[Tensor]) -> Context:
         """Run the prompts once, for all the beams and candidates that will follow them."""
@@ -202,7 +203,8 @@ class LLM:
     def _logits_only_at(self, is_wanted: Tensor) -> Iterator[None]:
         """Run the costly output layer only at these positions; logits become ``(1, n, vocab)``."""
         head = self.model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, inputs: inputs[0][is_wanted][None]):
+        rows, steps = is_wanted.nonzero().to(self.model.device, non_blocking=True).T
+        with head.register_forward_pre_hook(lambda _, inputs: inputs[0][rows, steps][None]):
             yield
 
 

@@ -31,10 +31,15 @@ class WordTokenizer(nn.Module):
         self.bias = nn.Parameter(torch.tensor(-10.0))
 
     def forward(self, frames: Tensor, is_space: Tensor, lengths: Tensor) -> list[Tensor]:
-        """Map ``(batch, n_frames, width)`` to each sentence's ``(n_words, llm_width)``."""
+        """Map ``(batch, n_frames, width)`` to each sentence's ``(n_words, llm_width)``.
+
+        With the other arguments on the CPU, nothing here waits for a GPU.
+        """
         is_in_word, sizes, counts = find_words(is_space, lengths)
-        features = self.frame_layers(frames[is_in_word]).float()
-        means = torch.segment_reduce(features, "mean", lengths=sizes)
+        rows, steps = is_in_word.nonzero().to(frames.device, non_blocking=True).T
+        features = self.frame_layers(frames[rows, steps]).float()
+        sizes = sizes.to(frames.device, non_blocking=True)
+        means = torch.segment_reduce(features, "mean", lengths=sizes, unsafe=True)
         return list(self.output(means).split(counts.tolist()))
 
     def alignment_loss(self, vectors: list[Tensor], targets: list[Tensor]) -> Tensor:
@@ -72,7 +77,8 @@ def pair_words(vectors: list[Tensor], targets: list[Tensor]) -> Tensor:
         F.normalize(pad_sequence(side, True).float(), dim=2) for side in (vectors, targets)
     )
     costs = (1 - neural @ words.mT).double().cpu().numpy()
-    return torch.cat(targets)[torch.from_numpy(_first_matches(costs, sizes))]
+    matches = torch.from_numpy(_first_matches(costs, sizes)).to(words.device, non_blocking=True)
+    return torch.cat(targets)[matches]
 
 
 @numba.njit(cache=True)

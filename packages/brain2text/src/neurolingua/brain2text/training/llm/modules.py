@@ -41,6 +41,11 @@ class StageData(LightningDataModule):
     def val_dataloader(self) -> DataLoader[Any]:
         return numbered_loader(self.val, self.val.n_batches, self.trainer)
 
+    def transfer_batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if batch and isinstance(batch[0].features, Encoded):
+            return batch  # words are cut on the CPU, so `Alignment` moves only the frames
+        return super().transfer_batch_to_device(batch, *args, **kwargs)
+
 
 class _Buckets(Dataset[list[StageSample]]):
     """Batches of similar length. Past the last, training starts over and validation has none."""
@@ -114,7 +119,9 @@ class Alignment(_Stage):
 
     def loss(self, samples: Sequence[StageSample]) -> Tensor:
         rows, texts, _ = zip(*samples, strict=True)
-        prompts = self.llm_decoder.prompts(Encoded.join(rows, self.device))
+        encoded = Encoded.join(rows, torch.device("cpu"))
+        frames = encoded.frames.to(self.device, non_blocking=True)
+        prompts = self.llm_decoder.prompts(encoded._replace(frames=frames))
         return self.llm_decoder.alignment_loss(prompts, texts)
 
     def learned(self) -> dict[str, Tensor]:
