@@ -97,14 +97,14 @@ class Job:
         if any(_TINY in option for option in self.options) and not self._tiny_model.exists():
             write_tiny_model(self._tiny_model)
 
-    def execute(self) -> int:
-        """Start or continue it in a process of its own, and return the exit status."""
+    def execute(self, **variables: str) -> int:
+        """Start or continue it in a process with these ``variables``; return the exit status."""
         if self.run.is_finished:
             return 0
         logger.info("Running %s; see %s", self.name, self.log)
         command = [sys.executable, "-m", f"neurolingua.{self.package}", *self.arguments]
         with self.log.open("a") as log:
-            environment = os.environ | self.environment
+            environment = os.environ | self.environment | variables
             return subprocess.call(command, stdout=log, stderr=log, env=environment)
 
     def failure(self, status: int) -> str | None:

@@ -1,17 +1,23 @@
 import json
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from experiments import cloud, jobs
+from experiments.caches import private_caches
 from experiments.tables import Grid
 from neurolingua.benji.system import BenjiSystem
 from neurolingua.brain2text.system import Brain2TextSystem
 from neurolingua.common.cli.options import parse
+from neurolingua.neurodata import Cache, Preprocessing
 from neurolingua.shine.system import ShineSystem
 from tests.experiments.conftest import GRIDS, SEARCHES, main_of, write_grid
 from tests.experiments.test_scale import assert_same_weights, mishap
-from tests.helpers import ROOT, call
+from tests.helpers import ROOT, call, simulated_rows, write_manifest
 
 SYSTEMS = {"shine": ShineSystem(), "benji": BenjiSystem(), "brain2text": Brain2TextSystem()}
 
@@ -122,10 +128,50 @@ def test_sbatch_gets_an_array_with_a_task_per_gpu(grid, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*executing locally")
-def test_modals_function_runs_a_job_when_called_locally(grid, fits, tmp_path):
+def test_on_modal_one_container_fills_the_cache_and_the_jobs_only_read_it(
+    grid, fits, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NEUROLINGUA_CACHE", str(cache := tmp_path / "cache"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    source = write_manifest(tmp_path / "data", simulated_rows())
     path = write_grid(tmp_path, "rows: {broken: {model.lr: 7}, good: {}}")
-    both = Grid.read(path).jobs(tmp_path / "out", ["broken", "good"], [0], [])
-    function = cloud.with_resources(ROOT / "experiments/modal.yaml")
-    assert jobs.run_all(both, lambda ready: map(function.local, ready)) == both[:1]
-    assert json.loads(both[1].run.metrics.read_text())["simulated"]
+    options = ["--data.reader=manifest", f"--data.source={source}"]
+    both = Grid.read(path).jobs(tmp_path / "out", ["broken", "good"], [0], options)
+    prepare, fit = cloud.with_resources(ROOT / "experiments/modal.yaml")
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in cache.rglob("*")}
+
+    def side_by_side(ready, return_exceptions):
+        filled, outcomes = files(), [*map(fit.local, ready)]
+        assert filled == files() != {}
+        return outcomes
+
+    local = SimpleNamespace(remote=prepare.local), SimpleNamespace(map=side_by_side)
+    monkeypatch.setattr(cloud, "with_resources", lambda path: local)
+    monkeypatch.setattr(cloud, "app", SimpleNamespace(run=nullcontext))
+    monkeypatch.setattr(Preprocessing, "prepare", None)  # for the jobs, which run in this process
+    with cloud.on_modal(path) as launch:
+        assert jobs.run_all(both, launch) == both[:1]
+    assert "test/envelope_r" in json.loads(both[1].run.metrics.read_text())
     assert "in the volume /runs" in grid(path, "--out", "here", "--modal", "x", status=2).err
+
+
+def test_a_private_cache_has_the_shared_files_and_cannot_change_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("NEUROLINGUA_CACHE", str(tmp_path / "shared"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+
+    def fetch(root, key, value):
+        def write(folder):
+            folder.mkdir()
+            np.save(folder / "x.npy", np.full(2**18, value))
+
+        return Cache(root).fetch("vectors", key, write, lambda folder: np.load(folder / "x.npy"))[0]
+
+    fetch(tmp_path / "shared", "old", 1)
+    own = private_caches(tmp_path / "own")["NEUROLINGUA_CACHE"]
+    assert (fetch(own, "old", 2), fetch(own, "new", 2)) == (1, 2)
+    (record,) = (path.parent for path in Path(own).rglob("x.npy") if path.is_symlink())
+    (record / ".checksums.json").write_text("damaged")
+    assert fetch(own, "old", 3) == 3
+    assert [fetch(tmp_path / "shared", key, 4) for key in ("old", "new")] == [1, 4]
