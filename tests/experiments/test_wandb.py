@@ -55,11 +55,12 @@ def fresh_wandb():
 )
 def test_a_grids_run_logs_all_that_the_dashboard_shows(name, row, options, grid, fits, tmp_path):
     path, package = f"experiments/grids/{name}.yaml", name.partition("-")[0]
-    grid(path, "--small", "--rows", row, "--out", tmp_path, "--wandb=p", *options)
+    grid(path, "--small", "--rows", row, "--out", tmp_path, "--wandb=lab/p", *options)
     (log,) = (run := tmp_path / row / "seed-0").glob("wandb/offline-run-*/*.wandb")
     logged = list(records(log))
     about = next(record.run for record in logged if record.HasField("run"))
     assert (about.run_group, about.job_type) == (f"{name}-small", row)
+    assert (about.entity, about.project) == ("lab", "p")
     assert about.display_name == f"{row}/seed-0"
     assert [*about.tags] == ["simulated"]
     config = {key_of(item): json.loads(item.value_json) for item in about.config.update}
@@ -127,4 +128,5 @@ def test_the_dashboard_command_saves_a_view(server, capfd):
     (runs,) = json.loads(view["spec"])["section"]["runSets"]
     assert [key["name"] for key in runs["grouping"]] == ["group", "jobType"]
     assert "generator-val/variance_explained" in view["spec"]
+    assert "/team/brains?nw=" in benji("dashboard", "team/brains").out
     assert "project not found" in benji("dashboard", "absent", status=2).err

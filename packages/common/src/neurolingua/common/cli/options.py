@@ -100,7 +100,12 @@ class _Options(LightningCLI):
             parser.add_argument(
                 "--skip_test", action="store_true", help="Stop before testing; --resume goes on."
             )
-            parser.add_argument("--wandb", metavar="PROJECT", type=str | None, help="Log to W&B.")
+            parser.add_argument(
+                "--wandb",
+                metavar="PROJECT",
+                type=str | None,
+                help="Log to W&B; also ENTITY/PROJECT.",
+            )
             parser.add_argument(
                 "--patience",
                 type=int | None,

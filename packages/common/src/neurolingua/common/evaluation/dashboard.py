@@ -59,8 +59,9 @@ class Dashboard:
 
         _import_workspaces()  # before W&B asks anyone to log in
         try:
-            entity = args.entity or wandb.Api().default_entity
-            workspace = self.workspace(str(entity), args.project).save()
+            named, _, project = args.project.rpartition("/")
+            entity = args.entity or named or wandb.Api().default_entity
+            workspace = self.workspace(str(entity), project).save()
         except Exception as error:  # a server's refusal is no wandb.Error
             cause = str(error).partition("\n")[0]
             raise InputError(

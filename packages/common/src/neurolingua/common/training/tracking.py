@@ -29,6 +29,7 @@ def wandb_loggers(
     if project is None:
         yield []
         return
+    entity, _, project = project.rpartition("/")
     if not is_first_process():  # it logs nothing, but Lightning wants all processes alike
         yield [WandbLogger(project=project)]
         return
@@ -41,6 +42,7 @@ def wandb_loggers(
     name = os.environ.get("WANDB_NAME", top.path.resolve().name)
     try:
         experiment = wandb.init(
+            entity=entity or None,
             project=project,
             name=name if run.path == top.path else f"{name}/{run.path.name}",
             group=os.environ.get("WANDB_RUN_GROUP", name),
@@ -55,7 +57,7 @@ def wandb_loggers(
     except wandb.Error as error:
         raise InputError(
             f"W&B did not start: {str(error).splitlines()[0]}\n"
-            "Run 'wandb login' or set WANDB_MODE=offline, and add --resume."
+            "Check --wandb, run 'wandb login' or set WANDB_MODE=offline, and add --resume."
         ) from error
     experiment.define_metric("*", step_metric=STEP, step_sync=True)
     exit_code = 1
