@@ -153,6 +153,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         self._use(decoder, sorted({*earlier, *(s.text for s in data.sentences("train"))}))
         if self.llm.last_start is not None:
             self.reader = building.new_llm_decoder(self.llm, decoder, self.pretrained)
+            self.reader.adapter.requires_grad_(self.llm.read_from is not None)
 
     def rebuild(self, checkpoint: Checkpoint) -> None:
         rebuilt = tuned_decoder if checkpoint["writer"] else Decoder.from_checkpoint
@@ -225,7 +226,7 @@ class Brain2TextModule(AveragingModule[Brain2TextDataModule]):
         if self.teacher and (weight := self.hparams["teacher_weight"]):
             loss += weight * self.teacher.loss(encoded, batch)
         if self.reader:  # with several processes, every parameter must get a gradient
-            loss += 0 * sum(parameter.sum() for parameter in self.reader.parameters())
+            loss += 0 * sum(p.sum() for p in self.reader.parameters() if p.requires_grad)
         impossible = (frames_needed(batch.targets) > encoded.lengths).float().mean()
         logged = {"train/loss": losses["ctc"], "train/impossible": impossible}
         self.log_dict(logged, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)

@@ -32,7 +32,7 @@ def group_parameters(
         is_hidden = name.startswith("learner.") and not name.startswith("learner.sensors.")
         is_matrix = parameter.ndim > 1 and min(parameter.shape[:2]) >= _MIN_WIDTH
         rate = lr if name.startswith("learner.sensors.own_") else lr * shared_rate
-        if parameter.requires_grad:
+        if parameter.requires_grad or name.startswith("reader."):  # as stored runs have them
             groups[rate, uses_muon and is_hidden and is_matrix].append(parameter)
     return [{"params": p, "lr": rate, "orthogonal": flag} for (rate, flag), p in groups.items()]
 

@@ -1,7 +1,7 @@
 """A causal language model with a LoRA adapter, prompted with embeddings."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -116,6 +116,8 @@ class LLM:
 
     def loss(self, prompts: Sequence[Tensor], texts: Sequence[str], smoothing: float) -> Tensor:
         """Return the mean cross-entropy of the tokens of ``texts`` after their prompts."""
+        from peft.helpers import disable_input_dtype_casting
+
         answers = self._answers(texts)
         rows = [
             torch.cat([prompt, self.embed(answer[:-1])])
@@ -125,7 +127,9 @@ class LLM:
         inputs = pad_sequence(rows, batch_first=True)
         starts, stops = (torch.tensor(list(map(len, of))) for of in (prompts, rows))
         is_answer = length_mask(stops, inputs.shape[1]) & ~length_mask(starts - 1, inputs.shape[1])
-        with self._logits_only_at(is_answer):
+        # Each adapter would keep its own copy of its input, cast to float32 and back.
+        is_mixed = torch.is_autocast_enabled(inputs.device.type)
+        with self._logits_only_at(is_answer), disable_input_dtype_casting(self.model, is_mixed):
             logits = self.model(inputs_embeds=inputs, use_cache=False).logits[0]
         labels = torch.tensor([token for answer in answers for token in answer])
         labels = labels.to(logits.device, non_blocking=True)
@@ -212,13 +216,18 @@ def _positions(mask: Tensor) -> Tensor:
     return (mask.cumsum(dim=1) - 1).clamp(min=0)
 
 
-def average_factors(adapters: Sequence[Adapter]) -> Adapter:
-    """Average tensor by tensor. It makes sense only for adapters with a common start."""
-    return {key: torch.stack([a[key] for a in adapters]).mean(dim=0) for key in adapters[0]}
+def average_factors(adapters: Iterable[Adapter]) -> Adapter:
+    """Average tensor by tensor, one adapter at a time. It makes sense only after a common start."""
+    mean: Adapter = {}
+    for count, adapter in enumerate(adapters, 1):
+        for key, tensor in adapter.items():
+            mean[key] = mean.get(key, tensor).lerp(tensor, 1 / count)
+    return mean
 
 
-def average_products(adapters: Sequence[Adapter]) -> Adapter:
+def average_products(adapters: Iterable[Adapter]) -> Adapter:
     """Return the adapter whose product is the mean of the products; its rank is their sum."""
+    adapters = list(adapters)
     return {
         key: torch.cat([a[key] for a in adapters])
         if "lora_A" in key

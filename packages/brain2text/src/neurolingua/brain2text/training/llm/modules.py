@@ -132,7 +132,7 @@ class Adaptation(_Stage):
     """Trains the adapter, on samples of prompts."""
 
     def __init__(self, llm_decoder: LlmDecoder) -> None:
-        super().__init__(llm_decoder, llm_decoder.adapter, llm_decoder.settings.lr)
+        super().__init__(llm_decoder, llm_decoder.adapter.requires_grad_(), llm_decoder.settings.lr)
 
     def loss(self, samples: Sequence[StageSample]) -> Tensor:
         prompts, texts, _ = zip(*samples, strict=True)

@@ -1,8 +1,9 @@
 """The LLM's stages, behind a frozen encoder whose output is computed once."""
 
+import gc
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,20 +103,23 @@ def _adapt(llm_decoder: LlmDecoder, parts: list[list[StageSample]], stages: Stag
 
     def adapt(name: str, train: list[StageSample], val: list[StageSample]) -> Adapter:
         logger.info("Training %s on %d sentences.", name, len(train))
+        gc.collect()  # the last Trainer, whose optimiser and best epoch may hold gigabytes
         llm_decoder.llm.load_adapter(start)
         rows = StageData(train, evenly_spaced(val, _MAX_VALIDATED), settings.batch_size)
         return stages.fit(modules.Adaptation(llm_decoder), rows, name, settings.epochs)["learned"]
 
     if settings.adapters == "joint":
         return llm_decoder.export() | {"adapter": adapt("adapter", *parts)}
-    adapters = []
-    for subject in sorted({sample.subject for sample in parts[0]}):
+
+    def adapt_to(subject: int) -> Adapter:
         own = [[sample for sample in part if sample.subject == subject] for part in parts]
-        adapters.append(adapt(f"adapter-{subject}", own[0], own[1] or evenly_spaced(parts[1], 8)))
-    return with_soup(llm_decoder.export(), adapters, settings.average)
+        return adapt(f"adapter-{subject}", own[0], own[1] or evenly_spaced(parts[1], 8))
+
+    adapters = map(adapt_to, sorted({sample.subject for sample in parts[0]}))
+    return with_soup(llm_decoder.export() | {"adapter": None}, adapters, settings.average)
 
 
-def with_soup(saved: Checkpoint, adapters: Sequence[Adapter], average: str) -> Checkpoint:
+def with_soup(saved: Checkpoint, adapters: Iterable[Adapter], average: str) -> Checkpoint:
     """Give an exported LLM decoder the average of ``adapters``, which is called a model soup."""
     adapter = (average_factors if average == "factors" else average_products)(adapters)
     rank = next(len(tensor) for key, tensor in adapter.items() if "lora_A" in key)
