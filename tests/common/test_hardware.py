@@ -1,11 +1,14 @@
+import ntpath
 import os
+import sys
 from datetime import timedelta
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from unittest import mock
 
 import pytest
 from lightning import Trainer
 
+from neurolingua.common.network import pretrained
 from neurolingua.common.training.hardware import is_first_process, trainer_settings
 from neurolingua.common.training.loaders import numbered_loader
 from neurolingua.neurodata.errors import InputError
@@ -52,14 +55,27 @@ def test_the_default_is_one_of_many_gpus():
     assert trainer_settings(OPEN | {"accelerator": "cuda"})["devices"] == 1
 
 
-@pytest.mark.parametrize("per_node", [{}, {"NTASKS_PER_NODE": 4}])
-def test_the_tasks_of_an_srun_step_become_one_job(monkeypatch, per_node):
+@pytest.mark.parametrize("more", [{}, {"NTASKS_PER_NODE": 4}, {"JOB_NAME": "interactive"}])
+def test_the_tasks_of_an_srun_step_become_one_job(monkeypatch, more):
     step = {"NTASKS": 8, "STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2, "PROCID": 5, "LOCALID": 1}
     step |= {"NODEID": 1}
-    trainer = build(monkeypatch, JOB | step | per_node)
+    trainer = build(monkeypatch, JOB | step | more)
     assert (trainer.num_devices, trainer.num_nodes, trainer.world_size) == (4, 2, 8)
     assert trainer.global_rank == 5
     assert not is_first_process()
+
+
+@pytest.mark.parametrize(("has_terminal", "n_processes"), [(True, 1), (False, 2)])
+def test_the_tasks_of_an_srun_shell_join_only_in_an_inner_srun(
+    monkeypatch, has_terminal, n_processes
+):
+    step = {"NTASKS": 2, "STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 1, "PTY_PORT": 1}
+    step |= {"PROCID": 0, "LOCALID": 0, "NODEID": 0}
+    terminal, open_ = os.devnull if has_terminal else "", os.open
+    monkeypatch.setattr(
+        os, "open", lambda p, *a, **k: open_(terminal if p == "/dev/tty" else p, *a, **k)
+    )
+    assert build(monkeypatch, JOB | step).world_size == n_processes
 
 
 def test_an_srun_step_with_unequal_nodes_is_refused(monkeypatch):
@@ -84,3 +100,31 @@ def test_eight_processes_keep_an_epoch_of_some_length(n_batches, n_steps):
     assert len(numbered_loader([], n_batches, trainer)) == n_steps
     trainer.validating = True
     assert len(numbered_loader([], n_batches, trainer)) == -(-n_batches // 8)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere workers do not fork")
+@pytest.mark.parametrize(
+    ("device", "training", "asked", "n_cores", "n_workers"),
+    [
+        *(("cuda", True, None, 64, 4), ("cuda", True, None, 6, 2), ("cuda", True, 0, 64, 0)),
+        *(("cuda", False, None, 64, 0), ("cpu", True, None, 64, 0), ("cpu", True, 1, 64, 1)),
+    ],
+)
+def test_only_training_on_gpus_has_workers_by_default(
+    monkeypatch, device, training, asked, n_cores, n_workers
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(n_cores))
+    trainer = mock.Mock(global_rank=0, world_size=2, num_devices=2, training=training)
+    trainer.strategy.root_device.type = device
+    assert numbered_loader([], 10, trainer, asked).num_workers == n_workers
+
+
+def test_a_hub_name_keeps_its_slash_on_windows(monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.setattr(pretrained, "os", mock.Mock(path=ntpath))
+    monkeypatch.setattr(pretrained, "Path", PureWindowsPath, raising=False)
+    asked = mock.Mock(side_effect=OSError("offline"))
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", asked)
+    with pytest.raises(InputError, match="offline"):
+        pretrained.load_pretrained("Qwen/Qwen3-0.6B", "AutoModel")
+    assert asked.call_args.args == ("Qwen/Qwen3-0.6B",)

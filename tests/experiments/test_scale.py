@@ -4,21 +4,33 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import pandas as pd
 import pytest
 import torch
 
+from neurolingua.common.training import callbacks
 from tests.experiments.conftest import main_of
+from tests.experiments.mishaps import CLOSED_FORM
 from tests.helpers import BIN, ROOT, call, command, free_port, run_process
 
 slow = pytest.mark.slow
 PACKAGES = "shine", "benji", "brain2text"
-ALWAYS = "benji", "torchrun"  # each package's own tests cover other launchers
+ALWAYS = "benji", "srun"  # each package's own tests cover other launchers
+STORIES = "--config=demo", "--config=stories", "--data.simulation.n_subjects=2"
 STAGES = {
     "shine": [],
     "benji": ["generator"],
     "brain2text": ["adapter-0", "adapter-1", "alignment"],
 }
+
+
+@pytest.fixture(autouse=True)
+def usual_checkpoints(monkeypatch):
+    """Undo what a mishap does to them in this process."""
+    for name in ("SAVE_SECONDS", "LOOK_STEPS"):
+        monkeypatch.setattr(callbacks, name, getattr(callbacks, name))
 
 
 @pytest.fixture
@@ -68,17 +80,33 @@ def starting_at_zero(run):
     return [layer for name, layer in weights.items() if re.search("lora_B|mixing.shared", name)]
 
 
+def with_tests():
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+
+
+def in_slurm(n_tasks, port, task=None):
+    """Return the environment of ``sbatch -n N``'s script or, with a ``task``, of ``srun -n N``."""
+    job = {"JOB_ID": 7, "JOB_NAME": "job.sh", "NTASKS": n_tasks, "NNODES": 1, "NODEID": 0}
+    job |= {"NODELIST": "127.0.0.1", "PROCID": task or 0, "LOCALID": task or 0}
+    if task is not None:
+        job |= {"STEP_NUM_TASKS": n_tasks, "STEP_NUM_NODES": 1, "STEP_TASKS_PER_NODE": n_tasks}
+    variables = {f"SLURM_{name}": str(value) for name, value in job.items()}
+    return with_tests() | variables | {"MASTER_PORT": str(port)}
+
+
 def on_two_processes(launcher, package, *arguments):
     """Return all that the processes printed."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    port, script = free_port(), [BIN / package, *arguments]
-    if launcher == "devices":
+    environment, port, script = with_tests(), free_port(), [BIN / package, *arguments]
+    if launcher in ("devices", "sbatch -n 1", "sbatch -n 8"):
+        environment = environment if launcher == "devices" else in_slurm(launcher[-1], port)
         return run_process(*script, "--trainer.devices=2", env=environment)
     if launcher == "fabric":
         fabric = "fabric", "run", "--devices=2", "--accelerator=cpu", f"--main-port={port}"
         return run_process(*fabric, *script, env=environment)
 
     def node(rank):
+        if launcher == "srun":
+            return run_process(*script, env=in_slurm(2, port, rank))
         place = "--nnodes=2", f"--node-rank={rank}", "--master-addr=127.0.0.1"
         return run_process("torchrun", *place, f"--master-port={port}", *script, env=environment)
 
@@ -91,7 +119,7 @@ def on_two_processes(launcher, package, *arguments):
     [
         pytest.param(package, launcher, marks=[slow] * ((package, launcher) != ALWAYS))
         for package in PACKAGES
-        for launcher in ("devices", "fabric", "torchrun")
+        for launcher in ("devices", "fabric", "torchrun", "srun", "sbatch -n 1")
     ],
 )
 def test_two_processes_train_every_stage_in_bf16_and_one_writes(
@@ -99,9 +127,15 @@ def test_two_processes_train_every_stage_in_bf16_and_one_writes(
 ):
     out = tmp_path / "run"
     watched = "--trainer.precision=bf16-mixed", mishap("OneWriter", folder=str(out))
+    watched += (
+        mishap("Tally", file=str(tally := tmp_path / "tally"), route=package).replace("=", "+=", 1),
+    )
     fit = "fit", *options, *watched, "--out", out, "--json", "--wandb=p"
     fitted = json.loads(on_two_processes(launcher, package, *fit))
     assert sorted(path.name for path in out.glob("stages/*")) == (stages := STAGES[package])
+    assert {*tally.read_text().splitlines()} == {f"{name} True" for name in CLOSED_FORM[package]}
+    for history in out.rglob("history.csv"):  # as many steps as one process takes
+        assert [*pd.read_csv(history)["step"]] == [3, 6]
     assert len(list(out.glob("wandb/offline-run-*"))) == 1
     assert {bool(layer.any()) for layer in starting_at_zero(out)} == ({True} if stages else set())
     alone = json.loads(command(main_of(package), capfd)("test", out, "--json").out)
@@ -111,16 +145,64 @@ def test_two_processes_train_every_stage_in_bf16_and_one_writes(
         assert json.loads(tested) == pytest.approx(alone, abs=1e-6)
 
 
+@slow
 @pytest.mark.parametrize(
-    ("package", "how", "devices"),
+    ("route", "options"),
     [
-        *((package, "Crash", 1) for package in PACKAGES[1:]),
-        *(pytest.param(package, "Kill", 1, marks=slow) for package in PACKAGES),
-        pytest.param("benji", "Kill", 2, marks=slow),
+        (
+            "shine",
+            [
+                "--config=demo",
+                "--config=experiments/grids/small/shine.yaml",
+                "--model.network=null",
+            ],
+        ),
+        ("stories", STORIES),
+    ],
+)
+def test_two_processes_fit_a_closed_form_once_and_score_as_one(route, options, tmp_path, capfd):
+    package, fit = route.replace("stories", "benji"), ("fit", *options, "--json", "--out")
+    counting = mishap("Tally", file=str(tally := tmp_path / "tally"), route=route)
+    two = on_two_processes("sbatch -n 8", package, *fit, tmp_path / "two", counting)
+    assert sorted(tally.read_text().splitlines()) == sorted(f"{n} True" for n in CLOSED_FORM[route])
+    one = command(main_of(package), capfd)(*fit, tmp_path / "one").out
+    assert json.loads(two) == pytest.approx(json.loads(one), abs=1e-5)
+
+
+@pytest.mark.parametrize("package", ["shine"])
+def test_a_batch_script_with_eight_tasks_trains_as_outside_slurm(package, options, tmp_path):
+    fit = "fit", *options, "--skip_test", "--model.linear=false", "--out"
+    with mock.patch.dict(os.environ, in_slurm(8, free_port())):
+        assert call(main_of(package), *fit, tmp_path / "job") == 0
+    assert call(main_of(package), *fit, tmp_path / "plain") == 0
+    assert_same_weights(tmp_path / "plain", tmp_path / "job")
+
+
+@slow
+@pytest.mark.parametrize("package", ["shine"])
+def test_no_task_of_srun_is_left_waiting_when_the_first_refuses(package, options, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    port, fit = free_port(), [BIN / package, "fit", *options, "--out", tmp_path]
+
+    def task(rank):
+        return subprocess.run(fit, env=in_slurm(2, port, rank), capture_output=True, timeout=400)
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(task, range(2))
+    assert (first.returncode, second.returncode) == (2, 0)
+    assert b"exists and is not a run" in first.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "how", "devices", "timed"),
+    [
+        *((package, "Crash", 1, True) for package in PACKAGES),
+        *(pytest.param(package, "Kill", 1, False, marks=slow) for package in PACKAGES),
+        *(pytest.param(package, "Kill", 2, True, marks=slow) for package in PACKAGES),
     ],
 )
 def test_a_fit_that_dies_in_mid_epoch_of_every_stage_ends_as_an_unbroken_one(
-    package, how, devices, options, tmp_path
+    package, how, devices, timed, options, tmp_path
 ):
     def fit(name, *more):
         arguments = "fit", *options, f"--trainer.devices={devices}", "--out", tmp_path / name, *more
@@ -131,22 +213,46 @@ def test_a_fit_that_dies_in_mid_epoch_of_every_stage_ends_as_an_unbroken_one(
         except SystemExit as stop:
             return stop.code
 
-    statuses = [fit("broken", mishap(how), "--resume") for _ in range(2 + len(STAGES[package]))]
+    broken = "broken", mishap(how, timed=timed), "--resume", "--skip_test"
+    statuses = [fit(*broken) for _ in range(2 + len(STAGES[package]))]
+    trained = [path.read_text() for path in tmp_path.glob("broken/**/batches")]
+    again = "1.1 1.2 " if timed else "1.0 1.1 1.2 "  # only what the last checkpoint lacked
+    assert trained == ["0.0 0.1 0.2 1.0 1.1 " + again] * (1 + len(STAGES[package]))
     assert statuses == [-9 if how == "Kill" else 130] * (len(statuses) - 1) + [0]
     assert fit("whole", "--skip_test") == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
 
 
-@pytest.mark.parametrize("package", ["shine"])
-def test_a_plateau_schedule_misses_no_epoch_when_resumed(package, options, tmp_path):
+@pytest.mark.parametrize(
+    ("package", "timed", "more"),
+    [
+        ("shine", False, []),
+        ("shine", True, ["--trainer.val_check_interval=1", "--trainer.max_steps=9"]),
+        ("shine", True, ["--data.num_workers=1", "--trainer.limit_train_batches=5"]),
+    ],
+)
+def test_no_schedule_validation_or_worker_loses_its_place_when_resumed(
+    package, timed, more, options, tmp_path
+):
     fit = "fit", *options, "--model.schedule=plateau", "--trainer.max_epochs=3", "--skip_test"
-    fit += ("--model.linear=false",)
-    broken = *fit, mishap("Crash"), "--out", tmp_path / "broken", "--resume"
+    fit += "--model.linear=false", "--patience=null", *more
+    broken = *fit, mishap("Crash", timed=timed), "--out", tmp_path / "broken", "--resume"
     with pytest.raises(SystemExit):
         call(main_of(package), *broken)
     assert call(main_of(package), *broken) == 0
     assert call(main_of(package), *fit, "--out", tmp_path / "whole") == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
+    whole, resumed = (pd.read_csv(tmp_path / name / "history.csv") for name in ("whole", "broken"))
+    pd.testing.assert_frame_equal(*(rows.filter(regex="step|val/") for rows in (whole, resumed)))
+
+
+@pytest.mark.parametrize("package", ["shine"])
+def test_an_epoch_starts_over_if_its_batches_are_dealt_otherwise(package, options, tmp_path):
+    fit = "fit", *options, "--model.linear=false", "--skip_test", "--out", tmp_path, "--resume"
+    with pytest.raises(SystemExit):
+        call(main_of(package), *fit, mishap("Crash", timed=True))
+    assert call(main_of(package), *fit, "--trainer.limit_train_batches=1") == 0
+    assert [*pd.read_csv(tmp_path / "history.csv")["step"]] == [3, 5]
 
 
 @pytest.mark.parametrize("package", ["shine"])

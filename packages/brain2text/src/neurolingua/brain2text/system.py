@@ -1,5 +1,6 @@
 """Brain2Qwerty's steps in the commands ``demo``, ``fit`` and ``test``."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.linear.baseline import RidgeBaseline
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.processes import once
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
 from neurolingua.neurodata.simulators import Typing
@@ -70,10 +72,7 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
         self, module: Brain2TextModule, data: Brain2TextDataModule, stages: Stages
     ) -> Checkpoint:
         """Train the encoder, and then any LLM behind it."""
-        # Whatever may be missing or malformed is read before the hours of training.
-        train_search(data, module.search, module.sentences)
-        if data.semantic_model:
-            load_embedder(data.semantic_model)
+        once(lambda: _read_early(module, data))
         if not module.llm.name:
             return stages.fit(module, data)
         llm = module.reader or new_llm_decoder(module.llm, module.decoder, module.pretrained)
@@ -94,6 +93,7 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
     ) -> Checkpoint:
         """Tune the search, the ranking and the confidence for the best encoder."""
         decoder, saved = Decoder.from_checkpoint(checkpoint).to(stages.device), checkpoint["reader"]
+        gc.collect()  # the Trainers of the LLM's stages still hold it
         llm = saved and LlmDecoder.from_checkpoint(saved, data.alphabet)
         finder = train_search(data, module.search, module.sentences)
         tuned = tune(decoder, data.examples("val"), finder, llm)
@@ -126,6 +126,13 @@ class Brain2TextSystem(System[Brain2TextDataModule, Predictions]):
 
         table = pd.concat([fold.table for fold in folds], ignore_index=True)
         return illustrate(table, folds[0].vocabulary)
+
+
+def _read_early(module: Brain2TextModule, data: Brain2TextDataModule) -> None:
+    """Read whatever may be missing or malformed, before the hours of training."""
+    train_search(data, module.search, module.sentences)
+    if data.semantic_model:
+        load_embedder(data.semantic_model)
 
 
 def _save_stream(data: Brain2TextDataModule, path: Path) -> None:

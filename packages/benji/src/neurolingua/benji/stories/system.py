@@ -107,8 +107,9 @@ class StorySystem(System[StoryDataModule, Predictions]):
 
     def train(self, module: Any, data: StoryDataModule, stages: Stages) -> Checkpoint:
         module.trainer = stages.trainers.for_training(stages.run.path, [], stages.loggers)
-        if module.trainer.is_global_zero:
-            write_text(stages.run.history, f"epoch,{MONITOR}\n")  # there are no epochs
+        if not module.trainer.is_global_zero:
+            return {}  # only the first process writes the model
+        write_text(stages.run.history, f"epoch,{MONITOR}\n")  # there are no epochs
         is_half = "bf16" in module.trainer.precision
         self._like = torch.empty(0, device=stages.device, dtype=torch.bfloat16 if is_half else None)
         return fit_model(data, self._like).to_checkpoint()

@@ -1,6 +1,7 @@
 """Building an untrained model for some data, from scratch or from a pretrained one."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from neurolingua.benji.data.mixture import MAX_TRIALS, Mixture
@@ -13,6 +14,7 @@ from neurolingua.benji.network.generators import Generators
 from neurolingua.benji.training.datamodule import BenjiDataModule
 from neurolingua.common.decoding.finetuning import Earlier
 from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.training.processes import once
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.recordings.windows import evenly_spaced
 
@@ -38,9 +40,10 @@ def new_model(
     for key, trials in with_generic(data.trials["train"]).items():
         if key not in transforms:
             index = 0 if key.subject == ANYONE else 1 + _n_subjects(transforms, key.layout)
-            transforms[key] = SubjectTransform.fit(trials, index, data.preprocessing, n_components)
+            fit = partial(SubjectTransform.fit, trials, index, data.preprocessing, n_components)
+            transforms[key] = once(fit)
 
-    mixture = pretrained.mixture if pretrained else _fit_mixture(data, transforms)
+    mixture = pretrained.mixture if pretrained else once(lambda: _fit_mixture(data, transforms))
     shapes = {k.layout: _shape(t, _n_subjects(transforms, k.layout)) for k, t in transforms.items()}
     sizes = {name: settings[name] for name in (*_SIZES, "dropout")}
     model = Model(

@@ -97,9 +97,7 @@ class KeepPretrained(Callback):
             for name, own in network_weights(pl_module.pretrained).items()
             if name.startswith("sensors.own_")
         }
-
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
-        for layer in pl_module.learner.modules():
+        for layer in pl_module.learner.modules():  # Lightning restores this after each validation
             if pl_module.is_fine_tuning and isinstance(layer, MaskedBatchNorm):
                 layer.eval()
 

@@ -77,7 +77,7 @@ class System(ABC, Generic[Data, Predictions]):
     def calibrate(
         self, checkpoint: Checkpoint, module: Any, data: Data, stages: Stages
     ) -> Checkpoint:
-        """Add what the validation data decides after training, and return ``model.ckpt``."""
+        """Add what the validation data decides after training, in the first process alone."""
         return checkpoint
 
     def predict(self, data: Data, run: RunFolder, stages: Stages) -> list[Any]:

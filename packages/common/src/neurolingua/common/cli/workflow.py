@@ -1,6 +1,6 @@
 """A fit and a test of any system, from parsed settings to a result.
 
-Every process runs all of this. Only the first one evaluates, writes and gets the result.
+All processes train and predict. Only the first calibrates, evaluates, writes and gets the result.
 """
 
 import json
@@ -11,7 +11,6 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch.distributed
 import yaml
 
 from neurolingua.common.cli.settings import RunSettings
@@ -25,6 +24,7 @@ from neurolingua.common.storage.run_folder import RunFolder, write_text
 from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.datamodule import RecordingDataModule
 from neurolingua.common.training.hardware import is_first_process
+from neurolingua.common.training.processes import join, once, together
 from neurolingua.common.training.stages import Stages
 from neurolingua.common.training.tracking import log_results, wandb_loggers
 from neurolingua.neurodata.diagnostics.latency import find_crosstalk, find_misalignment
@@ -59,9 +59,13 @@ class Result(NamedTuple):
     findings: Findings
 
 
+@together()
 def fit(system: AnySystem, settings: RunSettings) -> Result | None:
     """Prepare the data of every fold, fit each of them, and score them together."""
     config, run = settings.config, RunFolder(settings.config.out)
+    # This refuses the Trainer's settings before any download.
+    trainer = settings.stages(run).trainers.for_training(run.path, [RunKeeper(run, None)])
+    join(trainer, may_start=False)  # a launcher's processes must hear if the first one gives up
     if is_first_process():
         run.check_free(config.resume)
     system, settings = system.specialise(settings)
@@ -70,6 +74,7 @@ def fit(system: AnySystem, settings: RunSettings) -> Result | None:
     with run.claim(config.resume) if is_first_process() else nullcontext():
         if is_first_process():
             write_text(run.config, settings.dump(config.data.fold))
+        join(trainer)
         if folds[0].run is run:
             return _fit_fold(system, settings, folds[0], pretrained)
         tested = []
@@ -108,9 +113,9 @@ def _fit_fold(
             module.start_from(deepcopy(pretrained.checkpoint))  # a network may keep its tensors
         module.build(data)
 
-        checkpoint = system.train(module, data, stages)
-        _write_model(run, system.calibrate(checkpoint, module, data, stages))
-        del checkpoint
+        best = system.train(module, data, stages)
+        once(lambda: write_checkpoint(run.model, system.calibrate(best, module, data, stages)))
+        best = {}  # its memory is needed
         if config.skip_test:
             logger.info("Trained, and not tested. To test it, run fit with --resume alone.")
             return None
@@ -133,6 +138,7 @@ def _fit_fold(
     return result
 
 
+@together()
 def test(system: AnySystem, settings: RunSettings) -> Result | None:
     """Score a finished run, writing nothing."""
     system, settings = system.specialise(settings)
@@ -165,8 +171,6 @@ def _prepare(settings: RunSettings, run: RunFolder, pretrained: Pretrained | Non
     """Load, split and check the data of each fold."""
     asked, folds = settings.config.data, list[Fold]()
     _, data = settings.build(0 if asked.folds else None)
-    # Refuse the Trainer's settings before any download.
-    settings.stages(run).trainers.for_training(run.path, [RunKeeper(run, None)])
     asked.folds = asked.folds or data.count_marked_folds()
     for number, folder in _fold_folders(run, asked.folds, asked.fold).items():
         _, data = settings.build(number)
@@ -219,13 +223,6 @@ def _judge(system: AnySystem, run: RunFolder, folds: Sequence[Fold], hints: bool
     elif hints and not is_significant and not findings.confound:
         findings = replace(findings, hint=find_misalignment(segments))
     return Result(run, folds, findings)
-
-
-def _write_model(run: RunFolder, checkpoint: Checkpoint) -> None:
-    if is_first_process():
-        write_checkpoint(run.model, checkpoint)
-    if torch.distributed.is_initialized():
-        torch.distributed.barrier()  # all processes read it next
 
 
 def _write_report(system: AnySystem, result: Result) -> None:

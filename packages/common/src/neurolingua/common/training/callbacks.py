@@ -17,12 +17,17 @@ from neurolingua.neurodata.io.files import atomic
 
 logger = logging.getLogger(__name__)
 
+SAVE_SECONDS = 600  # between checkpoints within an epoch
+LOOK_STEPS = 10  # between looks at the clock, on which all processes must agree
+_SLOW_SECONDS = 3  # a checkpoint that takes longer gets at most a tenth of the time
+
 
 class RunKeeper(Checkpoint):
     """Write a run's ``model.ckpt``, ``last.ckpt`` and ``history.csv``, and stop it early.
 
     The best model and the history travel inside ``last.ckpt``, so the three files agree
-    again after resuming, whenever the run was killed.
+    again after resuming, whenever the run was killed. They are written after each epoch, and
+    every ten minutes within one.
 
     Parameters
     ----------
@@ -36,19 +41,32 @@ class RunKeeper(Checkpoint):
         self.run, self.patience = run, patience
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] | None = None
-        self._clock = 0.0
+        self._clock = self._saved_at = time.monotonic()
+        self._seconds = self._pause = 0.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "best": self.best}
+        return {"history": self.history, "best": self.best, "seconds": self._seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self.best = state_dict["history"], state_dict["best"]
+        self._seconds = state_dict.get(
+            "seconds", self.history[-1]["seconds"] if self.history else 0
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._clock = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
+        self._clock = time.monotonic() - self._seconds
         trainer.should_stop |= self._is_out_of_patience()
-        if self.history:
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.history and trainer.ckpt_path:
             self._catch_up_plateaus(trainer)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        is_between_steps = batch_idx and batch_idx % trainer.accumulate_grad_batches == 0
+        if is_between_steps and trainer.global_step % LOOK_STEPS == 0 and not trainer.is_last_batch:
+            self._save_after(SAVE_SECONDS, trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         # Asking to stop makes Lightning validate the steps of a last, partial epoch.
@@ -78,20 +96,32 @@ class RunKeeper(Checkpoint):
                 shown = sorted(key for key in row if "/" in key and key != MONITOR)
                 scores = "  ".join(f"{key} {row[key]:.3f}" for key in shown)
                 logger.info("Epoch %d  %s  (%.0f s)", row["epoch"], scores, row["seconds"])
-        if not trainer.is_global_zero:
-            trainer.save_checkpoint(self.run.last)  # writes nothing, but all must take part
-            return
-        with atomic(self.run.last) as scratch:
-            trainer.save_checkpoint(scratch)
-        self._write()
+        is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        self._save_after(0 if is_last else self._pause, trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.best = self.best or cast(AveragingModule[Any], pl_module).export()
         if trainer.is_global_zero:
             self._write()
 
+    def _save_after(self, seconds: float, trainer: Trainer) -> None:
+        """Write the run's files, if the last time was at least ``seconds`` ago."""
+        start = time.monotonic()
+        if not trainer.strategy.broadcast(start - self._saved_at >= seconds):
+            return
+        self._seconds = start - self._clock
+        if not trainer.is_global_zero:
+            trainer.save_checkpoint(self.run.last)  # writes nothing, but all must take part
+            return
+        with atomic(self.run.last) as scratch:
+            trainer.save_checkpoint(scratch)
+        self._write()
+        self._saved_at = time.monotonic()
+        taken = self._saved_at - start
+        self._pause = min(10 * taken, SAVE_SECONDS) if taken > _SLOW_SECONDS else 0
+
     def _catch_up_plateaus(self, trainer: Trainer) -> None:
-        """Give schedules the last epoch's score, as Lightning does only after the checkpoint."""
+        """Give schedules the last epoch's score, which Lightning loses around a checkpoint."""
         for config in trainer.lr_scheduler_configs:
             schedule: Any = config.scheduler
             is_behind = schedule.last_epoch < trainer.current_epoch // config.frequency

@@ -104,8 +104,9 @@ class RecordingDataModule(LightningDataModule):
         Accept test stimuli that occur in training. Only for repeating a published split.
     cache : str or Path or None
         Folder for preprocessed recordings; by default $NEUROLINGUA_CACHE or the user's cache.
-    num_workers : int
-        Processes that load batches; 0 loads them in the training process.
+    num_workers : int or None
+        Processes that load batches; 0 loads them in the training process. By default up to 4 for
+        each GPU in training, on Linux, and else 0.
     subset : Subset
         Train on a random part of the data.
     """
@@ -132,13 +133,13 @@ class RecordingDataModule(LightningDataModule):
         fold: int | None = None,
         allow_shared_stimuli: bool = False,
         cache: str | Path | None = None,
-        num_workers: int = 0,
+        num_workers: int | None = None,
         subset: Subset = Subset(),
     ) -> None:
         super().__init__()
         self.source, self.reader, self.subjects = source, reader, subjects
         self.preprocessing, self.cache = preprocessing, Cache(cache)
-        if num_workers < 0:
+        if (num_workers or 0) < 0:
             raise InputError(f"num_workers must not be negative, got {num_workers}.")
         self.fold, self.num_workers, self.subset = fold, num_workers, subset
         held_out = tuple(test_subjects or ())

@@ -76,8 +76,9 @@ def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:
     if TorchElasticEnvironment.detect():
         devices = int(env["LOCAL_WORLD_SIZE"])
         n_nodes = int(env["WORLD_SIZE"]) // devices
-    elif SLURMEnvironment.detect() and int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _is_in_srun_shell():
         devices, n_nodes = _srun_shape()
+        settings["plugins"] = asked.get("plugins") or [SLURMEnvironment()]  # also under salloc
     elif SLURMEnvironment.detect():  # Lightning would wait for tasks that nothing has started
         settings["plugins"] = asked.get("plugins") or [LightningEnvironment()]
     count = len(devices) if isinstance(devices, list) else devices
@@ -86,6 +87,15 @@ def trainer_settings(asked: dict[str, Any]) -> dict[str, Any]:
         finds_unused = name == "ddp_find_unused_parameters_true"
         settings["strategy"] = DDPStrategy(timeout=_TIMEOUT, find_unused_parameters=finds_unused)
     return settings | {"devices": devices, "num_nodes": n_nodes}
+
+
+def _is_in_srun_shell() -> bool:
+    """Return whether this was typed under ``srun --pty``, whose other tasks do not run it."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))  # the tasks of an inner srun have none
+    except OSError:
+        return False
+    return "SLURM_PTY_PORT" in os.environ
 
 
 def _srun_shape() -> tuple[int, int]:

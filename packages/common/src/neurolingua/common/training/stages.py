@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
+from neurolingua.common.training.bookmark import Bookmark
 from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.hardware import gathered
 from neurolingua.common.training.seeding import SeedEachEpoch
@@ -77,7 +78,8 @@ class Stages:
         keeper = RunKeeper(run, self.patience)
         own = {} if max_epochs is None else {"max_epochs": max_epochs, **_EVERY_EPOCH}
         loggers = self.loggers if name is None else for_stage(self.loggers, name)
-        trainer = self.trainers.for_training(run.path, [SeedEachEpoch(), keeper], loggers, **own)
+        callbacks = SeedEachEpoch(), Bookmark(), keeper
+        trainer = self.trainers.for_training(run.path, callbacks, loggers, **own)
         self._train(trainer, module, data, run)
         trainer.strategy.barrier()  # the stage's files are written
         assert keeper.best is not None

@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from neurolingua.common.training.hardware import trainer_settings
+from neurolingua.common.training.processes import children
 from neurolingua.neurodata.errors import InputError
 
 HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "precision", "enable_progress_bar")
@@ -52,9 +53,12 @@ def _make_trainer(asked: dict[str, Any]) -> Trainer:
     if re.search("spawn|fork|notebook", str(asked["strategy"])):
         raise InputError(f"--trainer.strategy {asked['strategy']} is not supported. Use ddp.")
     try:
-        return Trainer(**settings)
+        trainer = Trainer(**settings)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"--trainer: {str(error).splitlines()[0]}") from error
+    if children and trainer.strategy.launcher:  # it passes signals on to them
+        vars(trainer.strategy.launcher)["procs"] = children
+    return trainer
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from neurolingua.common.decoding.finetuning import Earlier, absent_subjects
 from neurolingua.common.storage.checkpoints import Checkpoint
+from neurolingua.common.training.processes import once
 from neurolingua.neurodata.errors import InputError
 from neurolingua.shine.decoding.blend import Blend, Outputs
 from neurolingua.shine.decoding.decoder import Decoder
@@ -29,8 +30,11 @@ def build_decoder(
     hop = max(1, round(data.window * (1 - settings["overlap"])))
     decoder = Decoder(network, data.input_spec, data.window, hop, data.kinds)
     if settings["linear"]:
-        pairs = data.pairs("train"), data.pairs("val")
-        linear = LinearPath.fit(*pairs, data.sfreq, pretrained.linear if pretrained else None)
+        pairs, start = (
+            (data.pairs("train"), data.pairs("val")),
+            pretrained.linear if pretrained else None,
+        )
+        linear = once(lambda: LinearPath.fit(*pairs, data.sfreq, start))
         decoder = replace(decoder, linear=linear)
         if "speech" in data.kinds and not decoder.has_network:  # no epoch will set the threshold
             val = [

@@ -192,7 +192,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
         if self.device.type == "cpu":
             keep_freed_memory()
         self._loss = compiled(self.loss) if self.hparams["compile"] else self.loss
-        self._stop_if_useless()  # a resumed run may have stopped already
+        if not self.trainer.fit_loop.restarted_mid_epoch:
+            self._stop_if_useless()  # a resumed run may have stopped already
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         signal, target = mix_windows(*batch, self.hparams["mixing"])
@@ -251,7 +252,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
         """Return whether the network has had its chance. A pretrained one is exempt."""
         if self.pretrained or self.hparams["probation"] is None:
             return False
-        n_windows = self.global_step * self.trainer.world_size * self.data.batch_size
+        n_windows = self.global_step * self.data.batch_size  # of one process, lest more train less
         n_times = sum(segment.n_times for segment in self.data.split.train)
         return bool(n_windows * self.decoder.window > self.hparams["probation"] * n_times)
 
