@@ -74,6 +74,8 @@ def test_the_band_passes_on_time_and_mains_drift_and_aliases_go(sfreq):
 
     output = filtered(MEG, 1e-13 * (100 + waves([8, 20, 50, 90, 0.02], sfreq)), sfreq) * 1e13
     _, gains = dsp.freqs(*dsp.butter(2, 0.5, "highpass", analog=True), [8, 20])
+    for mains in (50, 60):  # notches 2 Hz wide
+        gains *= dsp.freqs([1, 0, mains**2], [1, 2, mains**2], [8, 20])[1]
     phases = 2 * np.pi * np.outer([8, 20], np.arange(500, 990) / 100) + np.angle(gains)[:, None]
     np.testing.assert_allclose(output[:2, 500:990], np.sin(phases), atol=0.03)
     assert np.abs(output[2:, 500:990]).max() < 0.01
@@ -165,3 +167,11 @@ def test_running_scale_learns_nothing_from_what_is_hidden():
         for x in (NOISE[:, :2000], changed)
     )
     np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("mains", [50, 60])
+def test_the_default_removes_the_hum_of_either_mains(mains):
+    hum = np.sin(2 * np.pi * mains * np.arange(5000) / 1000)[None].astype(np.float32)
+    assert pushed(MEG, hum, 1000)[0, 350:450].std() < 1e-3
+    left = pushed(replace(MEG, clean=False), hum, 1000)[0, 350:450].std()
+    assert (left > 0.01) == (mains == 60)  # as stored runs have it

@@ -100,6 +100,9 @@ def test_ieeg(tmp_path):
         ("trial_type|text", ["rest|n/a"], []),
         ("trial_type|stim_file", ["sound|a.wav", "cat|a.wav"], [("cat", "word")]),
         ("trial_type", ["word"] * 3, []),
+        ("trial_type", ["Rest", "cat", "Rest", "dog"], [("cat", "word"), ("dog", "word")]),
+        ("trial_type", ["rest", "button"], []),
+        ("trial_type", ["rest", "cat"], [("rest", "word"), ("cat", "word")]),
         ("trial_type", [], []),
     ],
 )

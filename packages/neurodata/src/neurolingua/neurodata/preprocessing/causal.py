@@ -9,6 +9,7 @@ samples of a bad channel do, and nothing else does.
 
 The high-pass is a second-order Butterworth filter. The low-pass reads two periods of its cut-off
 ahead, and is gentle: it starts to fall at half the cut-off, so mains hum needs the notch.
+A live signal cannot be searched for its hum, so ``clean`` adds both kinds of mains to the notch.
 """
 
 import itertools
@@ -28,7 +29,12 @@ from neurolingua.neurodata.preprocessing.breaks import (
     find_runs,
     n_resampled,
 )
-from neurolingua.neurodata.preprocessing.filtering import check_rates, resample_talkers, with_epochs
+from neurolingua.neurodata.preprocessing.filtering import (
+    MAINS,
+    check_rates,
+    resample_talkers,
+    with_epochs,
+)
 from neurolingua.neurodata.preprocessing.reference import reference_rows
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import Derived, Doubles, Finite, Floats, Signal
@@ -54,6 +60,7 @@ class FilterSettings(Protocol):
     sfreq: float | None
     emg_features: bool
     causal: bool
+    clean: bool
     activity: implants.Activity
     smoothing: float
 
@@ -94,8 +101,10 @@ class CausalFilter:
             self._windows.append(_Windows(partial(_low_pass, reach), old / rate, reach))
         # Higher harmonics fall in the low-pass's stop band.
         top = min(1.5 * cutoff, old / 2 - _NOTCH_WIDTH)
-        notch = activity == "voltage" and settings.notch
-        lines = np.arange(notch, top, notch) if notch else np.empty(0)
+        lines = np.empty(0)
+        if activity == "voltage" and settings.notch:
+            for mains in (settings.notch, *MAINS * settings.clean):
+                lines = np.union1d(lines, np.arange(mains, top, mains))
         if activity == "high-gamma":
             lines = implants.lines_near_high_gamma(recording)
         if settings.emg_features:

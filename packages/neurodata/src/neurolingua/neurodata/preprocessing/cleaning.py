@@ -26,6 +26,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from neurolingua.neurodata.preprocessing import artefacts
+from neurolingua.neurodata.preprocessing.filtering import MAINS
 from neurolingua.neurodata.recordings.channels import pair_channels
 from neurolingua.neurodata.recordings.corrected import RANK_TOLERANCE, Cleaned, orthonormal, project
 from neurolingua.neurodata.recordings.recording import Recording
@@ -38,7 +39,6 @@ _MIN_CHANNELS, _MIN_SAMPLES = 8, 64  # fewer cannot say what is usual
 _MIN_SECONDS, _MIN_EPOCH = 2.0, 0.75  # of context; in less, a response looks like a transient
 _REACH_SHARE, _REACH_LIMITS = 0.12, (2.0, 8.0)  # of the recording's length; s
 _MARGIN = 3  # frames of context on each side of a window, which is two frames long
-_MAINS = 50.0, 60.0  # Hz
 _N_NEIGHBOURS = 4
 _NOTABLE = 0.1  # share of the time for which a channel must be bad to be named
 
@@ -118,7 +118,7 @@ class Cleaner(Derived):
         phases = (np.arange(2 * self.frame, dtype=np.float32) + 0.5) / (2 * self.frame)
         self.taper = np.sin(np.pi * phases)[:, None] ** 2
         # Hum that was sampled too slowly lies at an alias.
-        lines = {abs(line - stored_sfreq * round(line / stored_sfreq)) for line in _MAINS}
+        lines = {abs(line - stored_sfreq * round(line / stored_sfreq)) for line in MAINS}
         self.lines = sorted(line for line in lines if 2 < line < sfreq / 2 - 2)
         kinds = "flat", "noisy", "reference", "hum", "burst"
         self.shares = {kind: np.zeros(self.n_chans) for kind in kinds}

@@ -25,6 +25,7 @@ from neurolingua.neurodata.preprocessing.kernels import design
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.recordings.signals import ArraySignal, Derived, Finite, Floats, Signal
 
+MAINS = 50.0, 60.0  # Hz
 MAX_UPSAMPLING = 16
 _MAX_VALUES = 20_000_000  # per transform; longer blocks go a few channels at a time
 _REACHES_PER_BLOCK = 16

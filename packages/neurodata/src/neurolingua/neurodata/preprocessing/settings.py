@@ -66,8 +66,8 @@ class Preprocessing:
     causal : bool
         Use filters that can follow a live signal. brain2text then scales by the past, too.
     clean : bool
-        For EEG and MEG, unless causal: interpolate noisy and flat channels, and suppress hum,
-        blinks and other large transients.
+        For EEG and MEG: interpolate noisy and flat channels, and suppress hum, blinks and other
+        large transients. If causal, it only makes a notch remove both 50 and 60 Hz.
     project : bool
         Apply the SSP projectors and the CTF compensation that a file stores.
     activity : {"auto", "voltage", "spikes", "high-gamma"}

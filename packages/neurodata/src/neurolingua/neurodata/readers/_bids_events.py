@@ -4,12 +4,13 @@ The first of three conventions that a table uses holds for all of it. (1) Rows n
 (word, sentence or key) in ``kind`` or ``trial_type``, and the text is in the column of that name,
 in ``text``, in a label such as ``word/cat``, or in ``value``. (2) A column ``text`` or ``word``
 holds words. (3) ``trial_type`` is the word, unless it has digits, ``_`` or ``/``, or only starts a
-sound. Conditions such as "rest" then count as words. Only ``n/a`` and empty cells are gaps.
+sound. Nor are "rest", "fixation" and their like, where they outnumber every other word.
+Only ``n/a`` and empty cells are gaps.
 """
 
 import ast
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from neurolingua.neurodata.recordings.windows import grouped
 _LONGEST_SPOKEN_WORD = 5.0  # s
 SLACK = 0.5  # s by which a stated time may be off before it means something
 _BESIDE = re.compile(r"(response|button|keypress|fixation|cue|question|feedback)([\W_\d].*)?", re.I)
+_PAUSE = re.compile(r"rest|baseline|blank|null|pause|silence|break|isi|iti", re.I)
 _READ = {*COLUMNS, *KINDS, "trial_type", "value", "stim_file", "sound", "audio_channel"}
 _CODE = re.compile(r"\W*|.*[\d_/].*")
 
@@ -110,6 +112,10 @@ def _read_texts(rows: list[Row], notes: list[str]) -> dict[int, tuple[str, str]]
         for row in rows
         if not _CODE.fullmatch(_label(row)) and not _is_playback(row)
     }
+    counts = Counter(word for word, _ in words.values())
+    frames = {word for word in counts if _PAUSE.fullmatch(word) or _BESIDE.fullmatch(word)}
+    most = max((n for word, n in counts.items() if word not in frames), default=0)
+    words = {line: found for line, found in words.items() if counts[found[0]] <= most}
     codes = {_text(row, "trial_type") for row in rows if row.line not in words} - {""}
     if words and codes:
         notes.append(f"Its trial types are read as words, except {name_some(sorted(codes))}.")

@@ -10,6 +10,7 @@ from neurolingua.common.evaluation.findings import Findings
 from neurolingua.common.statistics import N_DRAWS
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.cleaning import can_clean
+from neurolingua.neurodata.preprocessing.filtering import MAINS
 from neurolingua.neurodata.recordings.recording import Recording
 from neurolingua.neurodata.splitting.splits import Split, seconds
 
@@ -81,7 +82,8 @@ def _preprocessing(settings: Preprocessing, recording: Recording) -> Iterator[st
     top = float("inf") if settings.emg_features else sfreq / 2
     steps = []
     if settings.notch and settings.notch < top and longest >= 1:
-        steps.append(f"notch-filtered at {settings.notch:g} Hz and its harmonics")
+        lines = sorted({settings.notch, *MAINS * (settings.clean and settings.causal)})
+        steps.append(f"notch-filtered at {say_all([f'{f:g} Hz' for f in lines])} with harmonics")
     if settings.highpass and settings.highpass * longest >= 1:
         steps.append(f"high-pass filtered at {settings.highpass:g} Hz")
     if settings.lowpass and settings.lowpass < top:
