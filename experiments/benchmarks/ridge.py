@@ -32,11 +32,10 @@ def compare(n_chans: int, duration: float) -> None:
 
     def ours() -> None:
         folds = [Moments.measure([pair], N_LAGS) for pair in pairs]
-        scores = [
-            score(Moments.mix(folds[:k] + folds[k + 1 :]).solve(PENALTIES), pairs[k : k + 1])
-            for k in range(N_FOLDS)
-        ]
-        best = PENALTIES[np.mean(scores, axis=0).argmax()]
+        rests = {str(k): Moments.mix(folds[:k] + folds[k + 1 :]) for k in range(N_FOLDS)}
+        paths = {k: rest.solve(PENALTIES) for k, rest in rests.items()}
+        scores = score(paths, {k: [pairs[int(k)]] for k in paths})
+        best = PENALTIES[np.mean([*scores.values()], axis=0).argmax()]
         weights["ours"] = Moments.mix(folds).solve([best]).weights
 
     race(f"Ridge with tuning, {duration:g} s x {n_chans} channels", "mTRFpy", peer, ours, 0)

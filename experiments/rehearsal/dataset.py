@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 _WORKFLOW, _MODULE = "neurolingua.common.cli.workflow", "neurolingua.common.training.module"
-_DATA = "neurolingua.common.training.datamodule:RecordingDataModule"
 _LOOPS = "lightning.pytorch.loops"
 
 TRAINING = "training steps"  # cut short, so never projected
@@ -41,7 +40,7 @@ class DataSet:
         """Return the stage of each function to time, named where its callers look it up."""
         system = f"neurolingua.{self.package}.system:SYSTEM"
         return {
-            f"{_DATA}._load": "open the cache",
+            "neurolingua.neurodata.cache:Cache.load": "open the cache",
             f"{_WORKFLOW}:_prepare": "split and leak checks",
             f"{_MODULE}:AveragingModule.build": "linear path",
             f"{_LOOPS}:_TrainingEpochLoop.advance": TRAINING,

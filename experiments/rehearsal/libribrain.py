@@ -4,6 +4,7 @@ A smaller share has fewer sessions, and below three, shorter ones. The official 
 test sessions are always among them. Every session has audio that fits, unlike 17 real ones.
 """
 
+import math
 from pathlib import Path
 
 import h5py
@@ -13,7 +14,7 @@ import pandas as pd
 import soundfile
 
 from experiments.rehearsal.dataset import DataSet
-from experiments.rehearsal.listening import RATE, STAGES, respond, sound, tell
+from experiments.rehearsal.listening import FIT, RATE, STAGES, respond, sound, tell
 from neurolingua.neurodata.readers.libribrain import HOLDOUT, MISMATCHED, SPLITS
 
 SESSIONS, SECONDS = 91, 2070
@@ -23,7 +24,10 @@ AUDIO_RATE, SFREQ, LEAD = 22050, 250, 3.0  # Hz, Hz, and s before a chapter star
 def write(root: Path, share: float) -> float:
     """Write about ``share`` of the data set, and return its true share."""
     rng = np.random.default_rng(0)
-    n_sessions, seconds = max(3, round(share * SESSIONS)), SECONDS * min(1, share * SESSIONS / 3)
+    n_sessions, seconds = (
+        max(3, math.ceil(share * SESSIONS)),
+        SECONDS * min(1, share * SESSIONS / 3),
+    )
     books = [f"Sherlock{n}" for n in range(1, 12) if f"Sherlock{n}" not in MISMATCHED]
     every = [(book, number) for book in books for number in range(1, 15)]
     chapters = [*SPLITS, *(chapter for chapter in every if chapter not in {*SPLITS, *HOLDOUT})]
@@ -55,4 +59,4 @@ def write(root: Path, share: float) -> float:
 
 
 _PREPARE = "--preset=shine", "--preprocessing.channels=grad"
-DATA_SET = DataSet("shine", "libribrain", "libribrain", write, _PREPARE, stages=STAGES)
+DATA_SET = DataSet("shine", "libribrain", "libribrain", write, _PREPARE, FIT, STAGES)

@@ -4,12 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
+from experiments.rehearsal.dataset import DataSet
 from neurolingua.neurodata.recordings.signals import Doubles, Floats
+from neurolingua.shine.data.sizes import default_sizes
 
 RATE = 250  # Hz, of a story's loudness
 _LATENCY, _RESPONSE = 0.1, 0.02  # s, and the response's amplitude beside the noise's
 
-_SHINE = "neurolingua.shine"
+_SHINE, _FULL = "neurolingua.shine", default_sizes(50 * 3600)
+# Every share gets the network of the full size.
+FIT = (*DataSet.fit, f"--model.width={_FULL.width}", f"--data.window={_FULL.window}")
 STAGES = {
     f"{_SHINE}.evaluation.forward:ForwardModel.fit": "forward model",
     f"{_SHINE}.evaluation.responses:Responses.measure": "forward model",

@@ -5,12 +5,13 @@ A smaller share has fewer listeners and stories. Only below one listener are the
 
 import gzip
 import io
+import math
 from pathlib import Path
 
 import numpy as np
 
 from experiments.rehearsal.dataset import DataSet
-from experiments.rehearsal.listening import STAGES, respond, sound, tell
+from experiments.rehearsal.listening import FIT, STAGES, respond, sound, tell
 
 LISTENERS, STORIES, RUNS, SECONDS = 85, 72, 8, 850
 AUDIO_RATE, SFREQ, N_CHANS = 48000, 64, 64
@@ -19,7 +20,7 @@ AUDIO_RATE, SFREQ, N_CHANS = 48000, 64, 64
 def write(root: Path, share: float) -> float:
     """Write about ``share`` of the data set, and return its true share."""
     rng = np.random.default_rng(0)
-    n_listeners, seconds = max(1, round(share * LISTENERS)), SECONDS * min(1, share * LISTENERS)
+    n_listeners, seconds = (math.ceil(share * LISTENERS)), SECONDS * min(1, share * LISTENERS)
     (root / "stimuli/eeg").mkdir(parents=True)
     stories = []
     for story in range(RUNS + (STORIES - RUNS) * n_listeners // LISTENERS):
@@ -41,4 +42,4 @@ def write(root: Path, share: float) -> float:
 
 
 _PREPARE = "--preset=shine", "--preprocessing.highpass=null"
-DATA_SET = DataSet("shine", "sparrkulee", "sparrkulee", write, _PREPARE, stages=STAGES)
+DATA_SET = DataSet("shine", "sparrkulee", "sparrkulee", write, _PREPARE, FIT, STAGES)

@@ -79,10 +79,12 @@ def _by_unit(values: ArrayLike, units: ArrayLike, weights: ArrayLike) -> tuple[D
 
 def standardise(series: NDArray[Any]) -> Doubles:
     """Scale the last axis to mean 0 and deviation 1; a constant series becomes 0."""
-    centred = series.astype(np.float64)
-    centred -= centred.mean(axis=-1, keepdims=True)
-    std = centred.std(axis=-1, keepdims=True)
-    scaled: Doubles = np.divide(centred, std, out=np.zeros_like(centred), where=std > 0)
+    scaled: Doubles = series.astype(np.float64, order="C")
+    scaled -= series[..., :1]  # so that a constant is exactly 0
+    scaled -= scaled.mean(axis=-1, keepdims=True)
+    std = np.sqrt(np.vecdot(scaled, scaled) / series.shape[-1])[..., None]
+    scaled *= np.divide(1, std, out=np.zeros_like(std), where=std > 0)
+    scaled[np.isnan(std[..., 0])] = 0
     return scaled
 
 

@@ -12,6 +12,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
@@ -19,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurolingua.neurodata.errors import InputError, name_some, reading
+from neurolingua.neurodata.io.files import describe_file
 
 if TYPE_CHECKING:
     import soundfile
@@ -90,10 +92,15 @@ def read_audio(path: str | Path, channel: str | None = None) -> tuple[NDArray[np
 def audio_duration(path: str | Path) -> float:
     """Return a sound's length in seconds, from the header where the format has one."""
     if (path := Path(path)).name.lower().endswith(_ARCHIVES):
-        samples, rate = _read_archive(path)
-        return len(samples) / rate
+        return _archive_duration(path, *describe_file(path))
     with _open(path) as (file, _):
         return float(file.frames / file.samplerate)
+
+
+@lru_cache(2**12)  # an archive must be unpacked whole, and many recordings name it
+def _archive_duration(path: Path, *_version: object) -> float:
+    samples, rate = _read_archive(path)
+    return len(samples) / rate
 
 
 @contextmanager

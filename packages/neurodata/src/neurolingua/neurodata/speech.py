@@ -10,9 +10,7 @@ Its low-pass filter is that of SciPy's ``resample_poly``, and can ring below 0 a
 """
 
 import math
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +21,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.neurodata.recordings.signals import Floats
 
 N_GAMMATONES = 28
@@ -195,7 +194,6 @@ def _excerpt(audio: NDArray[Any], start: int, stop: int, fill: float = 0.0) -> F
     return excerpt
 
 
-def _in_parallel(compute: Callable[[int], Floats], starts: Iterable[int]) -> Floats:
+def _in_parallel(compute: Callable[[int], Floats], starts: range) -> Floats:
     """Compute blocks on all cores, and join them along time."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        return np.concatenate(list(pool.map(compute, starts)), axis=-1)
+    return np.concatenate([*in_threads(compute, starts)], axis=-1)

@@ -17,6 +17,7 @@ from neurolingua.common.storage.checkpoints import Checkpoint
 from neurolingua.common.storage.run_folder import RunFolder
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.io.tables import write_table
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.shine.data.batches import SpeechExample
 from neurolingua.shine.data.predictors import Predictors
 from neurolingua.shine.data.targets import read_competitor, read_target
@@ -117,8 +118,9 @@ class ShineSystem(System[ShineDataModule, Predictions]):
         # The data may lack the model's Mel bands.
         rows = [*range(data.n_outputs - data.detection), *[-1] * data.detection]
         trials = []
-        for position, subject, signal, _ in examples:
-            segment, ridge = segments[position], baseline.predict(signal, subject)
+        ridges = in_threads(lambda e: baseline.predict(e.signal, e.subject), examples)
+        for (position, subject, *_), ridge in zip(examples, ridges, strict=True):
+            segment = segments[position]
             ridge["best"] = ridge[baseline.best]
             trials.append(
                 PredictedTrial(

@@ -1,19 +1,21 @@
 """The linear baseline: ridge decoders, pooled and per subject, tuned on validation data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 
 from neurolingua.common.linear.memory import remembered
 from neurolingua.common.linear.ridge import PENALTIES, Moments, Ridge
+from neurolingua.common.linear.spectra import apply_filters
 from neurolingua.common.linear.toeplitz import EXACT
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.errors import reading
 from neurolingua.neurodata.io.console import track
+from neurolingua.neurodata.io.threads import groups_in_threads, in_threads
 from neurolingua.neurodata.recordings.signals import Signal
 
 Pairs = Sequence[tuple[Signal, Signal]]
@@ -25,7 +27,7 @@ KINDS = {
     "blended": "a model per subject, blended with the one for all",
 }
 _OWN_SHARES = {"subject": 1.0, "blended": 0.5}
-_MAX_MEASURED_APART = 16  # segments of a subject; more are measured faster together
+_MANY, _SHORT = 16, 2**14  # segments of a subject, and samples; such are measured faster together
 
 
 @dataclass(frozen=True)
@@ -63,22 +65,18 @@ class RidgeBaseline:
     ) -> "RidgeBaseline":
         """Fit (signal, target) pairs by subject, with a penalty per kind and target."""
         n_lags = math.ceil(MAX_LAG * sfreq) + 1
-        subjects = sorted(train)
-        own = [_measure(train[subject], n_lags) for subject in subjects]
+        subjects, own = sorted(train), [*_measure(train, n_lags).values()]
         everyone = Moments.mix(own)
         pooled = everyone.solve(tolerance=tolerance)
-        pooled_scores = {subject: score(pooled, pairs) for subject, pairs in val.items()}
+        pooled_scores = score(dict.fromkeys(val, pooled), val)
         (fallback,), penalty, pooled_r = _choose([pooled], list(pooled_scores.values()))
         decoders = {"pooled": [fallback] * (1 + len(subjects))}
         val_r, penalties = {"pooled": pooled_r}, {"pooled": penalty}
         # Decoders per subject need several subjects, each with validation data.
         if len(subjects) > 1 and (validated := [s for s in subjects if s in val]):
             for kind, share in _OWN_SHARES.items():
-                paths = [
-                    Moments.mix([m, everyone], [share, 1 - share]).solve(tolerance=tolerance)
-                    for m in track(own, "Ridge")
-                ]
-                scores = {s: score(paths[subjects.index(s)], val[s]) for s in validated}
+                paths = _solve_each(own, everyone, share, lambda m: m.solve(tolerance=tolerance))
+                scores = score({s: paths[subjects.index(s)] for s in validated}, val)
                 each = list((pooled_scores | scores).values())
                 chosen, penalties[kind], val_r[kind] = _choose(paths, each)
                 decoders[kind] = [fallback, *chosen]
@@ -88,16 +86,15 @@ class RidgeBaseline:
         """Add pairs to the fit, at the chosen penalties. New subjects join the pooled decoder."""
         n_lags = len(self.decoders["pooled"][0].weights)
         own = dict(zip(self.subjects, self.moments, strict=True))
-        for subject in sorted(more):
-            added = _measure(more[subject], n_lags)
+        for subject, added in _measure(more, n_lags).items():
             own[subject] = Moments.mix([own[subject], added]) if subject in own else added
         everyone = Moments.mix(list(own.values()))
         fallback = _solve(everyone, self.penalties["pooled"])
         decoders = {"pooled": [fallback] * (1 + len(self.subjects))}
         for kind in list(self.decoders)[1:]:
-            shares = [_OWN_SHARES[kind], 1 - _OWN_SHARES[kind]]
-            mixed = (Moments.mix([own[s], everyone], shares) for s in track(self.subjects, "Ridge"))
-            decoders[kind] = [fallback, *(_solve(m, self.penalties[kind]) for m in mixed)]
+            solve = partial(_solve, penalties=self.penalties[kind])
+            each = _solve_each([own[s] for s in self.subjects], everyone, _OWN_SHARES[kind], solve)
+            decoders[kind] = [fallback, *each]
         return replace(self, decoders=decoders)
 
     def predict(self, signal: Signal, subject: str) -> dict[str, Doubles]:
@@ -125,20 +122,37 @@ class RidgeBaseline:
             return cls(saved["subjects"].tolist(), decoders, str(saved["best"]))
 
 
-def score(path: Ridge, pairs: Pairs) -> Doubles:
-    """Return mean Pearson r of a solution for many penalties, ``(n_penalties, n_targets)``."""
-    scores = []
-    for signal, target in pairs:
-        predictions = standardise(path.predict(signal)).reshape(-1, target.n_chans, signal.n_times)
-        scores.append((predictions * standardise(target.read())).mean(axis=-1))
-    mean: Doubles = np.mean(scores, axis=0)
-    return mean
+def score(paths: Mapping[str, Ridge], pairs: Mapping[str, Pairs]) -> dict[str, Doubles]:
+    """Return each subject's mean r with a path of many penalties, ``(n_penalties, n_targets)``."""
+
+    def correlate(subject: str, pair: tuple[Signal, Signal]) -> Doubles:
+        (signal, target), weights = pair, paths[subject].weights.T.astype(np.float32)
+        # Single precision will do to choose a penalty, and the bias does not change r.
+        outputs = apply_filters(np.concatenate([0 * weights, weights], axis=2), signal)
+        outputs = outputs.reshape(-1, target.n_chans, signal.n_times)
+        heard = standardise(target.read()) / signal.n_times
+        return np.array([np.vecdot(standardise(output), heard) for output in outputs])
+
+    scores = groups_in_threads(correlate, {subject: pairs[subject] for subject in paths})
+    return {subject: np.mean([*own], axis=0) for subject, own in scores}
 
 
-def _measure(pairs: Pairs, n_lags: int) -> Moments:
-    groups = [pairs] if len(pairs) > _MAX_MEASURED_APART else [[pair] for pair in pairs]
-    parts = (remembered(Moments.measure, group, n_lags) for group in groups)
-    return reduce(lambda a, b: Moments.mix([a, b]), parts)
+def _measure(pairs: Mapping[str, Pairs], n_lags: int) -> dict[str, Moments]:
+    def group(own: Pairs) -> list[Pairs]:
+        is_together = len(own) > _MANY and np.mean([s.n_times for s, _ in own]) < _SHORT
+        return [own] if is_together else [[pair] for pair in own]
+
+    groups = {subject: group(own) for subject, own in pairs.items()}
+    parts = groups_in_threads(lambda _, g: remembered(Moments.measure, g, n_lags), groups)
+    return {subject: reduce(lambda a, b: Moments.mix([a, b]), own) for subject, own in parts}
+
+
+def _solve_each(
+    own: Sequence[Moments], everyone: Moments, share: float, solve: Callable[[Moments], Ridge]
+) -> list[Ridge]:
+    """Solve each subject's moments, of which all but ``share`` is everyone's."""
+    solved = in_threads(lambda m: solve(Moments.mix([m, everyone], [share, 1 - share])), own)
+    return [next(solved) for _ in track(own, "Ridge")]
 
 
 def _solve(moments: Moments, penalties: Doubles) -> Ridge:

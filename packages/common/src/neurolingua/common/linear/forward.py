@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.statistics import Doubles
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.neurodata.recordings.signals import BLOCK_VALUES
 
 _N_FOLDS = 5
@@ -181,9 +182,11 @@ def sum_folds(
     ``read`` takes a trial's index and a span, and gives the arguments of `Sums.measure`.
     """
     folds: dict[int, Sums] = {}
-    for trial, n_times in enumerate(lengths):
-        for span in spans(n_times, n_rows, 1 if lengths[1:] else _N_FOLDS):
-            place = trial / len(lengths) if lengths[1:] else (span.stop - 1) / n_times
-            sums, fold = Sums.measure(*read(trial, span)), int(_N_FOLDS * place)
-            folds[fold] = folds[fold] + sums if fold in folds else sums
+    at_least = 1 if lengths[1:] else _N_FOLDS
+    jobs = [(at, span) for at, n in enumerate(lengths) for span in spans(n, n_rows, at_least)]
+    measured = in_threads(lambda job: Sums.measure(*read(*job)), jobs)
+    for (trial, span), sums in zip(jobs, measured, strict=True):
+        place = trial / len(lengths) if lengths[1:] else (span.stop - 1) / lengths[0]
+        fold = int(_N_FOLDS * place)
+        folds[fold] = folds[fold] + sums if fold in folds else sums
     return reduce(add, folds.values()), [*folds.values()]

@@ -99,7 +99,7 @@ class Moments:
             name: sum(weight * getattr(part, name) for weight, part in pairs)
             for name in ("auto", "cross", "signal_mean", "target_mean")
         }
-        heads = np.concatenate([weight**0.5 * part.heads for weight, part in pairs])
+        heads = np.concatenate([weight**0.5 * part.heads for weight, part in pairs if weight])
         return cls(**means, heads=heads, n_times=sum(part.n_times for part in parts))
 
     def solve(self, penalties: Sequence[float] = PENALTIES, tolerance: float = EXACT) -> Ridge:

@@ -25,6 +25,7 @@ from neurolingua.common.training.omissions import note_bad_spans, note_reading_l
 from neurolingua.common.training.subsets import Subset
 from neurolingua.neurodata.cache import Cache
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.console import track
 from neurolingua.neurodata.io.omissions import collect_omissions
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.recordings.channels import common_channels, match_channels
@@ -202,7 +203,7 @@ class RecordingDataModule(LightningDataModule):
 
     def count_marked_folds(self) -> int | None:
         """Return the number of folds in the data's own ``fold`` column, if that is to be used."""
-        listings = self._suited_listings()
+        listings = track(self._suited_listings(), "Preparing")
         loaded = [r for one in listings for r in self.cache.load(one, self.preprocessing)]
         return len(marked_folds(loaded, self.splitter, self._is_own_data)) or None
 

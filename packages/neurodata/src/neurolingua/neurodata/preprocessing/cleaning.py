@@ -18,13 +18,12 @@ noisy channels where over a quarter of all channels are of an unusual size.
 import shutil
 import weakref
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from neurolingua.neurodata.io.threads import one_blas_thread
 from neurolingua.neurodata.preprocessing import artefacts
 from neurolingua.neurodata.preprocessing.filtering import MAINS
 from neurolingua.neurodata.recordings.channels import pair_channels
@@ -154,7 +153,7 @@ class Cleaner(Derived):
 
     def _read(self, start: int, stop: int) -> Floats:
         # On matrices this small, NumPy's and SciPy's threads mostly wait for each other.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             return self._clean(start, stop)
 
     def _clean(self, start: int, stop: int) -> Floats:
@@ -261,13 +260,6 @@ class Cleaner(Derived):
         closeness = np.nan_to_num(1 / distances, nan=1e-9) * ~is_bad
         nearest = np.argsort(closeness, kind="stable")[-n:]
         return nearest, closeness[nearest] / closeness[nearest].sum()
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401 (only libraries that are loaded are found)
-
-    return ThreadpoolController()
 
 
 class _OnDisk(Derived):

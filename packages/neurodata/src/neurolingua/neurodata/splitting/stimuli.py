@@ -1,7 +1,7 @@
 """Finding stimuli that share content, whatever they are called.
 
 Two envelopes share content if they are equal, or if they rise and fall alike for two
-seconds. Comparing all pairs at all lags would take quadratic time. Instead, the seconds
+seconds. Comparing all pairs at all lags would take too long. Instead, the seconds
 around each peak make a vector, and a tree finds the vectors that nearly coincide. Peaks
 move with the sound, so this survives cropping, resampling, scaling and slight noise.
 A short clip is aligned by half a second around a peak, and then compared as a whole.
@@ -17,6 +17,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -153,10 +154,10 @@ def labels(segment: Segment) -> set[str]:
 class _Envelope:
     """A smoothed envelope, the samples of its peaks, and the indices of the segments with it."""
 
-    def __init__(self, values: Floats, sfreq: float) -> None:
+    def __init__(self, values: Floats, sfreq: float, digest: bytes) -> None:
         from scipy import ndimage
 
-        self.sfreq, self.owners = sfreq, list[int]()
+        self.sfreq, self.key, self.owners = sfreq, (digest, sfreq), list[int]()
         self.smooth = smooth = ndimage.gaussian_filter1d(values.astype(float), _SMOOTHING * sfreq)
         highest = ndimage.maximum_filter1d(smooth, 2 * round(_PEAK_SPACING * sfreq) + 1)
         (peaks,) = np.nonzero(((smooth == highest) & (np.diff(smooth, prepend=np.inf) > 0))[:-1])
@@ -164,6 +165,12 @@ class _Envelope:
         self.peaks = peaks + 0.5 * (before - after) / ((before - at) + (after - at))
         (loud,) = np.nonzero(smooth - smooth.min() >= 0.05 * np.ptp(smooth))
         self.audible = loud[[0, -1]]  # the samples between which it is not silent
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Envelope) and self.key == other.key
 
     def slopes(self, places: Doubles, offsets: Doubles) -> Doubles:
         """Return a unit vector per sample in ``places``, of the slope ``offsets`` s from it."""
@@ -191,7 +198,7 @@ def _distinct_envelopes(segments: Sequence[Segment]) -> list[_Envelope]:
             shape = (values - values.min()) / (np.ptp(values) or 1)  # whatever the gain
             digest = hashlib.sha256(np.rint(255 * shape).astype(np.uint8)).digest()
             if digest not in distinct:
-                distinct[digest] = _Envelope(values, segment.recording.sfreq)
+                distinct[digest] = _Envelope(values, segment.recording.sfreq, digest)
             distinct[digest].owners.append(index)
     return list(distinct.values())
 
@@ -202,15 +209,26 @@ def _shared_stretches(
     """Yield the pairs that agree for two seconds; if only in a jingle, with what to cut of each."""
     if len(envelopes) < 2:
         return
+    order = sorted(range(len(envelopes)), key=lambda at: envelopes[at].key)
+    found = _search(tuple(envelopes[at] for at in order))
+    pairs = [sorted(zip([order[a], order[b]], cuts, strict=True)) for (a, b), cuts in found.items()]
+    for (first, one), (second, other) in sorted(pairs, key=lambda pair: (pair[0][0], pair[1][0])):
+        yield envelopes[first], envelopes[second], [one, other] if one and other else None
+
+
+@lru_cache(2)  # the split, its checks and the nulls all ask about the same envelopes
+def _search(envelopes: tuple[_Envelope, ...]) -> dict[tuple[int, int], list[Cut | None]]:
+    """Map the pairs that agree for two seconds to each one's `_Envelope.jingle`."""
     peaks, shapes = [], []
     for e in envelopes:
         inner = e.peaks[(e.peaks > e.sfreq) & (e.peaks < len(e.smooth) - e.sfreq - 1)]
         is_rich = _n_active(slopes := e.slopes(inner, _OFFSETS)) >= _MIN_ACTIVE_POINTS
         peaks.append(inner[is_rich])
         shapes.append(slopes[is_rich])
-    for (first, second), places in _matching_peaks(peaks, shapes, _MIN_CORRELATION).items():
-        cuts = envelopes[first].jingle(places[0]), envelopes[second].jingle(places[1])
-        yield envelopes[first], envelopes[second], [*filter(None, cuts)] if all(cuts) else None
+    return {
+        pair: [envelopes[at].jingle(own) for at, own in zip(pair, places, strict=True)]
+        for pair, places in _matching_peaks(peaks, shapes, _MIN_CORRELATION).items()
+    }
 
 
 def _copied_clips(envelopes: Sequence[_Envelope]) -> Iterator[tuple[int, int]]:
@@ -250,13 +268,15 @@ def _matching_peaks(
 
     vectors = dct(np.concatenate(shapes), norm="ortho")  # a rotation, onto axes that suit the tree
     owner, place = np.repeat(range(len(peaks)), list(map(len, peaks))), np.concatenate(peaks)
-    (sought,) = np.nonzero(np.array(is_sought or [True] * len(peaks))[owner])
+    # In the tree's own order, vectors that are compared lie close in memory, which is far faster.
+    order = KDTree(vectors, balanced_tree=False).indices
+    (sought,) = np.nonzero(np.array(is_sought or [True] * len(peaks))[owner[order]])
     radius = np.sqrt(2 * (1 - correlation))
-    distance, neighbour = KDTree(vectors, leafsize=32).query(
+    distance, neighbour = KDTree(vectors := vectors[order], balanced_tree=False).query(
         vectors[sought], _N_NEIGHBOURS, eps=0.5, distance_upper_bound=radius, workers=-1
     )
     rows, columns = np.nonzero(distance <= radius)
-    matches = np.unique(np.sort([sought[rows], neighbour[rows, columns]], axis=0), axis=1)
+    matches = np.unique(np.sort(order[[sought[rows], neighbour[rows, columns]]], axis=0), axis=1)
     found = defaultdict(list)
     for match in matches[:, owner[matches[0]] != owner[matches[1]]].T:
         found[owner[match[0]], owner[match[1]]].append(place[match])

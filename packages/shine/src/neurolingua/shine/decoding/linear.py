@@ -27,6 +27,7 @@ from neurolingua.common.linear.threads import one_thread
 from neurolingua.common.linear.wiener import Settings, Statistics, Wiener
 from neurolingua.common.statistics import Doubles, standardise
 from neurolingua.neurodata.io.console import track
+from neurolingua.neurodata.io.threads import groups_in_threads
 from neurolingua.neurodata.recordings.signals import Floats, Signal
 from neurolingua.shine.decoding.cues import sound_cues
 
@@ -165,10 +166,8 @@ class LinearPath:
 
 
 def _measure(pairs: Mapping[str, Pairs], sfreq: float) -> dict[str, Statistics]:
-    return {
-        subject: Statistics.pool(remembered(_measure_one, *p, sfreq) for p in pairs[subject])
-        for subject in track(sorted(pairs), "Linear path")
-    }
+    parts = groups_in_threads(lambda _, pair: remembered(_measure_one, *pair, sfreq), pairs)
+    return {s: Statistics.pool(next(parts)[1]) for s in track(sorted(pairs), "Linear path")}
 
 
 def _measure_one(signal: Signal, target: Signal, sfreq: float) -> Statistics:

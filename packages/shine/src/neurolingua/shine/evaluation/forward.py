@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from neurolingua.common.linear.forward import Array, PenaltySearch, Sums, lagged, sum_folds
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata.errors import reading
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.neurodata.preprocessing import Preprocessing
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.recording import Recording, Segment
@@ -74,7 +75,7 @@ class ForwardModel:
     ) -> "ForwardModel":
         """Choose the penalties by cross-validation within ``data``, and fit each subject to it."""
         by_subject = dict(sorted(grouped(data, lambda segment: segment.subject).items()))
-        scaled = {segment: scaling.scale(segment.signal) for segment in data}
+        scaled = dict(zip(data, in_threads(scaling.scale, [s.signal for s in data]), strict=True))
         good = {segment: good_channels(segment.recording, scaled[segment]) for segment in data}
         codes, names = pd.factorize(np.array(predictors.groups))
         groups = codes[np.abs(predictors.basis).argmax(axis=1)].repeat(len(lags))

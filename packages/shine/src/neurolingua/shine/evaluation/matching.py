@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from neurolingua.common.statistics import subject_weights
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.shine.decoding.cues import match, sound_cues
 from neurolingua.shine.evaluation.predictions import PredictedTrial
@@ -34,15 +35,19 @@ def match_mismatch(trials: Sequence[PredictedTrial], sfreq: float) -> pd.DataFra
     Ridge chooses in the usual way, by the r of its reconstruction with the envelope.
     """
     gap, table = round(GAP * sfreq), pd.DataFrame(columns=["score", "ridge"], dtype=float)
-    heard = [sound_cues(trial.target[0], sfreq) for trial in trials]
+
+    def score(trial: PredictedTrial) -> dict[float, list[float]]:
+        cues = sound_cues(trial.target[0], sfreq)
+        pairs = (trial.cues, cues), (trial.ridge["best"][:1], cues[:1])
+        return {
+            seconds: [accuracy(*pair, window, gap) for pair in pairs]
+            for seconds in SECONDS
+            if cues.shape[1] >= 2 * (window := max(2, round(seconds * sfreq))) + gap
+        }
+
+    scored = [*zip(trials, in_threads(score, trials), strict=True)]
     for seconds in SECONDS:
-        window = max(2, round(seconds * sfreq))
-        subjects, each = [], []
-        for trial, cues in zip(trials, heard, strict=True):
-            if cues.shape[1] >= 2 * window + gap:
-                pairs = (trial.cues, cues), (trial.ridge["best"][:1], cues[:1])
-                subjects.append(trial.subject)
-                each.append([accuracy(*pair, window, gap) for pair in pairs])
-        if each:
+        if fitting := [(trial.subject, own[seconds]) for trial, own in scored if seconds in own]:
+            subjects, each = zip(*fitting, strict=True)
             table.loc[seconds] = subject_weights(subjects) @ each
     return table

@@ -22,8 +22,8 @@ from neurolingua.common.statistics import (
     subject_weights,
     t_interval,
 )
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.neurodata.preprocessing import Preprocessing
-from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.neurodata.recordings.signals import Floats
 from neurolingua.neurodata.splitting.stimuli import group_by_stimulus
@@ -72,11 +72,14 @@ class Responses(NamedTuple):
             logger.info("The data lacks some predictors, so response functions are not scored.")
             return None
         weights = lru_cache(1)(model.weights_of)
-        trials = [_score(model, weights(s.subject), s, scaling.scale(s.signal)) for s in test]
-        return cls(model, trials, test, group_by_stimulus(test), counted)
+        trials = in_threads(lambda s: _score(model, weights(s.subject), s, scaling), test)
+        return cls(model, [*trials], test, group_by_stimulus(test), counted)
 
 
-def _score(model: ForwardModel, weights: Floats, segment: Segment, scaled: Scaled) -> TrialScores:
+def _score(
+    model: ForwardModel, weights: Floats, segment: Segment, scaling: Preprocessing
+) -> TrialScores:
+    scaled = scaling.scale(segment.signal)
     is_good = good_channels(segment.recording, scaled) & np.isfinite(weights[0, 0])
     mean = is_good / max(1, is_good.sum())
     pieces = spans(segment.n_times, 1, math.ceil(segment.duration / _LONGEST))

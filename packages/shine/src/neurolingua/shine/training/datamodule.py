@@ -1,6 +1,5 @@
 """SHINE's DataModule: recordings of listeners, with the features of what they heard."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +13,11 @@ from neurolingua.common.training.datamodule import RecordingDataModule
 from neurolingua.common.training.seeding import run_seed
 from neurolingua.neurodata.errors import InputError, check_choice, name_some
 from neurolingua.neurodata.io.omissions import leave_out, share
+from neurolingua.neurodata.io.threads import in_threads
 from neurolingua.neurodata.preprocessing import PRESETS, Preprocessing
 from neurolingua.neurodata.recordings.recording import Part, Recording, Segment
 from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.recordings.windows import grouped
 from neurolingua.neurodata.simulators import Listening
 from neurolingua.neurodata.splitting.splits import seconds
 from neurolingua.neurodata.splitting.stimuli import are_known, read_envelope
@@ -228,19 +229,19 @@ class ShineDataModule(RecordingDataModule):
     def examples(self, part: Part) -> list[SpeechExample]:
         """Return the segments of one part, each scaled by its own statistics."""
         if part not in self._examples:
-            scale = self.preprocessing.scale
-            self._examples[part] = [
-                SpeechExample(position, s.subject, scale(s.signal), make_target(s, self.kinds))
-                for position, s in enumerate(self.split.parts[part])
-            ]
+            self._examples[part] = self._scaled(self.split.parts[part])
         return self._examples[part]
+
+    def _scaled(self, segments: Sequence[Segment]) -> list[SpeechExample]:
+        def scale(at: int) -> SpeechExample:
+            signal = self.preprocessing.scale((s := segments[at]).signal)
+            return SpeechExample(at, s.subject, signal, make_target(s, self.kinds))
+
+        return [*in_threads(scale, range(len(segments)))]
 
     def pairs(self, part: Part) -> dict[str, list[tuple[Signal, Signal]]]:
         """Return the signal and the target of each example, by subject."""
-        pairs = defaultdict(list)
-        for example in self.examples(part):
-            pairs[example.subject].append((example.signal, example.target))
-        return dict(pairs)
+        return _by_subject(self.examples(part))
 
     def refit_segments(self) -> Iterator[Segment]:
         """Yield the validation data that a refit may add: none that filters mixed with test."""
@@ -254,14 +255,15 @@ class ShineDataModule(RecordingDataModule):
 
     def refit_pairs(self) -> dict[str, list[tuple[Signal, Signal]]]:
         """Return the signal and the target of each of `refit_segments`, by subject."""
-        pairs = defaultdict(list)
-        for s in self.refit_segments():
-            signal: Signal = self.preprocessing.scale(s.signal)
-            pairs[s.subject].append((signal, make_target(s, self.kinds)))
-        return dict(pairs)
+        return _by_subject(self._scaled([*self.refit_segments()]))
 
     def batches(self, part: Part) -> RandomCrops | FixedWindows | WholeExamples:
         if part != "train":
             return WholeExamples(self.examples(part))
         shape = self.examples(part), self.window, self.batch_size
         return FixedWindows(*shape) if self.sampling == "fixed" else RandomCrops(*shape, run_seed())
+
+
+def _by_subject(examples: Sequence[SpeechExample]) -> dict[str, list[tuple[Signal, Signal]]]:
+    groups = grouped(examples, lambda example: example.subject)
+    return {subject: [(e.signal, e.target) for e in own] for subject, own in groups.items()}
