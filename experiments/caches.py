@@ -13,6 +13,7 @@ from neurolingua.neurodata.errors import InputError
 
 _VARIABLES = ("NEUROLINGUA_CACHE", "HF_HOME")
 _MODELS = ("model.llm.name", "model.search.language_model", "data.semantic_model")
+_ONE_CPU = ("--trainer.accelerator=cpu", "--trainer.devices=1", "--trainer.strategy=auto")
 _UNFINISHED = shutil.ignore_patterns("*.incomplete", "*.partial*", "*.lock")
 _SMALL_BYTES = 2**16  # such files are copied, since checksums and the hub's references get touched
 
@@ -34,7 +35,7 @@ def _fill(jobs: Sequence[Job]) -> None:
     for job in jobs:
         with suppress(InputError, SystemExit):  # the job itself will say what is wrong
             system = System.of(job.package)
-            settings = parse(system, "fit", job.arguments[1:])
+            settings = parse(system, "fit", [*job.arguments[1:], *_ONE_CPU])
             models |= {settings.config.get(key) for key in _MODELS}
             if (options := str(settings.config.data)) not in seen:
                 _, settings = system.specialise(settings)

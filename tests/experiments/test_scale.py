@@ -263,3 +263,15 @@ def test_the_steps_before_a_time_limit_are_validated(package, options, tmp_path)
     (_, row) = (tmp_path / "history.csv").read_text().splitlines()
     last = torch.load(tmp_path / "last.ckpt", weights_only=True)
     assert int(row.split(",")[1]) == last["global_step"] > 0
+
+
+@slow
+@pytest.mark.parametrize("package", ["shine"])
+def test_terminating_the_first_process_ends_those_that_it_started(package, options, tmp_path):
+    endless = "--trainer.max_epochs=-1", "--patience=null", "--model.linear=false"
+    fit = [BIN / package, "fit", *options, *endless, "--trainer.devices=2", "--out", tmp_path]
+    with subprocess.Popen(fit, stderr=subprocess.PIPE, text=True) as first:
+        next(line for line in first.stderr if line.startswith("Epoch 1"))
+        first.terminate()
+        _, printed = first.communicate(timeout=120)  # the pipe stays open while any process lives
+    assert first.returncode == 143, printed

@@ -24,6 +24,7 @@ from neurolingua.benji.cli import main as benji_main
 from neurolingua.brain2text.cli import main as brain2text_main
 from neurolingua.brain2text.data.batches import Inputs
 from neurolingua.brain2text.decoding.language_model import load_language_model
+from neurolingua.brain2text.network.llm.model import LLM
 from neurolingua.brain2text.network.synchronous import SynchronousEncoder
 from neurolingua.brain2text.settings import Language
 from neurolingua.brain2text.training.llm import stages
@@ -108,14 +109,19 @@ def llm(tmp_path_factory):
 
 @pytest.fixture
 def text_devices(monkeypatch):
-    """The devices on which any text model has run since this was last cleared."""
+    """The devices on which any text model has run, or been placed, since this was last cleared."""
     seen, forward = set(), transformers.Qwen3Model.forward
 
     def watched(model, *args, **kwargs):
         seen.add(model.device.type)
         return forward(model, *args, **kwargs)
 
+    def placed(llm, device, to=LLM.to):  # on the CPU, it would become a copy in float32
+        seen.add(device.type)
+        to(llm, device)
+
     monkeypatch.setattr(transformers.Qwen3Model, "forward", watched)
+    monkeypatch.setattr(LLM, "to", placed)
     return seen
 
 
