@@ -4,6 +4,9 @@ Each voxel averages over all combinations of six penalties per band, weighted by
 error. A text encoder is read at a third, two thirds or all of its depth, or at all three. In fMRI,
 changes slower than 128 s are removed from training, since vectors in context change slowly and
 would carry the scanner's drift into a test span. The test signal is not filtered.
+
+Voxels are fitted in blocks of about 270 MB, so a subject's signal need not fit in memory. The
+voxels of a block give each other their prior over the penalties.
 """
 
 import itertools
