@@ -156,6 +156,14 @@ def test_augmentation_moves_the_times_with_the_signal_and_keeps_padding_silent()
     assert 160 <= min(lengths) < 200 < max(lengths) <= 240
 
 
+def test_idle_sentences_are_centred_on_their_own_rest():
+    signals = [torch.cat([torch.full((50, 4), -n / 100), torch.ones(n, 4)]) for n in (100, 300)]
+    batch = Batch(inputs(signals, [0, 0])._replace(times=torch.zeros(2, 1)), None, [], [])
+    settings = Augmentation(offset=0, stretch=0, time_mask=0, idle=1 - 1e-9)
+    signal = augment(batch, settings, 100).inputs.signal
+    assert signal[:, [0, 60, 200], 0].tolist() == [[0, 2, 0], [0, 4, 4]]
+
+
 def test_sensors_in_one_place_get_their_own_positions():
     flat = flatten_positions(np.random.default_rng(0).normal(size=(20, 3)).repeat(3, axis=0))
     assert len(np.unique(flat.round(4), axis=0)) == 60

@@ -127,6 +127,9 @@ class Augmentation:
         Mask a whole batch alike, instead of each sentence on its own.
     generic : float
         Share of sentences that go through the generic input layer, which new subjects get.
+    idle : float
+        Share of sentences that are centred on the rest before them, as a stream's running scale
+        centres them when it has seen little but rest.
 
     Examples
     --------
@@ -142,9 +145,10 @@ class Augmentation:
     channel_mask: float = 0.0
     shared_masks: bool = False
     generic: float = 0.05
+    idle: float = 0.0
 
     def __post_init__(self) -> None:
-        check_shares(self, "stretch", "channel_mask", "generic")
+        check_shares(self, "stretch", "channel_mask", "generic", "idle")
         check_least(0, self, "offset", "noise", "time_mask", "n_time_masks", "crosstalk")
 
 

@@ -6,3 +6,4 @@ data:
 model:
   augmentation:
     noise: 0.3
+    idle: 0.5

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from neurolingua.brain2text.data.batches import Batch, Inputs
 from neurolingua.brain2text.data.examples import GENERIC
+from neurolingua.brain2text.data.sentences import BEFORE
 from neurolingua.brain2text.network.layers import length_mask
 from neurolingua.brain2text.settings import Augmentation
 
@@ -26,6 +27,9 @@ def augment(batch: Batch, settings: Augmentation, sfreq: float) -> Batch:
     )
     lengths = (lengths * factor).long().clamp(1, n_stretched)
 
+    if settings.idle:
+        rest = signal[:, : 1 + int(BEFORE * factor * sfreq)].mean(dim=1, keepdim=True)
+        signal -= rest * (torch.rand(n, 1, 1, device=device) < settings.idle)
     if settings.crosstalk:
         mixture = torch.randn(n, n_chans, n_chans, device=device) / n_chans**0.5
         signal += settings.crosstalk * (signal @ mixture)
