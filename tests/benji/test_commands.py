@@ -177,7 +177,7 @@ def test_spawned_workers_give_the_same_batches(vectors):
     )
     for ours, theirs in zip(alone, workers, strict=True):
         assert ours.keys() == theirs.keys() == {"eeg"}
-        assert all(map(torch.equal, ours["eeg"][:4], theirs["eeg"][:4]))
+        assert all(map(torch.equal, ours["eeg"][1:5], theirs["eeg"][1:5]))
 
 
 @pytest.mark.parametrize("name", ["demo", "n400", "libribrain", "huth", "all", "pereira", "haxby"])

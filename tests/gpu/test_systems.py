@@ -44,7 +44,7 @@ MAINS = {"shine": shine_main, "benji": benji_main, "brain2text": brain2text_main
 STORED = ROOT / "tests/brain2text/format2"
 BRIEF = "--trainer.max_epochs 2 --data.simulation.n_sentences 40"
 # What the stand-in has time for.
-FEW_STEPS = "--trainer.max_epochs 1 --trainer.limit_train_batches 3"
+FEW_STEPS = "--trainer.max_epochs 1 --trainer.limit_train_batches 3 --data.num_workers 0"
 TINY = {
     "shine": "--data.simulation.n_subjects 2 --data.simulation.n_stories 4 "
     "--data.simulation.duration 12 --data.batch_size 2 --model.width 8",

@@ -74,9 +74,9 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
         self, checkpoint: Checkpoint, module: BenjiModule, data: BenjiDataModule, stages: Stages
     ) -> Checkpoint:
         logger.info("Calibrating on the validation trials.")
-        model = Model.from_checkpoint(checkpoint)
+        model = Model.from_checkpoint(checkpoint).to(stages.device)
         calibrate(model, data.trials, module.hparams["linear_path"], data.cache)
-        return checkpoint | {"model": model.to_dict()}
+        return checkpoint | {"model": model.to("cpu").to_dict()}
 
     def fit_baseline(self, data: BenjiDataModule, run: RunFolder) -> None:
         model = _read_model(run)
@@ -89,7 +89,7 @@ class BenjiSystem(System[BenjiDataModule, Predictions]):
     def collect(
         self, outputs: Sequence[dict[int, ByExpert]], data: BenjiDataModule, run: RunFolder
     ) -> Predictions:
-        model, trials = _read_model(run), data.trials["test"]
+        model, trials = _read_model(run).to(data.device), data.trials["test"]
         model.lexicon = data.lexicon
         embedded = {trials[position]: own for batch in outputs for position, own in batch.items()}
         earlier = None if data.learnt else load_learnt(run.path / _LEARNT)

@@ -39,6 +39,7 @@ Batch = list[SubjectBatch]
 class EncoderBatch(NamedTuple):
     """One encoder's trials in a batch, as its network takes them."""
 
+    modality: str
     signals: Tensor
     subjects: Tensor
     words: Tensor  # a number for each distinct word
@@ -117,6 +118,7 @@ class PreparedTrials(Dataset[ByEncoder]):
             occurrences = (self.batches.trials[at].occurrence for at in positions)
             vectors.append([*map(self.in_context.get, occurrences, vectors[0])])
         return EncoderBatch(
+            pairs[0][0].layout.modality,
             torch.from_numpy(np.vstack([self.prepare(how, own.windows) for how, own in pairs])),
             torch.tensor([how.index for how, own in pairs for _ in own.positions]),
             torch.tensor([self._numbers[word] for word in words]),

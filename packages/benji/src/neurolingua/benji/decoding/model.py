@@ -77,7 +77,7 @@ class Model:
         """Where the networks are."""
         return self.network.log_temperature.device
 
-    def to(self, device: torch.device) -> Self:
+    def to(self, device: torch.device | str) -> Self:
         """Move the networks to ``device``."""
         for network in filter(None, (self.network, self.generators)):
             network.to(device)

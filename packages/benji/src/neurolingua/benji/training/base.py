@@ -1,13 +1,11 @@
 """The base of both stages' LightningModules."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from neurolingua.benji.data.batches import OrderedTrials, PreparedTrials, RandomTrials
-from neurolingua.benji.data.layouts import Layout
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.data.trials import by_key
 from neurolingua.benji.decoding.model import Model
@@ -44,11 +42,6 @@ class TrialModule(AveragingModule[BenjiDataModule]):
     def in_context(self) -> Mapping[str, Floats]:
         """Return any vectors that training trials are also to match, by `Trial.occurrence`."""
         return {}
-
-    @cached_property
-    def layouts(self) -> dict[str, Layout]:
-        """Each encoder's layout."""
-        return {key.layout: own.layout for key, own in self.model.transforms.items()}
 
     def finish_step(self, loss: Tensor) -> Tensor:
         """Log ``loss``, and return it. Under DDP it is made to depend on every weight."""

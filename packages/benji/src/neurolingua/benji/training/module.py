@@ -155,11 +155,11 @@ class BenjiModule(TrialModule):
     def training_step(self, batch: ByEncoder) -> Tensor:
         learner, settings = self.learner, self.hparams
         strength = min(1, max(0, self._warmed(self.global_step) - 1))
-        kinds = [self.layouts[name].modality for name in batch]
+        kinds = [own.modality for own in batch.values()]
         embedded, modalities, subject_losses = [], [], []
-        for (name, own), kind in zip(batch.items(), kinds, strict=True):
+        for name, own in batch.items():
             embedded.append(learner(name, own.signals, own.masked_subjects(name)))
-            modalities.append(torch.full_like(own.words, kinds.index(kind)))
+            modalities.append(torch.full_like(own.words, kinds.index(own.modality)))
             adversary, classes = learner.adversaries[name], own.subjects - 1
             subject_losses.append(adversarial(adversary, embedded[-1], classes, strength))
         trials, temperature = torch.cat(embedded), learner.temperature

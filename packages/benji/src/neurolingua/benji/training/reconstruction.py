@@ -10,6 +10,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from neurolingua.benji.data.batches import ByEncoder, EncoderBatch
+from neurolingua.benji.data.layouts import FMRI
 from neurolingua.benji.data.subject_transform import SubjectTransform
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.network.generators import Generators
@@ -105,9 +106,9 @@ class ReconstructionModule(TrialModule):
             return self.model.network.project(trials.vectors[0])
 
     def _penalty(self, name: str, trials: EncoderBatch, output: Tensor) -> Tensor | float:
-        layout, settings = self.layouts[name], self.hparams
-        if not layout.is_fmri:
-            loss = band_loss(output, trials.signals, layout.sfreq, settings["band_loss"])
+        settings, sfreq = self.hparams, self.model.network.settings["shapes"][name]["sfreq"]
+        if name != FMRI:
+            loss = band_loss(output, trials.signals, sfreq, settings["band_loss"])
             return settings["band_weight"] * loss
         roughness: Tensor | float = 0.0
         indices, counts = zip(*trials.counts, strict=True)
