@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from neurolingua.neurodata.recordings.signals import Signal
+from neurolingua.neurodata.recordings.signals import Floats, Signal
 from neurolingua.neurodata.recordings.windows import Indices, fixed_windows, random_crops
 
 _MIN_BATCHES = 40  # per epoch of random crops, so that small data sets train long enough
+_MAX_HELD = 2**27  # values; less data gets a small network, beside whose step reading is slow
 
 
 class SpeechExample(NamedTuple):
@@ -34,12 +35,19 @@ class _WindowBatches(Dataset[tuple[Tensor, Tensor]]):
     def __init__(self, examples: Sequence[SpeechExample], window: int, batch_size: int) -> None:
         self.examples, self.window, self.batch_size = examples, window, batch_size
         self.lengths = [example.signal.n_times for example in examples]
+        is_small = sum(e.signal.n_times * e.signal.n_chans for e in examples) <= _MAX_HELD
+        self._held = [(e.signal.read(), e.target.read()) for e in examples if is_small]
 
     def _cut(self, windows: Indices) -> tuple[Tensor, Tensor]:
-        spans = [(self.examples[index], start, start + self.window) for index, start in windows]
-        signal = np.stack([example.signal.read(*span) for example, *span in spans])
-        target = np.stack([example.target.read(*span) for example, *span in spans])
+        crops = (self._crop(at, start, start + self.window) for at, start in windows.tolist())
+        signal, target = map(np.stack, zip(*crops, strict=True))
         return torch.from_numpy(signal), torch.from_numpy(target)
+
+    def _crop(self, index: int, start: int, stop: int) -> list[Floats]:
+        if self._held:
+            return [array[:, start:stop] for array in self._held[index]]
+        *_, signal, target = self.examples[index]
+        return [signal.read(start, stop), target.read(start, stop)]
 
 
 class RandomCrops(_WindowBatches):
