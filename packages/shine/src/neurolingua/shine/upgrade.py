@@ -15,6 +15,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
             statistics.setdefault("auto", zeros[:, 0])
         linear.setdefault("rhythms", None)
     checkpoint.setdefault("blend", {})
+    checkpoint.setdefault("generic_blend", None)
     checkpoint.setdefault("attention_slopes", None)
     settings = checkpoint["decoder"]
     if "name" not in settings:

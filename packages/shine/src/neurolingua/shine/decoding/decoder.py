@@ -52,6 +52,8 @@ class Decoder(BaseDecoder[Network]):
         The linear filters, whose output is blended with the network's.
     blend : Blend
         The weights of the two outputs, and the threshold for speech.
+    generic_blend : Blend or None
+        The same for listeners who were not in training, if theirs was chosen apart.
     attention_slopes : tuple of float or None
         The calibration of `attention`, with a subject's own filter and with the generic one.
 
@@ -72,6 +74,7 @@ class Decoder(BaseDecoder[Network]):
     linear: LinearPath | None = None
     blend: Blend = field(default_factory=Blend)
     attention_slopes: tuple[float, float] | None = None
+    generic_blend: Blend | None = None
 
     @property
     def sfreq(self) -> float:
@@ -236,8 +239,13 @@ class Decoder(BaseDecoder[Network]):
         if decoder.linear:
             linear, quick = decoder.linear.read_out(signal, subject)
             paths.append(linear)
-        output = decoder.blend(paths, decoder.targets)
+        output = decoder.combine(paths, subject)
         return Readout(output, np.vstack([output[0], quick]))
+
+    def combine(self, paths: Sequence[Floats], subject: str | None) -> Floats:
+        """Blend the network's and the linear path's ``(n_outputs, n_times)`` for ``subject``."""
+        is_known = subject in self.input_spec.subjects
+        return (self.blend if is_known else self.generic_blend or self.blend)(paths, self.targets)
 
     @torch.inference_mode()
     def apply_network(self, signal: Signal) -> Floats:
@@ -272,6 +280,7 @@ class Decoder(BaseDecoder[Network]):
     def learned(self) -> Checkpoint:
         linear = self.linear and self.linear.to_dict()
         own = {"linear": linear, "blend": asdict(self.blend)}
+        own["generic_blend"] = self.generic_blend and asdict(self.generic_blend)
         return super().learned() | own | {"attention_slopes": self.attention_slopes}
 
     @classmethod
@@ -294,7 +303,9 @@ class Decoder(BaseDecoder[Network]):
         linear = checkpoint["linear"] and LinearPath.from_dict(checkpoint["linear"])
         earlier = Earlier.read(checkpoint, self.from_checkpoint)
         blend, slopes = Blend(**checkpoint["blend"]), checkpoint["attention_slopes"]
-        return replace(self, linear=linear, blend=blend, attention_slopes=slopes, earlier=earlier)
+        generic = checkpoint["generic_blend"] and Blend(**checkpoint["generic_blend"])
+        decoder = replace(self, linear=linear, blend=blend, generic_blend=generic)
+        return replace(decoder, attention_slopes=slopes, earlier=earlier)
 
 
 def _kinds() -> dict[str | None, type[Network]]:

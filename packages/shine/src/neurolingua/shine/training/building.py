@@ -47,7 +47,7 @@ def build_decoder(
     absent = absent_subjects(data.input_spec.subjects, data.split)
     earlier = Earlier.keep(checkpoint, absent, Decoder.from_checkpoint)
     if decoder.has_network and bool(pretrained.linear) == settings["linear"]:
-        decoder = replace(decoder, blend=pretrained.blend)
+        decoder = replace(decoder, blend=pretrained.blend, generic_blend=pretrained.generic_blend)
     return replace(decoder, earlier=earlier)
 
 

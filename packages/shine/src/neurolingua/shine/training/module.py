@@ -219,7 +219,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
             has_share = self.decoder.blend.weights and self.decoder.blend.share > SHARES[0]
             luck = _LUCKY_R**2 / seconds if self._is_past_probation() and not has_share else 0
             blend = Blend.choose(segments, self.decoder.targets, luck)
-            self.decoder = replace(self.decoder, blend=blend)
+            generic = self._choose_generic_blend(segments)
+            self.decoder = replace(self.decoder, blend=blend, generic_blend=generic)
             self._stop_if_useless()
         if self.decoder.linear and self.decoder.has_network:
             self.log("val/network_share", self.decoder.blend.share)
@@ -247,6 +248,19 @@ class ShineModule(AveragingModule[ShineDataModule]):
             }
         warmup = schedulers.LinearLR(optimizer, 1 / _WARMUP_STEPS, total_iters=_WARMUP_STEPS)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": warmup, "interval": "step"}}
+
+    def _choose_generic_blend(self, segments: list[Outputs]) -> Blend | None:
+        """Return the blend for new listeners, or None if validation was on new ones anyway.
+
+        Listeners in training flatter the network, which has learnt their heads. It therefore gets
+        a share for others only if it adds to their own filters by two standard errors. A gain
+        can be one sound's luck, however many heard it, so each sound counts once.
+        """
+        if not {segment.subject for segment in segments} & {*self.decoder.input_spec.subjects}:
+            return None
+        n_times = sum({s.target.tobytes(): s.target.shape[1] for s in segments}.values())
+        luck = _LUCKY_R**2 * self.decoder.sfreq / n_times
+        return Blend.choose(segments, self.decoder.targets, luck)
 
     def _is_past_probation(self) -> bool:
         """Return whether the network has had its chance. A pretrained one is exempt."""
@@ -279,8 +293,8 @@ def score_outputs(segments: list[Outputs], decoder: Decoder, average: Scoring) -
     """Return r for the envelope and the bands, and macro F1 for speech, after blending."""
     kinds, subjects = decoder.targets, [segment.subject for segment in segments]
     metric, f1 = PearsonR(subjects, decoder.network.n_outputs, average, sync_on_compute=False), []
-    for index, (_, paths, target) in enumerate(segments):
-        output = decoder.blend(paths, kinds)
+    for index, (subject, paths, target) in enumerate(segments):
+        output = decoder.combine(paths, subject)
         metric.update(torch.from_numpy(output)[None], torch.from_numpy(target)[None], index)
         f1.append(macro_f1(output[-1] > 0.5, target[-1] > 0))
     r = metric.compute().reshape(-1)
