@@ -85,6 +85,14 @@ def test_ridge_finds_the_envelope(roots, name, low, high):
     assert low < np.corrcoef(model.predict(x[0]), y[0])[0, 1] < high
 
 
+def test_an_induced_response_is_in_the_signals_amplitude_and_not_in_the_signal(tmp_path):
+    Listening(n_subjects=1, n_stories=1, sfreq=64, snr=100, induced=1).write(tmp_path / "data")
+    (trial,) = PRESETS["shine"].prepare(*read(tmp_path / "data"))
+    later, envelope = np.roll(scaled(trial), -6, 1), trial.stimulus.read()[0]  # by 0.1 s
+    assert abs(np.corrcoef(envelope, later)[0, 1:]).max() < 0.1
+    assert np.corrcoef(envelope, abs(later).mean(0))[0, 1] > 0.25
+
+
 @pytest.mark.parametrize("modality", ["eeg", "meg", "fmri"])
 @pytest.mark.parametrize(("name", "low", "high"), [("", 0.7, 1), ("-silent", 0.38, 0.62)])
 def test_ridge_ranks_words_that_it_never_saw(roots, modality, name, low, high):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from neurolingua.common.linear.ridge import Moments
 from neurolingua.neurodata import ArraySignal, InputError
 from neurolingua.neurodata.preprocessing.scaling import Scaled
 from neurolingua.neurodata.recordings import signals
-from neurolingua.shine import ShineDataModule, load
+from neurolingua.shine import ShineDataModule, ShineModule, load
 from neurolingua.shine.decoding.blend import Blend, Outputs
 from neurolingua.shine.decoding.linear import LinearPath
 from tests.helpers import simulated_rows, write_manifest
@@ -91,6 +92,30 @@ def test_the_blend_follows_the_better_path_whatever_their_units(noises, share):
     network, linear = (target + noise * rng.standard_normal(target.shape) for noise in noises)
     blend = Blend.choose([Outputs("a", [1e3 * network, linear], target)], ["envelope"])
     assert blend.share == pytest.approx(share, abs=0.11)
+
+
+@pytest.mark.parametrize(("n_sounds", "is_trusted"), [(1, False), (60, True)])
+def test_strangers_get_the_network_only_if_its_gain_holds_over_many_sounds(
+    run, n_sounds, is_trusted
+):
+    rng, module = np.random.default_rng(0), ShineModule()
+    module.decoder, sounds = load(run), rng.standard_normal((n_sounds, 11, 512))
+    segments = [
+        Outputs("01", list(sound + 7 * rng.standard_normal((2, 11, 512))), sound)
+        for sound in np.resize(sounds, (60, 11, 512))
+    ]
+    own, generic = Blend.choose(segments, ["envelope"]), module._choose_generic_blend(segments)
+    assert (own.share, generic.share) == (0.5, 0.5 if is_trusted else 0.05)
+    assert module._choose_generic_blend([s._replace(subject="new") for s in segments]) is None
+
+
+def test_a_stored_run_blends_for_strangers_as_it_chose_for_them(run):
+    decoder, signal = load(run), Scaled(Toy(n_chans=4).recording(0, 99).signal)
+    assert decoder.generic_blend.weights
+    decoder = replace(decoder, blend=Blend([[1], [0]]), generic_blend=Blend([[0], [1]]))
+    np.testing.assert_array_equal(decoder.reconstruct(signal, "01"), decoder.apply_network(signal))
+    expected = decoder.linear.predict(signal, None)
+    np.testing.assert_array_equal(decoder.reconstruct(signal, "stranger"), expected)
 
 
 def test_a_listener_has_their_own_filter_and_a_stranger_the_generic_one(run):
