@@ -18,7 +18,10 @@ from tests.helpers import BIN, ROOT, call, command, free_port, run_process
 slow = pytest.mark.slow
 PACKAGES = "shine", "benji", "brain2text"
 ALWAYS = "benji", "srun"  # each package's own tests cover other launchers
-STORIES = "--config=demo", "--config=stories", "--data.simulation.n_subjects=2"
+STORIES = (
+    *("--config=stories", "--data.reader=simulated", "--data.simulation.modalities=fmri"),
+    *("--data.simulation.n_subjects=2", "--data.simulation.story_words=400"),
+)
 STAGES = {
     "shine": [],
     "benji": ["generator"],
