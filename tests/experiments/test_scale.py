@@ -192,7 +192,8 @@ def test_no_task_of_srun_is_left_waiting_when_the_first_refuses(package, options
 
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(task, range(2))
-    assert (first.returncode, second.returncode) == (2, 0)
+    assert first.returncode == 2
+    assert b"Traceback" not in second.stderr
     assert b"exists and is not a run" in first.stderr
 
 

@@ -62,11 +62,14 @@ def _take_turn(goes_on: bool) -> None:
     Waiting in NCCL would spin a core, and could outlast the first process; a socket does neither.
     """
     store, rank = cast(Any, dist.group.WORLD).get_group_store(), dist.get_rank()
-    turn = f"turn/{store.add(f'turns/{rank}', 1)}"
-    if rank == 0:
-        store.set(turn, "go" if goes_on else "stop")
-    elif store.get(turn) != b"go":
-        sys.exit()  # the first process reports the error, and has the exit status
+    try:
+        turn = f"turn/{store.add(f'turns/{rank}', 1)}"
+        if rank == 0:
+            store.set(turn, "go" if goes_on else "stop")
+        elif store.get(turn) != b"go":
+            sys.exit()  # the first process reports the error, and has the exit status
+    except dist.DistNetworkError:
+        sys.exit(f"Process {rank} stops, since the first process has ended or cannot be reached.")
 
 
 @contextmanager
