@@ -279,3 +279,15 @@ def test_terminating_the_first_process_ends_those_that_it_started(package, optio
         first.terminate()
         _, printed = first.communicate(timeout=120)  # the pipe stays open while any process lives
     assert first.returncode == 143, printed
+
+
+@pytest.mark.parametrize("package", ["brain2text"])
+def test_an_adapter_has_no_optimiser_state_until_a_loss_trains_it(package, options, tmp_path):
+    aligning = "--model.llm.read_from=null", "--model.llm.adapters=joint", "--skip_test"
+    assert call(main_of(package), "fit", *options, *aligning, "--out", tmp_path) == 0
+    last = torch.load(tmp_path / "last.ckpt", weights_only=True)
+    (optimizer,) = last["optimizer_states"]
+    n_weights = sum(len(group["params"]) for group in optimizer["param_groups"])
+    n_adapter = sum(name.startswith("reader.adapter.") for name in last["state_dict"])
+    assert n_weights - len(optimizer["state"]) == n_adapter > 0
+    assert all(layer.any() for layer in starting_at_zero(tmp_path))
