@@ -33,4 +33,4 @@ def upgrade_settings(settings: dict[str, Any]) -> None:
 
 def has_other_default_sizes(checkpoint: dict[str, Any]) -> bool:
     """Return whether the same settings gave another width or window when it was written."""
-    return bool(checkpoint["format"] == 1)
+    return bool(checkpoint["format"] < 4)

@@ -14,7 +14,6 @@ from torch.utils.data import Dataset
 from neurolingua.neurodata.recordings.signals import Floats, Signal
 from neurolingua.neurodata.recordings.windows import Indices, fixed_windows, random_crops
 
-_MIN_BATCHES = 40  # per epoch of random crops, so that small data sets train long enough
 _MAX_HELD = 2**27  # values; less data gets a small network, beside whose step reading is slow
 
 
@@ -51,14 +50,19 @@ class _WindowBatches(Dataset[tuple[Tensor, Tensor]]):
 
 
 class RandomCrops(_WindowBatches):
-    """Windows at random positions. An epoch has as many samples as the data."""
+    """Random windows. An epoch has as many samples as the data, and ``at_least`` batches."""
 
     def __init__(
-        self, examples: Sequence[SpeechExample], window: int, batch_size: int, seed: int
+        self,
+        examples: Sequence[SpeechExample],
+        window: int,
+        batch_size: int,
+        seed: int,
+        at_least: int = 1,
     ) -> None:
         super().__init__(examples, window, batch_size)
         self.seed = seed
-        self.n_batches = max(_MIN_BATCHES, sum(self.lengths) // (window * batch_size))
+        self.n_batches = max(at_least, sum(self.lengths) // (window * batch_size))
 
     def __getitem__(self, key: tuple[int, int]) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([self.seed, *key])

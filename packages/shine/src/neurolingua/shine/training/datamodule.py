@@ -261,7 +261,9 @@ class ShineDataModule(RecordingDataModule):
         if part != "train":
             return WholeExamples(self.examples(part))
         shape = self.examples(part), self.window, self.batch_size
-        return FixedWindows(*shape) if self.sampling == "fixed" else RandomCrops(*shape, run_seed())
+        if self.sampling == "fixed":
+            return FixedWindows(*shape)
+        return RandomCrops(*shape, run_seed(), self.sizes.epoch_steps)
 
 
 def _by_subject(examples: Sequence[SpeechExample]) -> dict[str, list[tuple[Signal, Signal]]]:

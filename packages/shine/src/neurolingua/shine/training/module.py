@@ -54,7 +54,7 @@ class ShineModule(AveragingModule[ShineDataModule]):
         Blend the network with a linear filter per listener.
     probation : float or None
         Stop once the network has seen the training data this many times, if it has earned no
-        share of the blend.
+        share of the blend. On two hours or more, it always gets 2,000 steps.
     width : int or None
         SHINE's features per time step, a multiple of 4; by default 32 to 96, by the amount of data.
     dropout : float
@@ -265,6 +265,8 @@ class ShineModule(AveragingModule[ShineDataModule]):
     def _is_past_probation(self) -> bool:
         """Return whether the network has had its chance. A pretrained one is exempt."""
         if self.pretrained or self.hparams["probation"] is None:
+            return False
+        if self.global_step < self.data.sizes.probation_steps:
             return False
         n_windows = self.global_step * self.data.batch_size  # of one process, lest more train less
         n_times = sum(segment.n_times for segment in self.data.split.train)
