@@ -243,6 +243,9 @@ def standing_in():
         mock.patch("torch._C._group_tensors_by_device_and_dtype", grouped),
         mock.patch.object(Trainer, "fit", recorded_fit),
         mock.patch.object(torch.autocast, "__init__", cpu_autocast),
+        mock.patch(
+            "torch.is_autocast_enabled", lambda *_, ask=torch.is_autocast_enabled: ask("cpu")
+        ),
         mock.patch.multiple(CUDAAccelerator, setup_device=mock.DEFAULT, teardown=mock.DEFAULT),
         mock.patch("lightning.pytorch.accelerators.cuda.num_cuda_devices", return_value=1),
         mock.patch("lightning.fabric.accelerators.cuda.num_cuda_devices", return_value=1),

@@ -63,6 +63,7 @@ card = pytest.mark.card
 precisions = pytest.mark.parametrize(
     "precision", ["bf16-mixed", pytest.param("16-mixed", marks=card)]
 )
+quick_precisions = pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 
 
 @pytest.fixture
@@ -232,7 +233,7 @@ def test_brain2text_is_fine_tuned_and_teaches_a_causal_model(demo, precision):
     demo("brain2text", f"{BRIEF} --from {origin} --config causal", precision, waits=ENCODER)
 
 
-@precisions
+@quick_precisions
 @pytest.mark.parametrize("config", [pytest.param("causal", marks=card), "v1"])
 def test_brain2texts_other_encoders(demo, precision, config):
     run = demo("brain2text", f"--config {config}", precision, waits=ENCODER, learns=True)
@@ -284,7 +285,7 @@ def test_the_llms_stages(demo, llm, stand_in, text_devices, precision, monkeypat
     assert text_devices == {"cuda"}
 
 
-@precisions
+@quick_precisions
 def test_the_llm_trains_with_the_encoder_and_is_tuned_after_a_plain_trainer(
     llm, stand_in, precision
 ):

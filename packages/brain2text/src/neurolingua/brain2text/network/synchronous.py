@@ -84,7 +84,8 @@ class _ScaleNorm(nn.Module):
         self.gain = nn.Parameter(torch.ones(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.normalize(x, dim=-1) * (self.gain * x.shape[-1] ** 0.5)
+        # Padding has length 0, and so has the default floor in float16.
+        return F.normalize(x, dim=-1, eps=1e-4) * (self.gain * x.shape[-1] ** 0.5)
 
 
 class _TransformerLayer(nn.Module):

@@ -66,7 +66,8 @@ class LlmDecoder(nn.Module):
 
     def reading_loss(self, prompts: Sequence[Prompt], texts: Sequence[str]) -> Tensor:
         """Return the LLM's next-token loss on ``texts``."""
-        return self.llm.loss(self.embed_prompts(prompts), texts, self.settings.label_smoothing)
+        with self.llm.own_precision():
+            return self.llm.loss(self.embed_prompts(prompts), texts, self.settings.label_smoothing)
 
     def embed_prompts(self, prompts: Sequence[Prompt]) -> list[Tensor]:
         """Embed ``CTC: guess MEG: vectors Output:``, each ``(n_positions, llm_width)``."""

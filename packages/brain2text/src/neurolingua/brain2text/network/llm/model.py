@@ -70,6 +70,12 @@ class LLM:
             self._model, self.adapter = self._lora.merge_and_unload(), {}
         self._is_placed, self._is_to_merge = True, False
 
+    def own_precision(self) -> torch.autocast:
+        """Mix in bfloat16 if the weights have it. In float16, a step would copy all of them."""
+        kind, dtype = self.model.device.type, self.model.get_input_embeddings().weight.dtype
+        own = dtype if dtype == torch.bfloat16 else None
+        return torch.autocast(kind, own, enabled=torch.is_autocast_enabled(kind))
+
     def add_adapter(self, rank: int, targets: str) -> None:
         """Give the layers named in ``targets`` a LoRA adapter that changes nothing yet."""
         import peft
