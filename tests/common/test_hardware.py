@@ -1,17 +1,21 @@
 import ntpath
 import os
 import sys
+import threading
 from datetime import timedelta
 from pathlib import Path, PureWindowsPath
 from unittest import mock
 
 import pytest
 from lightning import Trainer
+from lightning.fabric.plugins.environments import SLURMEnvironment
 
 from neurolingua.common.network import pretrained
+from neurolingua.common.training import processes
 from neurolingua.common.training.hardware import is_first_process, trainer_settings
 from neurolingua.common.training.loaders import numbered_loader
 from neurolingua.neurodata.errors import InputError
+from neurolingua.neurodata.io.threads import in_threads
 
 OPEN = {
     "accelerator": "cpu",
@@ -117,6 +121,25 @@ def test_only_training_on_gpus_has_workers_by_default(
     trainer = mock.Mock(global_rank=0, world_size=2, num_devices=2, training=training)
     trainer.strategy.root_device.type = device
     assert numbered_loader([], 10, trainer, asked).num_workers == n_workers
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere workers do not fork")
+def test_a_task_of_srun_does_not_divide_its_own_cores_again(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    trainer = mock.Mock(global_rank=0, world_size=8, num_devices=8)
+    trainer.strategy.root_device.type = "cuda"
+    trainer.strategy.cluster_environment = mock.Mock(SLURMEnvironment)
+    assert numbered_loader([], 10, trainer, None).num_workers == 4
+
+
+def test_the_first_process_works_on_recordings_with_the_cores_of_those_that_wait(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as torchrun sets it
+    monkeypatch.setattr(processes, "dist", mock.Mock(get_world_size=lambda: 8))
+    monkeypatch.setattr(processes, "_num_cpus_available", lambda: 3)
+    all_three = threading.Barrier(3, timeout=10)
+    with processes.idle_cores():
+        assert sorted(in_threads(lambda _: all_three.wait(), range(3))) == [0, 1, 2]
+    assert os.environ["OMP_NUM_THREADS"] == "1"
 
 
 def test_a_hub_name_keeps_its_slash_on_windows(monkeypatch):

@@ -21,6 +21,7 @@ from neurolingua.common.evaluation.findings import Findings, Section
 from neurolingua.common.storage import checkpoints
 from neurolingua.common.storage.checkpoints import Checkpoint, read_checkpoint
 from neurolingua.common.storage.run_folder import MONITOR, RunFolder, write_text
+from neurolingua.common.training.processes import idle_cores
 from neurolingua.common.training.stages import Stages
 from neurolingua.neurodata.errors import InputError
 
@@ -112,7 +113,8 @@ class StorySystem(System[StoryDataModule, Predictions]):
         write_text(stages.run.history, f"epoch,{MONITOR}\n")  # there are no epochs
         is_half = "bf16" in module.trainer.precision
         self._like = torch.empty(0, device=stages.device, dtype=torch.bfloat16 if is_half else None)
-        return fit_model(data, self._like).to_checkpoint()
+        with idle_cores():
+            return fit_model(data, self._like).to_checkpoint()
 
     def predict(self, data: StoryDataModule, run: RunFolder, stages: Stages) -> list[Any]:
         """Leave that to `collect`: one product is not worth sharing among processes."""

@@ -24,7 +24,7 @@ from neurolingua.common.storage.run_folder import RunFolder, write_text
 from neurolingua.common.training.callbacks import RunKeeper
 from neurolingua.common.training.datamodule import RecordingDataModule
 from neurolingua.common.training.hardware import is_first_process
-from neurolingua.common.training.processes import join, once, together
+from neurolingua.common.training.processes import idle_cores, join, once, together
 from neurolingua.common.training.stages import Stages
 from neurolingua.common.training.tracking import log_results, wandb_loggers
 from neurolingua.neurodata.diagnostics.latency import find_crosstalk, find_misalignment
@@ -208,12 +208,14 @@ def _predict(
     outputs = system.predict(fold.data, fold.run, stages)
     if not is_first_process():
         return []
-    if fits_baseline:
-        logger.info("Fitting the ridge baseline and the nulls.")
-        system.fit_baseline(fold.data, fold.run)
-    return [fold._replace(predictions=system.collect(outputs, fold.data, fold.run))]
+    with idle_cores():
+        if fits_baseline:
+            logger.info("Fitting the ridge baseline and the nulls.")
+            system.fit_baseline(fold.data, fold.run)
+        return [fold._replace(predictions=system.collect(outputs, fold.data, fold.run))]
 
 
+@idle_cores()
 def _judge(system: AnySystem, run: RunFolder, folds: Sequence[Fold], hints: bool = True) -> Result:
     """Score the folds together. Check a success for crosstalk, and a failure for misalignment."""
     findings = system.assess({fold.number or 0: fold.predictions for fold in folds})

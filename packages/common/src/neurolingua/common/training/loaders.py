@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.plugins.environments import SLURMEnvironment
 from lightning.fabric.utilities import suggested_max_num_workers
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
@@ -40,7 +41,10 @@ def numbered_loader(
     if trainer and trainer.training:  # more processes must not leave an epoch a handful of steps
         n_batches = max(n_batches, trainer.world_size * min(n_batches, _MIN_STEPS))
         if num_workers is None and is_on_gpu and sys.platform == "linux":  # where they fork
-            num_workers = min(_MAX_WORKERS, suggested_max_num_workers(trainer.num_devices))
+            cluster = getattr(trainer.strategy, "cluster_environment", None)
+            # A task of srun sees only its own cores.
+            n_sharing = 1 if isinstance(cluster, SLURMEnvironment) else trainer.num_devices
+            num_workers = min(_MAX_WORKERS, suggested_max_num_workers(n_sharing))
     return DataLoader(
         batches,
         batch_size=None,

@@ -1,5 +1,6 @@
 """Work that one process does for all, while the others sleep."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -36,7 +37,7 @@ def once(work: Callable[[], Value]) -> Value:
         return work()
     result: list[Value | None] = [None]
     if dist.get_rank() == 0:
-        with _with_idle_cores():
+        with idle_cores():
             result = [work()]
     _take_turn(goes_on=True)
     dist.broadcast_object_list(result)
@@ -73,11 +74,18 @@ def _take_turn(goes_on: bool) -> None:
 
 
 @contextmanager
-def _with_idle_cores() -> Iterator[None]:
+def idle_cores() -> Iterator[None]:
+    """Let the first process use the cores of the others, which wait for it."""
+    if not dist.is_initialized():
+        yield
+        return
     own = torch.get_num_threads()
+    asked = os.environ.get("OMP_NUM_THREADS", str(own))  # a launcher's; it limits `in_threads`
     torch.set_num_threads(n_threads := min(own * dist.get_world_size(), _num_cpus_available()))
+    os.environ["OMP_NUM_THREADS"] = str(n_threads)
     try:
         with threadpool_limits(n_threads, "blas"):
             yield
     finally:
         torch.set_num_threads(own)
+        os.environ["OMP_NUM_THREADS"] = asked
