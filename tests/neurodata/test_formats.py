@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from neurolingua.neurodata import InputError, load_recordings, open_recording
-from neurolingua.neurodata.formats.triggers import read_triggers, trigger_key
+from neurolingua.neurodata.formats.triggers import count_triggers, read_triggers, trigger_key
 from neurolingua.neurodata.recordings.channels import match_channels
 from tests.helpers import write_manifest
 
@@ -121,6 +121,15 @@ def test_real_voxel_tables_in_either_convention(real_data, tmp_path):
         np.testing.assert_allclose(
             recording.signal.read(), table.to_numpy().T[:n_voxels], rtol=1e-6
         )
+
+
+@pytest.mark.parametrize("idle", [0xFF00, 0x0300])
+def test_a_code_is_found_with_and_without_the_lines_that_are_always_on(idle, tmp_path):
+    codes = np.repeat([0, 7, 0, 9, 0], 10) + idle
+    info = mne.create_info(["Cz", "Status"], 10, ["eeg", "stim"])
+    mne.io.RawArray([np.arange(50), codes], info).save(path := tmp_path / "a_raw.fif")
+    assert count_triggers(str(path)) == {"7": 1, "9": 1}
+    assert [open_recording(path, trigger=code).offset for code in (7, 9, idle + 9)] == [1, 3, 3]
 
 
 def test_a_button_during_a_pulse_starts_no_trigger_and_every_port_is_read():

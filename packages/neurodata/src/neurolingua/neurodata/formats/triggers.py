@@ -1,7 +1,8 @@
 """Finding when a trigger code or an annotation occurs in a recording.
 
 Codes are also read from channels named like ``Trig``, ``Marker`` or ``Event``. A code that the port
-only passes through, for one sample or up to 2 ms, is not a trigger.
+only passes through, for one sample or up to 2 ms, is not a trigger. Where upper lines of the port
+are always on, as BioSemi's are if unconnected, a code is found with or without them.
 """
 
 import re
@@ -28,14 +29,14 @@ def read_triggers(source: "Path | mne.io.BaseRaw", part: str = "") -> list[tuple
     They are read at the recording's own rate, so close triggers stay apart. ``part`` is what
     follows ``#`` in the file's name.
     """
-    return sorted(_labels(source, part))
+    return sorted((labels := _labels(source, part)) | _without_idle_lines(labels))
 
 
 def count_triggers(origin: str) -> dict[str, int]:
     """Count each code, and then each annotation, of the file that is a recording's ``origin``."""
     path, _, part = (origin, "", "") if Path(origin).exists() else origin.rpartition("#")
     try:
-        counts = Counter(_labels(Path(path), part).values()) if path else Counter()
+        counts = Counter(_without_idle_lines(_labels(Path(path), part) if path else {}).values())
     except InputError:  # arrays, images and epochs have no triggers
         return {}
     codes = sorted(filter(str.isdecimal, counts), key=int)
@@ -55,6 +56,16 @@ def _labels(source: "Path | mne.io.BaseRaw", part: str) -> dict[tuple[float, str
     marks += read_pulses(source).tolist()
     keyed = ((sample / sfreq, trigger_key(str(text)), str(text)) for sample, text in marks)
     return {(time, key): key if key.isdecimal() else text for time, key, text in keyed}
+
+
+def _without_idle_lines(labels: dict[tuple[float, str], str]) -> dict[tuple[float, str], str]:
+    """Return the codes as they were sent, if the port starts with upper lines that stay on."""
+    codes = sorted((time, int(key)) for time, key in labels if key.isdecimal())
+    idle = codes[0][1] if len(codes) > 1 and not codes[0][0] else 0
+    if not idle or idle & 0xFF or any(idle & ~code for _, code in codes):
+        return labels
+    sent = {(time, str(code - idle)): str(code - idle) for time, code in codes if code != idle}
+    return sent | {at: text for at, text in labels.items() if not text.isdecimal()}
 
 
 def read_pulses(raw: "mne.io.BaseRaw") -> np.ndarray:
