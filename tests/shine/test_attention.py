@@ -108,7 +108,7 @@ def test_decode_follows_a_switch_whichever_talker_comes_first(run, shine, tmp_pa
         assert message in shine(*options, *more, status=2).err
 
 
-def test_the_talkers_may_start_at_a_trigger_that_occurs_once(run):
+def test_the_talkers_may_start_at_a_trigger_that_occurs_once(run, caplog):
     raw = mne.io.RawArray(
         Toy(duration=24, n_chans=4).recording(0, 30).signal.read(), mne.create_info(4, 64, "eeg")
     )
@@ -116,6 +116,9 @@ def test_the_talkers_may_start_at_a_trigger_that_occurs_once(run):
     talkers, decoder = [envelope(30, 12), envelope(31, 12)], load(run)
     found = decoder.attention(raw, talkers, trigger="go", onset=0.5)
     pd.testing.assert_frame_equal(found, decoder.attention(raw, talkers, onset=5.5))
+    assert "--trigger" not in caplog.text
+    decoder.attention(raw, talkers)
+    assert "give --trigger or --onset" in caplog.text
     for trigger, message in {7: "onsets 2.000, 9.000 s", 8: "lacks trigger 8"}.items():
         with pytest.raises(InputError, match=message):
             decoder.attention(raw, talkers, trigger=trigger)

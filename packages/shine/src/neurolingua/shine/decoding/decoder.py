@@ -1,5 +1,6 @@
 """Decoding with a trained network. This needs torch but not Lightning, so it starts quickly."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -26,6 +27,8 @@ from neurolingua.shine.decoding.cues import N_CUES
 from neurolingua.shine.decoding.linear import LinearPath
 from neurolingua.shine.network.baselines import NETWORKS
 from neurolingua.shine.network.shine import Network, NoNetwork
+
+logger = logging.getLogger(__name__)
 
 _SAMPLES_PER_PASS = {"cpu": 2**12, "cuda": 2**17}  # few enough to stay in a CPU's cache
 _MAX_SEGMENTS, _MAX_SECONDS = 24, 120  # of the data that calibrates attention, and of each segment
@@ -184,6 +187,12 @@ class Decoder(BaseDecoder[Network]):
         recording = open_with_sidecars(source, sfreq, channels)
         onset = attention.find_onset(source, trigger, onset)
         trial, envelopes = attention.cut_to_talkers(recording, opened, onset, self.sfreq)
+        if trigger is None and not onset and recording.duration > trial.duration + 1:
+            logger.warning(
+                "%s lasts %.4g s and the talkers %.4g s, who are taken to start at its first "
+                "sample. If they start later, give --trigger or --onset.",
+                *(recording.name, recording.duration, trial.duration),
+            )
         with self.input_spec.opened(trial) as prepared:
             scaled = self.input_spec.preprocessing.scale(prepared.signal)
             check_not_flat(recording.name, [scaled.gain])
