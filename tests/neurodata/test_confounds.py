@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from neurolingua.neurodata import PRESETS, InputError, load_recordings, open_recording
+from neurolingua.neurodata.readers.bids import find, open_with_sidecars
 
 N_VOLUMES = 40
 RNG = np.random.default_rng(0)
@@ -47,6 +48,28 @@ def test_of_fmripreps_columns_only_the_usual_ones_are_removed(tmp_path):
     )
     (recording,) = load_recordings(tmp_path, preprocessing=PRESETS["benji"])
     assert recording.signal.read() == pytest.approx(residuals(), abs=1e-3)
+
+
+def test_fmripreps_images_are_read_in_place_of_the_raw_ones_within_one_mask(tmp_path):
+    def save(path, values, size=1):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        nibabel.save(nibabel.Nifti1Image(values, np.diag([size] * 3 + [1])), tmp_path / path)
+
+    (tmp_path / "dataset_description.json").write_text("{}")
+    (tmp_path / "task-a_bold.json").write_text(json.dumps({"RepetitionTime": 2}))
+    for run in 1, 10:
+        stem = f"sub-01/ses-{run}/func/sub-01_ses-{run}_task-a_run-"
+        save(raw := f"{stem}{run:02}_bold.nii", np.zeros((2, 2, 2, N_VOLUMES)))
+        for space, size in ("", 3), ("_space-MNI_res-2", 1), ("_space-T1w", 2):
+            derived = f"derivatives/fmriprep/{stem}{run}{space}_desc-"
+            save(f"{derived}preproc_bold.nii.gz", (run * size * CLEAN).reshape(2, 2, 2, -1), size)
+            mask = np.isin(range(8), [size, run % 8]).reshape(2, 2, 2)
+            save(f"{derived}brain_mask.nii.gz", mask.astype(np.uint8), size)
+    assert not open_with_sidecars(tmp_path / raw).signal.read().any()
+    (tmp_path / raw).unlink()
+    (tmp_path / raw).symlink_to("not fetched")
+    for run, listing in zip((1, 10), find(tmp_path), strict=True):
+        assert listing.read().signal.read() == pytest.approx(run * CLEAN[1:3], abs=1e-5)
 
 
 def test_confounds_of_another_run_are_refused():

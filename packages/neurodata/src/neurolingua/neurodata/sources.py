@@ -166,7 +166,8 @@ def log_notes(recordings: Sequence[Recording]) -> None:
     """Log the channels that were left out, and the first few notes."""
     if dropped := sorted({name for r in recordings for name in r.dropped_channels}):
         logger.info("Left out as auxiliary: %s.", name_some(dropped, limit=20))
-    notes = [f"{recording.name}: {note}" for recording in recordings for note in recording.notes]
+    pairs = grouped(((note, r.name) for r in recordings for note in r.notes), lambda pair: pair[0])
+    notes = [f"{name_some([name for _, name in own], 1)}: {note}" for note, own in pairs.items()]
     for note in notes[:5]:
         logger.warning("%s", note)
     if len(notes) > 5:

@@ -18,7 +18,9 @@ def with_words(recordings: Sequence[Recording]) -> list[Recording]:
     if wordless := [recording.name for recording in recordings if word_events(recording).empty]:
         names = name_some(wordless, limit=3)
         if len(wordless) == len(recordings):
-            raise InputError(f"No words are given for {names}. Name its events.")
+            is_derived = "_desc-preproc_" in names
+            hint = "the BIDS root, not its derivatives, or " * is_derived
+            raise InputError(f"No words are given for {names}. Name {hint}its events.")
         leave_out(f"{share(len(wordless), len(recordings), 'recordings')} have no words: {names}.")
     return [with_passages(recording) for recording in recordings if len(word_events(recording))]
 

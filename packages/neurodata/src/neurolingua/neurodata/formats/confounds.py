@@ -1,6 +1,5 @@
 """Confounds of fMRI, such as head motion: the user's own table, or fMRIPrep's."""
 
-import glob
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +16,6 @@ from neurolingua.neurodata.recordings.signals import ArraySignal
 
 # fMRIPrep writes hundreds of columns, which together would remove the signal too.
 _USUAL = re.compile(r"(trans|rot)_[xyz]|csf|white_matter|(motion|non_steady_state)_outlier_?\d+")
-_OF_DERIVATIVES = re.compile(r"_(space|res|desc|echo|part)-[^_]+|_bold\..*")
-
-
-def find_fmriprep(root: Path, run: Path) -> list[Path]:
-    """Return fMRIPrep's confounds file for a run of a BIDS root, if there is one."""
-    stem, folder = _OF_DERIVATIVES.sub("", run.name), run.parent.relative_to(root)
-    pattern = glob.escape(str(folder / f"{stem}_desc-confounds_")) + "*.tsv"
-    return [*root.glob(pattern), *sorted(root.glob(f"derivatives/*/{pattern}"))][:1]
 
 
 def with_confounds(recording: Recording, source: Any) -> Recording:

@@ -17,9 +17,10 @@ import numpy as np
 
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.formats import fmri
-from neurolingua.neurodata.formats.confounds import find_fmriprep, with_confounds
+from neurolingua.neurodata.formats.confounds import with_confounds
 from neurolingua.neurodata.formats.opening import Source, open_recording
 from neurolingua.neurodata.io.tables import Row, read_json, read_table, read_text
+from neurolingua.neurodata.readers import _fmriprep
 from neurolingua.neurodata.readers._bids_channels import mark_channels, with_electrodes
 from neurolingua.neurodata.readers._bids_events import SLACK, group_by_sound, unpack, with_events
 from neurolingua.neurodata.recordings.listing import Listing, Skipped
@@ -49,13 +50,14 @@ def open_with_sidecars(
 ) -> Recording:
     """Open a file of a BIDS root as training does, and anything else with `open_recording`.
 
-    The sidecars are not read if ``sfreq`` or ``modality`` says to read the file otherwise.
+    The sidecars are not read if ``sfreq`` or ``modality`` says to read the file otherwise. The
+    image that is named is read, even if fMRIPrep has made another of it.
     """
     path = Path(source).expanduser().absolute() if isinstance(source, str | Path) else None
     if path and sfreq is None and (modality is None or modality == path.parent.name == "emg"):
         for root in path.parents[2:4]:  # above sub-*/[ses-*/]modality
             if path.exists() and (root / "dataset_description.json").is_file():
-                for found in _find(root, [path.parent]):
+                for found in _find(root, [path.parent], as_named=True):
                     if isinstance(found, Listing) and found.name == path.name:
                         return found.read()
     return open_recording(source, sfreq, channels, modality=modality)
@@ -72,7 +74,7 @@ def _read_rows(table: Path) -> list[Row]:
     return [unpack(row) for row in read_table(table, required=("onset",))]
 
 
-def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
+def _find(root: Path, folders: list[Path], as_named: bool = False) -> Iterator[Listing | Skipped]:
     generators = read_json(root / "dataset_description.json").get("GeneratedBy") or ()
     is_simulated = any(isinstance(g, dict) and g.get("Name") == SIMULATOR for g in generators)
     contents = cache(_contents)
@@ -81,7 +83,9 @@ def _find(root: Path, folders: list[Path]) -> Iterator[Listing | Skipped]:
         for file in sorted(files, key=lambda file: file.path):
             if not file.is_recording:
                 continue
-            run = _Run(root, file, _related(root, file, contents), is_simulated)
+            is_as_named = as_named or file.suffix != "bold"
+            derived = [] if is_as_named else _fmriprep.find_image(root, file.path)
+            run = _Run(root, file, _related(root, file, contents), derived, is_simulated)
             if reason := run.obstacle():
                 yield Skipped(file.path.name, reason)
             else:
@@ -151,6 +155,7 @@ class _Run:
     root: Path
     file: _File
     related: list[_File]
+    derived: list[Path]
     is_simulated: bool
 
     def obstacle(self) -> str | None:
@@ -167,7 +172,9 @@ class _Run:
         path = self.file.path
         if path.with_name("_split-01_".join(path.name.rsplit("_", 1))).exists():
             return "it is also there in numbered parts, which are read instead"
-        for other in self.related:
+        # Of a data set in DataLad, often only the derivatives are fetched.
+        needed = [other for other in self.related if not (self.derived and other.path == path)]
+        for other in [*needed, *map(_File.parse, self.derived)]:
             if not other.path.exists():
                 ending = f"{other.suffix}.{other.extension}"
                 return f"its {ending} is a link to a missing file; fetch it, as with datalad get"
@@ -177,8 +184,9 @@ class _Run:
         """Return all that the recording depends on. A missing sound joins once it is fetched."""
         rows = self._rows() if (self.root / "stimuli").is_dir() else []
         sounds = [path for path in group_by_sound(rows, self.root) if path.exists()]
-        paths = [other.path for other in self.related]
-        paths += find_fmriprep(self.root, self.file.path) if self.file.suffix == "bold" else []
+        paths = [other.path for other in self.related if other.path.exists()]
+        if self.file.suffix == "bold":
+            paths += [*self.derived, *_fmriprep.find_confounds(self.root, self.file.path)]
         return (*paths, self.root / "dataset_description.json", *sounds)
 
     def read(self) -> Recording:
@@ -213,7 +221,9 @@ class _Run:
             raise InputError(
                 f"{self.file.path} needs RepetitionTime, in seconds, in a bold.json; got {tr}."
             )
-        confounds = next(iter(find_fmriprep(self.root, self.file.path)), None)
+        confounds = next(iter(_fmriprep.find_confounds(self.root, self.file.path)), None)
+        if self.derived:
+            return with_confounds(_fmriprep.read_image(1 / tr, *self.derived), confounds)
         return with_confounds(fmri.read_nifti(self.file.path, sfreq=1 / tr), confounds)
 
     def _read_raw(self, about: dict[str, Any]) -> Recording:
