@@ -1,5 +1,6 @@
 import ntpath
 import os
+import platform
 import sys
 import threading
 from datetime import timedelta
@@ -16,6 +17,7 @@ from neurolingua.common.training.hardware import is_first_process, trainer_setti
 from neurolingua.common.training.loaders import numbered_loader
 from neurolingua.neurodata.errors import InputError
 from neurolingua.neurodata.io.threads import in_threads
+from tests.helpers import run_process
 
 OPEN = {
     "accelerator": "cpu",
@@ -140,6 +142,20 @@ def test_the_first_process_works_on_recordings_with_the_cores_of_those_that_wait
     with processes.idle_cores():
         assert sorted(in_threads(lambda _: all_three.wait(), range(3))) == [0, 1, 2]
     assert os.environ["OMP_NUM_THREADS"] == "1"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+@pytest.mark.parametrize("own", [{}, {"MALLOC_TRIM_THRESHOLD_": "0"}])
+def test_freed_memory_is_kept_only_in_training_and_only_by_default(own):
+    script = """if True:
+        from neurolingua.common.network import allocator
+        for change in (allocator.keep_freed_memory, allocator.release_freed_memory):
+            change()
+            [b"x" * 2**23 for _ in range(25)]
+            print(open("/proc/self/status").read().split("VmRSS:")[1].split()[0])
+    """
+    during, after = map(int, run_process("python", "-c", script, env=os.environ | own).split())
+    assert (during - after > 100_000) == (not own)  # kB
 
 
 def test_a_hub_name_keeps_its_slash_on_windows(monkeypatch):

@@ -16,6 +16,7 @@ from torch import nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from neurolingua.common.network.allocator import release_freed_memory
 from neurolingua.common.storage.checkpoints import Checkpoint, check_intact, stamp
 from neurolingua.common.storage.upgrade import upgrade_checkpoint
 from neurolingua.common.training.datamodule import RecordingDataModule
@@ -69,6 +70,9 @@ class AveragingModule(LightningModule, Generic[Data]):
 
     def setup(self, stage: str) -> None:
         self.build(self.data)
+
+    def on_train_end(self) -> None:
+        release_freed_memory()
 
     def create(self, data: Data) -> None:
         """Make the model for ``data``, from `pretrained` if there is one."""
