@@ -130,7 +130,8 @@ def language_losses(
     costs = F.binary_cross_entropy_with_logits(similarity, is_pair, reduction="none")
 
     mask = pad_sequence([torch.ones(len(row)) for row in rows], True).to(p.device)
-    output = llm.model(inputs_embeds=pad_sequence(rows, True), attention_mask=mask).logits
+    inputs = pad_sequence(rows, True).to(after)  # on a GPU, the frozen LLM is bfloat16
+    output = llm.model(inputs_embeds=inputs, attention_mask=mask).logits.float()
     wanted = pad_sequence(labels, True, -100)[:, 1:].flatten().to(p.device)
     smoothing = reader.settings.label_smoothing
     reading = F.cross_entropy(output[:, :-1].flatten(0, 1), wanted, label_smoothing=smoothing)

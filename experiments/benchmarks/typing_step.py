@@ -5,6 +5,7 @@ Signals and weights are random. The LLM has the shape of SmolLM2-135M.
 
 import tempfile
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 
 import numpy as np
 import tokenizers
@@ -108,6 +109,7 @@ def race_steps(texts: Sequence[str], n_batches: int, llm: str | None = None) -> 
     encoder.sensors.positions.uniform_()
     settings = Language(llm, 2, "q_proj,k_proj,v_proj,o_proj", align_from=0, read_from=0)
     module = Brain2TextModule(llm=settings, early_weight=0.7)
+    module.decoder = SimpleNamespace(alphabet=ALPHABET)  # all that its losses ask of one
     if llm:
         module.reader = LlmDecoder(settings, encoder.width, ALPHABET).place(torch.device(DEVICE))
     parameters = [*encoder.parameters(), *module.parameters()]
