@@ -237,6 +237,8 @@ def test_running_speech_in_eeg_holds_out_whole_stories():
     assert result.metrics["above_chance"]
     assert result.scores["recording"].nunique() == 1
     assert result.decoder.generate(tell(9, 10)).info["sfreq"] == 32
+    with pytest.raises(InputError, match="in seconds"):
+        result.decoder.generate(tell(9, 10).assign(duration=1e300))
 
 
 @pytest.mark.parametrize(

@@ -236,8 +236,8 @@ def _read_story(transcript: Transcript) -> Story:
         return _evenly_paced(name)
     source = transcript if isinstance(transcript, pd.DataFrame) else Path(name).expanduser()
     story = Story.of(read_events(source))
-    if not story.words or story.onsets[-1] > _MAX_SECONDS:
-        raise InputError(f"{name} needs words with onsets, in seconds, of at most {_MAX_SECONDS}.")
+    if not story.words or abs(story.onsets + story.durations).max() > _MAX_SECONDS:
+        raise InputError(f"{name} needs words with times, in seconds, of at most {_MAX_SECONDS}.")
     return story
 
 
