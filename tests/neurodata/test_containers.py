@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from scipy.io import loadmat, savemat
 
 from neurolingua.neurodata import InputError, find_recordings, load_recordings, open_recording
+from neurolingua.neurodata.formats.features import read_features
 from tests.helpers import write_manifest
 
 RNG = np.random.default_rng(0)
@@ -201,6 +202,8 @@ PLAIN = TABLE.to_csv(index=False)
         ("Subject one,,\n,,\n" + PLAIN, NAMES),
         ("Subject one,,\n" + PLAIN.partition("\n")[2], None),
         (TABLE.to_csv(), NAMES),
+        (TABLE.assign(time="2024-01-01 12:00:00").to_csv(index=False), NAMES),
+        (TABLE.assign(a="x", b="y", c="z").to_csv(index=False), NAMES),
         (TABLE.to_csv(sep=" ", index_label=False), NAMES),
         (TABLE.to_csv(sep=";", decimal=",", index=False), NAMES),
         (TABLE.to_csv(sep="\t", decimal=",", index=False, quoting=1), NAMES),
@@ -221,6 +224,25 @@ def test_a_table_of_times_by_channels_however_it_was_saved(tmp_path, text, names
     assert recording.channels == names
 
 
+@pytest.mark.parametrize("title", ["sep=,\n", "Session\n\n"])
+def test_a_title_does_not_name_a_lone_column(tmp_path, title):
+    (tmp_path / "a.csv").write_text(title + TABLE["Fz"].to_csv(index=False))
+    assert open_recording(tmp_path / "a.csv", 64).channels == ("Fz",)
+
+
+def test_signals_and_features_in_workbooks(tmp_path):
+    with pd.ExcelWriter(tmp_path / "eeg.xlsx") as book:
+        pd.Series(["Read me"]).to_excel(book, sheet_name="Notes")
+        TABLE[:64].to_excel(book)
+    pitch = pd.DataFrame({"pitch": [np.nan, 0.5, np.nan, *ENVELOPES[0].ravel()[3:64]]})
+    pitch.to_excel(tmp_path / "pitch.xlsx", index=False)
+    recording = open_recording(tmp_path / "eeg.xlsx", 64)
+    same(recording.signal, EEG[0, :64])
+    features, _ = read_features(tmp_path / "pitch.xlsx", 64)
+    assert (recording.channels, features.names) == (NAMES, ("pitch",))
+    assert features.read()[0] == pytest.approx(pitch["pitch"].to_numpy(), nan_ok=True)
+
+
 def test_dataframes_and_text_features(tmp_path):
     (tmp_path / "envelope.txt").write_text(savetxt(ENVELOPES[0]), "utf-16")
     recording = open_recording(TABLE.assign(time=0), 64, stimulus=tmp_path / "envelope.txt")
@@ -239,6 +261,9 @@ def test_dataframes_and_text_features(tmp_path):
         ("a,b\nc,d\n", "neither a column 'word' nor rows of numbers"),
         ("Fz,Cz\n1,2\n,\n3,4\n", r"NaN .* at 1.00 s"),
         ("Fz,Cz\n1,2\n3,4\n5,oops\n", "'oops' in column 2 of sample 3"),
+        ('Fz\n""\n1.5\n2.5\n', r"NaN .* at 0.00 s"),
+        ("Fz\n~3\n1.5\n2.5\n", "'~3' in column 1 of sample 1"),
+        pytest.param(f"Fz\n{'9' * 400}\n1\n", "cannot be read", id="vast"),
         ("Fz,Cz\n1,2,3,4\n5,6,7,8\n", "2 names for 4 columns"),
     ],
 )

@@ -123,3 +123,25 @@ def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path):
 def test_a_lists_header_is_no_entry_but_the_same_word_below_it_is(tmp_path):
     (path := tmp_path / "words.csv").write_text("word\ncat\nword\n")
     assert [*filter(None, read_list(path, "words?"))] == ["cat", "word"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'word,meaning\ncat,"small, furry"\nword,\n'),
+        ("a.csv", "Word list;\nWord;Count\ncat;1\nword;2\n"),
+        ("a.csv", "Details,Values\nword,count\ncat,1\nword,2\n"),
+        ("a.csv", "cat\nword\n"),
+        ("a.txt", "word\tcount\ncat\t1\nword\t2\n"),
+    ],
+)
+def test_a_list_is_its_column_whatever_lies_around_it(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert [*filter(None, read_list(tmp_path / name, "words?"))] == ["cat", "word"]
+
+
+def test_a_list_in_a_workbook(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        pd.Series(["Read me"]).to_excel(book, sheet_name="Notes")
+        pd.DataFrame({"Phones": ["K AE T"], "Words": ["cat"]}).to_excel(book)
+    assert "".join(read_list(path, "words?", "phones")).strip() == "cat K AE T"

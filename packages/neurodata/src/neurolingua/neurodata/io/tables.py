@@ -116,17 +116,22 @@ def read_sentences(path: Path) -> list[str]:
 
 
 def read_list(path: Path, *columns: str) -> list[str]:
-    """Return a file's lines. Of a CSV or TSV with a header, return only the wanted ``columns``.
+    """Return a file's lines. Of a table with a header, return only the wanted ``columns``.
 
     Each is a pattern that one name matches, in lower case. Their cells are joined by spaces.
     """
-    lines = read_text(path).split("\n")
-    heads = (_column_names(re.split("[\t,;]", line)) for line in lines[:MAX_TITLE_LINES])
-    header = max(([*filter(None, head)] for head in heads), key=len)  # titles have fewer cells
-    found = [[name for name in header if re.fullmatch(column, name)] for column in columns]
-    if path.suffix.lower() not in (".csv", ".tsv") or {*map(len, found)} != {1}:
+    lines = read_cells(path, columns).split("\n")
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".xlsx")
+    width, names = 0, []
+    for at, line in enumerate(lines[:MAX_TITLE_LINES]):
+        head = [*filter(None, _column_names(re.split("[\t,;]" if is_table else "\t", line)))]
+        found = [[name for name in head if re.fullmatch(column, name)] for column in columns]
+        # "word" is an entry if it has a count beside it, or stands alone further down.
+        is_entry = any(map(str.isdecimal, head)) if head[1:] else any(lines[:at]) or not is_table
+        if {*map(len, found)} == {1} and len(head) > width and not is_entry:
+            width, names = len(head), [name for (name,) in found]
+    if not names:
         return lines
-    names = [name for (name,) in found]
     rows = {row.line: row.cells for row in read_table(path, names)}
     return [" ".join(rows.get(at + 1, {}).get(n, "") for n in names) for at in range(len(lines))]
 
@@ -137,12 +142,10 @@ def read_table(source: "Path | pd.DataFrame", required: Collection[str]) -> list
     Lines above the header, empty rows and the letter case of the header make no difference.
     An ``.xlsx`` workbook and a DataFrame are read as the text that they show.
     """
-    if not isinstance(source, Path):
-        path, text = Path("The DataFrame"), source.to_csv(sep="\t", index=False)
-    elif (path := source).suffix.lower() == ".xlsx":
-        text = _read_sheet(path, required)
+    if isinstance(source, Path):
+        path, text = source, read_cells(source, [*map(re.escape, required)])
     else:
-        text = read_text(path)
+        path, text = Path("The DataFrame"), source.to_csv(sep="\t", index=False)
     lines = io.StringIO(text, newline=None).readlines()
     first, separator, header = _find_header(path, lines, required)
     rows = []
@@ -216,8 +219,10 @@ def unquote(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-def _read_sheet(path: Path, required: Collection[str]) -> str:
-    """Return a workbook's first sheet that names the ``required`` columns, between tabs."""
+def read_cells(path: Path, patterns: Collection[str]) -> str:
+    """Return a text file, or between tabs a workbook's first sheet with cells like ``patterns``."""
+    if path.suffix.lower() != ".xlsx":
+        return read_text(path)
     import openpyxl
 
     def show(cell: Any) -> str:
@@ -225,12 +230,14 @@ def _read_sheet(path: Path, required: Collection[str]) -> str:
             return str(cell.value).zfill(len(cell.number_format))  # 1, shown as 01
         return "" if cell.value is None else re.sub(r"[\t\r\n]", " ", str(cell.value))
 
+    def count(text: str) -> int:
+        cells = _column_names(re.split("[\t\n]", text))
+        return sum(any(map(re.compile(pattern).fullmatch, cells)) for pattern in patterns)
+
     with reading(path, "an Excel workbook"):
         sheets = openpyxl.load_workbook(path, data_only=True).worksheets
         texts = ["".join("\t".join(map(show, row)) + "\n" for row in sheet) for sheet in sheets]
-    return max(
-        texts, key=lambda text: len({*required} & {*_column_names(re.split("[\t\n]", text))})
-    )
+        return max(texts, key=count)
 
 
 def _find_header(
@@ -240,7 +247,9 @@ def _find_header(
     if not lines:
         raise InputError(f"{path} is empty. It needs the columns {', '.join(required)}.")
     n_found = -1
-    for at, guess in itertools.product(range(len(lines[:MAX_TITLE_LINES])), "\t,;| "):
+    guesses = itertools.product(range(len(lines[:MAX_TITLE_LINES])), "\t,;| ")
+    # Spaces come last, or a title such as "Word list" would be the header.
+    for at, guess in sorted(guesses, key=lambda guess: guess[1] == " "):
         names = _column_names(lines[at].split(guess))
         if (count := len({*required} & {*names})) > n_found:
             n_found, index, separator, header = count, at, guess, names
