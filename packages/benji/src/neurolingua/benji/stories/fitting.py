@@ -287,7 +287,8 @@ class _Noise:
         variances, (n_chans, n_axes) = self.courses.square().mean(dim=0), self.axes.shape
         usual, left = self.total / n_chans, max(self.total - float(variances.sum()), 0)
         rest = left / (n_chans - n_axes) if n_chans > n_axes else usual  # of the weaker patterns
-        level, damped = (self.strength * x + (1 - self.strength) * usual for x in (rest, variances))
+        floor = (1 - self.strength) * usual
+        level, damped = self.strength * rest + floor, self.strength * variances + floor
         return self.carried / self.total, self.axes, torch.sqrt(level / damped), level**0.5
 
 

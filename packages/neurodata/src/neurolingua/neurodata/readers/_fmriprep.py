@@ -40,7 +40,7 @@ def read_image(sfreq: float, path: Path, *masks: Path) -> Recording:
     brain = np.zeros(grid.mask.shape, np.uint8)
     for file in masks:
         with reading(file, "a NIfTI mask"):
-            mask = nibabel.Nifti1Image.load(file)
+            mask = nibabel.Nifti1Image.from_filename(file)
             if mask.shape == brain.shape and np.allclose(mask.affine, grid.affine, atol=0.01):
                 brain |= np.asarray(mask.dataobj) > 0
     kept = (

@@ -288,8 +288,8 @@ class Decoder(BaseDecoder[Network]):
 
     def learned(self) -> Checkpoint:
         linear = self.linear and self.linear.to_dict()
-        own = {"linear": linear, "blend": asdict(self.blend)}
-        own["generic_blend"] = self.generic_blend and asdict(self.generic_blend)
+        generic = self.generic_blend and asdict(self.generic_blend)
+        own = {"linear": linear, "blend": asdict(self.blend), "generic_blend": generic}
         return super().learned() | own | {"attention_slopes": self.attention_slopes}
 
     @classmethod
