@@ -9,16 +9,17 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.stats import zscore
 
 from neurolingua.neurodata import ArraySignal, Recording
-from neurolingua.neurodata.preprocessing.scaling import Scaled
+from neurolingua.neurodata.preprocessing import Preprocessing
+from neurolingua.neurodata.recordings.recording import Segment
 from neurolingua.shine.data.predictors import Predictors, choose_predictors
-from neurolingua.shine.evaluation.forward import ForwardModel, Heard
+from neurolingua.shine.evaluation.forward import ForwardModel
 from neurolingua.shine.evaluation.responses import Responses, ResponseScores
 
 SFREQ, LAGS, N_CHANS, N_TRIALS, N_SEEDS = 64, range(-7, 33), 16, 15, 40
 NAMES = ("first", "second", "noise")
 
 
-def simulate(seed: int, snr: float) -> tuple[list[Heard], np.ndarray]:
+def simulate(seed: int, snr: float) -> tuple[list[Segment], np.ndarray]:
     """Return a listener's trials of a minute, and the ``(2, n_chans, n_lags)`` responses."""
     rng, times = np.random.default_rng(seed), np.array(LAGS) / SFREQ
     waves = [np.exp(-(((times - t) / 0.04) ** 2)) for t in (0.1, 0.19, 0.25, 0.36)]
@@ -33,18 +34,18 @@ def simulate(seed: int, snr: float) -> tuple[list[Heard], np.ndarray]:
         signal = ArraySignal(snr**0.5 * response / response.std() + rng.normal(size=response.shape))
         stimulus = {"stimulus": ArraySignal(rows), "feature_names": NAMES}
         recording = Recording(str(number), signal, SFREQ, "01", **stimulus)
-        trials.append(Heard(recording.whole(), Scaled(signal)))
+        trials.append(recording.whole())
     return trials, kernels
 
 
 def measure(seed: int, snr: float) -> dict[str, float]:
     """Fit ten trials as a run does, and test on five."""
     trials, planted = simulate(seed, snr)
-    train, test = trials[:10], trials[10:]
-    groups = choose_predictors([heard.segment.recording for heard in trials], None)
-    model = ForwardModel.fit(train, Predictors.measure(groups, [h.segment for h in train]), LAGS)
-    scores = ResponseScores([Responses.measure(model, test, [True] * len(test))])
-    found, gains = model.kernels(model.weights[:, 0] * model.deviations[:, None])[0], scores.gains()
+    train, test, scaling = trials[:10], trials[10:], Preprocessing()
+    groups = choose_predictors([trial.recording for trial in trials], None)
+    model = ForwardModel.fit(train, scaling, Predictors.measure(groups, train), LAGS)
+    scores = ResponseScores([Responses.measure(model, test, scaling, [True] * len(test))])
+    found, gains = model.kernels(model.weights[:, 0] * model.deviations[:, None])[0], scores.gains
     return {
         **{NAMES[at]: np.corrcoef(found[at].ravel(), planted[at].ravel())[0, 1] for at in (0, 1)},
         "test r": scores.overall()[""],
