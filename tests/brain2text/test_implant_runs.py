@@ -43,3 +43,9 @@ def test_the_modality_alone_suits_the_run(modality, sfreq, activity, brain2text,
     assert [s for update in updates for s in update.sentences] == decoder(signal, sfreq)
     assert len(decoder(signal, sfreq)) == 4
     assert not any(update.faults for update in updates)
+    if modality == "spikes":  # recalibrating to weaker tuning must not turn rest into words
+        rng, counts = np.random.default_rng(1), record(modality, TEXTS[:20])[0]
+        rest = rng.poisson(0.2, (len(counts), 60 * sfreq))
+        weaker = rng.binomial(counts, 0.6) + rng.poisson(0.08, counts.shape)
+        adapted = decoder.adapt(weaker, "01", sfreq=sfreq)
+        assert len(str(adapted(rest, sfreq, subject="01"))) < 50

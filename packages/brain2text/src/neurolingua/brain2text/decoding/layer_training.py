@@ -1,25 +1,43 @@
 """Training the input layer alone, behind which the encoder is frozen."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from neurolingua.brain2text.data.alphabet import Alphabet
+from neurolingua.brain2text.data.alphabet import BLANK, Alphabet
 from neurolingua.brain2text.data.batches import Inputs, collate, group_by_length
 from neurolingua.brain2text.data.examples import Example
+from neurolingua.brain2text.data.sentences import BEFORE
 from neurolingua.brain2text.network.encoder import Encoder
 from neurolingua.brain2text.network.layers import length_mask
 from neurolingua.brain2text.network.loss import align, ctc_costs
 from neurolingua.brain2text.network.sensors import FoldedLayer
+from neurolingua.neurodata import ArraySignal, Preprocessing
 
 Layer = tuple[Tensor, Tensor]  # as `InputLayer.fold` gives it
 
 _N_PASSES, _BATCH = 4, 4
 _RATE, _GAIN_RATE = 0.3, 0.03
 _NOISE = 0.3
+_N_RESTS = 8  # that are joined into one
+
+
+def with_idle(examples: Sequence[Example], settings: Preprocessing) -> list[Example]:
+    """Add some rest, and sentences, as a running scale gives them once it has seen only rest.
+
+    Without these, the layer turns up its gain until rest is read as words.
+    """
+    idle, n_times = list[Example](), round(BEFORE * (settings.sfreq or 1))
+    for at in range(0, len(examples), _N_RESTS // 2):
+        rests = (examples[(at + n) % len(examples)].signal for n in range(_N_RESTS))
+        rest = ArraySignal(np.hstack([x.read(0, min(n_times, x.n_times)) for x in rests]))
+        own = examples[at]
+        idle.append(replace(own, signal=settings.scale(own.signal, rest)))
+        idle.append(replace(own, signal=settings.scale(rest), typed=""))
+    return [*examples, *idle]
 
 
 @dataclass
@@ -86,7 +104,8 @@ class LayerTrainer:
         """Return CTC's cost, with each frame normalised as if the logits had the prior added."""
         logits, lengths = self._encode(layer, inputs)
         offsets = (logits.log_softmax(dim=-1) + log_prior).logsumexp(dim=-1)
-        offsets = offsets * length_mask(lengths, logits.shape[1])
+        # Rest is judged as the decoder sees it, since the prior's blank would excuse strays.
+        offsets = offsets * length_mask(lengths, logits.shape[1]) * (targets != BLANK).any(1, True)
         return ctc_costs(logits, lengths, targets).sum() + offsets.sum()
 
     @torch.no_grad()

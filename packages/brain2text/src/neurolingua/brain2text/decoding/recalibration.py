@@ -19,7 +19,7 @@ import torch
 from neurolingua.brain2text.data.examples import GENERIC, Example
 from neurolingua.brain2text.data.session_scaling import measure_scale
 from neurolingua.brain2text.decoding.decoder import Decoder
-from neurolingua.brain2text.decoding.layer_training import Layer, LayerTrainer
+from neurolingua.brain2text.decoding.layer_training import Layer, LayerTrainer, with_idle
 from neurolingua.brain2text.decoding.ranking import ctc_scores
 from neurolingua.brain2text.decoding.sentence_decoder import Decoded
 from neurolingua.brain2text.decoding.stream.stream import Stream
@@ -173,6 +173,8 @@ class Recalibrator(Generic[Adapted]):
     def _update(self, train: list[Example], held: list[Example], n_most: int) -> bool:
         own = self.decoder.for_subject(self.subject)  # whose encoder is a copy
         trainer = LayerTrainer(own.network, own.alphabet, self._rng)
+        if (settings := own.input_spec.preprocessing).causal and settings.activity == "spikes":
+            train, held = (with_idle(examples, settings) for examples in (train, held))
         if layer := trainer.improve(self._layer, train, held, n_most):
             self._use(layer)
             self.n_updates += 1
