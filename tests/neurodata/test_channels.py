@@ -28,6 +28,11 @@ def test_what_headsets_add_is_left_out_and_listed(extras):
     assert (recording.channels, recording.dropped_channels) == (brain, extras)
 
 
+def test_a_biosemi_montage_knows_its_pins():
+    pins, sites = (numbered(*own, montage="biosemi64") for own in (["B16", "A1"], ["Cz", "Fp1"]))
+    np.testing.assert_array_equal(pins.positions, sites.positions)
+
+
 def test_emg_keeps_its_muscles_but_no_clock_or_microphone():
     recording = numbered("EMG1", "EXG2", "Masseter", "COUNTER", "Mic", modality="emg")
     assert recording.channels == ("EMG1", "EXG2", "Masseter")

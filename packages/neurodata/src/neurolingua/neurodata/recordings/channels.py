@@ -184,6 +184,9 @@ def with_montage(recording: Recording, montage: str) -> Recording:
             f"has {len(names)}. Give the channels' names."
         )
     sites = pair_channels(names, [*places])
+    if not sites and montage.lower().startswith("biosemi"):  # named by their pins, A1 to B32
+        pins = {f"{chr(65 + at // 32)}{at % 32 + 1}": site for at, site in enumerate(places)}
+        sites = {name: pins[pin] for name, pin in pair_channels(names, [*pins]).items()}
     positions = np.array([places[sites[name]] if name in sites else [np.nan] * 3 for name in names])
     if np.isnan(positions).all():
         raise InputError(f"{montage} has none of the channels {name_some(names)}.")
