@@ -15,7 +15,7 @@ from neurolingua.benji.data.trials import ANYONE, Indices, Key, Trial, transform
 from neurolingua.benji.decoding import inputs, responses
 from neurolingua.benji.decoding.model import Model
 from neurolingua.benji.decoding.ranking import best_words
-from neurolingua.common.decoding.decoder import check_device, check_subject
+from neurolingua.common.decoding.decoder import check_device, check_subject, name_decoder
 from neurolingua.neurodata.errors import InputError, name_some
 from neurolingua.neurodata.formats.opening import Source
 from neurolingua.neurodata.recordings.recording import Recording
@@ -30,7 +30,7 @@ MAX_ROWS = 20_000_000
 _WORDS_PER_BLOCK = 2048
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Decoder:
     """Ranks words for the trials of a recording, and generates the response to a word.
 
@@ -43,6 +43,9 @@ class Decoder:
     """
 
     model: Model
+
+    def __repr__(self) -> str:
+        return name_decoder(self, sorted({subject for _, subject in self.model.transforms}))
 
     def to(self, device: str | torch.device) -> Self:
         """Move the networks, and the ranking of words, to ``device``."""

@@ -31,7 +31,7 @@ from neurolingua.benji.stories.model import (
     row_times,
     samples_per_row,
 )
-from neurolingua.common.decoding.decoder import check_device
+from neurolingua.common.decoding.decoder import check_device, name_decoder
 from neurolingua.common.decoding.input_spec import InputSpec
 from neurolingua.common.statistics import Doubles
 from neurolingua.neurodata import InputError, Recording, make_events, read_events
@@ -49,7 +49,7 @@ _N_SHIFTS = 8
 _MAX_SECONDS = 4 * 3600  # of a transcript
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class StoryDecoder:
     """A trained model of continuous language. `neurolingua.benji.load` returns one.
 
@@ -61,6 +61,9 @@ class StoryDecoder:
 
     model: StoryModel
     device: str | torch.device = "cpu"
+
+    def __repr__(self) -> str:
+        return name_decoder(self, self.model.listeners)
 
     def to(self, device: str | torch.device) -> Self:
         """Run any text encoder on ``device``. The rest is too light to gain from it."""

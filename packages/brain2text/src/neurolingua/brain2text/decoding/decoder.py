@@ -61,7 +61,7 @@ class Transcript(list[Decoded]):
         return "\n".join(map(str, self))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Decoder(BaseDecoder[Encoder]):
     """Decodes the sentences of a recording. `load` returns one.
 

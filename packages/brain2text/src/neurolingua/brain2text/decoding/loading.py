@@ -23,7 +23,7 @@ from neurolingua.neurodata import InputError
 from neurolingua.neurodata.formats.opening import Source
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class StoredDecoder(Decoder):
     """A `Decoder` with the checkpoint that `load` read."""
 

@@ -19,7 +19,10 @@ _WITHOUT_SIGNAL = (
     " They were also compared with the texts that the same search and language models wrote when "
     "told only the times of the characters and which of them were spaces."
 )
-_NOT_RULED_OUT = ["movements of the hands, face or eyes", "the rhythm of typing within a word"]
+_NOT_RULED_OUT = [
+    "movements of the hands, face or eyes",
+    "the rhythm of keys or sounds within a word",
+]
 
 
 def assess(folds: Mapping[int, Predictions]) -> Findings:

@@ -101,8 +101,12 @@ def _restoring_process() -> Iterator[None]:
     try:
         with warnings.catch_warnings(), isolate_rng():
             quieten_lightning()
-            if not (loggers[0].level or loggers[0].hasHandlers()):  # else the user has chosen
+            # A root handler is no choice: Colab has one, and any logging.warning() adds one.
+            is_unset = not (loggers[0].level or loggers[0].handlers)
+            if is_unset and not logging.root.handlers:
                 show_notes(quiet=not is_first_process())
+            elif is_unset and logging.root.level == logging.WARNING and is_first_process():
+                loggers[0].setLevel(logging.INFO)
             yield
     except SystemExit as stop:
         if stop.code != 128 + signal.SIGINT:

@@ -14,7 +14,7 @@ from neurolingua.neurodata.errors import InputError, name_some
 Network = TypeVar("Network", bound=torch.nn.Module)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class BaseDecoder(Generic[Network]):
     """A trained network with the input that it expects.
 
@@ -30,6 +30,9 @@ class BaseDecoder(Generic[Network]):
     network: Network
     input_spec: InputSpec
     earlier: Earlier[Self] | None = field(default=None, kw_only=True)
+
+    def __repr__(self) -> str:
+        return name_decoder(self, self.input_spec.subjects)
 
     @property
     def device(self) -> torch.device:
@@ -55,6 +58,11 @@ class BaseDecoder(Generic[Network]):
     def learned(self) -> Checkpoint:
         """Return what was learned besides the network's weights."""
         return {"earlier": self.earlier and self.earlier.to_dict()}
+
+
+def name_decoder(decoder: object, subjects: Collection[str]) -> str:
+    """Return a line for a notebook to show, in place of all the weights."""
+    return f"<{type(decoder).__name__}, trained on subjects {name_some([*subjects], 12)}>"
 
 
 def check_subject(subject: str | None, known: Collection[str], model: str = "The model") -> None:

@@ -41,7 +41,7 @@ class Readout(NamedTuple):
     cues: Floats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Decoder(BaseDecoder[Network]):
     """Reconstructs speech features from a recording of any length.
 

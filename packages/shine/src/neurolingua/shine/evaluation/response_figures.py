@@ -100,6 +100,8 @@ def _plot_kernels(
         axes.plot(times, power, ":", color=INK)
         title = group + " (the ignored talker)" * (group == COMPETITOR)
         axes.set(title=title, xmargin=0, ylabel="Weight")
+        if not like and (most := 3 * np.abs(mean).max()):  # two subjects' interval hides the curve
+            axes.set_ylim(*np.clip(axes.get_ylim(), -most, most))
         if not scalp:
             continue
         maps = scalp.merge(mean)
