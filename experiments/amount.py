@@ -2,8 +2,7 @@
 
 ``python -m experiments.amount OUT`` prints the scores and writes ``shine-amount.svg``. Half of
 the response's power is induced, so that there is something for a network to find. One fit gives
-all three scores. It is the default's, but for a limit on the passes over much data. Last, a
-larger network is fitted on the most data, for about as long.
+all three scores. It is the default's, but for a limit on the passes over much data.
 """
 
 import sys
@@ -30,8 +29,7 @@ LISTENING = Listening(10, 90, 60, montage="biosemi16", sfreq=64, snr=0.01, induc
 N_NEW, N_VAL, N_TEST = 2, 5, 10  # listeners kept out of training, and stories likewise
 N_HELD = N_VAL + N_TEST
 # The signal-to-noise ratio, each listener's minutes of training data, and the most epochs.
-POINTS = (0.01, 1, 40), (0.01, 4, 40), (0.01, 15, 12), (0.01, 75, 12), (0, 4, 40)
-LARGER = 0.01, 75, 3, 64, 4.0  # with its width, and its window in seconds
+POINTS = (0.01, 1, 40), (0.01, 4, 40), (0.01, 15, 5), (0.01, 75, 4), (0, 4, 40)
 LINES: dict[str, dict[str, Any]] = {
     "Default": {"color": figures.MODEL, "linewidth": 4, "alpha": 0.5},
     "Network alone": {"color": figures.NEW},
@@ -40,7 +38,7 @@ LINES: dict[str, dict[str, Any]] = {
 }
 
 
-def open_data(root: Path, listening: Listening, n_stories: int, **options: Any) -> ShineDataModule:
+def open_data(root: Path, listening: Listening, n_stories: int) -> ShineDataModule:
     """Simulate ``listening`` once, and train on ``n_stories`` of each listener's."""
     if not root.exists():
         listening.write(root)
@@ -52,7 +50,6 @@ def open_data(root: Path, listening: Listening, n_stories: int, **options: Any) 
         test_fraction=N_TEST / listening.n_stories,
         test_subjects=[f"{listening.n_subjects - back:02d}" for back in range(N_NEW)],
         subset=Subset(n_stories / (listening.n_stories - N_HELD)),
-        **options,
     )
     data.setup()
     return data
@@ -85,20 +82,13 @@ def score(decoder: Decoder, data: ShineDataModule) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["listeners", *LINES]).groupby("listeners").mean()
 
 
-def measure(
-    out: Path,
-    snr: float,
-    n_stories: int,
-    max_epochs: int,
-    width: int | None = None,
-    window: float | None = None,
-) -> pd.DataFrame:
+def measure(out: Path, snr: float, n_stories: int, max_epochs: int) -> pd.DataFrame:
     """Return the scores of one fit, which is not repeated if ``out`` has them."""
-    name = f"snr-{snr:g}-stories-{n_stories}" + f"-width-{width}" * bool(width)
+    name = f"snr-{snr:g}-stories-{n_stories}"
     if not (file := out / name / "scores.csv").exists():
         listening = LISTENING if snr else replace(LISTENING, snr=0, n_stories=n_stories + N_HELD)
-        data = open_data(out / f"snr-{snr:g}", listening, n_stories, window=window)
-        decoder = fit(ShineModule(width=width), data, file.parent, max_epochs=max_epochs)
+        data = open_data(out / f"snr-{snr:g}", listening, n_stories)
+        decoder = fit(ShineModule(), data, file.parent, max_epochs=max_epochs)
         minutes = sum(segment.duration for segment in data.split.train) / 60
         scores = score(decoder, data).assign(snr=snr, minutes=minutes, share=decoder.blend.share)
         scores.to_csv(file)
@@ -131,4 +121,3 @@ if __name__ == "__main__":
     results = pd.concat(measure(folder, *point) for point in POINTS)
     print(results.round(3).to_string(index=False))
     (folder / "shine-amount.svg").write_text(plot(results), encoding="utf-8")
-    print("Larger:", measure(folder, *LARGER).round(3).to_string(index=False), sep="\n")
