@@ -62,9 +62,12 @@ def test_arrays_score_as_the_command_scores_files_and_leave_no_trace(
         result.save("kept")
 
 
-def test_a_run_from_memory_works_with_the_commands(shine, tmp_path, caplog):
+def test_a_run_from_memory_works_with_the_commands(shine, tmp_path, caplog, monkeypatch):
     rows, out = simulated_rows(), tmp_path / "run"
-    logging.getLogger("neurolingua").setLevel(logging.NOTSET)  # as before any command
+    logger = logging.getLogger("neurolingua")  # as it is before any command has run
+    logger.setLevel(logging.NOTSET)
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
     result = fit(pd.DataFrame(rows), out=out, folds=2, config="linear")
     assert "Fold 1: Training" in caplog.text
     assert len(repr(result.decoder)) < 100
