@@ -1,12 +1,15 @@
 """Runs on spikes and on ECoG, which keep what the modality chose."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from experiments.brain2text import implant as drift
 from neurolingua.brain2text import load
+from neurolingua.neurodata import Implant, Typing
 from tests.brain2text.conftest import TEXTS, TINY
 from tests.brain2text.typists import SFREQ, typing, write_source
 
@@ -49,3 +52,20 @@ def test_the_modality_alone_suits_the_run(modality, sfreq, activity, brain2text,
         weaker = rng.binomial(counts, 0.6) + rng.poisson(0.08, counts.shape)
         adapted = decoder.adapt(weaker, "01", sfreq=sfreq)
         assert len(str(adapted(rest, sfreq, subject="01"))) < 50
+
+
+@pytest.mark.slow
+def test_recalibration_keeps_up_with_a_week_of_drift(brain2text, tmp_path):
+    implant, recipe = Implant(seed=3), Path(drift.__file__).with_suffix(".yaml")
+    implant.write(tmp_path / "data")
+    options = "--config=spikes", "--config=causal", f"--config={recipe}", "--skip_test"
+    brain2text(
+        "fit", *options, "--data.source", tmp_path / "data/day01.csv", "--out", tmp_path / "run"
+    )
+    decoder, prompts = load(tmp_path / "run"), Typing(n_sentences=1150, seed=11).prompts()
+    for day in range(1, 8):
+        counts, given = drift.record(implant, day, prompts[150 * (day - 1) :][:150], 200)
+        decoder = decoder.adapt(counts, **given)
+    scored = prompts[-100:]
+    errors = drift.edits(decoder, scored, *drift.record(implant, 7, scored, 100))
+    assert errors.sum() / drift.n_words(scored) < 0.15

@@ -20,8 +20,10 @@ from neurolingua.neurodata import ArraySignal, Preprocessing
 Layer = tuple[Tensor, Tensor]  # as `InputLayer.fold` gives it
 
 _N_PASSES, _BATCH = 4, 4
-_RATE, _GAIN_RATE = 0.3, 0.03
-_NOISE = 0.3
+_GAIN_RATE = 0.03
+# The length of a step, and the noise that is added. An implant's channels each change their tuning,
+# and with short steps the layer falls further behind every day, until no sentence is accepted.
+_PACE, _PACE_OF_SPIKES = (0.3, 0.3), (0.8, 0.5)
 _N_RESTS = 8  # that are joined into one
 
 
@@ -47,6 +49,7 @@ class LayerTrainer:
     encoder: Encoder
     alphabet: Alphabet
     rng: np.random.Generator
+    is_spikes: bool = False
 
     def improve(
         self, start: Layer, train: Sequence[Example], held: Sequence[Example], n_most: int
@@ -86,15 +89,16 @@ class LayerTrainer:
 
         order = np.concatenate([self.rng.permutation(len(train)) for _ in range(_N_PASSES)])
         n_steps, adam = min(n_most, len(order) // _BATCH), torch.optim.Adam([gains])
+        rate, noise = _PACE_OF_SPIKES if self.is_spikes else _PACE
         for step in range(n_steps):
             inputs, targets = self._batch([train[at] for at in order[step * _BATCH :][:_BATCH]])
             # Shuffled samples are noise with the channels' own covariance.
             inputs.signal.add_(
-                inputs.signal[:, self.rng.permutation(inputs.signal.shape[1])], alpha=_NOISE
+                inputs.signal[:, self.rng.permutation(inputs.signal.shape[1])], alpha=noise
             )
             cost, left = self._cost(layer(), inputs, targets, log_prior), 1 - step / n_steps
             gradient, gains.grad = torch.autograd.grad(cost, [free, gains])
-            free.data -= _RATE * left * gradient / gradient.norm()
+            free.data -= rate * left * gradient / gradient.norm()
             adam.param_groups[0]["lr"] = _GAIN_RATE * left
             adam.step()
         with torch.no_grad():

@@ -172,8 +172,9 @@ class Recalibrator(Generic[Adapted]):
 
     def _update(self, train: list[Example], held: list[Example], n_most: int) -> bool:
         own = self.decoder.for_subject(self.subject)  # whose encoder is a copy
-        trainer = LayerTrainer(own.network, own.alphabet, self._rng)
-        if (settings := own.input_spec.preprocessing).causal and settings.activity == "spikes":
+        settings = own.input_spec.preprocessing
+        trainer = LayerTrainer(own.network, own.alphabet, self._rng, settings.activity == "spikes")
+        if settings.causal and trainer.is_spikes:
             train, held = (with_idle(examples, settings) for examples in (train, held))
         if layer := trainer.improve(self._layer, train, held, n_most):
             self._use(layer)
