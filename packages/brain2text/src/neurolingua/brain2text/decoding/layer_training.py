@@ -22,7 +22,7 @@ Layer = tuple[Tensor, Tensor]  # as `InputLayer.fold` gives it
 _N_PASSES, _BATCH = 4, 4
 _GAIN_RATE = 0.03
 # The length of a step, and the noise that is added. An implant's channels each change their tuning,
-# and with short steps the layer falls further behind every day, until no sentence is accepted.
+# and with short steps the layer falls further behind every day, until the text is lost.
 _PACE, _PACE_OF_SPIKES = (0.3, 0.3), (0.8, 0.5)
 _N_RESTS = 8  # that are joined into one
 
@@ -49,7 +49,7 @@ class LayerTrainer:
     encoder: Encoder
     alphabet: Alphabet
     rng: np.random.Generator
-    is_spikes: bool = False
+    is_spikes: bool
 
     def improve(
         self, start: Layer, train: Sequence[Example], held: Sequence[Example], n_most: int
